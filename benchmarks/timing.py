@@ -1,0 +1,51 @@
+"""What the benchmarks share: clocks, new processes and Markdown tables."""
+
+import json
+import os
+import platform
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import jax
+
+ROOT = Path(__file__).parent.parent
+
+
+def timed(function):
+    """Seconds for one call, and its result."""
+    start = time.perf_counter()
+    result = jax.block_until_ready(function())
+    return time.perf_counter() - start, result
+
+
+def best(function, seconds=0.3):
+    """The least time of repeated calls, which go on for `seconds` and number at least two."""
+    times = [timed(function)[0], timed(function)[0]]
+    while sum(times) < seconds:
+        times.append(timed(function)[0])
+    return min(times)
+
+
+def fresh(*args, env=None):
+    """Runs Python on `args` in a new process with no compilation cache.
+
+    Returns its wall seconds, its peak memory in GB, and its last line of output, read as JSON if it is an object.
+    """
+    settings = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false", "PYTHONPATH": str(ROOT)} | (env or {})
+    start = time.perf_counter()
+    with subprocess.Popen([sys.executable, *map(str, args)], env=settings, stdout=subprocess.PIPE, text=True) as child:
+        last = ["", *child.stdout.read().splitlines()][-1]
+        _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        raise RuntimeError(f"{args} failed with status {status}")
+    return time.perf_counter() - start, usage.ru_maxrss / 2**20, json.loads(last) if last.startswith("{") else last
+
+
+def table(title, header, rows):
+    """Prints a Markdown table under a title that names the machine. Floats get three digits."""
+    device = jax.devices()[0].device_kind
+    print(f"\n{title} ({device}, {os.cpu_count()} cores, Python {platform.python_version()}, JAX {jax.__version__})\n")
+    for row in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row) + " |")

@@ -1,0 +1,32 @@
+from . import oscillators as oscillators
+from .approximation.api import approximate as approximate
+from .equations.derivatives import d as d
+from .equations.problem import Problem as Problem
+from .equations.problem import residual as residual
+from .equations.text import formula as formula
+from .errors import ConvergenceError as ConvergenceError
+from .experiment import Range as Range
+from .experiment import Report as Report
+from .experiment import setting as setting
+from .fitting.api import fit as fit
+from .fitting.constants.api import identify as identify
+from .io.archive import load as load
+from .io.archive import save as save
+from .io.figures import figure as figure
+from .io.figures import plain as plain
+from .io.tables import Table as Table
+from .io.tables import read_table as read_table
+from .networks import MLP as MLP
+from .optimize.levenberg import least_squares as least_squares
+from .optimize.training import train as train
+from .progress import resumable as resumable
+from .records import Record as Record
+from .records import static as static
+from .results import Result as Result
+from .solving import baselines as baselines
+from .solving import pinn as pinn
+from .solving.api import solve as solve
+from .solving.families.api import surrogate as surrogate
+from .sweeps import sweep as sweep
+
+__version__: str

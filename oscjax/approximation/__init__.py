@@ -1,0 +1,1 @@
+"""From a function or its samples to a differentiable approximation."""

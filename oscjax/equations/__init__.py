@@ -1,0 +1,1 @@
+"""Differential equations: how they are stated, differentiated and read from text."""

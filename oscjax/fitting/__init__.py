@@ -1,0 +1,1 @@
+"""From measurements to modes and constants."""

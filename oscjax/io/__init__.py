@@ -1,0 +1,1 @@
+"""Tables in, results saved and loaded, figures out."""

@@ -1,0 +1,175 @@
+"""The saved format: a zip of `manifest.json` and one `.npy` file for each array. See docs/format.md."""
+
+import dataclasses
+import io
+import json
+import math
+import os
+import tokenize
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+import oscjax
+from oscjax.io.files import atomic
+from oscjax.records import SAVEABLE, kind_of
+
+VERSION = 1
+MAX_MANIFEST = 1 << 26
+_FLAX_FIELDS = ("parent", "name")
+_DAMAGE = (
+    zipfile.BadZipFile,
+    tokenize.TokenError,
+    SyntaxError,
+    ValueError,
+    TypeError,
+    LookupError,
+    AttributeError,
+    ArithmeticError,
+    RuntimeError,
+    EOFError,
+    OSError,
+)
+
+
+class _Unreadable(ValueError):
+    """The file is whole, but something else stands in the way."""
+
+
+def save(path: str | os.PathLike[str], result: Any) -> None:
+    """Writes a result, or any nest of results, arrays and plain data, to one file. A failed write changes nothing.
+
+    Code is never saved: a field that holds your own Flax module or function is passed to `load` by its name.
+    """
+    arrays: list[np.ndarray] = []
+    manifest = {"format": "oscjax", "version": VERSION, "content": _encode(result, arrays, None)}
+    with atomic(Path(path)) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(zipfile.ZipInfo("manifest.json"), json.dumps(manifest))
+        for index, array in enumerate(arrays):
+            with archive.open(f"{index}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, version=(1, 0), allow_pickle=False)
+
+
+def load(path: str | os.PathLike[str], **code: Any) -> Any:
+    """Reads what `save` wrote, with NumPy arrays. It runs no code from the file.
+
+    Args:
+        path: The file.
+        **code: Your own modules or functions that the result was built on, by field name, such as `network=`.
+
+    Raises:
+        ValueError: The file is damaged, is not an oscjax file, or comes from a newer oscjax.
+    """
+    with open(path, "rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                return _Reader(archive, os.fstat(file.fileno()).st_size, code).content()
+        except _Unreadable as error:
+            raise ValueError(f"{path} {error}") from None
+        except _DAMAGE as error:
+            raise ValueError(f"{path} is damaged, or is not an oscjax file ({error}).") from error
+
+
+def _encode(value: Any, arrays: list[np.ndarray], field: str | None) -> Any:
+    """JSON for `value`, whose arrays join `arrays`. `field` is the nearest enclosing field of a record."""
+    if isinstance(value, np.ndarray | np.number | np.bool_ | jax.Array):
+        array = np.asarray(value)
+        if array.dtype.kind not in "biufcUmM":
+            raise ValueError(f"An array of {array.dtype} cannot be saved.")
+        arrays.append(array)
+        return {"scalar" if isinstance(value, np.generic) else "array": len(arrays) - 1}
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": repr(value)}
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if SAVEABLE.get(kind_of(type(value))) is type(value):
+        skipped = _FLAX_FIELDS if hasattr(value, "scope") else ()
+        names = [entry.name for entry in dataclasses.fields(value) if entry.name not in skipped]
+        return {"kind": kind_of(type(value)), "fields": {n: _encode(getattr(value, n), arrays, n) for n in names}}
+    if isinstance(value, Mapping):
+        return {"dict": [[_encode(part, arrays, field) for part in pair] for pair in value.items()]}
+    if type(value) in (tuple, list):
+        return {type(value).__name__: [_encode(item, arrays, field) for item in value]}
+    if field and callable(value):
+        return {"code": field}
+    raise ValueError(f"A {type(value).__name__} cannot be saved: only results, arrays and plain data can.")
+
+
+class _Reader:
+    """Reads one open file. Each member is read once at most, so memory stays within the file's size."""
+
+    def __init__(self, archive: zipfile.ZipFile, size: int, code: Mapping[str, Any]) -> None:
+        self.archive, self.code, self.wanted = archive, code, set[str]()
+        self.unread = {member.filename: member for member in archive.infolist()}
+        if sum(member.file_size for member in archive.infolist()) > size:
+            raise ValueError("it claims more data than it holds")
+
+    def content(self) -> Any:
+        member = self.unread.pop("manifest.json")
+        if member.file_size > MAX_MANIFEST:
+            raise ValueError("its manifest is too large")
+        manifest = json.loads(self.read(member))
+        if manifest["format"] != "oscjax" or manifest["version"] < 1:
+            raise ValueError("it has another format")
+        if manifest["version"] > VERSION:
+            raise _Unreadable(
+                f"has format version {manifest['version']}, from a newer oscjax; this one reads up to {VERSION}. "
+                "Upgrade oscjax."
+            )
+        content = self.decode(manifest["content"])
+        if unused := self.code.keys() - self.wanted:
+            raise _Unreadable(f"has no use for {', '.join(sorted(unused))}=.")
+        return content
+
+    def read(self, member: zipfile.ZipInfo) -> bytes:
+        if member.compress_type != zipfile.ZIP_STORED:
+            raise ValueError("it is compressed")
+        return self.archive.read(member)  # This checks the CRC.
+
+    def array(self, index: int) -> np.ndarray:
+        stream = io.BytesIO(self.read(self.unread.pop(f"{index}.npy")))
+        np.lib.format.read_magic(stream)
+        shape, fortran, dtype = np.lib.format.read_array_header_1_0(stream)
+        return np.frombuffer(stream.getbuffer()[stream.tell() :], dtype).reshape(shape, order="F" if fortran else "C")
+
+    def decode(self, node: Any) -> Any:
+        match node:
+            case {"array": index}:
+                return self.array(index)
+            case {"scalar": index}:
+                return self.array(index)[()]
+            case {"float": text}:
+                return float(text)
+            case {"tuple": items}:
+                return tuple(map(self.decode, items))
+            case {"list": items}:
+                return list(map(self.decode, items))
+            case {"dict": pairs}:
+                return {self.decode(key): self.decode(value) for key, value in pairs}
+            case {"kind": kind, "fields": fields}:
+                return _class_of(kind)(**{name: self.decode(value) for name, value in fields.items()})
+            case {"code": name}:
+                if name not in self.code:
+                    raise _Unreadable(f"was built on your own code, which is not saved: use load(path, {name}=...).")
+                self.wanted.add(name)
+                return self.code[name]
+            case dict() | list():
+                raise ValueError("it has an entry of no known form")
+        return node
+
+
+def _class_of(kind: str) -> type:
+    """A saveable class. A name in a file can make oscjax import its own public names, and nothing else."""
+    if kind not in SAVEABLE and kind in dir(oscjax):
+        getattr(oscjax, kind)
+    if kind not in SAVEABLE:
+        for name in dir(oscjax):
+            getattr(oscjax, name)
+    if kind not in SAVEABLE:
+        advice = "Import the module that defines it first." if "." in kind else "Upgrade oscjax."
+        raise _Unreadable(f"holds a {kind}, which is not known here. {advice}")
+    return SAVEABLE[kind]

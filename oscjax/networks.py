@@ -1,0 +1,120 @@
+"""Flax Linen modules."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from oscjax.errors import require_choice
+from oscjax.records import saveable
+
+MAX_WEIGHTS = 10**9
+
+
+def _series(function: Callable[[np.ndarray], np.ndarray], degree: int) -> list[float]:
+    """Coefficients, highest first, of a polynomial in u² that matches an even `function` of u for |u| <= 1/2."""
+    fitted = np.polynomial.Chebyshev.interpolate(lambda square: function(np.sqrt(square)), degree, domain=[0, 0.25])
+    return fitted.convert(kind=np.polynomial.Polynomial).coef[::-1].tolist()
+
+
+_SINE = _series(lambda u: np.sin(2 * np.pi * u) / u, 5)
+_COSINE = _series(lambda u: np.cos(2 * np.pi * u), 6)
+
+
+def _in_turns(x: jax.Array, coefficients: Sequence[float], odd: bool) -> jax.Array:
+    turns = x * (0.5 / math.pi)
+    turns -= jax.lax.round(turns, jax.lax.RoundingMethod.TO_NEAREST_EVEN)
+    square, total = turns * turns, jnp.full_like(x, coefficients[0])
+    for coefficient in coefficients[1:]:
+        total = total * square + coefficient
+    return total * turns if odd else total
+
+
+@jax.custom_jvp
+def sine(x: jax.Array) -> jax.Array:
+    """sin x. In float32 it is a polynomial, good to 1e-6 for |x| < 10, since XLA's own is not vectorised on CPUs."""
+    return _in_turns(x, _SINE, odd=True) if x.dtype == jnp.float32 else jnp.sin(x)
+
+
+@jax.custom_jvp
+def _cosine(x: jax.Array) -> jax.Array:
+    return _in_turns(x, _COSINE, odd=False) if x.dtype == jnp.float32 else jnp.cos(x)
+
+
+sine.defjvps(lambda tangent, _, x: tangent * _cosine(x))
+_cosine.defjvps(lambda tangent, _, x: -tangent * sine(x))
+
+ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
+    "relu": jax.nn.relu,
+    "tanh": jnp.tanh,
+    "logistic": jax.nn.sigmoid,
+    "silu": jax.nn.silu,
+    "sine": sine,
+}
+
+_WEIGHTS = {
+    "lecun": nn.initializers.lecun_normal(),
+    "glorot": nn.initializers.glorot_uniform(),
+    "he": nn.initializers.variance_scaling(2, "fan_in", "normal"),
+    "torch": nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform"),
+}
+
+
+@saveable
+class MLP(nn.Module):
+    """A multi-layer perceptron with a linear output: `[..., inputs]` to `[..., outputs]`.
+
+    Attributes:
+        widths: The hidden layers' sizes.
+        outputs: The last layer's size.
+        activation: "relu", "tanh", "logistic", "silu" or "sine".
+        initialisation: "lecun", "glorot" or "he", with zero biases, or "torch": PyTorch's uniform weights and biases.
+
+    The weights take the float type of the input given to `init`.
+
+    >>> network = MLP((8, 8), outputs=2)
+    >>> weights = network.init(jax.random.key(0), jnp.zeros(3))
+    >>> network.apply(weights, jnp.ones((5, 3))).shape
+    (5, 2)
+    """
+
+    widths: Sequence[int] = (64, 64)
+    outputs: int = 1
+    activation: str = "tanh"
+    initialisation: str = "lecun"
+
+    def __post_init__(self) -> None:
+        require_choice("activation", self.activation, ACTIVATIONS)
+        require_choice("initialisation", self.initialisation, _WEIGHTS)
+        sizes = (*self.widths, self.outputs)
+        if any(size < 1 or size != int(size) for size in sizes):
+            raise ValueError(f"A layer has a whole number of units, at least one, but the sizes are {sizes}.")
+        if sum(int(a) * int(b) for a, b in zip((1, *sizes), sizes, strict=False)) > MAX_WEIGHTS:
+            raise ValueError(f"Layers of {sizes} units pass the limit of {MAX_WEIGHTS:,} weights.")
+        object.__setattr__(self, "widths", tuple(int(width) for width in self.widths))
+        super().__post_init__()
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        x = jnp.asarray(x, jnp.result_type(x, float))
+        for width in self.widths:
+            x = ACTIVATIONS[self.activation](self._layer(width, x))
+        return self._layer(self.outputs, x)
+
+    def _layer(self, width: int, x: jax.Array) -> jax.Array:
+        limit = x.shape[-1] ** -0.5
+
+        def uniform(key: jax.Array, shape: Sequence[int], dtype: Any = x.dtype, out_sharding: Any = None) -> jax.Array:
+            return jax.random.uniform(key, shape, dtype, -limit, limit)
+
+        return nn.Dense(
+            width,
+            param_dtype=x.dtype,
+            precision="highest",  # GPUs and TPUs would otherwise round the factors to 10 bits or fewer.
+            kernel_init=_WEIGHTS[self.initialisation],
+            bias_init=uniform if self.initialisation == "torch" else nn.initializers.zeros,
+        )(x)

@@ -1,0 +1,1 @@
+"""Optimisers: one Optax training loop and one least-squares solver."""

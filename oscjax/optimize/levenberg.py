@@ -1,0 +1,142 @@
+"""Nonlinear least squares by Levenberg-Marquardt.
+
+Each step solves min |r + J s|² + λ |D s|², with Nielsen's rule for the damping λ. D holds the largest column norms of
+J so far, which makes the steps independent of each parameter's unit, or is a multiple of the identity.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+from jax.scipy.linalg import cho_solve, solve_triangular
+
+from oscjax.errors import require_choice
+from oscjax.records import Record
+
+
+class LeastSquares(Record):
+    """What `least_squares` returns.
+
+    Attributes:
+        params: The best parameters found.
+        cost: Their sum of squared residuals.
+        steps: The steps tried, rejected ones included.
+        converged: Whether the search ended at a minimum, rather than at its last step or at NaN.
+        damping: The final λ, with which a later call can carry on.
+    """
+
+    params: Any
+    cost: Any
+    steps: Any
+    converged: Any
+    damping: Any
+
+
+class _Search(NamedTuple):
+    x: jax.Array
+    cost: jax.Array
+    damping: jax.Array
+    growth: jax.Array
+    norms: jax.Array
+    steps: jax.Array
+    converged: jax.Array
+
+
+def least_squares(
+    residuals: Callable[[Any], Any],
+    params: Any,
+    *,
+    steps: Any = 100,
+    tol: Any = 1e-13,
+    damping: Any = 1e-3,
+    scale: bool = True,
+    solver: str = "qr",
+    linearize: Callable[[Any], tuple[jax.Array, jax.Array]] | None = None,
+) -> LeastSquares:
+    """Minimises the sum of squares of `residuals(params)`, in the precision of `params`.
+
+    It is a pure JAX function: put it under `jit` to compile it once, and under `vmap` for many problems.
+
+    Args:
+        residuals: From a pytree of parameters to a pytree of residuals.
+        params: Where to start.
+        steps: The most steps to try.
+        tol: Stop when a step promises to lower the cost by less than this fraction, or no longer moves the parameters.
+        damping: The first λ.
+        scale: Damp each parameter by its own column of J, as physical constants need. Networks do better without.
+        solver: "qr", or "cholesky" on the normal equations, which is a few times faster but stalls near residuals of
+            1e-8 where J is ill-conditioned.
+        linearize: From parameters to `(r, J)`, with J's columns in `ravel_pytree` order, where you have something
+            faster than `jax.jacfwd`. Any pair with the same JᵀJ and Jᵀr will do, such as a QR factor of many rows.
+
+    >>> rosenbrock = lambda p: jnp.array([10 * (p[1] - p[0] ** 2), 1 - p[0]])
+    >>> [round(float(x), 4) for x in least_squares(rosenbrock, jnp.array([-1.2, 1.0])).params]
+    [1.0, 1.0]
+    """
+    require_choice("solver", solver, ("qr", "cholesky"))
+    start, unravel = ravel_pytree(jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf, float)), params))
+    limits = jnp.finfo(start.dtype)
+    eps = float(limits.eps)
+
+    def flat(x: jax.Array) -> jax.Array:
+        return ravel_pytree(residuals(unravel(x)))[0].astype(x.dtype)
+
+    def linear(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return linearize(unravel(x)) if linearize else jax.jacfwd(lambda x: (flat(x),) * 2, has_aux=True)(x)[::-1]
+
+    def searching(search: _Search) -> jax.Array:
+        return ~search.converged & (search.steps < steps) & jnp.isfinite(search.cost) & jnp.isfinite(search.damping)
+
+    def step(search: _Search) -> _Search:
+        r, jacobian = linear(search.x)
+        norms = jnp.maximum(search.norms, jnp.linalg.norm(jacobian, axis=0))
+        units = jnp.where(norms > 0, norms, 1) if scale else jnp.maximum(norms.max(keepdims=True), limits.tiny)
+        scaled = jacobian / units[None]
+        with jax.default_matmul_precision("highest"):
+            move = _damped_step(scaled, r, search.damping, solver)
+            promised = jnp.sum((scaled @ move) ** 2) + 2 * search.damping * jnp.sum(move**2)
+        x = search.x + move / units
+        cost = jnp.sum(flat(x) ** 2)
+        gain, better = (search.cost - cost) / promised, cost < search.cost
+        factor = jnp.where(better, jnp.maximum(0.2, 1 - (2 * gain - 1) ** 3), search.growth)
+        # A heavily damped step promises little anywhere, so a small promise counts only if damping is not the cause.
+        settled = (promised <= tol * search.cost) & ((search.damping * jnp.sum(move**2) <= promised / 4) | ~better)
+        stuck = jnp.all(jnp.abs(x - search.x) <= 4 * eps * jnp.abs(x)) & ~better
+        return _Search(
+            x=jnp.where(better, x, search.x),
+            cost=jnp.where(better, cost, search.cost),
+            damping=jnp.maximum(search.damping * factor, eps**2 if solver == "qr" else eps),
+            growth=jnp.where(better, 2, 2 * search.growth),
+            norms=norms,
+            steps=search.steps + 1,
+            converged=(settled | stuck) & jnp.isfinite(cost),
+        )
+
+    def number(value: Any) -> jax.Array:
+        return jnp.asarray(value, start.dtype)
+
+    first = _Search(
+        start, jnp.sum(flat(start) ** 2), number(damping), number(2), 0 * start, jnp.int32(0), jnp.bool(False)
+    )
+    end = jax.lax.while_loop(searching, step, first)
+    return LeastSquares(
+        params=unravel(end.x), cost=end.cost, steps=end.steps, converged=end.converged, damping=end.damping
+    )
+
+
+def _damped_step(jacobian: jax.Array, r: jax.Array, damping: jax.Array, solver: str) -> jax.Array:
+    """The s that minimises |r + J s|² + λ |s|², through the smaller of J's two dimensions."""
+    rows, columns = jacobian.shape
+    tall = jacobian if rows >= columns else jacobian.T
+    identity = jnp.eye(tall.shape[1], dtype=tall.dtype)
+    if solver == "cholesky":
+        factor = (jax.lax.linalg.cholesky(tall.T @ tall + damping * identity, symmetrize_input=False), True)
+        return -cho_solve(factor, r @ jacobian) if rows >= columns else -cho_solve(factor, r) @ jacobian
+    stacked = jnp.concatenate([tall, jnp.sqrt(damping) * identity])
+    if rows >= columns:  # With r as a last column, R holds Qᵀr, and Q is never formed.
+        upper = jnp.linalg.qr(jnp.column_stack([stacked, jnp.pad(r, (0, columns))]), mode="r")
+        return -solve_triangular(upper[:columns, :columns], upper[:columns, columns])
+    q, upper = jnp.linalg.qr(stacked)
+    return -q[:columns] @ solve_triangular(upper, r, trans="T")

@@ -1,0 +1,42 @@
+"""Immutable pytrees that can be saved."""
+
+import dataclasses
+from typing import Any, Self, TypeVar, dataclass_transform
+
+import jax
+
+T = TypeVar("T", bound=type)
+
+SAVEABLE: dict[str, type] = {}
+
+
+def kind_of(cls: type) -> str:
+    """The name of a class in saved files. Ours leave out their module, so that they are free to move."""
+    return cls.__name__ if cls.__module__.startswith("oscjax.") else f"{cls.__module__}.{cls.__qualname__}"
+
+
+def saveable(cls: T) -> T:
+    """Lets `save` write a dataclass field by field, and `load` build it again."""
+    SAVEABLE[kind_of(cls)] = cls
+    return cls
+
+
+def static(**options: Any) -> Any:
+    """Marks a field of a `Record` as hashable plain data, which transforms leave alone."""
+    return dataclasses.field(metadata={"static": True}, **options)
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(static, dataclasses.field))
+class Record:
+    """Each subclass becomes a frozen, keyword-only dataclass that is a pytree and can be saved."""
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)(cls)
+        saveable(jax.tree_util.register_dataclass(cls))
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some fields changed."""
+        return dataclasses.replace(self, **changes)  # type: ignore[type-var]
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"

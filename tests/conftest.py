@@ -1,0 +1,97 @@
+"""Fixtures for all tests. They run with x64 off, as a user's program does, unless they ask for `x64`."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import hypothesis
+import jax
+import matplotlib
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+matplotlib.use("Agg")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Several processes share one GPU.
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture
+def shared():
+    """The folder of other people's data beside the checkout; without it the test is skipped."""
+    folder = ROOT.parent / "shared"
+    if not folder.is_dir():
+        pytest.skip("needs the folder of measured data")
+    return folder
+
+
+@pytest.fixture
+def compilations():
+    """`with compilations() as seen:` lists each program that XLA is asked for inside the block."""
+
+    @contextlib.contextmanager
+    def watch():
+        seen = []
+
+        def listen(event, duration, **details):
+            if event == "/jax/core/compile/backend_compile_duration":
+                seen.append(details.get("fun_name"))
+
+        jax.monitoring.register_event_duration_secs_listener(listen)
+        try:
+            yield seen
+        finally:
+            jax.monitoring.unregister_event_duration_listener(listen)
+
+    return watch
+
+
+@dataclasses.dataclass
+class Launched:
+    status: int
+    out: str
+    err: str
+    workdir: Path
+
+    @property
+    def metrics(self):
+        return json.loads((self.workdir / "metrics.json").read_text())["metrics"]
+
+
+@pytest.fixture(scope="session")
+def command(tmp_path_factory):
+    """The start of a command line that runs the launcher, with a compilation cache of the tests' own."""
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+    return [sys.executable, str(ROOT / "launch.py")]
+
+
+@pytest.fixture
+def launch(command, tmp_path):
+    """`launch("solve", "--tol=1e-6")` runs the launcher in a new process, in `tmp_path`, with a new run folder."""
+    runs = []
+
+    def run(*args, workdir=None, env=None):
+        runs.append(workdir or tmp_path / f"run{len(runs)}")
+        line = [*command, *map(str, args), f"--workdir={runs[-1]}"]
+        done = subprocess.run(line, cwd=tmp_path, env=os.environ | (env or {}), capture_output=True, text=True)
+        return Launched(done.returncode, done.stdout, done.stderr, runs[-1])
+
+    return run
