@@ -1,0 +1,56 @@
+"""Chebyshev polynomials T_0 ... T_(count-1) on [-1, 1]: points and matrices in NumPy, and evaluation in JAX."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.polynomial import chebyshev
+
+
+def lobatto(count: int) -> np.ndarray:
+    """The extrema of T_(count-1), rising from -1 to 1."""
+    return np.sin(np.pi / 2 * np.linspace(-1, 1, count))
+
+
+def gauss(count: int) -> np.ndarray:
+    """The roots of T_count, rising. They leave out the ends, where an equation may be singular."""
+    return np.sin(np.pi / 2 * (2 * np.arange(count) + 1 - count) / count)
+
+
+def vandermonde(points: Any, count: int, order: int = 0) -> np.ndarray:
+    """`[points, count]`: from coefficients to the values of a derivative.
+
+    A negative `order` gives the repeated integral from -1.
+
+    >>> vandermonde([0.5], 3, order=1).tolist()
+    [[0.0, 1.0, 2.0]]
+    """
+    identity = np.eye(count)
+    series = chebyshev.chebder(identity, order) if order >= 0 else chebyshev.chebint(identity, -order, lbnd=-1)
+    return chebyshev.chebvander(np.asarray(points, float), len(series) - 1) @ series
+
+
+def interpolation(points: Any) -> np.ndarray:
+    """`[count, points]`: from values at `points` to the coefficients of the polynomial through them."""
+    return np.linalg.inv(vandermonde(points, len(points)))
+
+
+def basis(x: jax.Array, count: int) -> jax.Array:
+    """`[*x.shape, count]`: each polynomial at `x`. Unlike cos(k arccos x), it differentiates at the ends too."""
+    terms = [jnp.ones_like(x), x]
+    for k in range(2, count):  # Doubling keeps the chain of operations short.
+        terms.append(2 * terms[k // 2] * terms[k - k // 2] - terms[k % 2])
+    return jnp.stack(terms[:count], axis=-1)
+
+
+def series(coefficients: jax.Array, x: jax.Array) -> jax.Array:
+    """The sum of `coefficients[k]` T_k(x) over the first axis, by Clenshaw's recurrence.
+
+    >>> float(series(jnp.array([1.0, 0.0, 1.0]), jnp.array(0.5)))
+    0.5
+    """
+    last = before = jnp.zeros_like(x)
+    for k in range(len(coefficients) - 1, 0, -1):
+        last, before = coefficients[k] + 2 * x * last - before, last
+    return coefficients[0] + x * last - before

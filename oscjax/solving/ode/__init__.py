@@ -1,0 +1,1 @@
+"""Ordinary differential equations: initial- and boundary-value problems, solved to a tolerance."""
