@@ -5,10 +5,22 @@ The numerics only mark such a loop with `resumable`. The launcher installs the w
 
 import contextlib
 import contextvars
+import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol, TypeVar
 
+from oscjax.precision import tracing
+from oscjax.records import saveable
+
 State = TypeVar("State")
+
+
+@saveable
+@dataclasses.dataclass(frozen=True)
+class Kept:
+    """A part of a loop's state whose structure changes. It is one leaf, and may hold whatever `save` can write."""
+
+    value: Any
 
 
 class Watcher(Protocol):
@@ -51,8 +63,6 @@ def resumable(
     >>> resumable("sum", lambda total, stage: total + stage, 0, 4)
     6
     """
-    from oscjax.precision import tracing  # The launcher imports this module before it knows that JAX is needed.
-
     watcher = _watcher.get()
     if watcher is None or tracing():
         for stage in range(stages):
