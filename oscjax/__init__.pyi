@@ -30,3 +30,7 @@ from .solving.families.api import surrogate as surrogate
 from .sweeps import sweep as sweep
 
 __version__: str
+from .io.tables import Column as Column
+from .io.tables import TableSettings as TableSettings
+from .optimize.soap import soap as soap
+from .solving.solution import Solution as Solution

@@ -15,34 +15,40 @@ from oscjax.records import saveable
 MAX_WEIGHTS = 10**9
 
 
-def _series(function: Callable[[np.ndarray], np.ndarray], degree: int) -> list[float]:
-    """Coefficients, highest first, of a polynomial in u² that matches an even `function` of u for |u| <= 1/2."""
-    fitted = np.polynomial.Chebyshev.interpolate(lambda square: function(np.sqrt(square)), degree, domain=[0, 0.25])
-    return fitted.convert(kind=np.polynomial.Polynomial).coef[::-1].tolist()
+def _series(first: int, terms: int) -> list[float]:
+    """Coefficients in u², highest first, of cos 2πu (`first` = 0) or sin(2πu)/u (`first` = 1) for |u| <= 1/2.
+
+    They are the Taylor series, economised to `terms` terms by cutting it off in the Chebyshev basis.
+    """
+    taylor = [(-1) ** n * (2 * math.pi) ** (2 * n + first) / math.factorial(2 * n + first) for n in range(20)]
+    chebyshev = np.polynomial.Polynomial(taylor).convert(domain=[0, 0.25], kind=np.polynomial.Chebyshev)
+    return chebyshev.truncate(terms).convert(kind=np.polynomial.Polynomial).coef[::-1].tolist()
 
 
-_SINE = _series(lambda u: np.sin(2 * np.pi * u) / u, 5)
-_COSINE = _series(lambda u: np.cos(2 * np.pi * u), 6)
+_SERIES = {(first, bits): _series(first, terms - first) for first in (0, 1) for bits, terms in ((32, 7), (64, 12))}
 
 
-def _in_turns(x: jax.Array, coefficients: Sequence[float], odd: bool) -> jax.Array:
+def _in_turns(x: jax.Array, first: int) -> jax.Array:
+    if x.dtype not in (jnp.float32, jnp.float64):
+        return jnp.sin(x) if first else jnp.cos(x)
     turns = x * (0.5 / math.pi)
     turns -= jax.lax.round(turns, jax.lax.RoundingMethod.TO_NEAREST_EVEN)
-    square, total = turns * turns, jnp.full_like(x, coefficients[0])
-    for coefficient in coefficients[1:]:
+    highest, *lower = _SERIES[first, 8 * x.dtype.itemsize]
+    square, total = turns * turns, jnp.full_like(x, highest)
+    for coefficient in lower:
         total = total * square + coefficient
-    return total * turns if odd else total
+    return total * turns if first else total
 
 
 @jax.custom_jvp
 def sine(x: jax.Array) -> jax.Array:
-    """sin x. In float32 it is a polynomial, good to 1e-6 for |x| < 10, since XLA's own is not vectorised on CPUs."""
-    return _in_turns(x, _SINE, odd=True) if x.dtype == jnp.float32 else jnp.sin(x)
+    """sin x as a polynomial, since XLA's own is not vectorised on CPUs. Its error is a few roundings of 1 + |x|."""
+    return _in_turns(x, 1)
 
 
 @jax.custom_jvp
 def _cosine(x: jax.Array) -> jax.Array:
-    return _in_turns(x, _COSINE, odd=False) if x.dtype == jnp.float32 else jnp.cos(x)
+    return _in_turns(x, 0)
 
 
 sine.defjvps(lambda tangent, _, x: tangent * _cosine(x))

@@ -26,11 +26,13 @@ class Result(Record):
     Attributes:
         inputs: The names of the inputs, in calling order.
         bounds: `[inputs, 2]`, the range learnt for each input; None for a formula that extrapolates freely.
+        origins: `[inputs]`: for an input that was a clock time, the Unix second from which it counts, else NaN.
         needs_x64: Whether float32 would give nonsense, as with a Unix-time origin; see `precision.beyond_float32`.
     """
 
     inputs: tuple[str, ...] = static()
     bounds: Any = None
+    origins: Any = None
     needs_x64: bool = static(default=False)
 
     def at(self, point: jax.Array) -> jax.Array:
