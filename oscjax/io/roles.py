@@ -1,0 +1,176 @@
+"""Chooses which columns are the time, the signal and its error, or says which flag must."""
+
+import dataclasses
+import re
+from collections.abc import Callable
+
+import numpy as np
+
+from oscjax.io import clocks, headers
+from oscjax.io.cells import Kind
+from oscjax.io.columns import Column, Columns, as_dates
+
+_CALENDAR = (
+    "year|yr|yyyy|jahr",
+    "month|mon?|mm|monat",
+    "day|dy|dd|tag",
+    "hour|hr|hh",
+    "minute|min|mn",
+    "second|sec|ss",
+)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Series:
+    """One signal against time, in the file's order, without the `skipped` rows that lack a value."""
+
+    time: Column
+    signal: Column
+    sigma: Column | None
+    skipped: int
+
+    def describe(self) -> str:
+        """Which columns and how many rows were taken."""
+        since = f", in seconds from {self.time.start}" if self.time.start else ""
+        errors = f" Errors: {self.sigma.name!r}." if self.sigma else ""
+        remarks = [column.remark for column in (self.time, self.signal, self.sigma) if column and column.remark]
+        taken = f"Time: {self.time.name!r}{since}. Signal: {self.signal.name!r}.{errors}"
+        return " ".join([taken, f"{len(self.time.values):,} rows used, {self.skipped:,} skipped.", *remarks])
+
+
+def choose_time(table: Columns, key: str | int | None, taken: tuple[int, ...] = ()) -> Column:
+    """The column `key`, or the one that clearly holds the times. The positions `taken` have other roles."""
+    if key is not None:
+        return _completed(table, table.find(key, "--time"), taken)
+    places = [place for place in table.kinds if place not in taken]
+    if len(table.kinds) == 1 and not (places and _looks_like_time(table, places[0])):
+        remark = "There is no column of times, so the time is the row's number, from 0."
+        return Column("row", np.arange(len(table), dtype=float), remark=remark)
+    if not places:
+        raise ValueError("No column is left for the times. Give one with --time.")
+    if likely := [place for place in places if _looks_like_time(table, place)]:
+        columns = {column.places: column for column in (_completed(table, place, taken) for place in likely)}
+        ordered = [column for column in columns.values() if _ordered(column.values)] or list(columns.values())
+        finest = max(ordered, key=lambda column: len(np.unique(column.values)) if len(ordered) > 1 else 0)
+        if _ordered(finest.values) or (len(ordered) == 1 and _varies(finest.values)):
+            return finest
+    ordered_places = [place for place in places if _ordered(table[place + 1])]
+    if len(table.kinds) > 2:
+        ordered_places = _prefer(ordered_places, lambda place: not _is_counter(table, place))
+    places = _prefer(ordered_places, lambda place: _even(table[place + 1])) or places
+    if len(places) > 1 and len(table.kinds) > 2:
+        raise ValueError(f"Several columns could be the time: {table.listed(places)}. Choose one with --time.")
+    return _completed(table, _prefer(places, lambda place: table.names[place] == "x")[0], taken)
+
+
+def choose_series(table: Columns, time: str | int | None, signal: str | int | None, sigma: str | int | None) -> Series:
+    """The complete rows of these columns, each chosen where it is None."""
+    values = None if signal is None else table.column(signal, "--signal")
+    errors = None if sigma in (None, "none") else table.column(sigma, "--sigma")  # type: ignore[arg-type]
+    taken = tuple(place for column in (values, errors) if column for place in column.places)
+    times = choose_time(table, time, taken)
+    if len({*taken, *times.places}) < len(taken) + len(times.places):
+        raise ValueError("--time, --signal and --sigma must be different columns.")
+    free = [place for place in table.kinds if place not in (*taken, *times.places)]
+    likely = _signals(table, free)
+    if values is None:
+        if len(likely) != 1:
+            problem = f"Several columns could be the signal: {table.listed(likely)}. Choose one with --signal."
+            raise ValueError(problem if likely else f"The table has times, {times.name!r}, but no column of values.")
+        values = table.column(likely[0] + 1)
+    if sigma is None:
+        alone = all(place in values.places or _is_error(table, place) for place in likely)
+        errors = _errors(table, [place for place in free if place not in values.places], values, alone)
+    complete = np.isfinite(times.values + values.values * 0 + (errors.values * 0 if errors else 0))
+    if not complete.any():
+        raise ValueError(f"No row has a value in both {times.name!r} and {values.name!r}.")
+
+    def cut(column: Column) -> Column:
+        return dataclasses.replace(column, values=column.values[complete])
+
+    return Series(cut(times), cut(values), cut(errors) if errors else None, int((~complete).sum()))
+
+
+def _completed(table: Columns, place: int, taken: tuple[int, ...]) -> Column:
+    """The times that the column at `place` gives, together with the columns that hold the rest of them."""
+    kinds = {other: kind for other, kind in table.kinds.items() if other not in taken}
+    for date in (place, place - 1, place + 1):
+        time = place if date != place else place + 1 if kinds.get(place + 1) is Kind.TIME else place - 1
+        if kinds.get(time) is Kind.TIME and date in kinds and _is_date(table, date):
+            return table.joined(date, time)
+    parts = []
+    for pattern in _CALENDAR:
+        named = [other for other in kinds if re.fullmatch(pattern, " ".join(headers.words(table.names[other])))]
+        if not (named := [other for other in named if other not in parts and kinds[other] is Kind.NUMBER]):
+            break
+        parts.append(named[0])
+    if place in parts and len(parts) > 1 and (clock := clocks.from_calendar([table[part + 1] for part in parts])):
+        return Column(" + ".join(table.names[part] for part in parts), clock.values, "s", tuple(parts), clock)
+    return as_dates(table.column(place + 1))
+
+
+def _is_date(table: Columns, place: int) -> bool:
+    """Whether this column holds dates without times of day."""
+    if table.kinds[place] is Kind.DATE:
+        return not any(re.search(r"[1-9]\d?:|:\d?[1-9]", cell) for cell in table.text(place + 1)[:1000].tolist())
+    return table.kinds[place] is Kind.NUMBER and as_dates(table.column(place + 1)).clock is not None
+
+
+def _looks_like_time(table: Columns, place: int) -> bool:
+    return table.kinds[place] in (Kind.DATE, Kind.TIME) or headers.names_time(table.names[place])
+
+
+def _signals(table: Columns, places: list[int]) -> list[int]:
+    """Those of `places` that could be a signal: where there is a choice, no times, counters, errors or constants."""
+    places = [place for place in places if table.kinds[place] in (Kind.NUMBER, Kind.QUANTITY)]
+    for keep in (
+        lambda place: not (_looks_like_time(table, place) and _ordered(table[place + 1])),
+        lambda place: not _is_counter(table, place),
+        lambda place: not _is_error(table, place),
+        lambda place: _varies(table[place + 1]),
+    ):
+        places = _prefer(places, keep)
+    return places
+
+
+def _errors(table: Columns, places: list[int], signal: Column, alone: bool) -> Column | None:
+    """The one column that is named as the error of `signal`. A bare "error" will do if the signal is `alone`."""
+    owners = {headers.folded(headers.split_unit(signal.name)[0]), *([""] if alone else [])}
+    found = [place for place in places if headers.error_of(table.names[place]) in owners and _is_error(table, place)]
+    return table.column(found[0] + 1) if len(found) == 1 else None
+
+
+def _is_error(table: Columns, place: int) -> bool:
+    if headers.error_of(table.names[place]) is None:
+        return False
+    return bool((table[place + 1] > 0).mean() > 0.9 and not (table[place + 1] <= 0).any())
+
+
+def _is_counter(table: Columns, place: int) -> bool:
+    unnamed = table.names[place] == f"column {place + 1}"
+    return (unnamed or headers.names_counter(table.names[place])) and bool(np.all(_steps(table[place + 1]) == 1))
+
+
+def _prefer(places: list[int], keep: Callable[[int], bool]) -> list[int]:
+    """Those of `places` that pass `keep`, or all if none does."""
+    return (len(places) > 1 and [place for place in places if keep(place)]) or places
+
+
+def _steps(values: np.ndarray) -> np.ndarray:
+    return np.diff(values[np.isfinite(values)])
+
+
+def _varies(values: np.ndarray) -> bool:
+    return bool(_steps(values).any())
+
+
+def _ordered(values: np.ndarray) -> bool:
+    """Whether nearly all steps go one way. Times may repeat, and start again for another trial."""
+    steps = _steps(values)
+    rising, falling = int((steps > 0).sum()), int((steps < 0).sum())
+    return rising + falling > 0.02 * len(steps) and min(rising, falling) <= 0.05 * max(rising, falling)
+
+
+def _even(values: np.ndarray) -> bool:
+    steps = _steps(values)
+    return bool(np.mean(np.abs(steps - np.median(steps)) <= 0.02 * np.abs(np.median(steps))) > 0.8)
