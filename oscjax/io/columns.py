@@ -2,12 +2,12 @@
 
 import collections
 import dataclasses
+import difflib
 import functools
 import re
 
 import numpy as np
 
-from oscjax.errors import nearest
 from oscjax.io import cells, clocks, headers
 from oscjax.io.cells import Kind
 from oscjax.io.layout import Grid
@@ -146,8 +146,10 @@ class Columns:
             return worded[0]
         if not self.named:
             raise ValueError(f"{missing}: the table has no header. Give a number: {self.listed(list(self.kinds))}.")
-        spelt = [name for name in self.names if "Did you" in nearest(str(key).lower(), [_bare(name).lower()])]
-        raise ValueError(f"{missing}. {nearest(str(key), spelt or self.numeric[:50])}")
+        bare = {_bare(name).lower(): name for name in self.names}
+        spelt = difflib.get_close_matches(_bare(str(key)).lower(), bare, n=1)
+        hint = f"Did you mean {bare[spelt[0]]}?" if spelt else f"The choices are {self.listed(list(self.kinds))}."
+        raise ValueError(f"{missing}. {hint}")
 
     def column(self, key: str | int, flag: str = "") -> Column:
         """The column with this name or number from 1, as numbers."""

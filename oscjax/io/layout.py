@@ -14,7 +14,7 @@ from oscjax.io.sources import MOST_CELLS, Shape, Source, shape, typical
 MOST_COLUMNS = 10_000
 _ROWS_AT_ONCE = 256  # Few enough that the rows' lists are freed before Python's collector looks at them.
 _TOTAL = re.compile(
-    r"((grand |sub)?totals?|sum|summe|gesamt|mean|average|avg|mittelwert|median|min|max|m..imum|std|st\.? ?dev|count)\W*",
+    r"((grand |sub)?totals?|sum|summe|gesamt|mean|average|avg|mittelwert|median|(min|max)(imum)?|st\.? ?d(ev)?)\W*",
     re.IGNORECASE,
 )
 
@@ -133,7 +133,14 @@ def _header(source: Source, first: int, usual: Shape, width: int) -> list[str]:
     lines = [line for line in range(max(0, first - 50), first) if source.lines[line].strip()][::-1]
     rows, core = [source.row(line) for line in lines], [column for column, _ in usual]
     if source.delimiter != " ":
-        return headers.find(rows, core, width, spaced=False)
+        names = headers.find(rows, core, width, spaced=False)
+        whole = source.delimiter == "," and all(re.fullmatch(r"-?\d+", cell) for cell in source.row(first))
+        if not names and whole and rows and width / 2 <= len(rows[0]) > 1 and not shape(rows[0]):
+            raise ValueError(
+                f"Its header has {len(rows[0])} names, but line {first + 1 + source.skipped} has {width} cells. "
+                "If its numbers have decimal commas, save it with semicolons or put the numbers in quotes."
+            )
+        return names
     wide = [re.split(r"\s{2,}|\t", source.lines[line].strip()) for line in lines[:1]]
     if names := headers.find(rows, core, width, spaced=True):
         return names

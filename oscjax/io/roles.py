@@ -2,10 +2,11 @@
 
 import dataclasses
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from oscjax.errors import nearest
 from oscjax.io import clocks, headers
 from oscjax.io.cells import Kind
 from oscjax.io.columns import Column, Columns, as_dates
@@ -89,6 +90,37 @@ def choose_series(table: Columns, time: str | int | None, signal: str | int | No
         return dataclasses.replace(column, values=column.values[complete])
 
     return Series(cut(times), cut(values), cut(errors) if errors else None, int((~complete).sum()))
+
+
+def choose_inputs(table: Columns, names: Sequence[str], keys: Sequence[str | int] | None) -> tuple[Column, ...]:
+    """A column for each of `names`: those of `keys`, else by name, or by position in a table without a header."""
+    wanted = f"The inputs are {', '.join(names)}; give their columns in that order with --columns."
+    places: list[int | None]
+    if keys is not None:
+        places = [table.find(key, "--columns") for key in keys]
+    elif table.named and not len(names) == len(table.kinds) == 1:
+        places = [table.match(name) for name in names]
+    else:
+        groups = [_completed(table, place, ()).places for place in table.kinds]
+        places = [group[0] for group in dict.fromkeys(groups)]
+    if len(places) != len(names):
+        raise ValueError(f"There are {len(places)} columns for {len(names)} inputs. {wanted}")
+    columns = []
+    for name, place in zip(names, places, strict=True):
+        others = tuple(other for other in places if other is not None and other != place)
+        times = [other for other in table.kinds if other not in others and _looks_like_time(table, other)]
+        if place is None and headers.names_time(name) and times:
+            place = times[0] if len({_completed(table, other, others).places for other in times}) == 1 else None
+        if place is None:
+            spare = [table.names[other] for other in table.kinds if other not in others]
+            raise ValueError(f"No column is named {name!r}. {nearest(name, spare) if spare else ''} {wanted}")
+        if place in others and keys is None:
+            raise ValueError(f"Column {table.names[place]!r} matches two inputs. {wanted}")
+        columns.append(_completed(table, place, others) if place in times else table.column(place + 1))
+        unit = headers.split_unit(name)[1]
+        if unit and columns[-1].unit not in ("", unit) and not columns[-1].clock and keys is None:
+            raise ValueError(f"The input {name!r} and the column {columns[-1].name!r} have different units. {wanted}")
+    return tuple(columns)
 
 
 def _completed(table: Columns, place: int, taken: tuple[int, ...]) -> Column:

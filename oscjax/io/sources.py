@@ -20,7 +20,7 @@ MOST_CELLS = 50_000_000
 SAMPLE = 200
 DELIMITERS = {"tab": "\t", "semicolon": ";", "bar": "|", "comma": ",", "space": " "}
 _NONE = "\x1f"  # The delimiter of a single column, and of a sheet's cells.
-# Legacy code pages cannot be told apart by a few letters in a header, so any other must be named.
+# A table has too few letters to judge a code page by, so the first of these that fits is taken. Others are named.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 
 Shape = tuple[tuple[int, Kind], ...]  # Which columns of a row hold values, and of what kind.
@@ -69,7 +69,8 @@ def from_text(data: bytes, delimiter: str | None, decimal: str | None, encoding:
     """The lines of a text file, with the delimiter that splits them into the most values."""
     import charset_normalizer
 
-    text = charset_normalizer.from_bytes(data, cp_isolation=[encoding] if encoding else _ENCODINGS, threshold=1).best()
+    choices = [encoding] if encoding else _ENCODINGS
+    text = charset_normalizer.from_bytes(data, steps=1, chunk_size=1, threshold=10, cp_isolation=choices).best()
     if text is None:
         raise ValueError(f"It is not text in {encoding or 'a known encoding'}. Name its encoding with --encoding.")
     lines = str(text).replace("\r\n", "\n").replace("\r", "\n").rstrip("\n\x1a").split("\n")

@@ -3,6 +3,7 @@
 import csv
 import dataclasses
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -13,7 +14,7 @@ from oscjax.experiment import Range, setting
 from oscjax.io import layout, sources
 from oscjax.io.cells import TEXT
 from oscjax.io.columns import Column, Columns
-from oscjax.io.roles import Series, choose_series, choose_time
+from oscjax.io.roles import Series, choose_inputs, choose_series, choose_time
 
 __all__ = ["Column", "Series", "Table", "TableSettings", "read_table"]
 
@@ -47,6 +48,10 @@ class Table(Columns):
         A column named like the signal's error becomes `sigma`, unless that is "none".
         """
         return choose_series(self, time, signal, sigma)
+
+    def inputs(self, names: Sequence[str], keys: Sequence[str | int] | None = None) -> tuple[Column, ...]:
+        """The column for each of a model's inputs: by name, by position without a header, or as `keys` says."""
+        return choose_inputs(self, names, keys)
 
 
 def read_table(
