@@ -1,0 +1,171 @@
+"""How well a grid resolves a solution, where to refine it, and how far two solutions are apart.
+
+A cell is the product of one element of each axis of space.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from oscjax.solving import chebyshev
+from oscjax.solving.pde import mesh as series
+from oscjax.solving.pde.budget import MAX_COEFFICIENTS, Stuck
+from oscjax.solving.pde.corners import REACH, regions
+from oscjax.solving.pde.grid import Grid, Slopes
+
+EXTRA_POINTS = 3  # By how much the degree of the solution exceeds that of its check.
+Span = tuple[float, float]  # A window, in offsets from the initial time.
+SPACE_POWER, TIME_POWER = 2.5, 1.25
+
+
+class Piece(NamedTuple):
+    """A solution over one window: `[size, modes]`, a Chebyshev series in time. A steady one has one mode."""
+
+    grid: Grid
+    coefficients: np.ndarray
+    span: Span = (0.0, 0.0)
+
+
+class Gap(NamedTuple):
+    """For each unknown, its largest magnitude, and its largest difference from the check outside all corners' regions
+    and (`[corners, unknowns]`) inside each."""
+
+    size: np.ndarray
+    outside: np.ndarray
+    inside: np.ndarray
+
+
+def points_for(goal: float) -> int:
+    """Gauss points in each element: about where a higher degree and more elements cost the same."""
+    return int(np.clip(round(3 - math.log10(goal)), 7, 14))
+
+
+def magnitudes(grid: Grid, coefficients: np.ndarray) -> np.ndarray:
+    """Of each unknown, at the Gauss points."""
+    return np.array([np.abs(at_gauss(grid, u, part)).max() for u, part in enumerate(grid.parts(coefficients))])
+
+
+def at_gauss(grid: Grid, unknown: int, part: np.ndarray) -> np.ndarray:
+    """One unknown's values from its coefficients."""
+    return series.across([grid.matrix(unknown, axis) for axis in range(len(grid.meshes))], part)
+
+
+def influences(grid: Grid, slopes: Slopes) -> np.ndarray:
+    """`[blocks, unknowns]`: how much an equation or condition changes with a smooth change of 1 in an unknown."""
+    table = np.zeros((len(slopes), len(grid.shapes)))
+    for row, block, own in zip(table, grid.blocks, slopes, strict=True):
+        for term, slope in zip(block.residual.terms if block.residual else (), own, strict=False):
+            row[term.unknown] += np.abs(slope).max() / np.prod(grid.stated.lengths**term.orders)
+    return table
+
+
+def units(sizes: np.ndarray, influence: np.ndarray) -> np.ndarray:
+    """What each unknown's error is measured against: its size, or if it is zero but for rounding, the largest one."""
+    shares = influence[: len(sizes)] * sizes
+    lost = np.all(shares <= 1e-13 * shares.max(axis=1, keepdims=True), axis=0) & (sizes < 1e-10 * sizes.max())
+    return np.where(lost | (sizes <= 1e-27 * sizes.max()), sizes.max() or 1.0, sizes)
+
+
+def by_cell(grid: Grid, array: np.ndarray) -> np.ndarray:
+    """The largest magnitude in each cell, of an array with equally many entries for each element."""
+    shape = [n for count, length in zip(grid.counts, array.shape, strict=False) for n in (count, length // count)]
+    return np.abs(array).reshape(*shape, -1).max(axis=(*range(1, len(shape), 2), -1))
+
+
+def importance(grid: Grid, corners: np.ndarray, span: Span = (0.0, 0.0)) -> np.ndarray:
+    """For each cell, how much of its error is felt outside the corners' regions: less the deeper it lies in one."""
+    stated, weights = grid.stated, np.ones(grid.counts)
+    for corner in corners - stated.origin:
+        reaches = [np.zeros(count) for count in grid.counts]
+        for index, (axis, mesh) in enumerate(zip(stated.space, grid.meshes, strict=True)):
+            distance = np.nan_to_num(np.abs(mesh.breaks - corner[axis])) / (REACH * stated.lengths[axis])
+            reaches[index] = np.maximum(distance[:-1], distance[1:]) ** SPACE_POWER
+        weight = functools.reduce(np.maximum, np.ix_(*reaches))
+        if (time := stated.time) is not None:
+            elapsed = np.nan_to_num(np.abs(np.array(span) - corner[time])).max() / (REACH * stated.lengths[time])
+            weight = np.maximum(weight, elapsed**TIME_POWER)
+        weights = np.minimum(weights, weight)
+    return weights
+
+
+def tails(grid: Grid, coefficients: np.ndarray, scales: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
+    """For each axis and each of its elements, the largest weighted size of the last two coefficients."""
+    found = np.zeros((len(grid.meshes), *grid.counts))
+    for unknown, part in enumerate(grid.parts(coefficients)):
+        for axis, (count, modes) in enumerate(zip(grid.counts, grid.modes[unknown], strict=True)):
+            last = modes - 1 - grid.orders[unknown, axis] % 2  # At odd orders the very last feels far-off elements.
+            picked = part.take((np.arange(count)[:, None] * modes + [last - 1, last]).ravel(), axis)
+            found[axis] = np.maximum(found[axis], by_cell(grid, picked) / scales[unknown])
+    return [by_element(cells * weights, axis) for axis, cells in enumerate(found)]
+
+
+def by_element(cells: np.ndarray, axis: int) -> np.ndarray:
+    """The largest entry over all other axes."""
+    return cells.swapaxes(0, axis).reshape(cells.shape[axis], -1).max(axis=1)
+
+
+def refined(grid: Grid, marks: Sequence[np.ndarray], stages: int = 1) -> Grid:
+    """With the marked elements halved. Raises `Stuck` at the limits of precision and memory."""
+    stated, meshes = grid.stated, []
+    for axis, mesh, marked in zip(stated.space, grid.meshes, marks, strict=True):
+        least = 1e-12 * stated.lengths[axis] + 1e3 * np.spacing(np.abs(stated.bounds[axis]).max())
+        if (tiny := marked & (mesh.widths < least)).any():
+            place = f"{stated.axes[axis]} = {stated.origin[axis] + mesh.breaks[tiny.argmax()]:.6g}"
+            raise Stuck(f"the solution is singular at {place}")
+        meshes.append(mesh.split(marked) if marked.any() else mesh)
+    finer = Grid(stated, meshes, grid.points)
+    if Grid(stated, meshes, grid.points + EXTRA_POINTS).size * stages > MAX_COEFFICIENTS:
+        raise Stuck("the mesh would need too much memory")
+    return finer
+
+
+def marked(indicators: Sequence[np.ndarray], goal: float) -> list[np.ndarray]:
+    """The elements to halve. While some are far worse than the rest, the rest may only echo them, and wait."""
+    return [indicator > max(goal, 1e-4 * max(map(np.max, indicators))) for indicator in indicators]
+
+
+def gap(piece: Piece, check: Piece, corners: np.ndarray) -> Gap:
+    """Compares two solutions on one mesh, at Chebyshev points of each cell, its edges included."""
+    grid, modes = piece.grid, piece.coefficients.shape[1]
+    points = [tuple(chebyshev.lobatto(count + 1)) for count in grid.modes.max(axis=0)]
+    instants = tuple(chebyshev.lobatto(modes + 1)) if modes > 1 else (0.0,)
+    times = piece.span[0] + (piece.span[1] - piece.span[0]) * (np.array(instants) + 1) / 2
+    coordinates = grid.coordinates(points, times + grid.stated.origin[grid.stated.time or 0])
+    masks = [
+        functools.reduce(
+            np.logical_and, [(x >= low) & (x <= high) for x, (low, high) in zip(coordinates, box, strict=True)]
+        )
+        for box in regions(grid.stated, corners) + 1e-9 * grid.stated.lengths[:, None] * [-1, 1]
+    ]
+    outside = ~functools.reduce(np.logical_or, masks, np.False_)
+    difference = piece.coefficients.copy()
+    difference[:, : check.coefficients.shape[1]] -= grid.taken_from(check.grid, check.coefficients)
+    rows = []
+    for unknown, parts in enumerate(zip(grid.parts(piece.coefficients), grid.parts(difference), strict=True)):
+        matrices = list(map(series.sampled, grid.meshes, grid.modes[unknown].tolist(), points))
+        size, apart = (np.abs(series.across(matrices, part @ series.local(instants, modes).T)) for part in parts)
+        rows.append([size.max(where=outside, initial=0), *(apart.max(where=m, initial=0) for m in (outside, *masks))])
+    table = np.array(rows).T
+    return Gap(table[0], table[1], table[2:])
+
+
+class Run(NamedTuple):
+    """One pass over the domain, or as far as it got before it was `stuck`. There is one gap for each piece."""
+
+    pieces: list[Piece]
+    gaps: list[Gap]
+    influence: np.ndarray
+    stuck: Stuck | None = None
+
+    @property
+    def scales(self) -> np.ndarray:
+        """What each unknown's error is relative to."""
+        return units(np.max([gap.size for gap in self.gaps], axis=0), self.influence)
+
+    @property
+    def errors(self) -> np.ndarray:
+        """Of each piece, outside the corners' regions."""
+        return np.maximum(np.max([gap.outside for gap in self.gaps] / self.scales, axis=1), 1e-15)

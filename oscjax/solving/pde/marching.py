@@ -1,0 +1,173 @@
+"""Problems with a time axis: windows one after another, each with a mesh fitted to the solution there.
+
+Two solutions march side by side and never exchange their states. The one of lower degree chooses the windows and meshes;
+the other is the answer. Their difference therefore grows and decays as an error does.
+"""
+
+import bisect
+import math
+
+import numpy as np
+
+from oscjax.solving.pde import accuracy, symbols
+from oscjax.solving.pde.accuracy import EXTRA_POINTS, Gap, Piece, Run
+from oscjax.solving.pde.budget import MAX_STORED, Budget, Stuck
+from oscjax.solving.pde.grid import Grid
+from oscjax.solving.pde.iteration import Inverses
+from oscjax.solving.pde.statement import Statement
+from oscjax.solving.pde.survey import Survey
+from oscjax.solving.pde.window import State, Step, Stepper, initial_state
+
+
+def march(stated: Statement, seen: Survey, corners: np.ndarray, goal: float, budget: Budget) -> Run:
+    """Marches from the initial time to each end of the time axis."""
+    assert stated.time is not None
+    stops, pieces, gaps = seen.meshes[stated.time].breaks, list[Piece](), list[Gap]()
+    for side in (stops[stops > 0], stops[stops < 0][::-1]):
+        if len(side):
+            walk = _March(stated, corners, goal, budget)
+            try:
+                walk.run(seen, side, pieces, gaps)
+            except Stuck as stuck:
+                return Run(pieces, gaps, walk.lead.influence, stuck)
+    return Run(pieces, gaps, walk.lead.influence)
+
+
+class _March:
+    """One direction of time. `state` is the lead's, at offset `now`; `sizes` are the largest magnitudes so far."""
+
+    state: State
+
+    def __init__(self, stated: Statement, corners: np.ndarray, goal: float, budget: Budget) -> None:
+        self.stated, self.corners, self.goal, self.budget = stated, corners, goal, budget
+        self.stages = 2 * int(np.clip(round((1 - math.log10(goal)) / 2), 3, 5))
+        influence, inverses = np.ones((len(stated.names),) * 2), Inverses(budget)
+        self.lead, self.answer = (Stepper(self.stages + extra, inverses, goal, influence) for extra in (0, 2))
+        self.now, self.sizes = 0.0, np.zeros(len(stated.names))
+        self.history: list[tuple[float, float, float]] = []
+
+    def run(self, seen: Survey, stops: np.ndarray, pieces: list[Piece], gaps: list[Gap]) -> None:
+        """Appends to `pieces` and `gaps` until the last stop."""
+        length = self.start(seen, stops[-1])
+        answer, stored, largest = None, sum(piece.coefficients.size for piece in pieces), self.sizes
+        for stop in stops:
+            self.scout(min(abs(stop - self.now), self.horizon) * np.sign(stop))
+            while self.now != stop:
+                step, length = self.advance(stop, length)
+                span, grid = step.piece.span, step.piece.grid
+                if answer is None or answer.grid.meshes != grid.meshes:
+                    fine = Grid(self.stated, grid.meshes, grid.points + EXTRA_POINTS)
+                    answer = initial_state(fine) if answer is None else answer.on(fine)
+                if (better := self.answer.step(answer, span, self.sizes, step.piece)) is None:
+                    raise Stuck("the solution is too sensitive to follow", final=True)
+                pieces.append(better.piece._replace(grid=Grid(self.stated, grid.meshes, answer.grid.points)))
+                gaps.append(accuracy.gap(better.piece, step.piece, self.corners))
+                answer, self.now, self.state = better.end, span[1], self.remeshed(step)
+                largest = np.maximum(largest, gaps[-1].size)
+                self.sizes = np.maximum(self.sizes, largest)
+                if np.any(gaps[-1].outside > 0.3 * self.scales(self.sizes)):
+                    raise Stuck("errors have grown as large as the solution", final=True)
+                if (stored := stored + better.piece.coefficients.size) > MAX_STORED:
+                    raise Stuck("the solution would need too much memory")
+                self.require_progress(abs(span[1] - span[0]), stops[-1])
+
+    def start(self, seen: Survey, end: float) -> float:
+        """Resolves the initial state and checks that the problem is well posed. Returns a first window's length."""
+        stated, direction = self.stated, np.sign(end)
+        grid = Grid(stated, [seen.first[axis] for axis in stated.space], accuracy.points_for(self.goal))
+        marks = [np.zeros(count, bool) for count in grid.counts]
+        while True:
+            grid = accuracy.refined(grid, marks, self.stages + 2)
+            self.state, weights = initial_state(grid), accuracy.importance(grid, self.corners)
+            columns = np.hsplit(self.state.rates, self.state.rates.shape[1])
+            sizes = [accuracy.magnitudes(grid, column) for column in columns]
+            scales = [
+                accuracy.units(x + sizes[0] / abs(end) ** j * (j > 0), self.lead.influence) for j, x in enumerate(sizes)
+            ]
+            each = [accuracy.tails(grid, *pair, weights) for pair in zip(columns, scales, strict=True)]
+            marks = accuracy.marked([np.max(tails, axis=0) for tails in zip(*each, strict=True)], self.goal)
+            if not any(map(np.any, marks)):
+                break
+        rates, times = [*columns, 0 * columns[0]], stated.origin[stated.time, None] + 1e-9 * end
+        slopes = grid.slopes(rates, times)
+        growth = symbols.growth_rate(grid, slopes, direction)
+        symbols.require_sides(grid, slopes, direction, growth)
+        self.sizes, self.horizon = sizes[0], 2 / growth if growth else np.inf
+        return min(abs(end) / 4, self.horizon)
+
+    def scout(self, length: float) -> None:
+        """Learns from one long window how large the sources will make each unknown, so that one which starts from
+        zero is not resolved relative to its first tiny values."""
+        for _ in range(8):
+            if step := self.lead.step(self.state, (self.now, self.now + length), self.sizes):
+                reached = accuracy.magnitudes(self.state.grid, self.state.rates[:, :1] + step.changes)
+                self.sizes = np.where(reached > 10 * self.sizes, reached / 10, self.sizes)
+                return
+            length /= 4
+
+    def scales(self, sizes: np.ndarray) -> np.ndarray:
+        return accuracy.units(sizes, self.lead.influence)
+
+    def advance(self, stop: float, length: float) -> tuple[Step, float]:
+        """The next window that is resolved in time and in space, and a length to try after it."""
+        failures = 0
+        while True:
+            remaining = stop - self.now
+            count = math.ceil(abs(remaining) / length * (1 - 1e-9))
+            span = (self.now, stop if count == 1 else self.now + remaining / count)
+            if length < max(1e-14 * abs(self.now), 1e-30 * abs(stop)):
+                raise Stuck("it blows up or becomes singular there", final=True)
+            taken, step = abs(span[1] - span[0]), self.lead.step(self.state, span, self.sizes)
+            excess, tails = self.judged(step) if step else (np.inf, [])
+            factor = 0.85 * max(excess, 1e-30) ** (-1 / (self.stages - 1))
+            if step is None or excess > 1:
+                length, failures = taken * min(max(factor, 0.25), 0.7 * 0.3 ** min(failures, 3)), failures + 1
+            elif any(map(np.any, marks := accuracy.marked(tails, self.goal))):
+                grid = accuracy.refined(self.state.grid, marks, self.stages + 2)
+                self.state = self.state.on(grid) if self.now else initial_state(grid)
+            else:
+                steady = 0.9 < factor < 1.25 or (failures and factor > 1)
+                return step, taken if steady else max(taken * min(factor, 4), length * (count == 1 and factor > 1))
+
+    def judged(self, step: Step) -> tuple[float, list[np.ndarray]]:
+        """The last coefficients in time as a multiple of the goal, and those along each axis of space."""
+        grid, coefficients, span = step.piece
+        scales = self.scales(np.maximum(self.sizes, accuracy.magnitudes(grid, step.end.rates[:, :1])))
+        weights, worst = accuracy.importance(grid, self.corners, span), 0.0
+        for unknown, part in enumerate(grid.parts(coefficients)):
+            last = self.stages - (self.stated.orders[unknown, self.stated.time] == 0)
+            values = accuracy.at_gauss(grid, unknown, part[..., last - 1 : last + 1] * [0.3, 1])
+            worst = max(worst, (accuracy.by_cell(grid, values) * weights).max() / scales[unknown])
+        return worst / self.goal, accuracy.tails(grid, self.state.rates[:, :1] + step.changes, scales, weights)
+
+    def remeshed(self, step: Step) -> State:
+        """The state at the end of `step`, with halves joined again where one element would do."""
+        grid, coefficients, span = step.piece
+        scales, weights = self.scales(self.sizes), accuracy.importance(grid, self.corners, (span[1], span[1]))
+        meshes = list(grid.meshes)
+        for axis, mesh in enumerate(grid.meshes):
+            if not (removable := mesh.removable()).any():
+                continue
+            coarse = Grid(
+                self.stated, [*grid.meshes[:axis], mesh.without(removable), *grid.meshes[axis + 1 :]], grid.points
+            )
+            values = self.state.rates[:, :1] + step.changes[:, [self.stages // 2, -1]]
+            lost = grid.parts(grid.taken_from(coarse, coarse.taken_from(grid, values)) - values)
+            cells = np.max([accuracy.by_cell(grid, part) / scale for part, scale in zip(lost, scales, strict=True)], 0)
+            worst = accuracy.by_element(cells * weights, axis)
+            removable &= np.pad(np.maximum(worst[:-1], worst[1:]) < self.goal / 100, 1)
+            meshes[axis] = mesh.without(removable) if removable.any() else mesh
+        return step.end if tuple(meshes) == grid.meshes else step.end.on(Grid(self.stated, meshes, grid.points))
+
+    def require_progress(self, length: float, end: float) -> None:
+        """Gives up early if, at the pace of the later half of the work so far, the end is far out of reach."""
+        self.history.append((self.budget.spent, self.now, length))
+        spent = self.budget.spent - self.history[0][0]
+        half, then, shorter = self.history[bisect.bisect(self.history, (self.budget.spent - spent / 2,))]
+        needed = (self.budget.spent - half) * abs(end - self.now)
+        if (
+            spent > self.budget.limit / 40
+            and length < 4 * shorter
+            and needed > 5 * self.budget.limit * abs(self.now - then)
+        ):
+            raise Stuck("the windows are too short to reach the end within the limit on work")

@@ -1,0 +1,145 @@
+"""One equation or condition at a time, on NumPy arrays of points.
+
+Programs made of elementwise operations run in NumPy: nothing compiles, and a coefficient that is constant stays a
+scalar. Any other program is compiled by JAX.
+"""
+
+import dataclasses
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from scipy import special
+
+from oscjax.equations.forms import Relation, Term
+from oscjax.equations.programs import Operation, Program, trace
+
+CHUNK = 2048
+
+_SAME_NAME = "sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh exp exp2 expm1 log log1p sqrt cbrt pow"
+_NUMPY: dict[str, Callable[..., Any]] = {
+    **{name: getattr(np, name) for name in (*_SAME_NAME.split(), "abs", "sign", "floor", "ceil", "square")},
+    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "lt", "le", "gt", "ge", "eq", "ne")},
+    **{"add_any": operator.add, "and": operator.and_, "or": operator.or_, "not": operator.invert},
+    **{"div": np.divide, "max": np.maximum, "min": np.minimum, "erf": special.erf, "logistic": special.expit},
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "select_n": lambda test, no, yes: np.where(test, yes, no),
+}
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Residual:
+    """An equation or a condition. Its methods take arrays that broadcast: one for each axis, one for each term."""
+
+    terms: tuple[Term, ...]
+    program: Program
+    axes: int
+
+    def __call__(self, point: Sequence[Any], values: Sequence[Any]) -> Any:
+        return run(self.program, *point, *values)[0]
+
+    def slopes(self, point: Sequence[Any], values: Sequence[Any]) -> list[Any]:
+        """The derivative with respect to each term; zero where there is none, as for the root of zero."""
+        return [np.where(np.isfinite(x), x, 0) for x in run(self._slopes, *point, *values)]
+
+    def drifts(self, point: Sequence[Any], values: Sequence[Any]) -> list[Any]:
+        """The derivative along each axis, with the terms held fixed."""
+        return run(self._drifts, *point, *values)
+
+    @functools.cached_property
+    def linear(self) -> bool:
+        """Whether the slopes are the same for all values of the terms."""
+        arguments = self.axes + len(self.terms)
+        return all(slot < self.axes for slots in self._slopes.dependencies(arguments) for slot in slots)
+
+    @functools.cached_property
+    def _slopes(self) -> Program:
+        return self._gradient(1)
+
+    @functools.cached_property
+    def _drifts(self) -> Program:
+        return self._gradient(0)
+
+    def _gradient(self, argument: int) -> Program:
+        gradient = jax.grad(lambda point, values: self.program(point, values)[0], argument)
+        return _traced(gradient, self.axes, len(self.terms))
+
+
+def residual_of(function: Callable[[list[Any], list[Any]], Any], terms: Sequence[Term]) -> Residual:
+    """`function(point, values)`. Along an axis on which all terms have one fixed place, it is given that place."""
+    places = [{term.point[axis] for term in terms} for axis in range(len(terms[0].point))]
+    fixed = [next(iter(place)) if len(place) == 1 else None for place in places]
+
+    def placed(point: list[Any], values: list[Any]) -> Any:
+        return function([x if at is None else np.float64(at) for x, at in zip(point, fixed, strict=True)], values)
+
+    return Residual(tuple(terms), _traced(placed, len(fixed), len(terms)), len(fixed))
+
+
+def residuals_of(relation: Relation, params: dict[str, Any]) -> list[Residual]:
+    """Each residual of `relation` by itself, with the parameters' values built in."""
+
+    def one(output: int, uses: tuple[int, ...]) -> Residual:
+        def function(point: list[Any], values: list[Any]) -> Any:
+            given = dict(zip(uses, values, strict=True))
+            everything = [given.get(index, 0.0) for index in range(len(relation.terms))]
+            return narrowed(relation.program, [output])(point, everything, jax.tree.map(np.float64, params))
+
+        return residual_of(function, [relation.terms[index] for index in uses])
+
+    return list(map(one, relation.program.code.outputs, relation.uses))
+
+
+def narrowed(program: Program, outputs: Sequence[int]) -> Program:
+    """The part of `program` that computes the slots `outputs`."""
+    needed, kept = set(outputs), []
+    for operation in reversed(program.code.operations):
+        if needed.intersection(operation.writes):
+            needed.update(operation.reads)
+            kept.append(operation)
+    text = f"{program.code.text}\nonly {outputs}"
+    code = dataclasses.replace(program.code, text=text, operations=tuple(kept[::-1]), outputs=tuple(outputs))
+    return program.replace(code=code)
+
+
+def run(program: Program, *arrays: Any) -> list[Any]:
+    """The outputs of a program of scalars, for arrays that broadcast."""
+    if not program.tables and all(map(_is_elementwise, program.code.operations)):
+        return program(*map(np.float64, arrays), run=_in_numpy)
+    shape = np.broadcast_shapes(*map(np.shape, arrays))
+    flat = np.stack([np.broadcast_to(array, shape).ravel() for array in arrays], axis=1, dtype=float)
+    chunks = np.pad(flat, ((0, -len(flat) % CHUNK), (0, 0)), "edge").reshape(-1, CHUNK, len(arrays))
+    outputs = [np.concatenate(parts) for parts in zip(*(_mapped(program, chunk) for chunk in chunks), strict=True)]
+    return [output[: math.prod(shape)].reshape(shape + output.shape[1:]) for output in outputs]
+
+
+def _traced(function: Callable[..., Any], axes: int, terms: int) -> Program:
+    blank = jax.ShapeDtypeStruct((), np.float64)
+    program = trace(function, [blank] * axes, [blank] * terms)
+    return narrowed(program, program.code.outputs)
+
+
+def _is_elementwise(operation: Operation) -> bool:
+    name = operation.primitive.name
+    if name == "convert_element_type":
+        return operation.options["new_dtype"].kind != "i"  # NumPy would not divide integers as JAX does.
+    return name == "integer_pow" or (name in _NUMPY and len(operation.reads) <= 3)
+
+
+def _in_numpy(operation: Operation, operands: list[Any]) -> Any:
+    name = operation.primitive.name
+    if name == "convert_element_type":
+        return np.asarray(operands[0], operation.options["new_dtype"])
+    if name == "integer_pow":
+        power = operation.options["y"]
+        return math.prod(operands * power) if 0 < power < 6 else operands[0] ** float(power)  # pow is slow.
+    return _NUMPY[name](*operands)
+
+
+@jax.jit
+def _mapped(program: Program, rows: jax.Array) -> list[jax.Array]:
+    return jax.vmap(lambda row: program(*row))(rows)
