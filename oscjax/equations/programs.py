@@ -5,6 +5,7 @@ compilation, and a function whose closure has changed is never mistaken for its 
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -15,14 +16,20 @@ import numpy as np
 
 from oscjax.records import Record, static
 
+_LINEAR = {
+    *("add", "add_any", "sub", "neg", "reduce_sum", "cumsum", "select_n", "convert_element_type", "copy", "pad", "rev"),
+    *("concatenate", "stack", "unstack", "split", "reshape", "broadcast_in_dim", "squeeze", "slice", "transpose"),
+}
+
 
 class Operation(NamedTuple):
-    """One JAX primitive, reading and writing numbered slots."""
+    """One JAX primitive, reading and writing numbered slots. `types` has the shape and dtype of each result."""
 
     primitive: core.Primitive
     options: dict[str, Any]
     reads: tuple[int, ...]
     writes: tuple[int, ...]
+    types: tuple[Any, ...]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,6 +75,24 @@ class Program(Record):
             sources.update(dict.fromkeys(operation.writes, read))
         return [sources.get(slot, frozenset()) for slot in self.code.outputs]
 
+    def is_linear(self, arguments: frozenset[int]) -> bool:
+        """Whether every output is plainly a linear function of these flat arguments, plus a part without them."""
+        return _is_linear(self.code, arguments)
+
+
+@functools.lru_cache(maxsize=256)
+def _is_linear(code: Code, arguments: frozenset[int]) -> bool:
+    linear = set(arguments)
+    for operation in code.operations:
+        name, places = operation.primitive.name, [i for i, slot in enumerate(operation.reads) if slot in linear]
+        if not places:
+            continue
+        scaled = (name in ("mul", "dot_general") and len(places) == 1) or (name == "div" and places == [0])
+        if not (scaled or name in _LINEAR) or any(result.dtype.kind != "f" for result in operation.types):
+            return False
+        linear.update(operation.writes)
+    return True
+
 
 def perform(operation: Operation, operands: Sequence[Any]) -> Any:
     """Runs one operation."""
@@ -112,7 +137,8 @@ def trace(function: Callable[..., Any], *args: Any) -> Program:
                 writes = tuple(inline(equation.params["jaxpr"], reads))
             else:
                 writes = tuple(next(slots) for _ in equation.outvars)
-                operations.append(Operation(equation.primitive, equation.params, reads, writes))
+                types = tuple(var.aval for var in equation.outvars)
+                operations.append(Operation(equation.primitive, equation.params, reads, writes, types))
                 lines.append(f"{writes} = {name} {reads} {_described(name, equation.params)}")
             where.update(zip(equation.outvars, writes, strict=True))
         return [read(var) for var in jaxpr.outvars]

@@ -44,13 +44,13 @@ def basis(x: jax.Array, count: int) -> jax.Array:
     return jnp.stack(terms[:count], axis=-1)
 
 
-def series(coefficients: jax.Array, x: jax.Array) -> jax.Array:
-    """The sum of `coefficients[k]` T_k(x) over the first axis, by Clenshaw's recurrence.
+def series(coefficients: Any, x: Any) -> Any:
+    """The sum of `coefficients[k]` T_k(x) over the first axis, by Clenshaw's recurrence, in JAX or NumPy.
 
     >>> float(series(jnp.array([1.0, 0.0, 1.0]), jnp.array(0.5)))
     0.5
     """
-    last = before = jnp.zeros_like(x)
+    last = before = 0 * x
     for k in range(len(coefficients) - 1, 0, -1):
         last, before = coefficients[k] + 2 * x * last - before, last
     return coefficients[0] + x * last - before

@@ -1,0 +1,143 @@
+"""Finding where a switch changes its mode, and sliding along one that the solution cannot leave.
+
+Where both sides of a jump push the solution back to it, as dry friction does at rest, the equation is Filippov's blend
+(1 - λ) F_a + λ F_b of the two sides, and λ is one more unknown, which keeps the gap at zero. The march's *modes* are
+therefore `[2, switches]`, one row for each side; they differ only during a slide.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from oscjax.solving import chebyshev
+from oscjax.solving.ode.collocation import Rule
+from oscjax.solving.ode.reading import EPS, Reading, finite, read, switches_of
+from oscjax.solving.ode.system import System
+from oscjax.solving.ode.window import Equation
+
+_NEAR = 2e-14  # An event within this fraction of a window's end is at its end.
+
+
+class Event(NamedTuple):
+    """The first change of mode in a window, if `found`: that of switch `index`, at `t`, to `modes`.
+
+    `dip` is the fraction of the window at which a gap may touch zero between two samples, or 1.
+    """
+
+    found: Any
+    t: Any
+    index: Any
+    modes: Any
+    dip: Any
+
+
+def can_slide(system: System) -> bool:
+    """Whether the equation jumps on a condition that involves the unknowns."""
+    switches = switches_of(system)
+    return bool((switches.jumps & ~switches.timed).any())
+
+
+def held(system: System, modes: Any) -> Equation:
+    """The equation with its switches held. If it can slide, its grids have λ as a last unknown."""
+
+    def plain(t: Any, grid: Any, sizes: Any = None) -> Reading:
+        return read(system, t, grid, sizes, modes[0])
+
+    def blended(t: Any, grid: Any, sizes: Any = None) -> Reading:
+        apart, share = modes[0] != modes[1], grid[0, -1]
+        sliding, index = apart.any(), jnp.argmax(apart)
+        a, b = (read(system, t, grid, sizes, side) for side in modes)
+        residual = jnp.where(sliding, a.residual + share * (b.residual - a.residual), a.residual)
+        noise = a.noise + jnp.where(sliding, b.noise + abs(b.residual - a.residual), 0)
+        return a._replace(
+            residual=jnp.append(residual, jnp.where(sliding, a.gaps[index], share)),
+            noise=jnp.append(noise, jnp.where(sliding, a.blur[index], 1)),
+        )
+
+    return blended if can_slide(system) else plain
+
+
+def at_end(t: Any, start: Any, end: Any) -> jax.Array:
+    """Whether an event at `t` is as good as at the end of its window."""
+    return abs(t - end) <= _NEAR * abs(end - start)
+
+
+def first_event(
+    system: System, modes: Any, rule: Rule, start: Any, end: Any, data: Any, sizes: Any, trusted: Any
+) -> Event:
+    """Searches a window, and a hair beyond it, to the last bit. Unless `data` is `trusted`, only timed switches count."""
+    h, timed, slides = end - start, switches_of(system).timed, can_slide(system)
+    series = jnp.einsum("mdc,mc,cu->dmu", rule.series, rule.scales(h), data)
+    fractions = np.sort(rule.points)
+    apart = modes[0] != modes[1]
+
+    def grid_at(t: Any) -> jax.Array:
+        return jnp.tensordot(chebyshev.basis(2 * (t - start) / h - 1, len(series)), series, 1)
+
+    def look(t: Any) -> tuple[Any, Any]:
+        """Which switches have changed, and the gaps; each has a last entry for λ's leaving 0 to 1."""
+        grid = grid_at(t)
+        reading = read(system, t, grid, sizes, modes[0])
+        changed = (reading.modes != modes[0]) & (abs(reading.gaps) >= 4 * EPS * finite(reading.blur))
+        room = jnp.where(apart.any() & trusted, grid[0, -1] * (1 - grid[0, -1]) + 1e-10, 1) if slides else 1.0
+        watched = ~apart & (timed | trusted)
+        return jnp.append(changed & watched, room < 0), jnp.append(jnp.where(watched, reading.gaps, 1), room)
+
+    def narrow(search: tuple[Any, ...]) -> tuple[Any, ...]:
+        passes, low, high, _, _, _, dip = search
+        t = jnp.where(fractions == 1, high, low + (high - low) * fractions)
+        changed, gaps = jax.vmap(look)(t)
+        seen = changed.any(axis=1) & (t != low)
+        first = jnp.maximum(jnp.argmax(seen), 1)
+        index = jnp.argmax(changed[first])
+        share = finite(gaps[first - 1, index] / (gaps[first - 1, index] - gaps[first, index]) - 1)
+        before = ~seen.any() | (jnp.arange(len(t)) < first)
+        dip = jnp.where(passes == 0, first_dip(fractions[1:], gaps[1:], before[1:, None]).min(), dip)
+        return passes + 1, t[first - 1], t[first], seen.any(), index, jnp.clip(share, -1, 0), dip
+
+    def wide(search: tuple[Any, ...]) -> Any:
+        passes, low, high, found, *_ = search
+        return found & (passes < 16) & (jnp.nextafter(low, high) != high) & (abs(high - low) > 1e-19 * abs(h))
+
+    beyond = jnp.nextafter(end + _NEAR * h, h * jnp.inf)
+    search = (0, start, beyond, jnp.bool(True), jnp.argmax(apart), jnp.zeros(()), jnp.ones(()))
+    passes, low, high, found, index, share, dip = jax.lax.while_loop(lambda s: (s[0] == 0) | wide(s), narrow, search)
+    grid = grid_at(high)
+    live = read(system, high, grid, sizes)
+    clear = (abs(live.gaps) >= 4 * EPS * finite(live.blur)) | (jnp.arange(len(timed)) == index)
+    new = jnp.where((apart | ~clear | ~(timed | trusted))[None], modes, live.modes[None])
+    if slides:
+        new = jnp.where(index == len(timed), jnp.where(grid[0, -1] < 0.5, new[0], new[1])[None], new)
+    t = high + share * (high - low)
+    return Event(found, jnp.where(abs(t - start) <= 1e-18 * abs(h), start, t), index, new, dip)
+
+
+def delays(equation: Equation, index: Any, t: Any, grid: Any, probes: Any, most: Any) -> tuple[Any, Any]:
+    """How much later the event at `t` comes for each of `probes`, `[M + 1, U, PROBES]`, and whether it is a crossing."""
+
+    def gap(t: Any, grid: Any) -> jax.Array:
+        return jnp.append(equation(t, grid).gaps, 1.0)[index]
+
+    value, (by_time, by_grid) = jax.value_and_grad(gap, (0, 1))(t, grid)
+    speed = by_time + jnp.sum(finite(by_grid[1:]) * grid[:-1])
+    crossing = abs(value) < 1e-6 * abs(speed) * most
+    late = -(value + jnp.tensordot(finite(by_grid), probes, 2)) / speed
+    return jnp.where(crossing, jnp.clip(late, -most, most), 0), crossing
+
+
+def first_dip(points: np.ndarray, gaps: Any, usable: Any) -> Any:
+    """Where the parabola through three neighbouring gaps first turns round much nearer zero than they are, or 1.
+
+    `gaps` and `usable` have a first axis along `points`.
+    """
+    xp = np if isinstance(gaps, np.ndarray) else jnp
+    a, b, c = (x.reshape(-1, *[1] * (gaps.ndim - 1)) for x in (points[:-2], points[1:-1], points[2:]))
+    left, right = (gaps[1:-1] - gaps[:-2]) / (b - a), (gaps[2:] - gaps[1:-1]) / (c - b)
+    bend = (right - left) / (c - a)
+    turn = (a + b) / 2 - left / (2 * bend)
+    least = gaps[1:-1] - bend * (b - turn) ** 2
+    nearest = xp.minimum(abs(gaps[1:-1]), xp.minimum(abs(gaps[:-2]), abs(gaps[2:])))
+    hidden = (least * xp.sign(gaps[1:-1]) < nearest / 2) & (nearest > 1e-13 * abs(gaps).max(axis=0, keepdims=True))
+    return xp.where(hidden & (turn > a) & (turn < c) & usable[2:] & usable[:-2], turn, 1).min(axis=0)

@@ -1,0 +1,277 @@
+"""Marching through windows whose lengths adapt to a tolerance, as one compiled loop.
+
+A window is kept when the error made in it is small beside each derivative's own size there, no instability outruns it,
+no pulse could hide in it, and no switch changes inside it.
+"""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from oscjax.solving.ode import events
+from oscjax.solving.ode.collocation import Rule, radau
+from oscjax.solving.ode.reading import EPS, TINY, finite, read, switches_of
+from oscjax.solving.ode.system import System, controlled
+from oscjax.solving.ode.window import PROBES, contract, growth, leap, solve_window
+
+MOST_STRAIN = 60.0  # A march stops after this many tries in a row at the shortest length or at one switch.
+
+
+class Front(NamedTuple):
+    """Where a march has got to.
+
+    Attributes:
+        t: The start of the next window, and `h` the length to try.
+        grid: `[M + 1, U]` there.
+        probes: `[M, U, PROBES]` there.
+        strain: Rises with each try that gets nowhere; see `MOST_STRAIN`.
+        tries: The number of windows tried.
+        switching: A `Switching`, if the equation has switches.
+    """
+
+    t: Any
+    h: Any
+    grid: Any
+    probes: Any
+    strain: Any
+    tries: Any
+    switching: Any
+
+
+class Switching(NamedTuple):
+    """The `modes` now and `before` the last event, the `delays` of that event for each probe, the end of a window that
+    was cut short at an event (`goal`, or NaN), and the largest magnitudes so far."""
+
+    modes: Any
+    before: Any
+    delays: Any
+    goal: Any
+    peaks: Any
+
+
+class Aim(NamedTuple):
+    """March to `end`, with relative error `tol` in each window, and with none shorter than `shortest`.
+
+    An unknown counts as no smaller than `slack` times the largest, which spares resolving every power of t from rest.
+    """
+
+    end: Any
+    tol: Any
+    slack: Any
+    shortest: Any
+
+
+class Windows(NamedTuple):
+    """Solved windows, along a first axis.
+
+    `errors` and `sizes` are each unknown's largest in the window, and `defect` is the largest residual at each check
+    point. `event` is the switch whose crossing ends the window, or -1.
+    """
+
+    start: Any
+    end: Any
+    data: Any
+    errors: Any
+    sizes: Any
+    defect: Any
+    modes: Any
+    event: Any
+
+
+def aim_at(end: Any, span: Any, tol: Any, careful: bool) -> Aim:
+    """The aim for an overall tolerance. A `careful` march, for when that was missed, goes down to rounding error."""
+    xp = jnp if isinstance(tol, jax.Array) else np
+    return Aim(end, xp.clip(tol / 10, 1e-15, 1e-15 if careful else 1e-6), 0.0 if careful else 1e-6, 1e-40 * span)
+
+
+def rule_for(system: System) -> Rule:
+    """Fewer nodes for more unknowns, since a window costs the cube of their product."""
+    unknowns = len(system.orders)
+    return radau(16 if unknowns <= 4 else 12 if unknowns <= 12 else 9 if unknowns <= 40 else 6, max(system.orders))
+
+
+def orders_of(system: System) -> tuple[int, ...]:
+    """The orders of the march's unknowns, which include λ if the system can slide."""
+    return system.orders + (0,) * events.can_slide(system)
+
+
+def first_front(system: System, t: Any, h: Any, grid: Any) -> Front:
+    """The front at the initial values."""
+    xp = np if isinstance(grid, np.ndarray) else jnp
+    if events.can_slide(system):
+        grid = xp.pad(grid, ((0, 0), (0, 1)))
+    switching, switches = None, len(switches_of(system).timed)
+    if switches:
+        unset = np.full((2, switches), np.nan)
+        switching = Switching(unset, unset, np.zeros(PROBES), np.float64(np.nan), abs(grid))
+    probes = EPS / 2 * grid[1:, :, None] * _signs((len(grid) - 1, grid.shape[1]))[-1]
+    return Front(xp.float64(t), xp.float64(h), grid, probes, np.float64(0), np.int32(0), switching)
+
+
+def march(system: System, front: Front, aim: Aim, capacity: int) -> tuple[Front, Any, jax.Array]:
+    """Goes on until the aim's end, a dead end or `capacity` windows. Returns the front, the count, and their rows."""
+    if front.switching:
+        live = read(system, front.t, front.grid).modes[None]
+        modes = jnp.where(jnp.isnan(front.switching.modes), finite(live), front.switching.modes)
+        front = front._replace(switching=front.switching._replace(modes=modes))
+
+    def going(carry: tuple[Any, ...]) -> Any:
+        front, count, _ = carry
+        return (front.t != aim.end) & (front.strain < MOST_STRAIN) & (count < capacity)
+
+    def step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        front, count, rows = carry
+        front, kept, window = _attempt(system, front, aim)
+        row = jnp.concatenate([jnp.ravel(part) for part in window])
+        return front, count + kept, jax.lax.dynamic_update_index_in_dim(rows, row, count, 0)
+
+    return jax.lax.while_loop(going, step, (front, np.uint32(0), jnp.zeros((capacity, row_width(system)))))
+
+
+def row_width(system: System) -> int:
+    """How many numbers a window takes."""
+    return sum(map(math.prod, _shapes(system)))
+
+
+def unpacked(system: System, rows: Any) -> Windows:
+    """The windows in a march's rows."""
+    parts, first = [], 0
+    for shape in _shapes(system):
+        last = first + math.prod(shape)
+        parts.append(rows[:, first:last].reshape(len(rows), *shape))
+        first = last
+    return Windows(*parts)
+
+
+def _shapes(system: System) -> Windows:
+    count, unknowns, switches = rule_for(system).count, len(system.orders), len(switches_of(system).timed)
+    data = (count + max(system.orders), len(orders_of(system)))
+    return Windows((), (), data, (unknowns,), (unknowns,), (count,), (2, switches), ())
+
+
+@functools.cache
+def _signs(shape: tuple[int, int]) -> np.ndarray:
+    """`[61, *shape, PROBES]`: random signs, which windows use in turn. The first probe's are all positive."""
+    signs = np.random.RandomState(0).choice(np.array([-1, 1], np.int8), (61, *shape, PROBES))
+    signs[..., 0] = 1
+    return signs
+
+
+def _attempt(system: System, front: Front, aim: Aim) -> tuple[Front, Any, Windows]:
+    """Tries one window. Returns the next front, whether the window is kept, and the window."""
+    rule, orders, switching = rule_for(system), np.array(orders_of(system)), front.switching
+    count, start, unknowns = rule.count, front.t, len(system.orders)
+    shortest = jnp.maximum(aim.shortest, 8 * EPS * abs(start))
+    left, length = aim.end - start, jnp.maximum(abs(front.h), shortest)
+    end = jnp.where(abs(left) <= 1.1 * length, aim.end, start + jnp.sign(left) * length)
+    if switching:
+        end = jnp.where(jnp.isnan(switching.goal), end, switching.goal)
+    h = end - start
+    least = abs(h) <= 1.3 * shortest
+    equation = events.held(system, switching.modes if switching else np.zeros((2, 0)))
+
+    def probes(data: jax.Array) -> jax.Array:
+        if not switching:
+            return front.probes
+        jump = front.grid[0] - rule.values[-2, 0] @ data  # A later event leaves the old equation in force for longer.
+        return front.probes.at[0].add((jump * (orders > 0))[:, None] * switching.delays[None])
+
+    guess = jnp.concatenate([jnp.broadcast_to(front.grid[:1], (count, len(orders))), front.grid[1:]])
+    signs = jax.lax.dynamic_index_in_dim(_signs(guess.shape), front.tries % 61, keepdims=False).astype(float)
+    window = solve_window(equation, rule, start, end, guess, probes, signs[:count], 50 if system.implicit else 10)
+
+    # At the shortest length anything goes, a plain Euler step included, and the error estimate says what it cost.
+    solved = window.solved & jnp.isfinite(abs(window.data).sum() + abs(window.errors[..., 0]).sum())
+    columns = jnp.concatenate([window.data[..., None], window.errors], axis=2)
+    euler = jnp.concatenate(
+        [
+            jnp.stack([guess, guess * (np.arange(len(guess)) < count)[:, None]], axis=2),
+            jnp.pad(front.probes, ((count, 0), (0, 0), (0, 0))),
+        ],
+        axis=2,
+    )
+    columns = jnp.where(solved, columns, euler)
+    grids = jnp.tensordot(rule.lift(h), columns, 1)  # [points, M + 1, U, data + error + probes]
+    largest = abs(grids).max(axis=0)
+    sizes, made = largest[..., 0], largest[..., 1]
+
+    derivative = orders[None] - np.arange(len(sizes))[:, None]
+    counted = np.pad(controlled(system.orders), ((0, 0), (0, len(orders) - unknowns)))
+    scales = sizes + TINY
+    if unknowns > 1:
+        alike = (derivative[:, :, None, None] == derivative[None, None]) & counted[None, None]
+        scales += aim.slack * jnp.max(jnp.where(alike, sizes[None, None], 0), axis=(2, 3))
+    if switching:  # What is held still in a slide is rounding error, with no size of its own.
+        scales += 1e-4 * switching.peaks * (switching.modes[0] != switching.modes[1]).any()
+    excess = jnp.max(jnp.where(counted, made / scales, 0)) / aim.tol
+    rise = growth(system, window.slopes[:, :unknowns, :, :unknowns], h) / (0.5 * count)
+    if window.signals.size:
+        in_order = jnp.stack([window.signals[count:], window.signals[:count]], axis=1).reshape(2 * count, -1)
+        rise = jnp.maximum(rise, leap(in_order).max())
+    room = jnp.minimum(excess ** (-1 / count), 1 / jnp.maximum(rise, 0.1))
+    good = solved & (room >= 1)
+    factor = jnp.where(solved, jnp.clip(0.88 * room, 0.15, jnp.where(window.steps > 7, 1, 4)), 0.3)
+    last = grids[-1] * (derivative >= 0)[..., None]
+    kept = (good | least) & jnp.isfinite(abs(last[..., 0]).sum())
+    following = Front(
+        t=end,
+        h=h * factor,
+        grid=last[..., 0],
+        probes=last[1:, :, 2:] + EPS / 2 * last[1:, :, :1] * signs[count:],
+        strain=jnp.where(least & ~good, front.strain + 1, jnp.where(good, 0.9, 1) * front.strain),
+        tries=front.tries + 1,
+        switching=None,
+    )
+    event = -1.0
+    if switching:
+        found = events.first_event(system, switching.modes, rule, start, end, columns[..., 0], sizes, solved | least)
+        delays, crossing = events.delays(equation, found.index, end, last[..., 0], last[..., 2:], abs(front.h))
+        following, kept, ends = _switched(system, front, following, kept, found, delays, sizes, least)
+        event = jnp.where(ends & crossing, found.index, -1.0)
+    moved = {name: jnp.where(kept, getattr(following, name), getattr(front, name)) for name in ("t", "grid", "probes")}
+    own = (derivative == 0)[:, :unknowns]
+    errors = 2 * made + 1.5 * largest[..., 2:].max(axis=2)
+    errors, sizes = (jnp.sum(jnp.where(own, part[:, :unknowns], 0), axis=0) for part in (errors, sizes))
+    defect = abs(window.defect[:, :unknowns]).max(axis=1)
+    modes = switching.modes if switching else np.zeros(0)
+    return following._replace(**moved), kept, Windows(start, end, columns[..., 0], errors, sizes, defect, modes, event)
+
+
+def _switched(
+    system: System, front: Front, following: Front, kept: Any, event: events.Event, delays: Any, sizes: Any, least: Any
+) -> tuple[Front, Any, Any]:
+    """The next front, whether the window is kept, and whether an event ends it, once its switches have had their say."""
+    now, start, end = front.switching, front.t, following.t
+    h = end - start
+    dips = (event.dip < 1 - 1e-6) & ~least
+    at_end = event.found & (events.at_end(event.t, start, end) | ((event.t - end) * h > 0)) & ~dips
+    inside = event.found & ~at_end & ~dips
+    at_start, modes = inside & (event.t == start), event.modes
+    if events.can_slide(system):
+        switches = switches_of(system)
+        index = jnp.minimum(event.index, len(switches.timed) - 1)
+        returns = (event.modes == now.before).all() & jnp.asarray(switches.jumps & ~switches.timed)[index]
+        slides = inside & returns & (abs(event.t - start) < 1e-9 * abs(h)) & (now.modes[0] == now.modes[1]).all()
+        at_start, modes = at_start | slides, jnp.where(slides, jnp.stack([now.modes[0], modes[0]]), modes)
+    cut = (inside & ~at_start) | dips
+    kept = kept & ~inside & ~dips
+    ends = kept & at_end
+    changes = ends | at_start
+    switching = Switching(
+        modes=jnp.where(changes, modes, now.modes),
+        before=jnp.where(changes, now.modes, now.before),
+        delays=jnp.where(kept, jnp.where(ends, delays, 0), now.delays),
+        goal=jnp.where(cut, jnp.where(dips, start + event.dip * h, event.t), jnp.nan),
+        peaks=jnp.where(kept, jnp.maximum(now.peaks, sizes), now.peaks),
+    )
+    resumed = cut | at_start | (kept & ~jnp.isnan(now.goal) & (abs(following.h) > abs(h)))  # An event costs no length.
+    h = jnp.where(resumed, jnp.maximum(abs(front.h), abs(following.h) * kept), following.h)
+    brief = abs(end - start) < 1e-9 * abs(h)
+    strain = jnp.where(
+        kept & ~brief, following.strain, jnp.maximum(following.strain, front.strain + 0.25 * (changes | cut))
+    )
+    return following._replace(h=h, strain=strain, switching=switching), kept, ends
