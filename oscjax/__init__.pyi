@@ -14,10 +14,13 @@ from .io.archive import load as load
 from .io.archive import save as save
 from .io.figures import figure as figure
 from .io.figures import plain as plain
+from .io.tables import Column as Column
 from .io.tables import Table as Table
+from .io.tables import TableSettings as TableSettings
 from .io.tables import read_table as read_table
 from .networks import MLP as MLP
 from .optimize.levenberg import least_squares as least_squares
+from .optimize.soap import soap as soap
 from .optimize.training import train as train
 from .progress import resumable as resumable
 from .records import Record as Record
@@ -27,10 +30,7 @@ from .solving import baselines as baselines
 from .solving import pinn as pinn
 from .solving.api import solve as solve
 from .solving.families.api import surrogate as surrogate
+from .solving.solution import Solution as Solution
 from .sweeps import sweep as sweep
 
 __version__: str
-from .io.tables import Column as Column
-from .io.tables import TableSettings as TableSettings
-from .optimize.soap import soap as soap
-from .solving.solution import Solution as Solution
