@@ -1,0 +1,111 @@
+"""What all approximations share: their errors, summary and figure."""
+
+from typing import TYPE_CHECKING, Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from oscjax import precision
+from oscjax.approximation.samples import Task, to_unit
+from oscjax.records import static
+from oscjax.results import Result
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_POINTS_KEPT = 500
+_OUTPUTS_LISTED = 8
+
+
+class Approximation(Result):
+    """A function learnt by `approximate`. With several outputs, they are the last axis of what a call returns.
+
+    Attributes:
+        names: The outputs' names.
+        scalar: Whether the one output has no axis of its own.
+        domain: `[inputs, 2]`, the box that the samples filled.
+        mean_error: The mean absolute error on points that were not trained on, shaped like one point's output.
+        max_error: The largest absolute error on those points.
+        tested: How many such points there were.
+        samples: Up to 500 rows of inputs and true outputs, for the figure.
+        checks: Up to 500 rows of inputs and signed errors at the test points, the worst among them.
+    """
+
+    names: tuple[str, ...] = static()
+    scalar: bool = static()
+    domain: Any
+    mean_error: Any = None
+    max_error: Any = None
+    tested: Any = None
+    samples: Any = None
+    checks: Any = None
+
+    def on_unit_box(self, points: jax.Array) -> jax.Array:
+        """`[n, outputs]` at points for which the domain is [-1, 1]."""
+        raise NotImplementedError
+
+    def described(self) -> str:
+        """The method in a few words."""
+        raise NotImplementedError
+
+    def evaluate(self, points: jax.Array) -> jax.Array:
+        values = self.on_unit_box(to_unit(points, jnp.asarray(self.domain, points.dtype)))
+        return values[:, 0] if self.scalar else values
+
+    def output_names(self) -> tuple[str, ...]:
+        return self.names
+
+    def at_rows(self, x: np.ndarray) -> np.ndarray:
+        """`[n, outputs]` at `[n, inputs]` points, in or out of bounds."""
+        return self(*x.T, extrapolate=True).reshape(len(x), -1)
+
+    def with_errors(self, task: Task, predicted: np.ndarray) -> Self:
+        """A copy that holds the errors of `predicted`, the values at `task.test` of a model that never saw it."""
+        errors = predicted - task.test.y
+        sizes, shape = np.abs(errors), () if self.scalar else (-1,)
+        kept = np.union1d(np.arange(min(len(errors), _POINTS_KEPT - 20)), sizes.argmax(axis=0)[:20])
+        shown = task.train[:_POINTS_KEPT]
+        return self.replace(
+            mean_error=sizes.mean(axis=0).reshape(shape)[()],
+            max_error=sizes.max(axis=0).reshape(shape)[()],
+            tested=len(errors),
+            samples=np.hstack([shown.x, shown.y]),
+            checks=np.hstack([task.test.x, errors])[kept],
+        )
+
+    def summary(self) -> str:
+        spans = [
+            f"{name} from {low:.6g} to {high:.6g}" for name, (low, high) in zip(self.inputs, self.domain, strict=True)
+        ]
+        lines = [
+            f"{self.described()}, for {', '.join(spans) if len(spans) <= 4 else f'{len(spans)} inputs'}",
+            f"Error on {int(self.tested):,} points that it did not train on:",
+        ]
+        ranges = np.ptp(self.samples[:, len(self.inputs) :], axis=0)
+        for name, mean, most, span in zip(
+            self.names, np.ravel(self.mean_error), np.ravel(self.max_error), ranges, strict=True
+        ):
+            share = f" ({100 * most / span:.2g}% of its range)" if span else ""
+            lines.append(f"  {name}: mean {mean:.3g}, largest {most:.3g}{share}")
+        hidden = len(self.names) - _OUTPUTS_LISTED
+        return "\n".join(lines[: 2 + _OUTPUTS_LISTED] + [f"  and {hidden} more outputs"] * (hidden > 0))
+
+    def plot(self, *others: "Approximation") -> "Figure":
+        """The fit and its error for each output, together with `others` of the same function."""
+        from oscjax.approximation.figures import draw
+
+        return draw((self, *others))
+
+
+def shared_fields(task: Task, magnitude: float = 0.0) -> dict[str, Any]:
+    """The fields of `Approximation` that `task` settles. `magnitude` bounds terms that cancel in an output."""
+    sizes = np.abs(task.train.y).max(axis=0)
+    too_fine = magnitude > 1000 * sizes.max() > 0 or precision.beyond_float32(0 * sizes, sizes)
+    return {
+        "inputs": task.inputs,
+        "names": task.names,
+        "scalar": task.scalar,
+        "domain": task.domain,
+        "needs_x64": bool(too_fine or precision.beyond_float32(*task.domain.T)),
+    }
