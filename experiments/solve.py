@@ -1,0 +1,83 @@
+"""Solve an ordinary or partial differential equation to a tolerance.
+
+    oscjax solve --equation="y'' + k*y = 0" --conditions="y(0) = 1; y'(0) = 0" --domain="t=0:10" --params="k=4"
+
+Prints the estimated error, and writes solution.csv and a figure of the solution and its residual.
+"""
+
+import dataclasses
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+import oscjax
+from oscjax import Range, setting
+
+_OWN_FLAGS = {
+    "spectral": ("guess", "windows"),
+    "pinn": ("widths", "activation", "trial", "optimizer", "steps", "learning_rate", "points", "seed"),
+}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    equation: str = setting(help="""One equation for each unknown, separated by ';': "x' = v; v' = -k*x".""")
+    conditions: str = setting("", """Initial or boundary conditions, separated by ';': "y(0) = 1; y'(0) = 0".""")
+    domain: dict[str, Range] = setting(help='The range of each axis: "t=0:10", or "x=0:1; t=0:2".')
+    params: dict[str, float] = setting({}, 'The values of named parameters: "k=4; c=0.1".')
+    tol: float | None = setting(None, "The largest error, relative to each unknown's size. Default: 1e-8; pinn: none.")
+    method: Literal["spectral", "pinn"] = setting("spectral", "Train Chebyshev series in pieces, or one whole network.")
+    guess: str | None = setting(None, "Picks one of several solutions: a formula for each unknown, separated by ';'.")
+    windows: int | None = setting(None, "The most windows that an ODE may take.")
+    widths: tuple[int, ...] | None = setting(None, "For pinn: the hidden layers, such as 16,16.")
+    activation: str | None = setting(None, "For pinn: the activation, such as tanh, sin or sigmoid.")
+    trial: str | None = setting(None, 'For pinn: hard or soft conditions, or a formula in the network: "1 + t*N".')
+    optimizer: tuple[str, ...] | None = setting(None, "For pinn: adam, lbfgs or lm, or several in turn: adam,lbfgs.")
+    steps: tuple[int, ...] | None = setting(None, "For pinn: the steps of all optimisers, or of each: 2000,500.")
+    learning_rate: float | None = setting(None, "For pinn: Adam's first rate.")
+    points: int | None = setting(None, "For pinn: the number of training points.")
+    seed: int | None = setting(None, "For pinn: the seed of the starting weights.")
+
+    def __post_init__(self) -> None:
+        for method in _OWN_FLAGS.keys() - {self.method}:
+            if unused := self.given(method):
+                raise ValueError(f"--{next(iter(unused))} applies only to --method={method}.")
+
+    def given(self, method: str) -> dict[str, Any]:
+        """The flags of one method that have a value."""
+        return {name: value for name in _OWN_FLAGS[method] if (value := getattr(self, name)) is not None}
+
+
+class Solved(NamedTuple):
+    """The best solution found, and why it is not good enough, if so."""
+
+    solution: Any
+    failure: str | None = None
+
+
+def run(settings: Settings) -> Solved:
+    problem = oscjax.Problem(settings.equation, settings.conditions, settings.domain, settings.params)
+    try:
+        return Solved(
+            oscjax.solve(problem, tol=settings.tol, method=settings.method, **settings.given(settings.method))
+        )
+    except oscjax.ConvergenceError as error:
+        if error.result is None:
+            raise
+        return Solved(error.result, str(error))
+
+
+def report(settings: Settings, result: Solved) -> oscjax.Report:
+    solution = result.solution
+    metrics: dict[str, Any] = {"error": solution.error, "converged": solution.converged}
+    if len(solution.inputs) == 1:  # What a sweep over parameters is usually after.
+        metrics["final"] = dict(zip(solution.names, np.ravel(solution(solution.bounds[0, 1])), strict=True))
+    return oscjax.Report(
+        summary=solution.summary(),
+        metrics=metrics,
+        tables={"solution": solution.table},
+        figures={"solution": solution.plot},
+        models={"result": solution},
+        objective="error",
+        failure=result.failure,
+    )
