@@ -4,11 +4,13 @@ Each step solves min |r + J s|² + λ |D s|², with Nielsen's rule for the dampi
 J so far, which makes the steps independent of each parameter's unit, or is a multiple of the identity.
 """
 
+import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.flatten_util import ravel_pytree
 from jax.scipy.linalg import cho_solve, solve_triangular
 
@@ -34,14 +36,25 @@ class LeastSquares(Record):
     damping: Any
 
 
+class Structured(Protocol):
+    """A Jacobian J on the host that is too large for one array. `norms` are those of its columns."""
+
+    norms: np.ndarray
+
+    def __matmul__(self, step: np.ndarray) -> np.ndarray: ...
+
+    def damped_step(self, r: np.ndarray, penalty: np.ndarray) -> np.ndarray:
+        """The s that minimises |r + J s|² + Σ penalty s²."""
+
+
 class _Search(NamedTuple):
-    x: jax.Array
-    cost: jax.Array
-    damping: jax.Array
-    growth: jax.Array
-    norms: jax.Array
-    steps: jax.Array
-    converged: jax.Array
+    x: Any
+    cost: Any
+    damping: Any
+    growth: Any
+    norms: Any
+    steps: Any
+    converged: Any
 
 
 def least_squares(
@@ -53,7 +66,8 @@ def least_squares(
     damping: Any = 1e-3,
     scale: bool = True,
     solver: str = "qr",
-    linearize: Callable[[Any], tuple[jax.Array, jax.Array]] | None = None,
+    linearize: Callable[[Any], tuple[Any, Any]] | None = None,
+    host: bool = False,
 ) -> LeastSquares:
     """Minimises the sum of squares of `residuals(params)`, in the precision of `params`.
 
@@ -70,15 +84,70 @@ def least_squares(
             1e-8 where J is ill-conditioned.
         linearize: From parameters to `(r, J)`, with J's columns in `ravel_pytree` order, where you have something
             faster than `jax.jacfwd`. Any pair with the same JᵀJ and Jᵀr will do, such as a QR factor of many rows.
+        host: Take the same steps in NumPy, with nothing compiled, for residuals that JAX cannot trace. `params` is
+            then a flat array, and `linearize` is needed; its J may be `Structured`.
 
     >>> rosenbrock = lambda p: jnp.array([10 * (p[1] - p[0] ** 2), 1 - p[0]])
     >>> [round(float(x), 4) for x in least_squares(rosenbrock, jnp.array([-1.2, 1.0])).params]
     [1.0, 1.0]
     """
     require_choice("solver", solver, ("qr", "cholesky"))
-    start, unravel = ravel_pytree(jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf, float)), params))
-    limits = jnp.finfo(start.dtype)
+    xp: Any = np if host else jnp
+    start, unravel, flat, linear = (_on_host if host else _on_device)(residuals, params, linearize)
+    limits = xp.finfo(start.dtype)
     eps = float(limits.eps)
+
+    def searching(search: _Search) -> Any:
+        return ~search.converged & (search.steps < steps) & xp.isfinite(search.cost) & xp.isfinite(search.damping)
+
+    def step(search: _Search) -> _Search:
+        r, jacobian = linear(search.x)
+        norms = xp.maximum(search.norms, jacobian.norms if host else jnp.linalg.norm(jacobian, axis=0))
+        units = xp.where(norms > 0, norms, 1) if scale else xp.maximum(norms.max(keepdims=True), limits.tiny)
+        if host:
+            move = units * jacobian.damped_step(r, search.damping * units**2 + 0 * norms)
+            change = jacobian @ (move / units)
+        else:
+            with jax.default_matmul_precision("highest"):
+                scaled = jacobian / units[None]
+                move = _damped_step(scaled, r, search.damping, solver)
+                change = scaled @ move
+        promised = xp.sum(change**2) + 2 * search.damping * xp.sum(move**2)
+        x = search.x + move / units
+        cost = xp.sum(flat(x) ** 2)
+        gain, better = (search.cost - cost) / promised, cost < search.cost
+        factor = xp.where(better, xp.maximum(0.2, 1 - (2 * gain - 1) ** 3), search.growth)
+        # A heavily damped step promises little anywhere, so a small promise counts only if damping is not the cause.
+        settled = (promised <= tol * search.cost) & ((search.damping * xp.sum(move**2) <= promised / 4) | ~better)
+        stuck = xp.all(abs(x - search.x) <= 4 * eps * abs(x)) & ~better
+        return _Search(
+            x=xp.where(better, x, search.x),
+            cost=xp.where(better, cost, search.cost),
+            damping=xp.maximum(search.damping * factor, eps**2 if solver == "qr" else eps),
+            growth=xp.where(better, 2, 2 * search.growth),
+            norms=norms,
+            steps=search.steps + 1,
+            converged=(settled | stuck) & xp.isfinite(cost),
+        )
+
+    def number(value: Any) -> Any:
+        return xp.asarray(value, start.dtype)
+
+    with np.errstate(all="ignore"):
+        end = _Search(
+            start, xp.sum(flat(start) ** 2), number(damping), number(2), 0 * start, xp.int32(0), xp.bool(False)
+        )
+        while host and searching(end):
+            end = step(end)
+    end = end if host else jax.lax.while_loop(searching, step, end)
+    return LeastSquares(
+        params=unravel(end.x), cost=end.cost, steps=end.steps, converged=end.converged, damping=end.damping
+    )
+
+
+def _on_device(residuals: Callable[[Any], Any], params: Any, linearize: Callable[[Any], Any] | None) -> Any:
+    """The flat start, the way back to a pytree, and the residuals and `(r, J)` as functions of flat parameters."""
+    start, unravel = ravel_pytree(jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf, float)), params))
 
     def flat(x: jax.Array) -> jax.Array:
         return ravel_pytree(residuals(unravel(x)))[0].astype(x.dtype)
@@ -86,44 +155,34 @@ def least_squares(
     def linear(x: jax.Array) -> tuple[jax.Array, jax.Array]:
         return linearize(unravel(x)) if linearize else jax.jacfwd(lambda x: (flat(x),) * 2, has_aux=True)(x)[::-1]
 
-    def searching(search: _Search) -> jax.Array:
-        return ~search.converged & (search.steps < steps) & jnp.isfinite(search.cost) & jnp.isfinite(search.damping)
+    return start, unravel, flat, linear
 
-    def step(search: _Search) -> _Search:
-        r, jacobian = linear(search.x)
-        norms = jnp.maximum(search.norms, jnp.linalg.norm(jacobian, axis=0))
-        units = jnp.where(norms > 0, norms, 1) if scale else jnp.maximum(norms.max(keepdims=True), limits.tiny)
-        scaled = jacobian / units[None]
-        with jax.default_matmul_precision("highest"):
-            move = _damped_step(scaled, r, search.damping, solver)
-            promised = jnp.sum((scaled @ move) ** 2) + 2 * search.damping * jnp.sum(move**2)
-        x = search.x + move / units
-        cost = jnp.sum(flat(x) ** 2)
-        gain, better = (search.cost - cost) / promised, cost < search.cost
-        factor = jnp.where(better, jnp.maximum(0.2, 1 - (2 * gain - 1) ** 3), search.growth)
-        # A heavily damped step promises little anywhere, so a small promise counts only if damping is not the cause.
-        settled = (promised <= tol * search.cost) & ((search.damping * jnp.sum(move**2) <= promised / 4) | ~better)
-        stuck = jnp.all(jnp.abs(x - search.x) <= 4 * eps * jnp.abs(x)) & ~better
-        return _Search(
-            x=jnp.where(better, x, search.x),
-            cost=jnp.where(better, cost, search.cost),
-            damping=jnp.maximum(search.damping * factor, eps**2 if solver == "qr" else eps),
-            growth=jnp.where(better, 2, 2 * search.growth),
-            norms=norms,
-            steps=search.steps + 1,
-            converged=(settled | stuck) & jnp.isfinite(cost),
-        )
 
-    def number(value: Any) -> jax.Array:
-        return jnp.asarray(value, start.dtype)
+def _on_host(residuals: Callable[[Any], Any], params: Any, linearize: Callable[[Any], Any] | None) -> Any:
+    """The same for NumPy. After a rejected step, the linearisation is used again."""
+    if linearize is None:
+        raise ValueError("host=True needs linearize, since JAX cannot differentiate NumPy code.")
 
-    first = _Search(
-        start, jnp.sum(flat(start) ** 2), number(damping), number(2), 0 * start, jnp.int32(0), jnp.bool(False)
-    )
-    end = jax.lax.while_loop(searching, step, first)
-    return LeastSquares(
-        params=unravel(end.x), cost=end.cost, steps=end.steps, converged=end.converged, damping=end.damping
-    )
+    @functools.lru_cache(maxsize=1)
+    def linear(x: bytes) -> tuple[np.ndarray, Structured]:
+        r, jacobian = linearize(np.frombuffer(x))
+        return r, _Dense(jacobian) if isinstance(jacobian, np.ndarray) else jacobian
+
+    return np.array(params, float), np.asarray, residuals, lambda x: linear(x.tobytes())
+
+
+class _Dense:
+    """A NumPy array as a `Structured` Jacobian."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self.array, self.norms = array, np.linalg.norm(array, axis=0)
+
+    def __matmul__(self, step: np.ndarray) -> np.ndarray:
+        return self.array @ step
+
+    def damped_step(self, r: np.ndarray, penalty: np.ndarray) -> np.ndarray:
+        upper = np.linalg.qr(np.block([[self.array, r[:, None]], [np.diag(penalty**0.5), 0 * penalty[:, None]]]), "r")
+        return -np.linalg.solve(upper[:-1, :-1], upper[:-1, -1])
 
 
 def _damped_step(jacobian: jax.Array, r: jax.Array, damping: jax.Array, solver: str) -> jax.Array:
