@@ -1,5 +1,8 @@
 from . import oscillators as oscillators
 from .approximation.api import approximate as approximate
+from .approximation.base import Approximation as Approximation
+from .approximation.network import Network as Network
+from .approximation.polynomial import Polynomial as Polynomial
 from .equations.derivatives import d as d
 from .equations.problem import Problem as Problem
 from .equations.problem import residual as residual
@@ -15,12 +18,17 @@ from .io.archive import save as save
 from .io.figures import figure as figure
 from .io.figures import plain as plain
 from .io.tables import Column as Column
+from .io.tables import Observations as Observations
+from .io.tables import Series as Series
 from .io.tables import Table as Table
 from .io.tables import TableSettings as TableSettings
 from .io.tables import read_table as read_table
+from .keys import as_key as as_key
+from .models import Model as Model
 from .networks import MLP as MLP
 from .optimize.levenberg import least_squares as least_squares
 from .optimize.soap import soap as soap
+from .optimize.training import Training as Training
 from .optimize.training import train as train
 from .progress import resumable as resumable
 from .records import Record as Record
@@ -30,6 +38,10 @@ from .solving import baselines as baselines
 from .solving import pinn as pinn
 from .solving.api import solve as solve
 from .solving.families.api import surrogate as surrogate
+from .solving.families.result import Surrogate as Surrogate
+from .solving.ode.solution import OdeSolution as OdeSolution
+from .solving.pde.solution import PdeSolution as PdeSolution
+from .solving.pinn.solution import PinnSolution as PinnSolution
 from .solving.solution import Solution as Solution
 from .sweeps import sweep as sweep
 

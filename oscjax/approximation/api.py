@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from oscjax import precision
-from oscjax.approximation import network
+from oscjax.approximation import learning
 from oscjax.approximation.base import Approximation
 from oscjax.approximation.polynomial import regress
 from oscjax.approximation.samples import from_arrays, from_function
@@ -14,7 +14,7 @@ from oscjax.equations.text import formula
 from oscjax.errors import nearest, require_choice
 
 OPTIONS = {
-    "mlp": tuple(field.name for field in dataclasses.fields(network.Options)),
+    "mlp": tuple(field.name for field in dataclasses.fields(learning.Options)),
     "polynomial": ("degree", "centre"),
     "taylor": ("order", "centre"),
 }
@@ -83,4 +83,4 @@ def approximate(
             return taylor(task, function, **options)
         if method == "polynomial":
             return regress(task, **options)
-        return network.learn(task, network.Options(**options), seed, 0.0 if domain else network.MARGIN)
+        return learning.learn(task, learning.Options(**options), seed)

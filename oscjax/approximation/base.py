@@ -3,11 +3,10 @@
 from typing import TYPE_CHECKING, Any, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from oscjax import precision
-from oscjax.approximation.samples import Task, to_unit
+from oscjax.approximation.samples import Task, is_table
 from oscjax.records import static
 from oscjax.results import Result
 
@@ -24,25 +23,29 @@ class Approximation(Result):
     Attributes:
         names: The outputs' names.
         scalar: Whether the one output has no axis of its own.
+        matrix: Whether the samples' inputs came as a matrix, so that a call takes even one input as a last axis.
         domain: `[inputs, 2]`, the box that the samples filled.
         mean_error: The mean absolute error on points that were not trained on, shaped like one point's output.
         max_error: The largest absolute error on those points.
         tested: How many such points there were.
+        refitted: Whether they were held out only for that measurement, and then learnt too.
         samples: Up to 500 rows of inputs and true outputs, for the figure.
         checks: Up to 500 rows of inputs and signed errors at the test points, the worst among them.
     """
 
     names: tuple[str, ...] = static()
     scalar: bool = static()
+    matrix: bool = static(default=False)
     domain: Any
     mean_error: Any = None
     max_error: Any = None
     tested: Any = None
+    refitted: bool = static(default=False)
     samples: Any = None
     checks: Any = None
 
-    def on_unit_box(self, points: jax.Array) -> jax.Array:
-        """`[n, outputs]` at points for which the domain is [-1, 1]."""
+    def columns(self, points: jax.Array) -> jax.Array:
+        """`[n, outputs]` at `[n, inputs]` points."""
         raise NotImplementedError
 
     def described(self) -> str:
@@ -50,8 +53,20 @@ class Approximation(Result):
         raise NotImplementedError
 
     def evaluate(self, points: jax.Array) -> jax.Array:
-        values = self.on_unit_box(to_unit(points, jnp.asarray(self.domain, points.dtype)))
+        values = self.columns(points)
         return values[:, 0] if self.scalar else values
+
+    def __call__(self, /, *args: Any, extrapolate: bool = False, **named: Any) -> Any:
+        """The values. The inputs may also come as one argument: named columns, or an array with them as last axis."""
+        if len(args) == 1 and not named:
+            (rows,) = args
+            if is_table(rows):
+                args, named = (), {str(key): rows[key] for key in rows.keys() if str(key) in self.inputs}  # noqa: SIM118
+            elif (self.matrix or len(self.inputs) > 1) and np.shape(rows := _as_array(rows))[-1:] == (
+                len(self.inputs),
+            ):
+                args = tuple(rows[..., place] for place in range(len(self.inputs)))
+        return super().__call__(*args, extrapolate=extrapolate, **named)
 
     def output_names(self) -> tuple[str, ...]:
         return self.names
@@ -60,9 +75,9 @@ class Approximation(Result):
         """`[n, outputs]` at `[n, inputs]` points, in or out of bounds."""
         return self(*x.T, extrapolate=True).reshape(len(x), -1)
 
-    def with_errors(self, task: Task, predicted: np.ndarray) -> Self:
-        """A copy that holds the errors of `predicted`, the values at `task.test` of a model that never saw it."""
-        errors = predicted - task.test.y
+    def checked(self, task: Task, earlier: "Approximation | None" = None) -> Self:
+        """A copy that holds its errors on `task.test`, or those that it had `earlier`, before it learnt that too."""
+        errors = (earlier or self).at_rows(task.test.x) - task.test.y
         sizes, shape = np.abs(errors), () if self.scalar else (-1,)
         kept = np.union1d(np.arange(min(len(errors), _POINTS_KEPT - 20)), sizes.argmax(axis=0)[:20])
         shown = task.train[:_POINTS_KEPT]
@@ -70,6 +85,7 @@ class Approximation(Result):
             mean_error=sizes.mean(axis=0).reshape(shape)[()],
             max_error=sizes.max(axis=0).reshape(shape)[()],
             tested=len(errors),
+            refitted=earlier is not None,
             samples=np.hstack([shown.x, shown.y]),
             checks=np.hstack([task.test.x, errors])[kept],
         )
@@ -80,7 +96,7 @@ class Approximation(Result):
         ]
         lines = [
             f"{self.described()}, for {', '.join(spans) if len(spans) <= 4 else f'{len(spans)} inputs'}",
-            f"Error on {int(self.tested):,} points that it did not train on:",
+            f"Error on {int(self.tested):,} points that it did not train on{', before a last fit to all' * self.refitted}:",
         ]
         ranges = np.ptp(self.samples[:, len(self.inputs) :], axis=0)
         for name, mean, most, span in zip(
@@ -98,6 +114,10 @@ class Approximation(Result):
         return draw((self, *others))
 
 
+def _as_array(values: Any) -> Any:
+    return jax.numpy.asarray(values) if precision.tracing() else np.asanyarray(values)
+
+
 def shared_fields(task: Task, magnitude: float = 0.0) -> dict[str, Any]:
     """The fields of `Approximation` that `task` settles. `magnitude` bounds terms that cancel in an output."""
     sizes = np.abs(task.train.y).max(axis=0)
@@ -106,6 +126,7 @@ def shared_fields(task: Task, magnitude: float = 0.0) -> dict[str, Any]:
         "inputs": task.inputs,
         "names": task.names,
         "scalar": task.scalar,
+        "matrix": task.matrix,
         "domain": task.domain,
         "needs_x64": bool(too_fine or precision.beyond_float32(*task.domain.T)),
     }

@@ -21,7 +21,7 @@ from oscjax.optimize.training import train
 RATES = {"momentum": 1e-2, "adam": 3e-3, "soap": 3e-3, "lbfgs": None}
 _STEPS = {"momentum": 5000, "adam": 6000, "soap": 4000, "lbfgs": 1000}
 _BATCH = 512
-_WATCHED = 4096
+WATCHED = 4096
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +57,7 @@ def descend(network: MLP, rows: Samples, plan: Descent, seed: int, watch: Sample
     """
     kind = np.float64 if plan.optimizer == "lbfgs" else np.float32
     data = (rows.x.astype(kind), rows.y.astype(kind))
-    test = (watch.x[:_WATCHED].astype(kind), watch.y[:_WATCHED].astype(kind)) if watch else None
+    test = (watch.x.astype(kind), watch.y.astype(kind)) if watch else None
     batches = len(rows) // _BATCH if plan.optimizer in ("adam", "soap") and len(rows) >= 2 * _BATCH else 1
     weights = initial_weights(network, data[0][0], plan.starts, seed)
 

@@ -35,15 +35,22 @@ def _label(model: "Approximation") -> str:
     return model.described().split(" (")[0]
 
 
+def _scale(model: "Approximation") -> str:
+    """The scale of the axis for a single input: "log" where the samples crowd towards zero."""
+    low, high = model.domain[0]
+    return "log" if len(model.inputs) == 1 and low > 0 and np.median(model.samples[:, 0]) < high / 20 else "linear"
+
+
 def _curves(panel: Any, models: Sequence["Approximation"], output: int) -> None:
     first = models[0]
-    x, true = np.linspace(*first.domain[0], 1000), first.samples[:, 1 + output]
+    x = (np.geomspace if _scale(first) == "log" else np.linspace)(*first.domain[0], 2000)
+    true = first.samples[:, 1 + output]
     panel.plot(first.samples[:, 0], true, ".", color="0.6", markersize=5, label="samples")
     for model in models:
         panel.plot(x, model.at_rows(x[:, None])[:, output], label=_label(model))
     if margin := 0.15 * np.ptp(true):  # A series that diverges would flatten everything else.
         panel.set_ylim(true.min() - margin, true.max() + margin)
-    panel.set(xlabel=plain(first.inputs[0]), ylabel=plain(first.names[output]))
+    panel.set(xlabel=plain(first.inputs[0]), ylabel=plain(first.names[output]), xscale=_scale(first))
     panel.legend(fontsize="small")
 
 
@@ -69,7 +76,8 @@ def _errors(panel: Any, models: Sequence["Approximation"], output: int) -> None:
         sizes = _sizes(model, output)
         where = model.checks[:, 0] if single else np.linspace(0, 100, len(sizes))
         panel.semilogy(where, sizes if single else np.sort(sizes), ".", markersize=4)
-    panel.set(xlabel=plain(models[0].inputs[0]) if single else "percentile", ylabel="error at points not trained on")
+    panel.set(xlabel=plain(models[0].inputs[0]) if single else "percentile", xscale=_scale(models[0]))
+    panel.set_ylabel("error at points not trained on")
 
 
 def _maps(fit: Any, error: Any, model: "Approximation", output: int) -> None:

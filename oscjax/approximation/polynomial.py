@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -11,14 +11,14 @@ import numpy as np
 from numpy.polynomial import chebyshev, polynomial
 
 from oscjax.approximation.base import Approximation, shared_fields
-from oscjax.approximation.samples import Samples, Task, standard, to_unit
+from oscjax.approximation.linear import triangle
+from oscjax.approximation.samples import Samples, Task, require_whole, standard, to_unit
 from oscjax.records import static
 from oscjax.solving.chebyshev import basis
 
 MOST_DEGREE = 100
 MOST_TERMS = 6000
 _SEARCHED_DEGREE, _SEARCHED_TERMS, _SEARCHED_ROWS = 60, 500, 4096
-_NUMBERS_AT_ONCE = 1 << 22
 
 
 class Polynomial(Approximation):
@@ -38,7 +38,8 @@ class Polynomial(Approximation):
     exponents: Any
     coefficients: Any
 
-    def on_unit_box(self, points: jax.Array) -> jax.Array:
+    def columns(self, points: jax.Array) -> jax.Array:
+        points = to_unit(points, jnp.asarray(self.domain, points.dtype))
         if self.taylor:
             offsets = points - to_unit(self.centre[None], self.domain).astype(points.dtype)
             powers = [jnp.ones_like(offsets), offsets]
@@ -89,25 +90,14 @@ def as_point(centre: Any, inputs: tuple[str, ...], domain: np.ndarray) -> np.nda
 
 def exponents_of(inputs: int, degree: Any, what: str) -> np.ndarray:
     """`[terms, inputs]`: all exponents up to a total degree, lowest first. `what` names that setting in an error."""
-    if not 0 <= degree <= MOST_DEGREE or degree != int(degree):
-        raise ValueError(f"{what} must be a whole number from 0 to {MOST_DEGREE}, but is {degree}.")
-    if (terms := math.comb(int(degree) + inputs, inputs)) > MOST_TERMS:
+    degree = require_whole(what, degree, 0, MOST_DEGREE)
+    if (terms := math.comb(degree + inputs, inputs)) > MOST_TERMS:
         raise ValueError(f"{what} {degree} in {inputs} inputs has {terms:,} terms, past the limit of {MOST_TERMS:,}.")
     rows = np.zeros((1, 0), int)
     for _ in range(inputs):
-        room = int(degree) - rows.sum(axis=1)
-        rows = np.vstack([np.insert(rows[room >= power], 0, power, axis=1) for power in range(int(degree), -1, -1)])
+        room = degree - rows.sum(axis=1)
+        rows = np.vstack([np.insert(rows[room >= power], 0, power, axis=1) for power in range(degree, -1, -1)])
     return rows[np.argsort(rows.sum(axis=1), kind="stable")]
-
-
-def triangle(features: Callable[[np.ndarray], np.ndarray], rows: Samples) -> np.ndarray:
-    """R of the QR factors of `[features(x), y]`, which is all that least squares needs, in bounded memory."""
-    upper = np.zeros((0, features(rows.x[:1]).shape[1] + rows.y.shape[1]))
-    step = max(_NUMBERS_AT_ONCE // upper.shape[1], upper.shape[1])
-    for first in range(0, len(rows), step):
-        part = rows[first : first + step]
-        upper = np.linalg.qr(np.vstack([upper, np.hstack([features(part.x), part.y])]), mode="r")
-    return upper
 
 
 def regress(task: Task, degree: int | None = None, centre: Any = None) -> Polynomial:
@@ -130,8 +120,8 @@ def regress(task: Task, degree: int | None = None, centre: Any = None) -> Polyno
             **fields, degree=int(degree), taylor=False, centre=point, exponents=exponents, coefficients=coefficients
         )
 
-    checked = fitted(task.train)
-    return (fitted(task.everything()) if task.held_out else checked).with_errors(task, checked.at_rows(task.test.x))
+    model = fitted(task.train)
+    return fitted(task.everything()).checked(task, earlier=model) if task.held_out else model.checked(task)
 
 
 def _terms(task: Task, degree: int) -> np.ndarray:

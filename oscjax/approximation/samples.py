@@ -1,7 +1,9 @@
 """The samples that an approximation learns from and is checked on, from a function or from arrays."""
 
 import dataclasses
+import functools
 import inspect
+import numbers
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,6 +12,7 @@ import numpy as np
 from oscjax.results import real_array
 
 MOST_NUMBERS = 10**8
+MARGIN = 0.05
 _LEAST_ROWS = 4
 _MOST_HELD_OUT = 50_000
 _CHECKS = 2048
@@ -41,6 +44,8 @@ class Task:
         train: What to learn from, in an order that makes any first few rows a fair sample.
         test: What the error is measured on.
         held_out: Whether `test` was taken from the user's samples, so that the final model may learn from it too.
+        matrix: Whether the inputs came as a matrix.
+        margin: How far outside the domain a network answers, as a share of each input's range.
     """
 
     inputs: tuple[str, ...]
@@ -50,12 +55,26 @@ class Task:
     train: Samples
     test: Samples
     held_out: bool = False
+    matrix: bool = False
+    margin: float = 0.0
 
     def everything(self) -> Samples:
         """The rows that the final model may learn from."""
         if not self.held_out:
             return self.train
         return Samples(np.concatenate([self.train.x, self.test.x]), np.concatenate([self.train.y, self.test.y]))
+
+
+def require_whole(name: str, value: Any, least: int, most: int) -> int:
+    """`value` as an int. Raises `ValueError` unless it is a whole number in this range."""
+    if not isinstance(value, numbers.Real) or not least <= float(value) <= most or value % 1:
+        raise ValueError(f"{name} must be a whole number from {least} to {most:,}, but is {value!r}.")
+    return round(value)
+
+
+def is_table(values: Any) -> bool:
+    """Whether `values` holds named columns, as a dict or a DataFrame does."""
+    return hasattr(values, "keys") and getattr(values, "ndim", 2) == 2
 
 
 def to_unit(x: Any, domain: Any) -> Any:
@@ -93,10 +112,9 @@ def from_function(function: Callable[..., Any], domain: Mapping[str, Any], count
     """`count` samples that fill the domain evenly, closer near its faces, and fresh random points to check on."""
     inputs, box = tuple(domain), _box(domain)
     count = min(512 * 4 ** (len(inputs) - 1), 4096) if count is None else count
-    if not _LEAST_ROWS <= count <= MOST_NUMBERS // len(inputs):
-        raise ValueError(f"samples must be from {_LEAST_ROWS} to {MOST_NUMBERS // len(inputs):,}, but is {count}.")
+    count = require_whole("samples", count, _LEAST_ROWS, MOST_NUMBERS // len(inputs))
     random = np.random.default_rng(seed)
-    unit = 2 * _low_discrepancy(count, len(inputs), random) - 1
+    unit = 2 * low_discrepancy(count, len(inputs), random) - 1
     unit = np.sin(np.pi / 2 * unit) if len(inputs) <= 3 else unit  # Errors would otherwise peak at the faces.
     checks = random.uniform(-1, 1, (_CHECKS, len(inputs)))
     checks[::8] = np.sin(np.pi / 2 * np.sin(np.pi / 2 * checks[::8]))
@@ -107,7 +125,8 @@ def from_function(function: Callable[..., Any], domain: Mapping[str, Any], count
     if (bad := ~np.isfinite(both.y).all(axis=1)).any():
         point = ", ".join(f"{name} = {value:.6g}" for name, value in zip(inputs, x[bad.argmax()], strict=True))
         raise ValueError(f"The function is not finite at {point}. Choose a domain on which it is.")
-    return Task(inputs, _numbered("y", both.y.shape[1]), y.ndim == 1, box, both[:count], both[count:])
+    names = _numbered("f" if any(name.rstrip("0123456789") == "y" for name in inputs) else "y", both.y.shape[1])
+    return Task(inputs, names, y.ndim == 1, box, both[:count], both[count:])
 
 
 def from_arrays(data: tuple[Any, Any], test: Any, seed: Any) -> Task:
@@ -120,15 +139,16 @@ def from_arrays(data: tuple[Any, Any], test: Any, seed: Any) -> Task:
         raise ValueError("All samples have the same inputs, so they describe no function.")
     box = np.stack([rows.x.min(axis=0), rows.x.max(axis=0)], axis=1)
     order = np.random.default_rng(seed).permutation(len(rows))
+    task = functools.partial(Task, inputs, names, y.ndim == 1, box, matrix=x.ndim == 2, margin=MARGIN)
     if isinstance(test, tuple | list):
         given = _paired(_columns(test[0], "x", inputs)[1], _columns(test[1], "y", names)[1], "The test samples")
-        return Task(inputs, names, y.ndim == 1, box, rows[order], given)
+        return task(rows[order], given)
     if test is not None and not 0 < test <= 0.5:
         raise ValueError(f"test is the share of the rows to hold out, above 0 and at most 0.5, but is {test}.")
     count = max(1, min(round(0.15 * len(rows)), _MOST_HELD_OUT) if test is None else round(test * len(rows)))
     outermost = np.isin(order, [rows.x.argmin(axis=0), rows.x.argmax(axis=0)])  # Kept, so that no check extrapolates.
     order = np.concatenate([order[outermost], order[~outermost]])
-    return Task(inputs, names, y.ndim == 1, box, rows[order[:-count]], rows[order[-count:]], held_out=True)
+    return task(rows[order[:-count]], rows[order[-count:]], held_out=True)
 
 
 def _box(domain: Mapping[str, Any]) -> np.ndarray:
@@ -138,7 +158,7 @@ def _box(domain: Mapping[str, Any]) -> np.ndarray:
     return np.array(list(domain.values()), float)
 
 
-def _low_discrepancy(count: int, size: int, random: np.random.Generator) -> np.ndarray:
+def low_discrepancy(count: int, size: int, random: np.random.Generator) -> np.ndarray:
     """Roberts' sequence in the unit cube: steps of the inverse powers of the root of x^(size+1) = x + 1."""
     if size > 4:  # With more axes it leaves stripes between pairs of them.
         return random.random((count, size))
@@ -171,7 +191,7 @@ def _numbered(letter: str, count: int) -> tuple[str, ...]:
 
 def _columns(values: Any, letter: str, names: tuple[str, ...] | None = None) -> tuple[tuple[str, ...], np.ndarray]:
     """Names and numbers from an array, or from named columns such as a dict or a DataFrame; in the order of `names`."""
-    if hasattr(values, "keys") and getattr(values, "ndim", 2) == 2:
+    if is_table(values):
         columns = {str(key): real_array(values[key], f"The column {key}") for key in values.keys()}  # noqa: SIM118
         if len({column.shape for column in columns.values()}) != 1 or set(names or columns) != set(columns):
             raise ValueError(f"{letter} must hold columns of one length{f': {names}' if names else ''}.")

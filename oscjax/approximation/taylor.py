@@ -35,4 +35,4 @@ def taylor(task: Task, function: Callable[..., Any], order: int | None = None, c
     model = Polynomial(
         **fields, degree=int(order), taylor=True, centre=point, exponents=exponents, coefficients=coefficients
     )
-    return model.with_errors(task, model.at_rows(task.test.x))
+    return model.checked(task)

@@ -249,7 +249,8 @@ def _relation(
         return jax.ShapeDtypeStruct(shape, np.float64 if x64 else np.float32)
 
     with _explained():
-        program = trace(residuals, [blank()] * len(axes), [blank()] * len(terms), {n: blank(s) for n, s in shapes})
+        blanks = {name: blank(shape) for name, shape in shapes}
+        program = trace(residuals, [blank()] * len(axes), [blank()] * len(terms), blanks, watched=True)
     reads = program.dependencies(len(axes) + len(terms))
     return Relation(terms, program, tuple(tuple(i - len(axes) for i in sorted(r) if i >= len(axes)) for r in reads))
 

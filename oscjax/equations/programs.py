@@ -99,8 +99,12 @@ def perform(operation: Operation, operands: Sequence[Any]) -> Any:
     return operation.primitive.bind(*operands, **operation.primitive.get_bind_params(operation.options))
 
 
-def trace(function: Callable[..., Any], *args: Any) -> Program:
-    """`function` for arguments shaped like `args`, with calls of jitted functions inlined."""
+def trace(function: Callable[..., Any], *args: Any, watched: bool = False) -> Program:
+    """`function` for arguments shaped like `args`, with calls of jitted functions inlined.
+
+    If `watched`, no switch stays hidden: the branches of `lax.cond` are inlined too, and the insides of a function with
+    its own derivative, such as `jax.nn.relu`, are listed before the call, with results that nothing uses.
+    """
     closed = jax.make_jaxpr(lambda *args: function(*args))(*args)  # A new function, so that JAX traces it again.
     kind = jnp.result_type(float)
     operations: list[Operation] = []
@@ -133,8 +137,12 @@ def trace(function: Callable[..., Any], *args: Any) -> Program:
         for equation in jaxpr.eqns:
             name = equation.primitive.name
             reads = tuple(read(var, (name, index) != ("pow", 1)) for index, var in enumerate(equation.invars))
+            if watched and name == "custom_jvp_call":
+                inline(equation.params["call_jaxpr"], reads)
             if name == "jit":
                 writes = tuple(inline(equation.params["jaxpr"], reads))
+            elif watched and name == "cond":
+                writes = tuple(inline(_selected(equation), reads))
             else:
                 writes = tuple(next(slots) for _ in equation.outvars)
                 types = tuple(var.aval for var in equation.outvars)
@@ -146,6 +154,16 @@ def trace(function: Callable[..., Any], *args: Any) -> Program:
     outputs = tuple(inline(closed, range(len(closed.in_avals))))
     code = Code("\n".join([*lines, str(outputs)]), tuple(operations), tuple(numbers), tuple(tables), fixed, outputs)
     return Program(code=code, numbers=np.array(list(numbers.values()), kind), tables=tuple(tables.values()))
+
+
+def _selected(cond: Any) -> Any:
+    """A `cond` as `vmap` would have it: every branch is worked out, and one is selected."""
+
+    def select(index: Any, *operands: Any) -> list[Any]:
+        results = [core.jaxpr_as_fun(branch)(*operands) for branch in cond.params["branches"]]
+        return [jax.lax.select_n(index, *choices) for choices in zip(*results, strict=True)]
+
+    return jax.make_jaxpr(select)(*(var.aval for var in cond.invars))
 
 
 def _described(name: str, options: dict[str, Any]) -> str:

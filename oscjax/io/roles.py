@@ -39,6 +39,30 @@ class Series:
         return " ".join([taken, f"{len(self.time.values):,} rows used, {self.skipped:,} skipped.", *remarks])
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class Observations:
+    """Inputs and targets, without the `skipped` rows that lack a value. `unused` names the columns left out."""
+
+    inputs: tuple[Column, ...]
+    targets: tuple[Column, ...]
+    skipped: int
+    unused: tuple[str, ...]
+
+    def describe(self) -> str:
+        """Which columns and how many rows were taken."""
+
+        def listed(names: Sequence[str]) -> str:
+            return ", ".join(names[:12]) + f" and {len(names) - 12} more" * (len(names) > 12)
+
+        def shown(column: Column) -> str:
+            return f"{column.name!r} in seconds from {column.start}" if column.start else repr(column.name)
+
+        parts = [f"Inputs: {listed([*map(shown, self.inputs)])}.", f"Targets: {listed([*map(shown, self.targets)])}."]
+        parts += [f"Left out: {listed([*map(repr, self.unused)])}; --inputs chooses others."] * bool(self.unused)
+        parts.append(f"{len(self.inputs[0].values):,} rows used, {self.skipped:,} skipped.")
+        return " ".join(parts + [column.remark for column in (*self.inputs, *self.targets) if column.remark])
+
+
 def choose_time(table: Columns, key: str | int | None, taken: tuple[int, ...] = ()) -> Column:
     """The column `key`, or the one that clearly holds the times. The positions `taken` have other roles."""
     if key is not None:
@@ -85,11 +109,8 @@ def choose_series(table: Columns, time: str | int | None, signal: str | int | No
     complete = np.isfinite(times.values + values.values * 0 + (errors.values * 0 if errors else 0))
     if not complete.any():
         raise ValueError(f"No row has a value in both {times.name!r} and {values.name!r}.")
-
-    def cut(column: Column) -> Column:
-        return dataclasses.replace(column, values=column.values[complete])
-
-    return Series(cut(times), cut(values), cut(errors) if errors else None, int((~complete).sum()))
+    times, values, *rest = _cut([times, values, *filter(None, [errors])], complete)
+    return Series(times, values, rest[0] if rest else None, int((~complete).sum()))
 
 
 def choose_inputs(table: Columns, names: Sequence[str], keys: Sequence[str | int] | None) -> tuple[Column, ...]:
@@ -121,6 +142,55 @@ def choose_inputs(table: Columns, names: Sequence[str], keys: Sequence[str | int
         if unit and columns[-1].unit not in ("", unit) and not columns[-1].clock and keys is None:
             raise ValueError(f"The input {name!r} and the column {columns[-1].name!r} have different units. {wanted}")
     return tuple(columns)
+
+
+def choose_samples(
+    table: Columns, targets: Sequence[str | int] | None, inputs: Sequence[str | int] | None
+) -> Observations:
+    """The complete rows of these columns. By default, every other column that could matter is an input."""
+    places = [table.find(key, "--target") for key in targets or ()]
+    given = [table.find(key, "--inputs") for key in inputs or ()]
+    if len({*places, *given}) < len(places) + len(given):
+        raise ValueError("--target and --inputs must be different columns.")
+    sources = [_as_input(table, place, (*places, *given)) for place in given]
+    if not places:
+        sources = sources or ([choose_time(table, None)] if len(_free(table, ())) <= 2 else [])
+        places = _free(table, [place for column in sources for place in column.places])
+        if len(places) != 1:
+            problem = f"Several columns could be the target: {table.listed(places)}. Choose with --target."
+            raise ValueError(problem if places else "No column of numbers is left to be the target.")
+    outputs = [table.column(place + 1) for place in places]
+    if not sources:
+        owners = {headers.folded(headers.split_unit(column.name)[0]) for column in outputs}
+        free = [place for place in _free(table, places) if headers.error_of(table.names[place]) not in owners]
+        found = [_as_input(table, place, places) for place in free] or [choose_time(table, None, tuple(places))]
+        sources = list({column.places: column for column in found}.values())
+    complete = np.logical_and.reduce([np.isfinite(column.values) for column in (*sources, *outputs)])
+    if not complete.any():
+        raise ValueError(f"No row has a value in each of {', '.join(repr(c.name) for c in (*sources, *outputs))}.")
+    used = {place for column in (*sources, *outputs) for place in column.places}
+    unused = [name for place, name in enumerate(table.names) if place not in used] if not given else []
+    return Observations(_cut(sources, complete), _cut(outputs, complete), int((~complete).sum()), tuple(unused))
+
+
+def _free(table: Columns, taken: Sequence[int]) -> list[int]:
+    """The columns that are not `taken`: where there is a choice, no counters or constants, and times only once."""
+    places = [place for place in table.kinds if place not in taken]
+    places = _prefer(places, lambda place: table.kinds[place] is not Kind.NUMBER or _varies(table[place + 1]))
+    if len(places) + len(taken) > 2:
+        places = _prefer(places, lambda place: table.kinds[place] is not Kind.NUMBER or not _is_counter(table, place))
+    return [place for place in places if place == _as_input(table, place, taken).places[0]]
+
+
+def _as_input(table: Columns, place: int, taken: Sequence[int]) -> Column:
+    """The column at `place`, with a date and its time of day joined. Columns of year and month stay apart."""
+    if table.kinds.get(place) in (Kind.DATE, Kind.TIME):
+        return _completed(table, place, tuple(other for other in taken if other != place))
+    return table.column(place + 1)
+
+
+def _cut(columns: Sequence[Column], rows: np.ndarray) -> tuple[Column, ...]:
+    return tuple(dataclasses.replace(column, values=column.values[rows]) for column in columns)
 
 
 def _completed(table: Columns, place: int, taken: tuple[int, ...]) -> Column:

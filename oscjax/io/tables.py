@@ -14,9 +14,9 @@ from oscjax.experiment import Range, setting
 from oscjax.io import layout, sources
 from oscjax.io.cells import TEXT
 from oscjax.io.columns import Column, Columns
-from oscjax.io.roles import Series, choose_inputs, choose_series, choose_time
+from oscjax.io.roles import Observations, Series, choose_inputs, choose_samples, choose_series, choose_time
 
-__all__ = ["Column", "Series", "Table", "TableSettings", "read_table"]
+__all__ = ["Column", "Observations", "Series", "Table", "TableSettings", "read_table"]
 
 _MARKS = {"point": ".", "comma": ",", ".": ".", ",": ","}
 _OTHER_FORMATS = {
@@ -48,6 +48,16 @@ class Table(Columns):
         A column named like the signal's error becomes `sigma`, unless that is "none".
         """
         return choose_series(self, time, signal, sigma)
+
+    def observations(
+        self, targets: Sequence[str | int] | None = None, inputs: Sequence[str | int] | None = None
+    ) -> Observations:
+        """The complete rows of some targets and their inputs.
+
+        By default the inputs are all other columns of numbers or times, but for row counters, constants and the
+        targets' error bars. Of two columns, the one that is not the time is the target.
+        """
+        return choose_samples(self, targets, inputs)
 
     def inputs(self, names: Sequence[str], keys: Sequence[str | int] | None = None) -> tuple[Column, ...]:
         """The column for each of a model's inputs: by name, by position without a header, or as `keys` says."""

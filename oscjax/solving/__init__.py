@@ -1,1 +1,5 @@
 """From an equation to its solution."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach(__name__, submodules=["baselines", "pinn"])

@@ -23,7 +23,8 @@ _NEAR = 2e-14  # An event within this fraction of a window's end is at its end.
 class Event(NamedTuple):
     """The first change of mode in a window, if `found`: that of switch `index`, at `t`, to `modes`.
 
-    `dip` is the fraction of the window at which a gap may touch zero between two samples, or 1.
+    `t` is the window's start if the switch was never clearly in its old mode. `dip` is the fraction of the window at
+    which a gap may touch zero between two samples, or 1.
     """
 
     found: Any
@@ -68,7 +69,7 @@ def first_event(
     system: System, modes: Any, rule: Rule, start: Any, end: Any, data: Any, sizes: Any, trusted: Any
 ) -> Event:
     """Searches a window, and a hair beyond it, to the last bit. Unless `data` is `trusted`, only timed switches count."""
-    h, timed, slides = end - start, switches_of(system).timed, can_slide(system)
+    h, (timed, jumps), slides = end - start, switches_of(system), can_slide(system)
     series = jnp.einsum("mdc,mc,cu->dmu", rule.series, rule.scales(h), data)
     fractions = np.sort(rule.points)
     apart = modes[0] != modes[1]
@@ -76,34 +77,39 @@ def first_event(
     def grid_at(t: Any) -> jax.Array:
         return jnp.tensordot(chebyshev.basis(2 * (t - start) / h - 1, len(series)), series, 1)
 
-    def look(t: Any) -> tuple[Any, Any]:
-        """Which switches have changed, and the gaps; each has a last entry for λ's leaving 0 to 1."""
+    def look(t: Any) -> tuple[Any, Any, Any]:
+        """Which switches have clearly changed, which clearly not, and the gaps. Last comes λ's leaving 0 to 1."""
         grid = grid_at(t)
         reading = read(system, t, grid, sizes, modes[0])
-        changed = (reading.modes != modes[0]) & (abs(reading.gaps) >= 4 * EPS * finite(reading.blur))
+        same, margin = reading.modes == modes[0], abs(reading.gaps) - 4 * EPS * finite(reading.blur)
         room = jnp.where(apart.any() & trusted, grid[0, -1] * (1 - grid[0, -1]) + 1e-10, 1) if slides else 1.0
-        watched = ~apart & (timed | trusted)
-        return jnp.append(changed & watched, room < 0), jnp.append(jnp.where(watched, reading.gaps, 1), room)
+        watched = ~apart & (timed | (trusted & (jumps | ~apart.any())))  # A kink may lie all along a slide.
+        return (
+            jnp.append(~same & (margin >= 0) & watched, room < 0),
+            jnp.append((same & (margin > 0)) | timed, True),
+            jnp.append(jnp.where(watched, reading.gaps, 1), room),
+        )
 
     def narrow(search: tuple[Any, ...]) -> tuple[Any, ...]:
-        passes, low, high, _, _, _, dip = search
+        passes, low, high, _, _, _, dip, stayed = search
         t = jnp.where(fractions == 1, high, low + (high - low) * fractions)
-        changed, gaps = jax.vmap(look)(t)
+        changed, same, gaps = jax.vmap(look)(t)
         seen = changed.any(axis=1) & (t != low)
         first = jnp.maximum(jnp.argmax(seen), 1)
         index = jnp.argmax(changed[first])
         share = finite(gaps[first - 1, index] / (gaps[first - 1, index] - gaps[first, index]) - 1)
         before = ~seen.any() | (jnp.arange(len(t)) < first)
         dip = jnp.where(passes == 0, first_dip(fractions[1:], gaps[1:], before[1:, None]).min(), dip)
-        return passes + 1, t[first - 1], t[first], seen.any(), index, jnp.clip(share, -1, 0), dip
+        stayed |= (same & before[:, None]).any(axis=0)
+        return passes + 1, t[first - 1], t[first], seen.any(), index, jnp.clip(share, -1, 0), dip, stayed
 
     def wide(search: tuple[Any, ...]) -> Any:
         passes, low, high, found, *_ = search
         return found & (passes < 16) & (jnp.nextafter(low, high) != high) & (abs(high - low) > 1e-19 * abs(h))
 
     beyond = jnp.nextafter(end + _NEAR * h, h * jnp.inf)
-    search = (0, start, beyond, jnp.bool(True), jnp.argmax(apart), jnp.zeros(()), jnp.ones(()))
-    passes, low, high, found, index, share, dip = jax.lax.while_loop(lambda s: (s[0] == 0) | wide(s), narrow, search)
+    search = (0, start, beyond, True, jnp.argmax(apart), jnp.zeros(()), jnp.ones(()), np.zeros(len(timed) + 1, bool))
+    _, low, high, found, index, share, dip, stayed = jax.lax.while_loop(lambda s: (s[0] == 0) | wide(s), narrow, search)
     grid = grid_at(high)
     live = read(system, high, grid, sizes)
     clear = (abs(live.gaps) >= 4 * EPS * finite(live.blur)) | (jnp.arange(len(timed)) == index)
@@ -111,7 +117,7 @@ def first_event(
     if slides:
         new = jnp.where(index == len(timed), jnp.where(grid[0, -1] < 0.5, new[0], new[1])[None], new)
     t = high + share * (high - low)
-    return Event(found, jnp.where(abs(t - start) <= 1e-18 * abs(h), start, t), index, new, dip)
+    return Event(found, jnp.where(stayed[index] & (abs(t - start) > 1e-18 * abs(h)), t, start), index, new, dip)
 
 
 def delays(equation: Equation, index: Any, t: Any, grid: Any, probes: Any, most: Any) -> tuple[Any, Any]:

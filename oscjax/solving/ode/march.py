@@ -43,8 +43,8 @@ class Front(NamedTuple):
 
 
 class Switching(NamedTuple):
-    """The `modes` now and `before` the last event, the `delays` of that event for each probe, the end of a window that
-    was cut short at an event (`goal`, or NaN), and the largest magnitudes so far."""
+    """The `modes` now and `before` an event at the front, the `delays` of that event for each probe, the end of a
+    window that was cut short at an event (`goal`, or NaN), and the largest magnitudes so far."""
 
     modes: Any
     before: Any
@@ -217,11 +217,12 @@ def _attempt(system: System, front: Front, aim: Aim) -> tuple[Front, Any, Window
     factor = jnp.where(solved, jnp.clip(0.88 * room, 0.15, jnp.where(window.steps > 7, 1, 4)), 0.3)
     last = grids[-1] * (derivative >= 0)[..., None]
     kept = (good | least) & jnp.isfinite(abs(last[..., 0]).sum())
+    dropped = jnp.where(abs(last[..., :1]) < TINY, last[..., :1], 0)  # What has died away need not be followed.
     following = Front(
         t=end,
         h=h * factor,
-        grid=last[..., 0],
-        probes=last[1:, :, 2:] + EPS / 2 * last[1:, :, :1] * signs[count:],
+        grid=last[..., 0] - dropped[..., 0],
+        probes=last[1:, :, 2:] + (EPS / 2 * last[1:, :, :1] + dropped[1:]) * signs[count:],
         strain=jnp.where(least & ~good, front.strain + 1, jnp.where(good, 0.9, 1) * front.strain),
         tries=front.tries + 1,
         switching=None,
@@ -230,7 +231,7 @@ def _attempt(system: System, front: Front, aim: Aim) -> tuple[Front, Any, Window
     if switching:
         found = events.first_event(system, switching.modes, rule, start, end, columns[..., 0], sizes, solved | least)
         delays, crossing = events.delays(equation, found.index, end, last[..., 0], last[..., 2:], abs(front.h))
-        following, kept, ends = _switched(system, front, following, kept, found, delays, sizes, least)
+        following, kept, ends = _switched(system, front, following, kept, found, delays, sizes, good, least)
         event = jnp.where(ends & crossing, found.index, -1.0)
     moved = {name: jnp.where(kept, getattr(following, name), getattr(front, name)) for name in ("t", "grid", "probes")}
     own = (derivative == 0)[:, :unknowns]
@@ -242,7 +243,15 @@ def _attempt(system: System, front: Front, aim: Aim) -> tuple[Front, Any, Window
 
 
 def _switched(
-    system: System, front: Front, following: Front, kept: Any, event: events.Event, delays: Any, sizes: Any, least: Any
+    system: System,
+    front: Front,
+    following: Front,
+    kept: Any,
+    event: events.Event,
+    delays: Any,
+    sizes: Any,
+    good: Any,
+    least: Any,
 ) -> tuple[Front, Any, Any]:
     """The next front, whether the window is kept, and whether an event ends it, once its switches have had their say."""
     now, start, end = front.switching, front.t, following.t
@@ -250,20 +259,22 @@ def _switched(
     dips = (event.dip < 1 - 1e-6) & ~least
     at_end = event.found & (events.at_end(event.t, start, end) | ((event.t - end) * h > 0)) & ~dips
     inside = event.found & ~at_end & ~dips
-    at_start, modes = inside & (event.t == start), event.modes
+    at_start, modes, sure = inside & (event.t == start), event.modes, True
     if events.can_slide(system):
         switches = switches_of(system)
         index = jnp.minimum(event.index, len(switches.timed) - 1)
         returns = (event.modes == now.before).all() & jnp.asarray(switches.jumps & ~switches.timed)[index]
         slides = inside & returns & (abs(event.t - start) < 1e-9 * abs(h)) & (now.modes[0] == now.modes[1]).all()
         at_start, modes = at_start | slides, jnp.where(slides, jnp.stack([now.modes[0], modes[0]]), modes)
+        sure = good | least | jnp.asarray(np.append(switches.timed | ~switches.jumps, False))[event.index]
     cut = (inside & ~at_start) | dips
+    at_start &= sure  # Which way the solution sets out is known only from a window that resolves it.
     kept = kept & ~inside & ~dips
     ends = kept & at_end
     changes = ends | at_start
     switching = Switching(
         modes=jnp.where(changes, modes, now.modes),
-        before=jnp.where(changes, now.modes, now.before),
+        before=jnp.where(changes | kept, now.modes, now.before),
         delays=jnp.where(kept, jnp.where(ends, delays, 0), now.delays),
         goal=jnp.where(cut, jnp.where(dips, start + event.dip * h, event.t), jnp.nan),
         peaks=jnp.where(kept, jnp.maximum(now.peaks, sizes), now.peaks),

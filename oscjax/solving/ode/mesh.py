@@ -9,6 +9,7 @@ from oscjax.solving.ode.reading import EPS, TINY, switches_of
 from oscjax.solving.ode.system import controlled
 from oscjax.solving.ode.window import leap, rate_matrices
 
+_STEEP = 1e3  # Growth within one window.
 _FINEST_FOR_RESPONSE = 1 / 512  # Of the domain. Unlike the solution, the test response may be singular at an end.
 
 
@@ -31,9 +32,22 @@ def moved(pieces: Pieces, edges: np.ndarray, count: int | None = None) -> Pieces
 
 
 def errors_made(linear: Linear, defect: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    """`[n, M + 1, U]`: the largest response of each window's grid to the part of its `defect` above `noise`."""
+    """`[n, M + 1, U]`: the largest response of each window's grid to the part of its `defect` above `noise`.
+
+    From a fixed start, a mode that grows fast would swell the response, though the window's far end holds it down. In
+    such a window the start is left free, and the least response counts.
+    """
     real = defect - np.clip(defect, -4 * noise, 4 * noise)
-    return abs(linear.on_grids(linear.local(real[..., None]))[..., 0]).max(axis=1)
+    grids = linear.on_grids(linear.local(real[..., None]))
+    rows, columns = linear.state
+    ends = linear.on_grids(linear.responses, slice(-1, None))[:, 0]
+    if (steep := abs(ends[:, rows, columns, np.arange(len(rows))]).max(axis=1) > _STEEP).any():
+        modes = linear.on_grids(linear.responses)[steep]
+        weights = 1 / (abs(modes).max(axis=(1, 4), keepdims=True) + TINY)
+        flat, misses = ((x * weights)[:, :, rows, columns].reshape(len(modes), -1, x.shape[-1]) for x in (modes, grids[steep]))
+        sizes = abs(flat).max(axis=1, keepdims=True) + TINY
+        grids[steep] -= modes @ (np.linalg.pinv(flat / sizes) @ misses / sizes.swapaxes(1, 2))[:, None, None]
+    return abs(grids[..., 0]).max(axis=1)
 
 
 def solution_errors(linear: Linear, at: Evaluation) -> np.ndarray:

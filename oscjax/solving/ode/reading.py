@@ -5,7 +5,8 @@ Its *mode* is a number that says which branch it is on, and its *gap* is a smoot
 changes. Holding the modes fixed makes the equation smooth, even past a jump.
 
 A *signal* is the argument of a function such as `exp` or `tanh`, which can make a pulse that is exactly zero at every
-point where a solver looks. The argument itself varies slowly enough to be seen.
+point where a solver looks. The argument itself varies slowly enough to be seen. So does x in a peak 1/(1 + x), and a
+sine that feeds a switch is a signal too, so that no window spans so many turns that it misses some.
 """
 
 import functools
@@ -26,6 +27,9 @@ _STAIRS = {"floor": 0.0, "ceil": 1.0, "round": 0.5}  # How far below its mode ea
 _KINKS = {"abs", "max", "min"}
 _NOT_SWITCHES = {"eq", "ne", "is_finite", "bitcast_convert_type"}
 _SATURATING = {"exp", "expm1", "exp2", "tanh", "cosh", "erf", "erfc", "logistic", "atan"}
+_ROOTS = {"sqrt", "cbrt", "pow"}
+_POWERS = {"integer_pow", "square", "rsqrt", *_ROOTS}
+_NEAR_ZERO = 1e-40  # Where a root's slope is taken, when its argument is zero.
 _EXACT = {
     *("neg", "abs", "max", "min", "select_n", "convert_element_type", "copy", "concatenate", "stack"),
     *("reshape", "broadcast_in_dim", "squeeze", "slice", "dynamic_slice", "gather", "transpose", "pad", "rev"),
@@ -121,15 +125,32 @@ def _varying(code: Code, terms: int) -> dict[int, bool]:
     return varying
 
 
+@functools.lru_cache(maxsize=256)
+def _feeding(code: Code, terms: int) -> frozenset[int]:
+    """The slots that some switch's mode is computed from."""
+    varying, slots = _varying(code, terms), set[int]()
+    for operation in reversed(code.operations):
+        if _switch(operation, varying) or slots.intersection(operation.writes):
+            slots.update(operation.reads)
+    return frozenset(slots)
+
+
+def _root(operation: Operation, operands: list[Any]) -> Any:
+    """A root, with a slope at zero that is large but finite: infinity would turn every other slope into NaN."""
+    x, *rest = operands
+    near = perform(operation, [jnp.where(x == 0, x + _NEAR_ZERO, x), *rest])
+    exact = perform(operation, jax.lax.stop_gradient([jnp.zeros_like(x), *rest]))
+    return jnp.where(x == 0, near - jax.lax.stop_gradient(near) + exact, near)
+
+
 class _Reader:
     """Performs a program's operations for `read`."""
 
     def __init__(self, system: System, sizes: Any, modes: Any) -> None:
-        self.varying, self.held, self.noisy = (
-            _varying(system.program.code, len(system.places)),
-            modes,
-            sizes is not None,
-        )
+        code, terms = system.program.code, len(system.places)
+        self.varying, self.feeding = _varying(code, terms), _feeding(code, terms)
+        self.held, self.noisy = modes, sizes is not None
+        self.ratios: dict[int, Any] = {}  # For a power of c + x, where only x varies, x / c.
         self.errors = {slot: sizes[place] for slot, place in enumerate(system.places, start=1) if self.noisy}
         self.signals: list[Any] = []
         self.modes: list[Any] = []
@@ -137,18 +158,36 @@ class _Reader:
         self.blur: list[Any] = []
 
     def __call__(self, operation: Operation, operands: list[Any]) -> Any:
-        kind, name = _switch(operation, self.varying), operation.primitive.name
-        result = self.switch(kind, operation, operands) if kind else perform(operation, operands)
-        if operation.reads and operation.reads[0] in self.varying and _is_real(operands[0]):
-            if name in _SATURATING:
-                self.signals.append(jnp.ravel(operands[0]))
-            elif name == "integer_pow" and abs(power := operation.options["y"]) > 8:
-                self.signals += [jnp.ravel(operands[0]), jnp.ravel(power * jnp.log(abs(operands[0]) + 0.1))]
+        kind = _switch(operation, self.varying)
+        result = self.switch(kind, operation, operands) if kind else self.smooth(operation, operands)
+        if any(slot in self.varying for slot in operation.reads) and all(map(_is_real, operation.types)):
+            self.signals += map(jnp.ravel, self.signals_of(operation, operands, result))
         if self.noisy and operation.writes[0] in self.varying and not operation.primitive.multiple_results:
             self.errors[operation.writes[0]] = self.rounding(operation, operands, result)
         elif self.noisy and operation.primitive.multiple_results:
             self.errors |= self.passed_through(operation, operands, result)
         return result
+
+    def smooth(self, operation: Operation, operands: list[Any]) -> Any:
+        steep = operation.primitive.name in _ROOTS and self.varying.get(operation.reads[0])
+        return (_root if steep else perform)(operation, operands)
+
+    def signals_of(self, operation: Operation, operands: list[Any], result: Any) -> list[Any]:
+        name, reads, x = operation.primitive.name, operation.reads, operands[0]
+        moving = [index for index, slot in enumerate(reads) if slot in self.varying]
+        if name == "add" and len(moving) == 1:
+            self.ratios[operation.writes[0]] = operands[moving[0]] / operands[1 - moving[0]]
+        elif name in (*_POWERS, "mul") and len(moving) == 1 and reads[moving[0]] in self.ratios:
+            self.ratios[operation.writes[0]] = self.ratios[reads[moving[0]]]
+        power = operation.options["y"] if name == "integer_pow" else 1
+        if abs(power) > 8:
+            return [x, power * jnp.log(abs(x) + 0.1)]
+        if name in ("div", "rsqrt", "pow") or power < 0:
+            divisor = reads[name == "div"]
+            return [self.ratios[divisor]] if divisor in self.ratios else []
+        if name in ("sin", "cos") and operation.writes[0] in self.feeding:
+            return [8 * result]
+        return [x] if name in _SATURATING else []
 
     def switch(self, kind: str, operation: Operation, operands: list[Any]) -> Any:
         if kind == "search":
@@ -161,7 +200,7 @@ class _Reader:
             return self.note(result, lambda mode: (x - mode + _STAIRS[kind]) * (mode - x + (1 - _STAIRS[kind])), blur)
         if kind in ("rem", "truncate"):
             unit = operands[1] if kind == "rem" else 1.0
-            steps = jnp.round((x - result) / unit)
+            steps = jnp.round((x - result) / unit) if kind == "rem" else result
             size = abs(x / unit)
             mode = self.note(steps, lambda mode: (size - abs(mode)) * (abs(mode) + 1 - size), blur / abs(unit))
             return x - mode * unit if kind == "rem" else mode.astype(result.dtype)
@@ -207,7 +246,7 @@ class _Reader:
 
     def response(self, operation: Operation, operands: list[Any], index: int) -> Any:
         def varied(x: Any) -> Any:
-            return perform(operation, [*operands[:index], x, *operands[index + 1 :]])
+            return self.smooth(operation, [*operands[:index], x, *operands[index + 1 :]])
 
         error = self.errors[operation.reads[index]].astype(operands[index].dtype)
         return jax.jvp(varied, (operands[index],), (error,))[1]

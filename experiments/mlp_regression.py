@@ -1,0 +1,115 @@
+"""Multi-layer perceptrons on a scalar and a vector function: a course exercise's recipe beside our default.
+
+    oscjax mlp_regression
+    oscjax mlp_regression --methods=recipe --sweep="seed=0,1,2,3,4,5,6,7,8,9; activation=logistic,tanh,relu"
+
+The recipe is four tanh layers of 10 on unscaled inputs, trained by 200 steps of L-BFGS. On x² + sin 5x it reaches a
+mean error near 1e-2, and `oscjax.approximate` one near 1e-11. The recipe alone can be traced, so its sweeps are vmapped.
+"""
+
+import dataclasses
+import functools
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+import oscjax
+from oscjax import setting
+
+FUNCTIONS = {"scalar": ("x^2 + sin(5*x)", ["x"]), "vector": ("x0^3*sin(2*x1)^2; x2^2 + x0", ["x0", "x1", "x2"])}
+_MOST_SAMPLES = 10**6
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    functions: tuple[Literal["scalar", "vector"], ...] = setting(("scalar", "vector"), "scalar, vector or both.")
+    methods: tuple[Literal["recipe", "default"], ...] = setting(("recipe", "default"), "recipe, default or both.")
+    samples: int = setting(100, "Training points, drawn uniformly from 0 to pi.")
+    tests: int = setting(20, "Test points, drawn between the training points' ends.")
+    widths: tuple[int, ...] = setting((10, 10, 10, 10), "The recipe's hidden layers.")
+    activation: Literal["logistic", "tanh", "relu"] = setting("tanh", "The recipe's activation.")
+    steps: int = setting(200, "The recipe's steps of L-BFGS.")
+    noise: float = setting(0.0, "The standard deviation of noise on the training values.", vmap=True)
+    seed: int = setting(0, "For the points, the noise and the first weights.", vmap=True)
+
+    def __post_init__(self) -> None:
+        if not self.functions or not self.methods:
+            raise ValueError("--functions and --methods each need at least one value.")
+        if not (4 <= self.samples <= _MOST_SAMPLES and 1 <= self.tests <= _MOST_SAMPLES):
+            raise ValueError(f"--samples must be at least 4 and --tests at least 1, and both up to {_MOST_SAMPLES:,}.")
+        if isinstance(self.noise, float) and self.noise < 0:
+            raise ValueError("--noise cannot be negative.")
+
+
+class Outcome(NamedTuple):
+    """The test points `x`, `[tests, inputs]`, the true values there, `[tests, outputs]`, and each method's."""
+
+    x: Any
+    true: Any
+    predicted: dict[str, Any]
+
+
+def run(settings: Settings) -> dict[str, Outcome]:
+    return {name: _learnt(settings, *FUNCTIONS[name]) for name in settings.functions}
+
+
+def _learnt(settings: Settings, text: str, inputs: list[str]) -> Outcome:
+    import jax
+
+    def function(x: jax.Array) -> jax.Array:
+        return oscjax.formula(text, inputs)(*x.T).reshape(len(x), -1)
+
+    keys = jax.random.split(jax.random.key(settings.seed), 4)
+    x = jax.random.uniform(keys[0], (settings.samples, len(inputs)), maxval=np.pi)
+    tests = jax.random.uniform(keys[1], (settings.tests, len(inputs)), minval=x.min(0)[None], maxval=x.max(0)[None])
+    y, true = function(x), function(tests)
+    y += settings.noise * jax.random.normal(keys[2], y.shape)
+    predicted = {}
+    if "default" in settings.methods:
+        predicted["default"] = oscjax.approximate((x, y), test=(tests, true), seed=settings.seed)(tests)
+    if "recipe" in settings.methods:
+        predicted["recipe"] = _recipe(settings, keys[3], x, y)(tests)
+    return Outcome(tests, true, predicted)
+
+
+def _recipe(settings: Settings, key: Any, x: Any, y: Any) -> Any:
+    import optax
+
+    network = oscjax.MLP(settings.widths, y.shape[1], settings.activation, "glorot")
+
+    def loss(weights: Any, _: None) -> Any:
+        return ((network.apply(weights, x) - y) ** 2).mean()
+
+    done = oscjax.train(loss, network.init(key, x), epochs=settings.steps, optimizer=optax.lbfgs(), name="L-BFGS")
+    return functools.partial(network.apply, done.params)
+
+
+def report(settings: Settings, result: dict[str, Outcome]) -> oscjax.Report:
+    lines, metrics = [], {}
+    for name, outcome in result.items():
+        for method, values in outcome.predicted.items():
+            errors = np.abs(np.asarray(values) - np.asarray(outcome.true))
+            metrics |= {f"{name}_{method}_mean_error": errors.mean(), f"{name}_{method}_max_error": errors.max()}
+            lines.append(f"{name} function, {method}: mean test error {errors.mean():.2g}, largest {errors.max():.2g}")
+    return oscjax.Report(
+        summary="\n".join(lines),
+        metrics=metrics,
+        figures={name: functools.partial(_draw, outcome) for name, outcome in result.items()},
+        objective=next(iter(metrics)),
+    )
+
+
+def _draw(outcome: Outcome) -> Any:
+    """Values and errors at the test points: against x, or with several inputs against the true values."""
+    x, true = np.asarray(outcome.x), np.asarray(outcome.true)
+    page, axes = oscjax.figure(true.shape[1], 2)
+    for output, (values, errors) in enumerate(axes.reshape(-1, 2)):
+        along, label = (x[:, 0], "x") if x.shape[1] == 1 else (true[:, output], f"true output {output}")
+        values.plot(along, true[:, output], "o", color="0.8", markersize=9, label="true")
+        for method, predicted in outcome.predicted.items():
+            values.plot(along, predicted[:, output], ".", label=method)
+            errors.semilogy(along, np.abs(predicted[:, output] - true[:, output]), ".")
+        values.set(xlabel=label, ylabel="value")
+        errors.set(xlabel=label, ylabel="error")
+        values.legend(fontsize="small")
+    return page

@@ -1,0 +1,1 @@
+"""An equation's constants from measurements of its solution."""

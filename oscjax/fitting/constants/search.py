@@ -1,0 +1,123 @@
+"""The global search: from each start, the path's memory is lengthened until it is a solution of the equation."""
+
+import dataclasses
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+from oscjax.fitting.constants.dimensions import Dimensions, dimensions_of
+from oscjax.fitting.constants.matching import divisors
+from oscjax.fitting.constants.model import Model
+from oscjax.fitting.constants.paths import Path, refined, relaxed
+from oscjax.fitting.constants.recordings import Measurements
+from oscjax.fitting.constants.sketch import MAX_NODES, Sketch, sketch_of
+from oscjax.fitting.constants.starts import Starts
+
+STARTS = 60
+_WINDOW = 1200  # Nodes on which the starts compete. The winner is then carried over a longer record.
+_LONGEST_MEMORY = 3e4  # Radians. Beyond it the normal equations lose their precision.
+
+
+class Found(NamedTuple):
+    """The best `path`, the typical `sizes` of its entries, the constants' natural `scales`, and all paths `tried`."""
+
+    model: Model
+    path: Path
+    sizes: np.ndarray
+    scales: np.ndarray
+    tried: tuple[Path, ...]
+
+
+def search(model: Model, data: Measurements, seed: int, starts: int) -> Found:
+    """Tries at most `starts` starting points; fewer once several agree, or one leaves nothing but noise."""
+    sketch, rng = sketch_of(model, data), np.random.default_rng(seed)
+    dimensions = dimensions_of(model, np.sqrt(_mean(sketch.x**2)), sketch.omega)
+    sizes = _sizes(sketch.x, dimensions.state)
+    windows = _windows(sketch, sizes)
+    probe = Starts(model, _within(sketch, windows[0]), dimensions, sizes, rng).matching
+    model = dataclasses.replace(model, inverted=divisors(model, probe.t, probe.x, dimensions))
+    supply = Starts(model, _within(sketch, windows[0]), dimensions, sizes, rng)
+    tried: list[Path] = []
+    for start in itertools.islice(supply, starts):
+        ceiling = min((path.cost for path in tried), default=np.inf)
+        tried.append(_annealed(supply, start, 1.1 * ceiling))
+        if _enough(supply, tried):
+            break
+    tried.sort(key=lambda path: path.cost)
+    best = tried[0]
+    for window in windows[1:]:
+        supply = Starts(model, _within(sketch, window), dimensions, sizes, rng)
+        best = _annealed(supply, _extended(supply, best), np.inf)
+    return Found(model, best, _sizes(best.x, sizes), _scales(model, dimensions, sketch), tuple(tried))
+
+
+def _annealed(supply: Starts, path: Path, ceiling: float) -> Path:
+    """The path at its longest memory. The cost only rises on the way, so one that passes `ceiling` is left there."""
+    model, omega, sizes = supply.model, supply.sketch.omega, supply.sizes
+    radians = omega * np.diff(path.grid.t)[np.diff(path.grid.recording) == 0].sum()
+    nothing, most = np.zeros(len(path.theta), bool), min(4 * len(path.x) + 500, MAX_NODES)
+    memories = np.geomspace(1, longest := min(30 * radians, _LONGEST_MEMORY), int(np.log(longest) / np.log(5)) + 2)
+    path = relaxed(model, path, sizes, omega, 0.5, ~nothing, steps=4)
+    for memory in memories:
+        path = relaxed(model, path, sizes, omega, memory, nothing)
+        sizes = np.where(supply.hidden, _sizes(path.x, supply.sizes), sizes)
+        for _ in range(4 if memory > 3 and path.cost < 3 * ceiling else 0):
+            finer = refined(model, path, sizes, 1e-3)
+            if not len(path.x) < len(finer.x) <= most:
+                break
+            path = relaxed(model, finer, sizes, omega, memory, nothing)
+        if not path.cost < ceiling:
+            break
+    return path
+
+
+def _enough(supply: Starts, tried: list[Path]) -> bool:
+    best = min(tried, key=lambda path: path.cost)
+    if not np.isfinite(best.cost):
+        return False
+    seen = best.grid.weights > 0
+    agreeing = sum(path.cost <= 1.01 * best.cost + 1e-3 * supply.sketch.floor * seen.sum() for path in tried)
+    spread = best.grid.weights * (best.grid.values - np.average(best.grid.values, 0, best.grid.weights**2 + 1e-300))
+    explained = best.cost < 0.1 * np.sum(spread**2)
+    series = best.misfits.T[seen.T]
+    white = series[1:] @ series[:-1] < 2.5 / np.sqrt(len(series)) * series @ series
+    noise = best.cost < (1.5 if white else 0.3) * supply.sketch.floor * seen.sum()
+    if explained and noise:
+        return agreeing >= (3 if supply.hidden.any() else 1 if supply.linear.all() else 2)
+    return agreeing >= (4 if explained else 12) * (1 + supply.hidden.any())
+
+
+def _windows(sketch: Sketch, sizes: np.ndarray) -> list[slice]:
+    """Ever longer stretches of the grid, from the one where the state moves most to the whole."""
+    count = len(sketch.x)
+    if count <= 1.5 * _WINDOW:
+        return [slice(0, count)]
+    motion = np.cumsum(np.nan_to_num(sketch.f / sizes / sketch.grid.envelope) ** 2 @ np.ones(len(sizes)))
+    middle = int(np.argmax(motion[_WINDOW:] - motion[:-_WINDOW])) + _WINDOW // 2
+    lengths = np.geomspace(_WINDOW, count, int(np.log(count / _WINDOW) / np.log(5)) + 2).round().astype(int)
+    return [slice(first := np.clip(middle - n // 2, 0, count - n), first + n) for n in lengths]
+
+
+def _within(sketch: Sketch, window: slice) -> Sketch:
+    return sketch._replace(grid=sketch.grid.part(window), x=sketch.x[window], f=sketch.f[window])
+
+
+def _extended(supply: Starts, path: Path) -> Path:
+    """A start on a longer window: the sketch, with `path`'s constants and the mean of its hidden entries."""
+    sketch = supply.sketch
+    return Path(sketch.grid, np.where(np.isnan(sketch.x), path.x.mean(axis=0), sketch.x), path.theta)
+
+
+def _mean(x: np.ndarray) -> np.ndarray:
+    return np.nansum(x, axis=0) / np.isfinite(x).sum(axis=0)
+
+
+def _sizes(x: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
+    """How much each column varies, where that can be told."""
+    spread = np.sqrt(_mean((x - _mean(x)) ** 2) + 1e-8 * _mean(x**2))
+    return np.where((spread > 1e-9 * otherwise) & np.isfinite(spread), spread, otherwise)
+
+
+def _scales(model: Model, dimensions: Dimensions, sketch: Sketch) -> np.ndarray:
+    return np.where(dimensions.moments, 1 / sketch.omega, model.values(dimensions.constants))
