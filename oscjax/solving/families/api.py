@@ -21,7 +21,8 @@ from oscjax.solving.ode.tracing import trajectory
 AIM = 1e-3
 USELESS = 0.02  # With no `tol`, an RMS error above this is refused.
 MAX_WIDTH = 1024
-_WIDTHS = (128, 256)
+_WIDTHS = (128, 256, 512)
+_GOOD, _HOPELESS = 1e-4, 0.1  # The RMS errors between which a wider network is worth a try.
 _DRAWS, _EXTREMES, _TIMES = 1024, 256, 97
 
 
@@ -45,10 +46,13 @@ def surrogate(
         domain: `{axis: (low, high)}`.
         params: A value or a range `(low, high)` for each name. The ranged ones become inputs, in this order.
         tol: A bound on `error`, the worst relative error. By default the aim is 1e-3, and the error is reported.
-        width: The units in each window's network. By default 64, then more if that misses.
+        width: The units in each window's network. By default 128, then more if that misses.
         windows: A number of even windows, in place of adaptive ones. With `width`, it lets `seed` be traced.
         seed: An integer or a key.
         throw: Whether to raise `ConvergenceError` for a missed `tol`, or an RMS error above 2%.
+
+    Returns:
+        A `Surrogate`, called with the time and the ranged parameters. It knows its own error against `solve`.
     """
     if tol is not None and not 1e-7 <= tol < 1:
         raise ValueError(f"tol must be from 1e-7 to 1, but is {tol}. For more accuracy, use solve.")
@@ -93,11 +97,11 @@ def surrogate(
             )
             return precision.on_host(_measured(result, truth, tol))
 
-        result = trained(width or _WIDTHS[0])
-        for wider in () if width else _WIDTHS[1:]:
-            hopeless, skipped = not result.rms_error < 0.1, wider < _WIDTHS[-1] and result.error > 10 * (tol or AIM)
-            if not (result.error <= (tol or AIM) or hopeless or skipped):
-                result = min(result, trained(wider), key=lambda result: result.error)
+        first, *wider = (width,) if width else _WIDTHS if tol else _WIDTHS[:2]
+        result = trained(first)
+        for units in wider:
+            if (result.error > tol if tol else result.rms_error > _GOOD) and result.rms_error < _HOPELESS:
+                result = min(result, trained(units), key=lambda result: result.error)
     if throw and not precision.tracing() and not result.converged:
         raise ConvergenceError(
             f"The surrogate's error is {result.rms_error:.1e} RMS and {result.error:.1e} at worst"
@@ -121,7 +125,7 @@ def _truth(
         system = family.member(points[0, 1:])
         solution = trajectory(system, start, initial_state(form, system.params), domain, names=names, windows=windows)
         values = solution.evaluate(points[:, :1]).reshape(_TIMES, -1)
-        return values, jnp.isfinite(values).all()
+        return jnp.where(solution.converged, values, jnp.nan), solution.converged
 
     @jax.jit
     def measured(key: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:

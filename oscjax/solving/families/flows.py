@@ -34,7 +34,7 @@ def values(orders: tuple[int, ...], h: jax.Array, s: jax.Array, flows: jax.Array
 
 
 def grids(orders: tuple[int, ...], h: Any, s: Any) -> jax.Array:
-    """`[len(s), M + 1, U, S + U * TERMS]`: from a flow to its derivatives in time, laid out as a `System` takes them."""
+    """`[len(s), M + 1, U, S + U * TERMS]`: from a flow to its derivatives in time, as a `System` takes them."""
     s = jnp.asarray(s, jnp.result_type(h))
     table = jnp.zeros((len(s), max(orders) + 1, len(orders), sum(orders) + len(orders) * TERMS), s.dtype)
     for index, order in enumerate(orders):

@@ -18,7 +18,7 @@ from oscjax.networks import sine
 from oscjax.records import Record
 
 _POOL = 4  # Candidates for each unit.
-_RIDGE = 1e-13  # Keeps the output weights small enough for float32.
+_RIDGE = 1e-11  # Well above the rounding of a Gram matrix. It also keeps the output weights small enough for float32.
 
 
 class GatedLayer(Record):
@@ -87,13 +87,14 @@ def _pool(layer: GatedLayer, key: jax.Array) -> GatedLayer:
 
 
 def _forward_selection(gram: jax.Array, moments: jax.Array, count: int, kept: int) -> tuple[jax.Array, jax.Array]:
-    """The first `kept` candidates, then each time the one that explains most, and their Gram matrix's Cholesky factor."""
+    """The first `kept` candidates, then each time the one that explains most; and their Cholesky factor."""
 
     def pick(index: jax.Array, state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         picks, rows, moments, room = state
-        gains = jnp.where(room > -jnp.inf, jnp.sum(moments**2, axis=1) / jnp.maximum(room, _RIDGE), -1)
+        sound = room > _RIDGE / 2  # The ridge leaves each candidate more room than this, unless rounding has taken over.
+        gains = jnp.where(sound, jnp.sum(moments**2, axis=1) / room, jnp.where(room > -jnp.inf, -1, -2))
         best = jnp.where(index < kept, index, jnp.argmax(gains)).astype(jnp.int32)
-        norm = jnp.sqrt(jnp.maximum(room[best], _RIDGE))
+        norm = jnp.where(sound[best], jnp.sqrt(room[best]), 1e20)  # A unit that only fills its place gets no weight.
         row = ((gram[best] - rows[:, best] @ rows) / norm).at[best].set(norm)
         moments -= jnp.outer(row, moments[best] / norm)
         return picks.at[index].set(best), rows.at[index].set(row), moments, (room - row**2).at[best].set(-jnp.inf)

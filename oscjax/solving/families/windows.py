@@ -66,9 +66,8 @@ def train_window(
     layer = spanning(layer, inputs_of(family.felt, *members[:2]), least)
     reach = jnp.where(members.sizes > 0, _JITTER * layer.radius[:size], 0)[:, None]
     noise = jax.random.uniform(key, members.states.shape, minval=-1) * (np.arange(trained + HELD_OUT) < trained)[None]
-    states = members.states + reach * noise * jnp.where(
-        _one_sided(members.states), abs(members.states) / (abs(members.states) + 2 * reach + 1e-300), 1
-    )
+    clearance = abs(members.states) / (abs(members.states) + 2 * reach + 1e-300)
+    states = members.states + reach * noise * jnp.where(_one_sided(members.states), clearance, 1)
     inputs = inputs_of(family.felt, members.draws, states)
 
     def correction(draw: jax.Array, state: jax.Array, series: jax.Array) -> jax.Array:
@@ -86,8 +85,7 @@ def train_window(
         return series + jax.vmap(correction, 1, 1)(members.draws, states, series)
 
     def sizes_with(series: jax.Array) -> jax.Array:
-        sizes = jnp.maximum(members.sizes, abs(at_checks @ jnp.concatenate([states, series])).max(axis=(0, 2)))
-        return sizes
+        return jnp.maximum(members.sizes, abs(at_checks @ jnp.concatenate([states, series])).max(axis=(0, 2)))
 
     def stakes_with(series: jax.Array) -> jax.Array:
         sizes = sizes_with(series)

@@ -1,0 +1,53 @@
+"""Learn one network for a whole family of initial-value problems, from the equation alone.
+
+    oscjax surrogate --equation="y'' + c*y' + y + b*y^3 = 0" --conditions="y(0) = y0; y'(0) = 0" --domain="t=0:20" \\
+        --params="c=0.1:0.5; b=0:1; y0=-1:1"
+
+Prints its RMS and worst error against `solve`, about 1e-5 and 1e-3 here. `predict` evaluates the result.oscjax.
+"""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import oscjax
+from oscjax import Range, setting
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    equation: str = setting(help="""One equation for each unknown, separated by ';': "x' = v; v' = -k*x".""")
+    conditions: str = setting(help="""The initial values, which may use parameters: "y(0) = y0; y'(0) = 0".""")
+    domain: dict[str, Range] = setting(help='The range of the axis: "t=0:10".')
+    params: dict[str, float | Range] = setting(help='A range or a value for each parameter: "c=0.1:0.5; k=4".')
+    tol: float | None = setting(None, "A bound on the worst error, relative to each unknown's size. Default: none.")
+    width: int | None = setting(None, "Units in each window's network. Default: 128, then more if that misses.")
+    windows: int | None = setting(None, "A number of even windows. Default: as many as the motion needs.")
+    seed: int = setting(0, "Decides the units and the members that are trained on.", vmap=True)
+
+
+class Learnt(NamedTuple):
+    """The best surrogate found, and why it is not good enough, if so."""
+
+    family: Any
+    failure: str | None = None
+
+
+def run(settings: Settings) -> Learnt:
+    try:
+        return Learnt(oscjax.surrogate(**vars(settings)))
+    except oscjax.ConvergenceError as error:
+        if error.result is None:
+            raise
+        return Learnt(error.result, str(error))
+
+
+def report(settings: Settings, result: Learnt) -> oscjax.Report:
+    family = result.family
+    return oscjax.Report(
+        summary=family.summary(),
+        metrics={"rms_error": family.rms_error, "error": family.error, "converged": family.converged},
+        figures={"surrogate": family.plot},
+        models={"result": family},
+        objective="rms_error",
+        failure=result.failure or (None if family.converged else "The surrogate missed its tolerance."),
+    )
