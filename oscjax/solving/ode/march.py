@@ -256,7 +256,7 @@ def _switched(
     """The next front, whether the window is kept, and whether an event ends it, once its switches have had their say."""
     now, start, end = front.switching, front.t, following.t
     h = end - start
-    dips = (event.dip < 1 - 1e-6) & ~least
+    dips = (event.dip < 1 - 1e-6) & ~least & (abs(h) > 1e4 * EPS * abs(start))  # Rounded times fake a dip.
     at_end = event.found & (events.at_end(event.t, start, end) | ((event.t - end) * h > 0)) & ~dips
     inside = event.found & ~at_end & ~dips
     at_start, modes, sure = inside & (event.t == start), event.modes, True

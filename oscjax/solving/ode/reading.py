@@ -34,6 +34,7 @@ _EXACT = {
     *("neg", "abs", "max", "min", "select_n", "convert_element_type", "copy", "concatenate", "stack"),
     *("reshape", "broadcast_in_dim", "squeeze", "slice", "dynamic_slice", "gather", "transpose", "pad", "rev"),
 }
+_ENTIRE = {*_EXACT, "add", "add_any", "sub", "mul", "dot_general", "reduce_sum", "square", "sin", "cos", "tanh"}
 
 
 class Reading(NamedTuple):
@@ -135,6 +136,26 @@ def _feeding(code: Code, terms: int) -> frozenset[int]:
     return frozenset(slots)
 
 
+@functools.lru_cache(maxsize=256)
+def _holdable(code: Code, terms: int) -> frozenset[int]:
+    """The results of those kinks whose branches can be followed past their gap's zero; the others are only watched.
+
+    A kink may be there to keep a function real, as in sqrt(abs(x)), and during a slide kinks go unwatched.
+    """
+    timed, jumps = _switches(code, terms)
+    guarding, kinks = set[int](), set[int]()
+    for operation in reversed(code.operations):
+        name = operation.primitive.name
+        entire = name in _ENTIRE or name == "div" or (name == "integer_pow" and operation.options["y"] > 0)
+        if not entire or guarding.intersection(operation.writes):
+            guarding.update(operation.reads)
+        elif name == "div":
+            guarding.add(operation.reads[1])
+        elif name in _KINKS:
+            kinks.update(operation.writes)
+    return frozenset(() if (jumps & ~timed).any() else kinks)
+
+
 def _root(operation: Operation, operands: list[Any]) -> Any:
     """A root, with a slope at zero that is large but finite: infinity would turn every other slope into NaN."""
     x, *rest = operands
@@ -149,6 +170,7 @@ class _Reader:
     def __init__(self, system: System, sizes: Any, modes: Any) -> None:
         code, terms = system.program.code, len(system.places)
         self.varying, self.feeding = _varying(code, terms), _feeding(code, terms)
+        self.holdable = _holdable(code, terms)
         self.held, self.noisy = modes, sizes is not None
         self.ratios: dict[int, Any] = {}  # For a power of c + x, where only x varies, x / c.
         self.errors = {slot: sizes[place] for slot, place in enumerate(system.places, start=1) if self.noisy}
@@ -206,7 +228,12 @@ class _Reader:
             return x - mode * unit if kind == "rem" else mode.astype(result.dtype)
         gap = x - operands[1] if len(operands) > 1 else x
         mode = self.note(gap > 0 if kind == "kink" else result, lambda mode: gap, blur)
-        return result if kind == "kink" else mode.astype(result.dtype)  # A kink is only watched: sqrt(abs(x)) is real.
+        if kind != "kink":
+            return mode.astype(result.dtype)
+        if self.held is None or operation.writes[0] not in self.holdable:
+            return result
+        above, below = {"abs": (x, -x), "max": operands, "min": operands[::-1]}[operation.primitive.name]
+        return jnp.where(mode > 0, above, below)
 
     def note(self, live: Any, gap: Any, blur: Any) -> jax.Array:
         """Records a switch whose mode would be `live`, and returns the mode to use."""

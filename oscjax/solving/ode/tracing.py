@@ -107,7 +107,10 @@ def _trajectory(
         aim = march.aim_at(end, span, tol / 50, False)._replace(slack=0.0)  # There is no second, careful try.
         front, count, rows = march.march(fixed_system, front, aim, capacity)
         windows = march.unpacked(system, jnp.where(jnp.arange(capacity)[:, None] < count, rows, 0))
-        return *_attached(system, start, grid[1:], windows), windows.errors, windows.sizes, (front.t == end)[None]
+        whole, found = front.t == end, _attached(system, start, grid[1:], windows)
+        rest = (front.t, end, jnp.full(windows.data.shape[1:], jnp.where(whole, 0, jnp.nan)))  # What was not reached.
+        parts = (jnp.concatenate([part, last[None]]) for part, last in zip(found, rest, strict=True))
+        return *parts, windows.errors, windows.sizes, whole[None]
 
     parts = leg(ends[0]) if len(ends) == 1 else [part.reshape(-1, *part.shape[2:]) for part in jax.lax.map(leg, ends)]
     starts, stops, data, errors, sizes, whole = parts
