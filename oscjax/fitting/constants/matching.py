@@ -77,7 +77,7 @@ class Matching:
 
 def divisors(model: Model, t: np.ndarray, x: np.ndarray, dimensions: Dimensions) -> np.ndarray:
     """Which constants without bounds f depends on through their reciprocal alone, and linearly."""
-    theta = _generic(dimensions, t)
+    theta = generic(dimensions, t)
     base, bounded = model.slopes(t, x, theta), np.isfinite(model.low) | np.isfinite(model.high)
     return ~bounded & [
         _agree(base, model.slopes(t, x, theta * (1 + 0.5 * unit)), unit, 1.5**2)
@@ -87,7 +87,7 @@ def divisors(model: Model, t: np.ndarray, x: np.ndarray, dimensions: Dimensions)
 
 def linear_constants(model: Model, t: np.ndarray, x: np.ndarray, dimensions: Dimensions) -> np.ndarray:
     """A set of constants in which f is linear, all together."""
-    theta = model.values(_generic(dimensions, t))
+    theta = model.values(generic(dimensions, t))
     base, linear = model.slopes(t, x, theta), np.zeros(len(theta), bool)
     moved = [model.slopes(t, x, theta * (1 + 0.5 * unit)) for unit in np.eye(len(theta))]
     alone = [sum(_agree(base, other, unit, 1) for other in moved) for unit in np.eye(len(theta), dtype=bool)]
@@ -97,7 +97,8 @@ def linear_constants(model: Model, t: np.ndarray, x: np.ndarray, dimensions: Dim
     return linear
 
 
-def _generic(dimensions: Dimensions, t: np.ndarray) -> np.ndarray:
+def generic(dimensions: Dimensions, t: np.ndarray) -> np.ndarray:
+    """Constants of about their natural sizes, with no relation between them."""
     factors = np.random.default_rng(0).uniform(0.6, 1.4, len(dimensions.constants))
     return np.where(dimensions.moments, np.median(t), dimensions.constants * factors)
 

@@ -10,6 +10,8 @@ from oscjax.results import real_array
 
 MAX_VALUES = 10**7
 MAX_RECORDINGS = 500
+MAX_VARIABLES = 2000  # Constants and initial values together.
+_OTHER_UNITS = 1e3  # Channels whose sizes differ more than this cannot be in the same unit.
 
 
 class Recording(NamedTuple):
@@ -21,12 +23,22 @@ class Recording(NamedTuple):
 
 
 class Measurements(NamedTuple):
-    """Recordings of the `channels`, such as "y" or "y'". Without error bars (`barred`), every sigma is 1."""
+    """Recordings of the `channels`, such as "y" or "y'". Without error bars (`barred`), sigma is only a weight.
+
+    `counts` says how many values each channel has, and `spreads` how much they vary, or 1 for relative noise.
+    """
 
     channels: tuple[str, ...]
     recordings: tuple[Recording, ...]
     barred: bool
     relative: bool
+    counts: np.ndarray
+    spreads: np.ndarray
+
+    @property
+    def count(self) -> int:  # type: ignore[override]
+        """How many values there are."""
+        return int(self.counts.sum())
 
     def misfits(self, recording: Recording, model: np.ndarray) -> np.ndarray:
         """Model less data in units of sigma, or the same of their logarithms; 0 where nothing was measured."""
@@ -64,7 +76,12 @@ def measurements_of(t: Any, data: Any, sigma: Any, noise: str, only: str | None)
             )
     if all((np.fmax.reduce(r.values) > np.fmin.reduce(r.values)).sum() == 0 for r in recordings):
         raise ValueError("The measured values are constant, so they say nothing about the equation's constants.")
-    return Measurements(channels, recordings, sigma is not None, noise == "relative")
+    spreads = np.hypot(np.nanstd(values, axis=0), 1e-4 * np.nanmax(abs(values), axis=0))
+    spreads = np.where((spreads > 0) & (noise == "absolute"), spreads, 1.0)
+    if sigma is None and spreads.max() > _OTHER_UNITS * spreads.min():
+        recordings = tuple(recording._replace(sigma=recording.sigma * spreads) for recording in recordings)
+    counts = np.isfinite(values).sum(axis=0)
+    return Measurements(channels, recordings, sigma is not None, noise == "relative", counts, spreads)
 
 
 def _is_nested(values: Any) -> bool:

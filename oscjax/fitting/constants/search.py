@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from oscjax.errors import ConvergenceError
 from oscjax.fitting.constants.dimensions import Dimensions, dimensions_of
 from oscjax.fitting.constants.matching import divisors
 from oscjax.fitting.constants.model import Model
@@ -13,6 +14,7 @@ from oscjax.fitting.constants.paths import Path, refined, relaxed
 from oscjax.fitting.constants.recordings import Measurements
 from oscjax.fitting.constants.sketch import MAX_NODES, Sketch, sketch_of
 from oscjax.fitting.constants.starts import Starts
+from oscjax.fitting.constants.symmetry import require_separable
 
 STARTS = 60
 _WINDOW = 1200  # Nodes on which the starts compete. The winner is then carried over a longer record.
@@ -20,19 +22,25 @@ _LONGEST_MEMORY = 3e4  # Radians. Beyond it the normal equations lose their prec
 
 
 class Found(NamedTuple):
-    """The best `path`, the typical `sizes` of its entries, the constants' natural `scales`, and all paths `tried`."""
+    """The best `path`, and its `rivals` from other starts.
+
+    `sizes` are typical of its entries and `scales` of its constants. Noise alone would leave `floor` at each node.
+    """
 
     model: Model
     path: Path
     sizes: np.ndarray
     scales: np.ndarray
-    tried: tuple[Path, ...]
+    dimensions: Dimensions
+    floor: float
+    rivals: tuple[Path, ...]
 
 
 def search(model: Model, data: Measurements, seed: int, starts: int) -> Found:
     """Tries at most `starts` starting points; fewer once several agree, or one leaves nothing but noise."""
     sketch, rng = sketch_of(model, data), np.random.default_rng(seed)
     dimensions = dimensions_of(model, np.sqrt(_mean(sketch.x**2)), sketch.omega)
+    require_separable(model, sketch.grid.t, dimensions)
     sizes = _sizes(sketch.x, dimensions.state)
     windows = _windows(sketch, sizes)
     probe = Starts(model, _within(sketch, windows[0]), dimensions, sizes, rng).matching
@@ -49,7 +57,13 @@ def search(model: Model, data: Measurements, seed: int, starts: int) -> Found:
     for window in windows[1:]:
         supply = Starts(model, _within(sketch, window), dimensions, sizes, rng)
         best = _annealed(supply, _extended(supply, best), np.inf)
-    return Found(model, best, _sizes(best.x, sizes), _scales(model, dimensions, sketch), tuple(tried))
+    if not np.isfinite(best.cost):
+        raise ConvergenceError(
+            "The equation is not finite along the data for any constants that were tried. Check that it is defined "
+            "for the measured values, or give a guess."
+        )
+    scales, rivals = _scales(model, dimensions, sketch), tuple(tried[1:]) if len(windows) == 1 else ()
+    return Found(model, best, _sizes(best.x, sizes), scales, dimensions, sketch.floor, rivals)
 
 
 def _annealed(supply: Starts, path: Path, ceiling: float) -> Path:
@@ -78,8 +92,7 @@ def _enough(supply: Starts, tried: list[Path]) -> bool:
         return False
     seen = best.grid.weights > 0
     agreeing = sum(path.cost <= 1.01 * best.cost + 1e-3 * supply.sketch.floor * seen.sum() for path in tried)
-    spread = best.grid.weights * (best.grid.values - np.average(best.grid.values, 0, best.grid.weights**2 + 1e-300))
-    explained = best.cost < 0.1 * np.sum(spread**2)
+    explained = best.cost < 0.1 * best.grid.spread
     series = best.misfits.T[seen.T]
     white = series[1:] @ series[:-1] < 2.5 / np.sqrt(len(series)) * series @ series
     noise = best.cost < (1.5 if white else 0.3) * supply.sketch.floor * seen.sum()

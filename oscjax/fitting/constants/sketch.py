@@ -37,6 +37,17 @@ class Grid(NamedTuple):
         """The index of each recording's first node."""
         return np.flatnonzero(np.diff(self.recording, prepend=-1))
 
+    @property
+    def count(self) -> int:  # type: ignore[override]
+        """How many values there are."""
+        return int(np.count_nonzero(self.weights))
+
+    @property
+    def spread(self) -> float:
+        """The sum of squares that a constant for each channel would leave."""
+        means = np.average(self.values, 0, self.weights**2 + 1e-300)
+        return float(np.sum((self.weights * (self.values - means)) ** 2))
+
     def part(self, rows: slice | np.ndarray) -> "Grid":
         """Some of the nodes."""
         return Grid(*(array[rows] for array in self))
