@@ -1,0 +1,84 @@
+"""Fit sinusoids and ringdowns to a table, with no starting guess.
+
+    oscjax fit --data=ring.csv --time=t --signal=angle
+
+Prints each value ± its standard error, and writes modes.csv, fit.csv and a figure of data, fit, residuals and spectrum.
+"""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import oscjax
+from oscjax import Range, setting
+
+_PER_MODE = ("frequency", "period", "omega", "amplitude", "phase", "sine_phase", "decay", "quality")
+_OVERALL = ("modes", "offset", "t0", "r_squared", "noise", "chi_squared", "dof", "converged", "structured", "outliers")
+_OPTIONS = ("modes", "damped", "trend", "frequency_range", "frequencies", "window", "robust", "onset")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings(oscjax.TableSettings):
+    time: str | None = setting(None, "The column of times, by name or number. Dates and clock times count in seconds.")
+    signal: str | None = setting(None, "The column of values.")
+    sigma: str | None = setting(None, "The column of error bars, or none. Default: one that is named like them.")
+    modes: int | None = setting(None, "The number of modes, fixed ones included. Default: the data decide.")
+    damped: bool | None = setting(None, "Whether modes decay or grow. Default: the data decide for each.")
+    trend: int | None = setting(None, "The degree of a polynomial trend, 0 for none. Default: the data decide.")
+    frequency_range: Range | None = setting(None, "The frequencies to search, low:high, in cycles per unit of time.")
+    frequencies: tuple[float, ...] | None = setting(None, "Known frequencies to hold fixed, such as 50,1/12.")
+    window: Range | None = setting(None, "The times to fit, first:last.")
+    robust: bool = setting(False, "Give outliers next to no weight.")
+    onset: bool = setting(True, "Look for a quiet stretch before the ringing begins.")
+
+
+class Fitted(NamedTuple):
+    ring: oscjax.Oscillation
+    series: oscjax.Series
+    failure: str | None = None
+
+
+def run(settings: Settings) -> Fitted:
+    series = settings.table().series(settings.time, settings.signal, settings.sigma)
+    options = {name: getattr(settings, name) for name in _OPTIONS}
+    sigma, failure = series.sigma.values if series.sigma else None, None
+    try:
+        ring = oscjax.fit(series.time.values, series.signal.values, sigma=sigma, **options)
+    except oscjax.ConvergenceError as error:
+        ring, failure = error.result, str(error)
+    origins = None if series.time.origin is None else np.array([series.time.origin])
+    return Fitted(ring.replace(inputs=(series.time.name,), output=series.signal.name, origins=origins), series, failure)
+
+
+def report(settings: Settings, result: Fitted) -> oscjax.Report:
+    ring, series = result.ring, result.series
+    modes: dict[str, Any] = {}
+    for name in _PER_MODE:
+        modes |= {name: getattr(ring, name), f"{name}_stderr": getattr(ring.stderr, name)}
+
+    def samples() -> dict[str, Any]:
+        t, y = ring.data
+        fitted = ring(t)
+        return {"time": t, "data": y, "fit": fitted, "residual": y - fitted}
+
+    lines = [series.describe(), ring.summary()]
+    if series.time.clock and ring.modes:
+        periods = ", ".join(_duration(period) for period in ring.period if np.isfinite(period))
+        lines.append(f"Frequencies and decays are per second. Periods: {periods}.")
+    metrics = {name: getattr(ring, name) for name in _OVERALL} | modes
+    metrics |= {"offset_stderr": ring.stderr.offset, "trend": ring.trend, "alias": ring.alias}
+    return oscjax.Report(
+        summary="\n".join(lines),
+        metrics=metrics | {"rows": ring.samples, "skipped_rows": series.skipped},
+        tables={"modes": modes, "fit": samples},
+        figures={"fit": ring.plot},
+        models={"result": ring},
+        objective="noise",
+        failure=result.failure,
+    )
+
+
+def _duration(seconds: float) -> str:
+    unit, size = next(pair for pair in (("d", 86400), ("h", 3600), ("min", 60), ("s", 0)) if seconds >= 2 * pair[1])
+    return f"{seconds / (size or 1):.6g} {unit}"

@@ -1,0 +1,155 @@
+"""One signal, sorted and scaled, and the frequencies that its times can show.
+
+Inside the search, time is x, from 0 at the first sample to 1 at the last. So a frequency counts cycles in the record,
+and a decay counts e-foldings.
+"""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from oscjax.fitting.options import Options
+
+SLOWEST = 0.05  # Cycles. Anything slower is a parabola.
+MOST_CYCLES = 1 << 21  # The widest search, unless even samples hold more.
+_JITTER = 0.02  # Of a step: times this near to a lattice count as on it.
+_EPS = float(np.finfo(float).eps)
+
+
+class TooFewSamples(ValueError):
+    """A signal has too few samples for the model. In a batch, that signal alone fails."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Sampling:
+    """Sorted times, t = first + span · x.
+
+    Attributes:
+        steps: The number of steps in the record if all times lie on a lattice, else 0.
+        nyquist: Half the usual rate of sampling: that of the median gap, or of the mean gap for scattered times.
+        band: The lowest and highest frequency to search.
+        rounding: The rounding error of x.
+    """
+
+    t: np.ndarray
+    x: np.ndarray
+    first: float
+    span: float
+    steps: int
+    nyquist: float
+    band: tuple[float, float]
+    rounding: float
+
+    @property
+    def unambiguous(self) -> bool:
+        """Whether the samples fill nearly all of a lattice and the band is below its limit, which leaves no alias."""
+        return 0 < self.steps < 1.1 * len(self.x) and self.band[1] <= self.steps / 2
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Recording:
+    """A signal, centre + scale · y, with a weight for each residual.
+
+    Attributes:
+        sigma: The error bar of y where the weight is 1, or None if the residuals are to set it.
+        rounding: The error of y that rounding alone explains.
+        count: The number of samples, less those that a robust fit has set aside.
+        polynomials: `[degree + 1, samples]`, Legendre's polynomials of 2x - 1.
+    """
+
+    times: Sampling
+    y: np.ndarray
+    weights: np.ndarray
+    centre: float
+    scale: float
+    sigma: float | None
+    rounding: float
+    count: float
+    polynomials: np.ndarray
+
+
+def sampling(t: np.ndarray, options: Options, eps: float = _EPS) -> Sampling:
+    """The sampling of sorted, finite times, whose relative rounding error is `eps`."""
+    first, span = float(t[0]), float(t[-1]) - float(t[0])
+    if not 0 < span < math.inf:
+        raise TooFewSamples(f"The times must cover a finite stretch, but run from {first:g} to {t[-1]:g}.")
+    x = (t - first) / span
+    rounding = eps * max(abs(first), abs(float(t[-1]))) / span
+    gaps = np.diff(x)
+    gaps = gaps[gaps > 4 * _EPS]
+    steps, count = _lattice(x, gaps), len(gaps)
+    usual = 0.5 / np.partition(gaps, count // 2)[count // 2]
+    nyquist = min(usual if usual > count else count / 2, MOST_CYCLES)
+    reach = max(min(250 * count, 100_000), 20_000 if count > 20 else 0, min(max(2 * count, usual), MOST_CYCLES))
+    if steps and (steps <= 2 * reach or steps <= 2 * count):
+        reach = steps / 2
+    low, high = SLOWEST, reach
+    if options.frequency_range:
+        low, high = (frequency * span for frequency in options.frequency_range)
+        high = reach if high == math.inf else high
+        if steps and low < steps / 2:  # Every higher frequency has a twin below this one.
+            high = min(high, steps / 2) if low <= SLOWEST else high
+        low = max(low, min(SLOWEST, high / 2))
+        if not 0 < high - low <= max(MOST_CYCLES, reach) or high > 1e12:
+            raise ValueError(
+                f"frequency_range spans {low:.3g} to {high:.3g} cycles in this record, but a search covers at most "
+                f"{MOST_CYCLES:,}. Give a narrower one, in cycles for each unit of t."
+            )
+    return Sampling(t, x, first, span, steps, min(nyquist, reach), (low, high), rounding)
+
+
+def _lattice(x: np.ndarray, gaps: np.ndarray) -> int:
+    """The fewest equal steps from 0 to 1 that pass through every x, or 0."""
+    least = gaps[gaps < 1.2 * gaps.min()].mean()
+    for parts in range(1, 25 if len(gaps) > 8 else 2):
+        some = gaps[:32] * (parts / least)
+        if (abs(some - np.rint(some)) < 0.1 + 0.01 * some).all():
+            steps = np.rint(gaps * (parts / least)).sum()
+            if steps < 1e9 and abs(x * steps - np.rint(x * steps)).max() < _JITTER:
+                return int(steps)
+    return 0
+
+
+def usable(t: np.ndarray, options: Options) -> np.ndarray:
+    """Which times are known and inside the window."""
+    return np.isfinite(t) & (t >= options.window[0]) & (t <= options.window[1]) if options.window else np.isfinite(t)
+
+
+def recording(
+    t: np.ndarray, y: np.ndarray, sigma: np.ndarray | None, options: Options, eps: tuple[float, float]
+) -> Recording:
+    """The complete samples of one signal. `eps` holds the relative rounding errors of t and y."""
+    kept = np.flatnonzero(usable(t, options) & np.isfinite(y) & (True if sigma is None else np.isfinite(sigma)))
+    if len(kept) < (needed := max(options.fewest_parameters + (sigma is None), 2)):
+        where = " inside the window" if options.window else ""
+        cure = "Widen the window" if options.window else "Give more samples"
+        cure += ", or ask for fewer modes or a lower trend." if needed > 2 else "."
+        raise TooFewSamples(f"There are {len(kept)} complete samples{where}, but this fit needs {needed}. {cure}")
+    kept = kept[np.argsort(t[kept], kind="stable")]
+    times, y = sampling(t[kept], options, eps[0]), y[kept]
+    if (distinct := 1 + np.count_nonzero(np.diff(times.x))) < options.fewest_parameters:
+        raise TooFewSamples(f"There are only {distinct} different times. Ask for fewer modes or a lower trend.")
+    size = float(abs(y).max())
+    ordered = np.sort(y)
+    centre = float(ordered[len(y) // 2])
+    scale = float(abs(y - centre).max()) or size or 1.0
+    rounding = max(2 * eps[1] * size / scale, 1e-14, 0.33 * _quantum((ordered - centre) / scale))
+    weights, unit = np.ones(len(y)), None
+    if sigma is not None:
+        least = float(sigma[kept].min())
+        weights = least / sigma[kept]
+        mean = math.sqrt(np.mean(weights**2))
+        weights, unit = weights / mean, least / mean / scale
+    polynomials = np.polynomial.legendre.legvander(2 * times.x - 1, options.degree).T
+    return Recording(times, (y - centre) / scale, weights, centre, scale, unit, rounding, len(y), polynomials)
+
+
+def _quantum(ordered: np.ndarray) -> float:
+    """The step to which sorted values were rounded, if it is a fine one, else 0."""
+    gaps = np.diff(ordered)
+    gaps = gaps[gaps > 1e-13]
+    if len(gaps) < 16:
+        return 0.0
+    multiples = gaps / gaps.min()
+    return float(gaps.min()) if abs(multiples - np.rint(multiples)).max() < 0.01 and multiples.max() > 1.5 else 0.0

@@ -1,0 +1,132 @@
+"""Chooses the model: a mode or a term of the trend at a time, with every earlier choice open to revision."""
+
+import math
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from oscjax.fitting import onsets
+from oscjax.fitting.evidence import Scored
+from oscjax.fitting.options import MOST_FOUND_MODES, Options
+from oscjax.fitting.projection import Mode, Shape, refined
+from oscjax.fitting.proposals import new_modes, revisions, rivals, trends
+from oscjax.fitting.recording import Recording
+from oscjax.fitting.spectrum import Spectra
+
+_ALIAS_MARGIN = 9.0  # In χ²: a rival this near fits equally well.
+_NEAR_MISS = 6.0  # A mode that falls short by less may be hidden by further modes, so the search looks on.
+
+
+class Search:
+    """The search for the best model of one recording."""
+
+    def __init__(self, record: Recording, options: Options) -> None:
+        self.record, self.options, self.spectra = record, options, Spectra(record)
+        self.tried: dict[tuple[Shape, int], Scored | None] = {}
+
+    def run(self) -> Scored:
+        """The best model, with a quiet start if the data show one."""
+        options, span = self.options, self.record.times.span
+        fixed = tuple(Mode(f * span, damped=bool(options.damped), fixed=True) for f in options.frequencies)
+        shape = Shape(fixed, options.trend or 0)
+        start = onsets.first_guess(self.record) if options.onset and options.modes != 0 else 0
+        if not start:
+            return self.grown(shape)
+        found = self.grown(shape._replace(start=start))
+        if found.shape.modes and not found.correlation:
+            return found
+        plain = self.grown(shape)
+        return found if found.shape.modes and found.score < plain.score else plain
+
+    def scored(self, shape: Shape) -> Scored:
+        """`shape` at its nearest optimum."""
+        spare = self.options.degree - shape.degree
+        return Scored(refined(self.record, shape, spare))
+
+    def best(self, shapes: Iterable[Shape], plain: bool = False) -> Scored | None:
+        """The best of some shapes. `plain` judges by least squares alone."""
+        best = None
+        for shape in shapes:
+            if shape.size >= self.record.count - (0 if self.options.modes else 2) + bool(self.record.sigma):
+                continue
+            found = self.scored(shape)
+            if not math.isfinite(found.fit.cost) or (self.options.modes is None and found.contrived):
+                continue
+            if best is None or (found.plain < best.plain if plain else found.score < best.score):
+                best = found
+        return best
+
+    def grown(self, shape: Shape) -> Scored:
+        """The best model that grows from `shape`."""
+        wanted = self.options.modes
+        most = max(MOST_FOUND_MODES, len(shape.modes)) if wanted is None else wanted
+        best = current = self.revised(self.scored(shape), grow=False)
+        misses = 0
+        for _ in range(2 * most + 8):
+            count = len(current.shape.modes)
+            owed = wanted is not None and count < wanted
+            if (current.exact and not owed) or not math.isfinite(current.fit.cost):
+                break
+            more = self.best(self._additions(current), plain=owed) if count < most else None
+            steeper = self.best(trends(current, self.options))
+            if steeper and steeper.score < current.score and (more is None or steeper.score < more.score):
+                more, owed = steeper, False
+            if more is None or not (owed or more.score < current.score + _NEAR_MISS):
+                break
+            current = self.revised(more, grow=True) if owed or more.score < best.score else more
+            if owed or current.score < best.score - 1e-3:
+                best, misses = current, 0
+            elif (misses := misses + 1) > 2 or len(current.shape.modes) <= count:
+                break
+        return self.reseated(best)
+
+    def _additions(self, current: Scored) -> Iterator[Shape]:
+        return new_modes(current, self.spectra, self.options)
+
+    def revised(self, current: Scored, grow: bool) -> Scored:
+        """`current` after every small change that improves its score."""
+        for _ in range(4 * len(current.shape.modes) + 8):
+            if not math.isfinite(current.fit.cost):
+                break
+            for shape in revisions(current, self.options, grow):
+                found = self.best([shape])
+                if found and (found.score < current.score - 1e-3 or (found.exact and shape.size < current.shape.size)):
+                    if current.exact and not found.exact:
+                        continue
+                    current = found
+                    break
+            else:
+                break
+        return current
+
+    def reseated(self, current: Scored) -> Scored:
+        """`current` with each mode moved to a better frequency, if there is one now that the others are known."""
+        for _ in range(3):
+            before = current
+            for index in range(len(current.shape.modes)):
+                found = self.rival(current, index)
+                plain = self.options.modes is not None
+                if found and (found.plain < current.plain - 1e-2 if plain else found.score < current.score - 1e-2):
+                    current = found
+            if current is before:
+                break
+            current = self.revised(current, grow=True)
+        return current
+
+    def rival(self, current: Scored, index: int) -> Scored | None:
+        """The best fit with one mode at a clearly different frequency, if any comes near."""
+        key = (current.shape, index)
+        if key not in self.tried:
+            found = self.best(rivals(current, index, self.spectra, self.options), plain=True)
+            moved = found and abs(found.shape.modes[index].frequency - current.shape.modes[index].frequency) > 0.3
+            self.tried[key] = found if moved else None
+        return self.tried[key]
+
+    def aliases(self, current: Scored) -> list[float]:
+        """For each mode, another frequency that fits about as well, or NaN."""
+        found = []
+        for index in range(len(current.shape.modes)):
+            other = self.rival(current, index)
+            near = other and other.fit.cost - current.fit.cost < _ALIAS_MARGIN * current.variance
+            found.append(other.shape.modes[index].frequency if other and near else np.nan)
+        return found

@@ -1,0 +1,92 @@
+"""The full treatment of one signal, in NumPy: its shapes change at every turn, so compiling would only cost time."""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from oscjax.fitting.estimates import Estimates, estimated
+from oscjax.fitting.evidence import Scored, mode_penalty
+from oscjax.fitting.options import Options
+from oscjax.fitting.projection import Fit, refined
+from oscjax.fitting.recording import Recording, recording
+from oscjax.fitting.selection import Search
+
+_CUTOFF = 4.0  # Standard deviations at which a robust fit halves a sample's weight.
+
+
+def fit_one(
+    t: np.ndarray, y: np.ndarray, sigma: np.ndarray | None, options: Options, eps: tuple[float, float]
+) -> Estimates:
+    """The estimates for one signal. `eps` holds the relative rounding errors of t and y."""
+    with np.errstate(all="ignore"):
+        record = recording(t, y, sigma, options, eps)
+        search, best = _robustly(record, options) if options.robust else _plainly(record, options)
+        if not math.isfinite(best.fit.cost):
+            raise ValueError(
+                "These times cannot tell the model's terms apart: a fixed frequency may be an alias of another, or a "
+                "multiple of half the sampling rate. Change frequencies, or lower trend."
+            )
+        if len(best.shape.modes) < (options.modes or 0):
+            raise ValueError(f"These samples cannot hold {options.modes} distinct modes. Lower modes.")
+        aliases = search.aliases(best)
+        if not best.exact or best.fit.cost > 1e-26 * record.count:
+            tol = 1e-13 if record.count < 10_000 else 1e-4
+            final = refined(search.record, best.shape, tol=tol, steps=100)
+            final.converged |= best.fit.converged
+            best = Scored(final)
+        outliers = 0 if best.exact else int(np.sum(_deviations(record, best.fit) > _outlying(record.count)))
+        return estimated(best, aliases, _structured(search, best), outliers, record.times.t)
+
+
+def _plainly(record: Recording, options: Options) -> tuple[Search, Scored]:
+    search = Search(record, options)
+    return search, search.run()
+
+
+def _robustly(record: Recording, options: Options) -> tuple[Search, Scored]:
+    """Iteratively reweighted least squares, with weights 1 / (1 + (z / 4)^8) for residuals of z standard deviations.
+
+    The first weights only hold back samples far outside the bulk. The model is chosen anew until its form settles.
+    """
+
+    def reweighted(deviations: np.ndarray) -> Recording:
+        trust = 1 / (1 + np.minimum(deviations / _CUTOFF, 1e30) ** 8)
+        return dataclasses.replace(record, weights=record.weights * np.sqrt(trust), count=float(trust.sum()))
+
+    size = abs(record.y * record.weights)
+    bulk = max(float(np.quantile(size, 0.75)), record.rounding)
+    search, best = _plainly(reweighted(np.minimum(size / bulk, _CUTOFF * (size / bulk) ** 0.25)), options)
+    for attempt in range(4):
+        fit = best.fit
+        for _ in range(30 if math.isfinite(fit.cost) else 0):
+            before, fit = fit, refined(reweighted(_deviations(record, fit)), fit.shape)
+            if abs(fit.record.weights - before.record.weights).max() < 1e-2:
+                break
+        search, best = _plainly(fit.record, options)
+        if best.shape.size == fit.shape.size and best.fit.cost > 0.99 * fit.cost and attempt:
+            break
+    return search, best
+
+
+def _deviations(record: Recording, fit: Fit) -> np.ndarray:
+    """The size of each residual, in standard deviations as the median residual gives them."""
+    size = abs(fit.residuals) * record.weights / np.maximum(fit.record.weights, 1e-300)
+    lost = math.sqrt(len(size) / max(len(size) - 2 * fit.shape.size, 1))
+    return size / max(1.4826 * lost * float(np.median(size)), 3 * record.rounding, 1e-10)
+
+
+def _outlying(count: float) -> float:
+    """A deviation that normal noise seldom reaches in `count` samples."""
+    return max(5.0, math.sqrt(2 * math.log(count)) + 1.5)
+
+
+def _structured(search: Search, best: Scored) -> bool:
+    """Whether the residuals are clearly not white: each follows the one before, or their spectrum has a peak."""
+    if best.exact:
+        return False
+    if best.count * best.correlation**2 > 11 and abs(best.correlation) > 0.02:
+        return True
+    periodogram = search.spectra.at(0.0, best.shape.start)
+    peak = periodogram.peaks(periodogram.gains(best.fit.residuals), 1)
+    return bool(peak and peak[0].gain / best.variance > mode_penalty(best.fit.record.times, peak[0].frequency) + 3)
