@@ -88,6 +88,21 @@ def form_of(problem: Problem) -> Form:
 
     Whether the conditions are enough is for each solver to say.
     """
+    texts = (problem.equation, problem.conditions)
+    if any(not isinstance(text, Relations) or text.movable for text in texts):
+        return _form(problem)
+    shapes = tuple((name, getattr(value, "shape", ())) for name, value in problem.params.items())
+    form = _text_form(*texts, tuple(problem.domain.items()), shapes, problem.unknowns, precision.x64())
+    return form._replace(params={name: problem.params[name] for name in form.params})
+
+
+@functools.lru_cache(maxsize=256)
+def _text_form(equation: Any, conditions: Any, domain: Any, shapes: Any, unknowns: Any, x64: bool) -> Form:
+    """The form that text has whatever the values of its parameters."""
+    return _form(Problem(equation, conditions, dict(domain), {name: np.ones(shape) for name, shape in shapes}, unknowns))
+
+
+def _form(problem: Problem) -> Form:
     recorder = _Recorder(problem.params)
     calls = [_calls(problem, conditions, recorder) for conditions in (False, True)]
     if missing := [name for name in recorder.used if name not in problem.params]:

@@ -17,13 +17,17 @@ MAX_ORDER = 12
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Relations:
-    """Statements as a function of the unknowns, the coordinates in `axes` and the parameters, giving left - right."""
+    """Statements as a function of the unknowns, the coordinates in `axes` and the parameters, giving left - right.
+
+    `movable` says whether a parameter decides where some unknown is taken.
+    """
 
     text: str
     unknowns: tuple[str, ...]
     axes: tuple[str, ...]
     parameters: tuple[str, ...]
     sides: tuple[tuple[Term, Term], ...]
+    movable: bool
 
     def __call__(self, *args: Any) -> list[Any]:
         count = len(self.unknowns)
@@ -61,6 +65,7 @@ def relations(
 ) -> Relations:
     """Reads equations, or `conditions`, whose unknowns must say where they are taken."""
     used: dict[str, None] = {}
+    placing: set[Any] = set()
 
     def resolve(builder: Builder, node: Node) -> Term | None:
         name, along = _derivative(text, node, axes, params)
@@ -68,6 +73,7 @@ def relations(
             if (conditions or node.args) and len(node.args) != len(axes):
                 example = f"{name}({', '.join(['0', *axes[1:]])})"
                 fail(text, node.at, f"Give {name} one coordinate for each of {', '.join(axes)}, as in {example}.")
+            placing.update(inner.value for part in node.args for inner in walk(part))
             point = [builder.term(part) for part in node.args or [Node("name", axis) for axis in axes]]
             return lambda scope: d(scope[name], *along)(*[value_of(part, scope) for part in point])
         if along:
@@ -86,7 +92,8 @@ def relations(
         if conditions and len(terms) == 1:
             fail(text, statement[0].at, "A condition needs an '=', as in y(0) = 1.")
         sides += list(itertools.pairwise(terms)) or [(terms[0], 0.0)]
-    return Relations(text, unknowns, () if conditions and len(axes) == 1 else axes, tuple(used), tuple(sides))
+    coordinates = () if conditions and len(axes) == 1 else axes
+    return Relations(text, unknowns, coordinates, tuple(used), tuple(sides), not placing.isdisjoint(used))
 
 
 def formula(text: str, inputs: Sequence[str], params: Mapping[str, float] | None = None) -> Callable[..., Any]:

@@ -40,8 +40,11 @@ def can_slide(system: System) -> bool:
     return bool((switches.jumps & ~switches.timed).any())
 
 
-def held(system: System, modes: Any) -> Equation:
-    """The equation with its switches held. If it can slide, its grids have λ as a last unknown."""
+def held(system: System, modes: Any, peaks: Any = 0.0) -> Equation:
+    """The equation with its switches held. If it can slide, its grids have λ as a last unknown.
+
+    What a slide holds still has no size of its own, so its rounding error is judged by the grid's `peaks` so far.
+    """
 
     def plain(t: Any, grid: Any, sizes: Any = None) -> Reading:
         return read(system, t, grid, sizes, modes[0])
@@ -49,11 +52,13 @@ def held(system: System, modes: Any) -> Equation:
     def blended(t: Any, grid: Any, sizes: Any = None) -> Reading:
         apart, share = modes[0] != modes[1], grid[0, -1]
         sliding, index = apart.any(), jnp.argmax(apart)
+        sizes = None if sizes is None else sizes + 1e-4 * sliding * peaks
         a, b = (read(system, t, grid, sizes, side) for side in modes)
+        gap = a.gaps[index] + 1e-150 * (share - 0.5)  # Fixes λ where the two sides agree, as in sign(y)*sqrt(abs(y)).
         residual = jnp.where(sliding, a.residual + share * (b.residual - a.residual), a.residual)
         noise = a.noise + jnp.where(sliding, b.noise + abs(b.residual - a.residual), 0)
         return a._replace(
-            residual=jnp.append(residual, jnp.where(sliding, a.gaps[index], share)),
+            residual=jnp.append(residual, jnp.where(sliding, gap, share)),
             noise=jnp.append(noise, jnp.where(sliding, a.blur[index], 1)),
         )
 
@@ -120,7 +125,7 @@ def first_event(
     return Event(found, jnp.where(stayed[index] & (abs(t - start) > 1e-18 * abs(h)), t, start), index, new, dip)
 
 
-def delays(equation: Equation, index: Any, t: Any, grid: Any, probes: Any, most: Any) -> tuple[Any, Any]:
+def delays(equation: Equation, index: Any, t: Any, grid: Any, probes: Any, signs: Any, most: Any) -> tuple[Any, Any]:
     """How much later the event at `t` comes for each of `probes`, `[M + 1, U, PROBES]`, and whether it is a crossing."""
 
     def gap(t: Any, grid: Any) -> jax.Array:
@@ -130,6 +135,7 @@ def delays(equation: Equation, index: Any, t: Any, grid: Any, probes: Any, most:
     speed = by_time + jnp.sum(finite(by_grid[1:]) * grid[:-1])
     crossing = abs(value) < 1e-6 * abs(speed) * most
     late = -(value + jnp.tensordot(finite(by_grid), probes, 2)) / speed
+    late += EPS / 16 * t * signs  # The time of a switch is itself a rounded number.
     return jnp.where(crossing, jnp.clip(late, -most, most), 0), crossing
 
 

@@ -1,9 +1,7 @@
 """Initial-value problems from the host: marching for as long as it takes, and saying why when that fails."""
 
-import functools
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from oscjax.equations.forms import Form
@@ -12,18 +10,16 @@ from oscjax.errors import ConvergenceError
 from oscjax.solving.ode import march
 from oscjax.solving.ode.compiling import quickly
 from oscjax.solving.ode.guess import Guess, grid_at
+from oscjax.solving.ode.reading import EPS
 from oscjax.solving.ode.solution import OdeSolution, assembled, relative_errors
-from oscjax.solving.ode.system import System, as_grid, highest_derivatives, state_from, state_places
+from oscjax.solving.ode.start import first_grid, free_power
+from oscjax.solving.ode.system import System, state_places
 from oscjax.solving.ode.tracing import joined
 
 MOST_NUMBERS = 1 << 26  # The default limit on windows is this over the numbers that each one takes.
 _STEADY = 20_000  # After this many windows, an even pace is taken to go on.
 
 _march = quickly(march.march, static=(3,))
-_initial_state = quickly(state_from, effort=0)
-_highest = quickly(
-    lambda system, t, state, starts: jax.vmap(functools.partial(highest_derivatives, system, t, state))(starts)
-)
 
 
 class _Leg(NamedTuple):
@@ -38,12 +34,18 @@ def solve_initial(
 ) -> tuple[OdeSolution, str | None]:
     """The solution, and why it misses `tol`, if it does."""
     (axis,), (low, high) = problem.axes, problem.domain[problem.axes[0]]
-    grid = _first_grid(problem, form, system, start, guess)
+    grid = first_grid(problem, form, system, start, grid_at(guess, system.orders, start, (low, high)) if guess else None)
     ends = [end for end in (low, high) if end != start]
+    if power := free_power(system, start, ends[-1], grid):
+        raise ConvergenceError(
+            f"The conditions do not fix one solution: the equation is singular at {axis} = {start:.12g}, and a mode that "
+            f"grows as the power {power:.3g} of the distance from there can be added. Give a condition at another point."
+        )
     for careful in (False, True):
         legs = [_leg(system, start, grid, march.aim_at(end, high - low, tol, careful), limit, axis) for end in ends]
         windows = march.Windows(*map(np.concatenate, zip(*(leg.windows for leg in legs), strict=True)))
         trouble = next((leg.trouble for leg in legs if leg.trouble), None)
+        trouble = _jump_at_start(problem, system, windows) or trouble
         if not len(windows.start):
             raise ConvergenceError(trouble or "")
         relative = relative_errors(windows.errors, windows.sizes, careful)
@@ -60,57 +62,60 @@ def solve_initial(
     return solution, trouble
 
 
-def _first_grid(problem: Problem, form: Form, system: System, start: float, guess: Guess | None) -> np.ndarray:
-    """The state at the start, with the highest derivatives from which Newton's method sets out."""
-    (axis,), orders = problem.axes, system.orders
-    near = grid_at(guess, orders, start, problem.domain[axis]) if guess else None
-    state = np.nan
-    if len(form.conditions.terms) == sum(orders):
-        state = _initial_state(
-            form.conditions.program, form.params, None if near is None else near[state_places(orders)]
-        )
-    if not np.isfinite(state).all():
-        raise ConvergenceError(
-            f"The conditions do not fix one solution, or cannot be met: they must give one finite value at {axis} = "
-            f"{start:.12g} to each unknown and to each of its derivatives below the highest."
-        )
-    if not system.implicit:
-        return as_grid(orders, state, np.zeros(len(orders)))
-    sizes = np.repeat([0, 1, 1e-3, 1e3, 1e-8, 1e8], 4)[:, None]
-    signs = np.vstack([np.ones((1, len(orders))), np.random.RandomState(0).uniform(-1, 1, (1, len(orders)))])
-    starts = sizes * np.tile(np.vstack([signs, -signs]), (6, 1))
-    roots = _highest(system, start, state, starts if near is None else 0 * starts + near[0])
-    roots = roots[np.isfinite(roots).all(axis=1)]
-    others = roots[(abs(roots - roots[:1]) > 1e-6 * abs(roots[:1]).max(initial=0) + 1e-30).any(axis=1)]
-    if len(others):
-        which = int(np.argmax(abs(others[0] - roots[0])))
-        name = problem.unknowns[which] + "'" * orders[which]
-        raise ConvergenceError(
-            f"The conditions do not fix one solution: at {axis} = {start:.12g} the equation allows {name} = "
-            f"{roots[0, which]:.6g} and {name} = {others[0, which]:.6g}. Pass a guess that starts on the branch you want."
-        )
-    return as_grid(orders, state, roots[0] if len(roots) else starts[4] if near is None else near[0])
-
-
 def _leg(system: System, start: float, grid: np.ndarray, aim: march.Aim, limit: int | None, axis: str) -> _Leg:
     width = march.row_width(system)
     most, capacity = limit or MOST_NUMBERS // width, max(16, min(256, 16_384 // width))
     front = march.first_front(system, start, aim.end - start, grid)
     parts: list[np.ndarray] = []
     reached, count, trouble = [start], 0, None
-    while not trouble and front.t != aim.end:
+    while not trouble:
         front, kept, rows = _march(system, front, aim, capacity)
         parts.append(rows[: min(int(kept), most - count)])
         reached.append(float(front.t))
         count += int(kept)
-        if front.t != aim.end and front.strain >= march.MOST_STRAIN:
+        if front.t == aim.end and count <= most:
+            break
+        pace = abs(reached[-1] - reached[-2]) / capacity
+        if front.strain >= march.MOST_STRAIN or pace < 30 * EPS * abs(front.t):
             trouble = _dead_end(axis, float(front.t))
+        elif pace < 1e-9 * abs(aim.end - front.t) and _at_rest(system, parts[-1]):
+            trouble = (
+                f"The conditions do not fix one solution: from {axis} = {reached[-2]:.6g} it rests where the equation's "
+                "slope is infinite, as that of sqrt(y) is at 0, and it can leave at any time. Start it off that point."
+            )
         elif count > most or (not limit and count > _STEADY and _forecast(reached, aim.end) * capacity > 10 * most):
             trouble = (
                 f"The solution needs more than the limit of {most:,} windows: {count:,} reach only {axis} = "
                 f"{front.t:.10g}. Shorten the domain, or raise the limit with windows."
             )
     return _Leg(march.unpacked(system, np.concatenate(parts)), trouble)
+
+
+def _at_rest(system: System, rows: np.ndarray) -> bool:
+    """Whether nothing moves in these windows, though they are not lengthening."""
+    windows = march.unpacked(system, rows)
+    steady = len(rows) > 1 and abs(windows.end - windows.start)[-1] < 100 * abs(windows.end - windows.start)[0]
+    return steady and not windows.data[:, : march.rule_for(system).count].any()
+
+
+def _jump_at_start(problem: Problem, system: System, windows: march.Windows) -> str | None:
+    """Says so if the state leaves its initial values at once, as when they do not suit a singular point."""
+    if len(windows.start) < 2:
+        return None
+    start, length = windows.start[0], abs(windows.end[0] - windows.start[0])
+    if length > max(2e-40 * np.ptp(problem.domain[problem.axes[0]]), 16 * EPS * abs(start)):
+        return None
+    rows, columns = state_places(system.orders)
+    states = windows.data[:, march.rule_for(system).count + rows - 1, columns]
+    jumps = abs(states[min(len(states) - 1, 3)] - states[0]) > 1e-3 * abs(states[0]) + 1e-9 * abs(states).max(axis=0)
+    if not (jumps := jumps & (states[0] != 0)).any():
+        return None
+    unknown, row = columns[jumps][-1], rows[jumps][-1]
+    name = problem.unknowns[unknown] + "'" * (system.orders[unknown] - row)
+    return (
+        f"The conditions cannot be met: the equation is singular at {problem.axes[0]} = {start:.12g}, and no solution "
+        f"has {name} = {states[0][jumps][-1]:.6g} there. Change that value, or start beside that point."
+    )
 
 
 def _forecast(reached: list[float], end: Any) -> float:

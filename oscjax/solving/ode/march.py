@@ -172,7 +172,7 @@ def _attempt(system: System, front: Front, aim: Aim) -> tuple[Front, Any, Window
         end = jnp.where(jnp.isnan(switching.goal), end, switching.goal)
     h = end - start
     least = abs(h) <= 1.3 * shortest
-    equation = events.held(system, switching.modes if switching else np.zeros((2, 0)))
+    equation = events.held(system, *((switching.modes, switching.peaks) if switching else (np.zeros((2, 0)),)))
 
     def probes(data: jax.Array) -> jax.Array:
         if not switching:
@@ -217,7 +217,10 @@ def _attempt(system: System, front: Front, aim: Aim) -> tuple[Front, Any, Window
     factor = jnp.where(solved, jnp.clip(0.88 * room, 0.15, jnp.where(window.steps > 7, 1, 4)), 0.3)
     last = grids[-1] * (derivative >= 0)[..., None]
     kept = (good | least) & jnp.isfinite(abs(last[..., 0]).sum())
-    dropped = jnp.where(abs(last[..., :1]) < TINY, last[..., :1], 0)  # What has died away need not be followed.
+    # What has died away need not be followed, and what is forced through zero may have to stop there, as -sqrt(y) does.
+    emptied = least & ~good & (jnp.sign(last[1, :, 0]) * jnp.sign(front.grid[1]) < 0)
+    emptied = emptied[None] & (np.arange(len(last)) < 2)[:, None]
+    dropped = jnp.where((abs(last[..., :1]) < TINY) | emptied[..., None], last[..., :1], 0)
     following = Front(
         t=end,
         h=h * factor,
@@ -230,7 +233,7 @@ def _attempt(system: System, front: Front, aim: Aim) -> tuple[Front, Any, Window
     event = -1.0
     if switching:
         found = events.first_event(system, switching.modes, rule, start, end, columns[..., 0], sizes, solved | least)
-        delays, crossing = events.delays(equation, found.index, end, last[..., 0], last[..., 2:], abs(front.h))
+        delays, crossing = events.delays(equation, found.index, end, last[..., 0], last[..., 2:], signs[0, 0], abs(front.h))
         following, kept, ends = _switched(system, front, following, kept, found, delays, sizes, good, least)
         event = jnp.where(ends & crossing, found.index, -1.0)
     moved = {name: jnp.where(kept, getattr(following, name), getattr(front, name)) for name in ("t", "grid", "probes")}
@@ -277,7 +280,7 @@ def _switched(
         before=jnp.where(changes | kept, now.modes, now.before),
         delays=jnp.where(kept, jnp.where(ends, delays, 0), now.delays),
         goal=jnp.where(cut, jnp.where(dips, start + event.dip * h, event.t), jnp.nan),
-        peaks=jnp.where(kept, jnp.maximum(now.peaks, sizes), now.peaks),
+        peaks=jnp.where(kept | (at_start & good), jnp.maximum(now.peaks, sizes), now.peaks),
     )
     resumed = cut | at_start | (kept & ~jnp.isnan(now.goal) & (abs(following.h) > abs(h)))  # An event costs no length.
     h = jnp.where(resumed, jnp.maximum(abs(front.h), abs(following.h) * kept), following.h)
