@@ -1,5 +1,8 @@
-"""Many signals in one call."""
+"""Many signals in one call: a compiled first pass where it applies, and the thorough search for what that leaves."""
 
+import numpy as np
+
+from oscjax.fitting import quick
 from oscjax.fitting.estimates import Estimates, gathered
 from oscjax.fitting.options import Options
 from oscjax.fitting.recording import TooFewSamples
@@ -7,14 +10,21 @@ from oscjax.fitting.signals import Signals
 from oscjax.fitting.thorough import fit_one
 
 
-def fit_all(given: Signals, options: Options) -> Estimates:
+def fit_all(given: Signals, options: Options, compiled: bool = True) -> Estimates:
     """A row for each signal. In a batch, one with too few samples gets NaN and is not `converged`."""
+    plan = quick.planned(given, options) if compiled else None
+    parts = list(plan.run()) if plan else []
     if not given.batch:
-        return fit_one(*given.row(0), options, given.eps)
-    parts = []
-    for index in range(len(given.y)):
+        return parts[0][1] if parts else fit_one(*given.row(0), options, given.eps)
+    left = np.ones(len(given.y), bool)
+    for rows, _ in parts:
+        left[rows] = False
+    refusal = None
+    for index in np.flatnonzero(left):
         try:
-            parts.append((index, fit_one(*given.row(index), options, given.eps)))
-        except TooFewSamples:
-            continue
+            parts.append((np.array([index]), fit_one(*given.row(index), options, given.eps)))
+        except TooFewSamples as error:
+            refusal = error
+    if refusal and not parts and compiled:
+        raise refusal
     return gathered(parts, len(given.y), options.trend or 0, options.modes or 0)

@@ -13,12 +13,15 @@ from oscjax.optimize.covariance import covariance
 
 
 class Estimates(NamedTuple):
-    """The fits of some signals, a row for each. `values` and `errors` are in the order of `Oscillation.parameters`."""
+    """The fits of some signals, a row for each. `values` and `errors` are in the order of `Oscillation.parameters`.
+
+    `remarks` is `[signals, 3, modes]`: each mode's alias, drift and signal-to-noise ratio.
+    """
 
     values: Any
     errors: Any
     correlation: Any
-    alias: Any
+    remarks: Any
     t0: Any
     onset: Any
     modes: Any
@@ -35,14 +38,20 @@ class Estimates(NamedTuple):
     @property
     def sizes(self) -> tuple[int, int]:
         """The room for terms of the trend, and for modes."""
-        modes = self.alias.shape[-1]
+        modes = self.remarks.shape[-1]
         return self.values.shape[-1] - 2 - 4 * modes, modes
 
 
 def failed(count: int, degree: int, modes: int) -> Estimates:
     """Rows for signals that have no fit."""
     size = degree + 2 + 4 * modes
-    shapes = {"values": (size,), "errors": (size,), "correlation": (size, size), "alias": (modes,), "searched": (2,)}
+    shapes = {
+        "values": (size,),
+        "errors": (size,),
+        "correlation": (size, size),
+        "remarks": (3, modes),
+        "searched": (2,),
+    }
     kinds = dict.fromkeys(("modes", "samples", "dof", "outliers"), int) | {"converged": bool, "structured": bool}
     return Estimates(
         *(
@@ -66,7 +75,7 @@ def gathered(parts: Sequence[tuple[Any, Estimates]], count: int, degree: int = 0
         whole.values[rows], whole.errors[rows], whole.correlation[rows] = blank, 0, 0
         whole.values[np.ix_(rows, places)], whole.errors[np.ix_(rows, places)] = part.values, part.errors
         whole.correlation[np.ix_(rows, places, places)] = part.correlation
-        whole.alias[rows, :own] = part.alias
+        whole.remarks[rows, :, :own] = part.remarks
         for target, source in zip(whole[4:], part[4:], strict=True):
             target[rows] = source
     return whole
@@ -76,6 +85,7 @@ def oscillation(rows: Estimates, xp: Any = np, **fields: Any) -> Oscillation:
     """The result that holds these estimates."""
     named, modes = rows._asdict(), rows.sizes[1]
     values, errors = unflattened(named.pop("values"), modes), unflattened(named.pop("errors"), modes)
+    named |= zip(("alias", "drift", "snr"), xp.moveaxis(named.pop("remarks"), -2, 0), strict=True)
     frequency, decay, first = values["frequency"], values["decay"], rows.sizes[0] + 2
     linked = rows.correlation[..., first : first + modes, first + 3 * modes :].diagonal(axis1=-2, axis2=-1)
     with np.errstate(all="ignore"):
@@ -90,10 +100,13 @@ def origin(first: float, last: float) -> float:
     return 0.0 if first <= 0 <= last else first
 
 
-def estimated(best: Scored, aliases: Sequence[float], structured: bool, outliers: int, t: np.ndarray) -> Estimates:
-    """The one row for a fit. `t` holds its sorted times."""
+def estimated(
+    best: Scored, aliases: Sequence[float], drifts: Sequence[float], structured: bool, outliers: int
+) -> Estimates:
+    """The one row for a fit."""
     fit, shape, record, times = best.fit, best.shape, best.fit.record, best.fit.record.times
     count, first, order = len(shape.modes), shape.degree + 2, np.argsort(-best.energies, kind="stable")
+    t = times.t
     t0 = origin(float(t[shape.start]), float(t[-1]))
     if shape.start and t[shape.start - 1] <= 0 < t0:  # The strike came after the last quiet sample, or with it.
         t0 = 0.0
@@ -137,7 +150,7 @@ def estimated(best: Scored, aliases: Sequence[float], structured: bool, outliers
         values=values,
         errors=errors * units,
         correlation=correlation,
-        alias=np.array(aliases, float)[order] * rate,
+        remarks=np.array([rate * np.array(aliases), drifts, np.sqrt(best.energies / variance)])[:, order],
         t0=t0,
         onset=t[shape.start] if shape.start else -np.inf,
         modes=count,

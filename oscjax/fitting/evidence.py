@@ -15,7 +15,7 @@ from oscjax.fitting.projection import Fit, Mode
 from oscjax.fitting.recording import Recording, Sampling
 
 _FALSE_ALARMS = 0.005
-_CORRELATION_PENALTY = 8.0
+CORRELATION_PENALTY = 8.0
 _MOST_CANCELLATION = 10.0, 3000.0  # The modes' energies over that of their sum, with and without correlated residuals.
 
 
@@ -31,6 +31,11 @@ def mode_penalty(times: Sampling, frequency: float) -> float:
     excess = (frequency - low) / usual
     penalty = 2 * math.log((3.5 * usual + 1) / _FALSE_ALARMS)
     return penalty + (4 + 3 * math.log(excess) if excess > 1.001 else 0)
+
+
+def outlying(count: float) -> float:
+    """A deviation, in standard deviations, that normal noise seldom reaches in `count` samples."""
+    return max(5.0, math.sqrt(2 * math.log(count)) + 1.5)
 
 
 class Scored:
@@ -59,13 +64,13 @@ class Scored:
             return 0.0
         r = self.fit.residuals
         value = float(r[1:] @ r[:-1] / (r @ r))
-        return value if -self.count * math.log1p(1e-15 - value**2) > _CORRELATION_PENALTY else 0.0
+        return value if -self.count * math.log1p(1e-15 - value**2) > CORRELATION_PENALTY else 0.0
 
     @functools.cached_property
     def score(self) -> float:
         if not self.correlation:
             return self.plain
-        return self.plain + self.count * math.log1p(1e-15 - self.correlation**2) + _CORRELATION_PENALTY
+        return self.plain + self.count * math.log1p(1e-15 - self.correlation**2) + CORRELATION_PENALTY
 
     @property
     def inflation(self) -> float:

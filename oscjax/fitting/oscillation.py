@@ -64,6 +64,8 @@ class Oscillation(Result):
     samples: Any
     dof: Any
     alias: Any
+    drift: Any
+    snr: Any
     structured: Any
     outliers: Any
     searched: Any

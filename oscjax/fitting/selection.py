@@ -1,12 +1,12 @@
 """Chooses the model: a mode or a term of the trend at a time, with every earlier choice open to revision."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import numpy as np
 
 from oscjax.fitting import onsets
-from oscjax.fitting.evidence import Scored
+from oscjax.fitting.evidence import Scored, mode_penalty
 from oscjax.fitting.options import MOST_FOUND_MODES, Options
 from oscjax.fitting.projection import Mode, Shape, refined
 from oscjax.fitting.proposals import new_modes, revisions, rivals, trends
@@ -67,7 +67,9 @@ class Search:
             owed = wanted is not None and count < wanted
             if (current.exact and not owed) or not math.isfinite(current.fit.cost):
                 break
-            more = self.best(self._additions(current), plain=owed) if count < most else None
+            more = self.best(new_modes(current, self.spectra, self.options), plain=owed) if count < most else None
+            if more and not owed and not self._stands_out(more, current):
+                more = None
             steeper = self.best(trends(current, self.options))
             if steeper and steeper.score < current.score and (more is None or steeper.score < more.score):
                 more, owed = steeper, False
@@ -80,8 +82,15 @@ class Search:
                 break
         return self.reseated(best)
 
-    def _additions(self, current: Scored) -> Iterator[Shape]:
-        return new_modes(current, self.spectra, self.options)
+    def _stands_out(self, more: Scored, current: Scored) -> bool:
+        """Whether the newest mode rises above the spectrum around it, which matters where the noise is coloured."""
+        if not more.correlation or more.fit.cost < current.fit.cost / 2:
+            return True
+        mode, periodogram = more.shape.modes[-1], self.spectra.at(0.0, more.shape.start)
+        reach = min(max(mode.frequency, 6), 20) + abs(mode.decay) / 2
+        around = periodogram.gains(more.fit.residuals)[abs(periodogram.frequencies - mode.frequency) < reach]
+        level = np.quantile(around, 0.6) / 1.83 if len(around) > 20 else 0  # That quantile of χ² with 2 degrees.
+        return bool(current.fit.cost - more.fit.cost > level * mode_penalty(self.record.times, mode.frequency))
 
     def revised(self, current: Scored, grow: bool) -> Scored:
         """`current` after every small change that improves its score."""
@@ -127,6 +136,9 @@ class Search:
         found = []
         for index in range(len(current.shape.modes)):
             other = self.rival(current, index)
-            near = other and other.fit.cost - current.fit.cost < _ALIAS_MARGIN * current.variance
-            found.append(other.shape.modes[index].frequency if other and near else np.nan)
+            found.append(np.nan)
+            if other and other.fit.cost - current.fit.cost < _ALIAS_MARGIN * current.variance:
+                change = other.fit.residuals - current.fit.residuals  # An unrelated peak changes twice the energy.
+                if change @ change < 1.2 * current.energies[index]:
+                    found[-1] = other.shape.modes[index].frequency
         return found

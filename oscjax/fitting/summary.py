@@ -73,8 +73,15 @@ def _remarks(ring: Oscillation) -> list[str]:
                 f"{name} is ambiguous: an alias at frequency {alias:.7g} fits equally well. "
                 "A frequency range settles which is meant."
             )
-        if not errors.amplitude[mode] < ring.amplitude[mode] / 2:
-            remarks.append(f"{name} is poorly determined: its amplitude is within two standard errors of 0.")
+        if ring.drift[mode]:
+            remarks.append(
+                f"{name} is given as steady, but its amplitude drifts by {float(ring.drift[mode]):+.0%} over the "
+                "record. Set damped to fit that as an exponential."
+            )
+        if not ring.snr[mode] > (4.3 if errors.frequency[mode] else 3):
+            remarks.append(f"{name} may be noise: it is no stronger than a chance peak.")
+        elif not errors.amplitude[mode] < ring.amplitude[mode] and ring.decay[mode] >= 0:
+            remarks.append(f"{name} is poorly determined: its amplitude is within a standard error of 0.")
         elif frequency and errors.frequency[mode] and np.isclose(frequency, ring.searched, 1e-12, 0).any():
             remarks.append(f"{name} lies at the edge of the frequency range; the best fit is probably outside it.")
     if ring.structured:

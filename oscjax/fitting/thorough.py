@@ -6,12 +6,13 @@ import math
 import numpy as np
 
 from oscjax.fitting.estimates import Estimates, estimated
-from oscjax.fitting.evidence import Scored, mode_penalty
+from oscjax.fitting.evidence import Scored, mode_penalty, outlying
 from oscjax.fitting.options import Options
 from oscjax.fitting.projection import Fit, refined
 from oscjax.fitting.recording import Recording, recording
 from oscjax.fitting.selection import Search
 
+_SLIGHT = 0.3  # E-foldings in the whole record.
 _CUTOFF = 4.0  # Standard deviations at which a robust fit halves a sample's weight.
 
 
@@ -30,13 +31,14 @@ def fit_one(
         if len(best.shape.modes) < (options.modes or 0):
             raise ValueError(f"These samples cannot hold {options.modes} distinct modes. Lower modes.")
         aliases = search.aliases(best)
+        best, drifts = _steadied(best) if options.damped is None else (best, [0.0] * len(aliases))
         if not best.exact or best.fit.cost > 1e-26 * record.count:
             tol = 1e-13 if record.count < 10_000 else 1e-4
             final = refined(search.record, best.shape, tol=tol, steps=100)
             final.converged |= best.fit.converged
             best = Scored(final)
-        outliers = 0 if best.exact else int(np.sum(_deviations(record, best.fit) > _outlying(record.count)))
-        return estimated(best, aliases, _structured(search, best), outliers, record.times.t)
+        outliers = 0 if best.exact else int(np.sum(_deviations(record, best.fit) > outlying(record.count)))
+        return estimated(best, aliases, drifts, _structured(search, best), outliers)
 
 
 def _plainly(record: Recording, options: Options) -> tuple[Search, Scored]:
@@ -69,16 +71,27 @@ def _robustly(record: Recording, options: Options) -> tuple[Search, Scored]:
     return search, best
 
 
+def _steadied(best: Scored) -> tuple[Scored, list[float]]:
+    """`best` without decays that are only a drift, and each mode's relative change in amplitude that is left out.
+
+    Where the residuals wander, so may an amplitude. A slight change that explains little of the misfit is then no sign
+    of an exponential law, and the mean amplitude says more than one extrapolated to t0.
+    """
+    drifts = [0.0] * len(best.shape.modes)
+    for index, mode in enumerate(best.shape.modes):
+        if best.correlation > 0.5 and mode.damped and not mode.real and abs(mode.decay) < _SLIGHT:
+            steady = best.shape.changing(index, best.shape.modes[index]._replace(decay=0.0, damped=False))
+            found = Scored(refined(best.fit.record, steady))
+            if found.fit.cost < 1.15 * best.fit.cost:
+                best, drifts[index] = found, math.expm1(-mode.decay)
+    return best, drifts
+
+
 def _deviations(record: Recording, fit: Fit) -> np.ndarray:
     """The size of each residual, in standard deviations as the median residual gives them."""
     size = abs(fit.residuals) * record.weights / np.maximum(fit.record.weights, 1e-300)
     lost = math.sqrt(len(size) / max(len(size) - 2 * fit.shape.size, 1))
     return size / max(1.4826 * lost * float(np.median(size)), 3 * record.rounding, 1e-10)
-
-
-def _outlying(count: float) -> float:
-    """A deviation that normal noise seldom reaches in `count` samples."""
-    return max(5.0, math.sqrt(2 * math.log(count)) + 1.5)
 
 
 def _structured(search: Search, best: Scored) -> bool:
