@@ -67,6 +67,7 @@ _WEIGHTS = {
     "glorot": nn.initializers.glorot_uniform(),
     "he": nn.initializers.variance_scaling(2, "fan_in", "normal"),
     "torch": nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform"),
+    "phases": nn.initializers.variance_scaling(1.3, "fan_in", "truncated_normal"),
 }
 
 
@@ -78,7 +79,8 @@ class MLP(nn.Module):
         widths: The hidden layers' sizes.
         outputs: The last layer's size.
         activation: "relu", "tanh", "logistic", "silu" or "sine".
-        initialisation: "lecun", "glorot" or "he", with zero biases, or "torch": PyTorch's uniform weights and biases.
+        initialisation: "lecun", "glorot" or "he", with zero biases; "torch", PyTorch's uniform weights and biases; or
+            "phases", for sine units, whose hidden biases are spread over a whole turn.
 
     The weights take the float type of the input given to `init`.
 
@@ -108,11 +110,11 @@ class MLP(nn.Module):
     def __call__(self, x: jax.Array) -> jax.Array:
         x = jnp.asarray(x, jnp.result_type(x, float))
         for width in self.widths:
-            x = ACTIVATIONS[self.activation](self._layer(width, x))
-        return self._layer(self.outputs, x)
+            x = ACTIVATIONS[self.activation](self._layer(width, x, math.pi))
+        return self._layer(self.outputs, x, 0.0)
 
-    def _layer(self, width: int, x: jax.Array) -> jax.Array:
-        limit = x.shape[-1] ** -0.5
+    def _layer(self, width: int, x: jax.Array, phase: float) -> jax.Array:
+        limit = {"torch": x.shape[-1] ** -0.5, "phases": phase}.get(self.initialisation, 0.0)
 
         def uniform(key: jax.Array, shape: Sequence[int], dtype: Any = x.dtype, out_sharding: Any = None) -> jax.Array:
             return jax.random.uniform(key, shape, dtype, -limit, limit)
@@ -122,5 +124,5 @@ class MLP(nn.Module):
             param_dtype=x.dtype,
             precision="highest",  # GPUs and TPUs would otherwise round the factors to 10 bits or fewer.
             kernel_init=_WEIGHTS[self.initialisation],
-            bias_init=uniform if self.initialisation == "torch" else nn.initializers.zeros,
+            bias_init=uniform if limit else nn.initializers.zeros,
         )(x)

@@ -69,7 +69,7 @@ def _launch(folder: Path, args: Sequence[str]) -> int:
 
     from oscjax.launcher import devices, running  # Only now, so that --help need not wait for JAX.
 
-    devices.configure(launch.platform, sweeping=bool(launch.sweep))
+    devices.configure(launch.platform)
     if launch.distributed or (launch.coordinator, launch.hosts, launch.rank) != (None, None, None):
         if not launch.sweep:
             raise ValueError("Several hosts share the runs of a sweep, so they need --sweep.")

@@ -12,13 +12,13 @@ import numpy as np
 CACHE_BYTES = 1 << 28
 
 
-def configure(platform: str | None, sweeping: bool) -> None:
-    """Call before anything computes."""
+def configure(platform: str | None) -> None:
+    """Call before anything computes. Each core becomes a device, which sweeps use and other runs ignore."""
     jax.config.update("jax_enable_x64", True)
     if platform == "cpu":
         jax.config.update("jax_platforms", "cpu")
     asked = jax.config.jax_num_cpu_devices > 0 or "host_platform_device_count" in os.environ.get("XLA_FLAGS", "")  # type: ignore[attr-defined]
-    if sweeping and not asked:
+    if not asked:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         jax.config.update("jax_num_cpu_devices", cores or 1)
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ and (folder := _private_cache()):

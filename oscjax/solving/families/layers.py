@@ -91,7 +91,9 @@ def _forward_selection(gram: jax.Array, moments: jax.Array, count: int, kept: in
 
     def pick(index: jax.Array, state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         picks, rows, moments, room = state
-        sound = room > _RIDGE / 2  # The ridge leaves each candidate more room than this, unless rounding has taken over.
+        sound = (
+            room > _RIDGE / 2
+        )  # The ridge leaves each candidate more room than this, unless rounding has taken over.
         gains = jnp.where(sound, jnp.sum(moments**2, axis=1) / room, jnp.where(room > -jnp.inf, -1, -2))
         best = jnp.where(index < kept, index, jnp.argmax(gains)).astype(jnp.int32)
         norm = jnp.where(sound[best], jnp.sqrt(room[best]), 1e20)  # A unit that only fills its place gets no weight.

@@ -14,22 +14,23 @@ from oscjax.progress import Kept, resumable
 from oscjax.solving.families import flows
 from oscjax.solving.families.family import Family, spread, switching_times
 from oscjax.solving.families.layers import GatedLayer, new_layer, refitted
-from oscjax.solving.families.windows import HELD_OUT, Members, spanning, train_window
+from oscjax.solving.families.windows import HELD_OUT, MAX_ROUNDS, Members, spanning, train_window
 from oscjax.solving.ode.system import initial_state
 
 MAX_WINDOWS = 2000
 _MEMBERS_PER_UNIT = 16
-_ROUNDS, _FIRST_ROUNDS = 4, 8
+_ROUNDS, _FIRST_ROUNDS = 4, MAX_ROUNDS
 _STAGES = 50
 _WORST_OVER_RMS = 25  # The worst error of a family is typically this many times its RMS error.
 
 
 class Chain(NamedTuple):
-    """The networks in one direction: their starts and signed lengths, `[K]`, and their layers, stacked."""
+    """The networks in one direction: their starts and signed lengths, `[K]`, and their layers and losses, stacked."""
 
     starts: Any
     lengths: Any
     layers: GatedLayer
+    losses: Any
 
 
 def begin(family: Family, form: Form, width: int, key: jax.Array) -> tuple[GatedLayer, GatedLayer, Members]:
@@ -63,20 +64,21 @@ def even_chain(
     """`count` windows of one length. This can be traced."""
     starts, h = np.linspace(*ends, count + 1)[:-1], (ends[1] - ends[0]) / count
 
-    def step(state: tuple[GatedLayer, Members], index: Any) -> tuple[tuple[GatedLayer, Members], GatedLayer]:
+    def step(state: tuple[GatedLayer, Members], index: Any) -> tuple[tuple[GatedLayer, Members], Any]:
         rounds = _ROUNDS + (_FIRST_ROUNDS - _ROUNDS) * (index == 0)
-        layer, members, _ = train_window(family, *state, ends[0] + index * h, h, jax.random.fold_in(key, index), rounds)
-        return (layer, members), layer
+        chance = jax.random.fold_in(key, index)
+        layer, members, verdict = train_window(family, *state, ends[0] + index * h, h, chance, rounds)
+        return (layer, members), (layer, verdict.losses)
 
     if precision.tracing():
-        return Chain(starts, np.full(count, h), jax.lax.scan(step, (blank, members), jnp.arange(count))[1])
+        return Chain(starts, np.full(count, h), *jax.lax.scan(step, (blank, members), jnp.arange(count))[1])
 
     def advance(state: tuple[Any, Kept], index: int) -> tuple[Any, Kept]:
-        carried, layer = step(state[0], index)
-        return carried, Kept([*state[1].value, precision.on_host(layer)])
+        carried, window = step(state[0], index)
+        return carried, Kept([*state[1].value, precision.on_host(window)])
 
-    _, layers = resumable("surrogate", advance, ((blank, members), Kept([])), count)
-    return Chain(starts, np.full(count, h), _stacked(layers.value))
+    _, done = resumable("surrogate", advance, ((blank, members), Kept([])), count)
+    return Chain(starts, np.full(count, h), *_stacked(done.value))
 
 
 class _March(NamedTuple):
@@ -108,14 +110,14 @@ def adaptive_chain(
             layer, members, verdict = train_window(
                 family, *march[:2], march.t, h, jax.random.fold_in(key, index), rounds
             )
-            misfit, tail, rate = map(float, verdict)
+            misfit, tail, rate = map(float, verdict[:3])
             allowed = tol / _WORST_OVER_RMS * math.sqrt(h / span)
             # A window that is short beside the motion gains little by being shorter: a wider network must do the rest.
             fits = misfit <= allowed or (misfit < 0.02 and not abs(h) * rate > 1.5)
             smooth = tail <= max(allowed, misfit) or (tail < 0.02 and h / span < 1 / 256 and abs(h) * rate < 0.25)
             if fits and smooth:
                 grows = max(misfit, tail) < allowed / 3 or (abs(h) * rate < 0.8 and tail < max(allowed, misfit) / 3)
-                done = Kept([*march.done.value, (march.t, h, precision.on_host(layer))])
+                done = Kept([*march.done.value, precision.on_host((march.t, h, layer, verdict.losses))])
                 return _March(layer, members, march.t + h, wanted * (1.3 if grows and h / wanted > 0.5 else 1), done)
             wanted = h * (0.7 if misfit + tail < 30 * allowed else 0.5 if misfit + tail < 0.02 else 0.3)
         raise ConvergenceError(
@@ -130,9 +132,8 @@ def adaptive_chain(
 
     name = f"surrogate of {len(blank.weights)} units"
     march = resumable(name, advance, _March(blank, members, start, span / 4, Kept([])), _STAGES)
-    starts, lengths, layers = zip(*march.done.value, strict=True)
-    return Chain(np.array(starts), np.array(lengths), _stacked(layers))
+    return Chain(*_stacked(march.done.value))
 
 
-def _stacked(layers: Any) -> GatedLayer:
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *layers)
+def _stacked(windows: list[Any]) -> Any:
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *windows)

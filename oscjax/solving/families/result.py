@@ -33,6 +33,7 @@ class Surrogate(Solution):
         starts: `[K]`, where each window begins: first those forwards from the initial time, then those backwards.
         lengths: `[K]`, their signed lengths.
         layers: Their networks, stacked.
+        losses: `[K, rounds]`, each network's held-out loss at the start and after each round; zero after the last.
         profile: `[3, times]`: some times, and the RMS and worst error at each.
     """
 
@@ -43,6 +44,7 @@ class Surrogate(Solution):
     starts: Any
     lengths: Any
     layers: GatedLayer
+    losses: Any
     profile: Any
 
     def evaluate(self, points: jax.Array) -> jax.Array:

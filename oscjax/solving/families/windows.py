@@ -17,6 +17,7 @@ from oscjax.solving.families.family import Family
 from oscjax.solving.families.layers import GatedLayer, refitted
 from oscjax.solving.ode.system import rates, state_places
 
+MAX_ROUNDS = 8
 HELD_OUT = 256  # The last members, which are never trained on.
 _JITTER = 0.01  # Training states stray this far from the members', which teaches the network to damp its own errors.
 _CHECKS = np.array([0.25, 0.5, 0.75, 1.0, 1.0, 1.0])  # Where errors are weighed; those at the end are handed on.
@@ -33,12 +34,14 @@ class Members(NamedTuple):
 class Verdict(NamedTuple):
     """RMS errors of the state on held-out members, relative to its size: from the network, and from the series' end.
 
-    `rate` is how fast a typical member's state turns or decays.
+    `rate` is how fast a typical member's state turns or decays. `losses` is the square of `misfit` at the start and after
+    each round, `[MAX_ROUNDS + 1]`, and zero for rounds that were not run.
     """
 
     misfit: Any
     tail: Any
     rate: Any
+    losses: Any
 
 
 def inputs_of(felt: tuple[int, ...], draws: jax.Array, states: jax.Array) -> jax.Array:
@@ -91,27 +94,28 @@ def train_window(
         sizes = sizes_with(series)
         return (at_checks[..., size:] / jnp.where(sizes > 0, sizes, 1)[None, :, None]).reshape(-1, len(series))
 
-    def one_round(index: jax.Array, state: tuple[GatedLayer, jax.Array, jax.Array]) -> tuple[Any, ...]:
-        layer, series, _ = state
+    def loss(errors: jax.Array, series: jax.Array) -> jax.Array:
+        return jnp.mean((stakes_with(series) @ errors[:, trained:]) ** 2)
+
+    def one_round(index: jax.Array, state: tuple[GatedLayer, jax.Array, jax.Array, jax.Array]) -> tuple[Any, ...]:
+        layer, series, _, losses = state
         better = corrected(series)
+        losses = losses.at[index].set(loss(better - series, better))
 
         def fitted() -> tuple[GatedLayer, jax.Array]:
             chance = jax.random.fold_in(key, index)
             new = refitted(layer, chance, inputs[:, :trained], better[:, :trained], stakes_with(better))
             return new, new(inputs)
 
-        return *jax.lax.cond(index < rounds, fitted, lambda: (layer, series)), better
+        return *jax.lax.cond(index < rounds, fitted, lambda: (layer, series)), better, losses
 
     first, rate = jax.vmap(lambda draw, state: _first_look(family.member(draw), t + h / 2, state), 1, (1, 0))(
         members.draws, states
     )
-    layer, series, better = jax.lax.fori_loop(0, rounds + 1, one_round, (layer, first, first))
-
-    def weighed(errors: jax.Array) -> jax.Array:
-        return jnp.sqrt(jnp.mean((stakes_with(better) @ errors[:, trained:]) ** 2))
-
+    start = (layer, first, first, jnp.zeros(MAX_ROUNDS + 1))
+    layer, series, better, losses = jax.lax.fori_loop(0, rounds + 1, one_round, start)
     last = (np.arange(len(series)) % flows.TERMS == flows.TERMS - 1)[:, None]
-    verdict = Verdict(weighed(better - series), weighed(better * last), jnp.nanmean(rate))
+    verdict = Verdict(jnp.sqrt(losses[rounds]), jnp.sqrt(loss(better * last, better)), jnp.nanmean(rate), losses)
     series = layer(inputs_of(family.felt, *members[:2]))
     leaving = at_checks[-1] @ jnp.concatenate([members.states, series])
     return layer, Members(members.draws, leaving, sizes_with(better)), verdict
