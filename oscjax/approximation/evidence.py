@@ -6,6 +6,7 @@ Inputs lie in [-1, 1] and outputs are standardised.
 """
 
 import functools
+import itertools
 from typing import Any
 
 import jax
@@ -27,22 +28,31 @@ _FASTEST_CHANGE = 30.0  # Of a variance in one round.
 
 
 def start(
-    networks: tuple[MLP, ...], choice: int, rows: Samples, random: np.random.Generator, relevance: Any = 1.0
+    networks: tuple[MLP, ...],
+    choice: int,
+    rows: Samples,
+    random: np.random.Generator,
+    relevance: Any = 1.0,
+    units: int | None = None,
 ) -> Fit:
     """Random hidden layers of the best scale under a fitted output layer, from which to `anneal`.
 
     `networks` differ only in their activation and share one compilation; `choice` is the index of the one to train.
-    `relevance` scales the first weights of each input.
+    `relevance` scales the first weights of each input. With `units`, only that many in each layer take part: the
+    others have no weights in or out, hence no gradient, which gives a narrower network in the same compilation.
     """
     network, fits = networks[choice], []
     for scale in _SCALES:
         *hidden, last = _random_layers(network, scale * relevance * np.ones(rows.x.shape[1]), random)
+        for (kernel, bias), (following, _) in itertools.pairwise([*hidden, last]) if units else ():
+            kernel[:, units:] = bias[units:] = following[units:] = 0
         weights = as_weights([*hidden, (0 * last[0], 0 * last[1])])
         flat, head = flattened(weights), flattened(as_weights([*hidden, last])) != flattened(weights)
         _, _, total, gram, gradient = _steps(networks, choice, weights, rows, 0 * flat, 1.0, 0)
-        found = quick_ridge(gram[np.ix_(head, head)], -gradient[head], total, rows.y.size)
-        flat[head] = found.weights
-        fits.append(Fit(network, shaped(flat, weights), found.score, found.noise))
+        moments = -gradient[head, None]
+        found = quick_ridge(np.block([[gram[np.ix_(head, head)], moments], [moments.T, total]]), 1, rows.y.size)
+        flat[head] = found.weights[:, 0]
+        fits.append(Fit(network, shaped(flat, weights), found.score[0], found.noise[0]))
     best = min(fits, key=lambda fit: fit.score)
     return start_at(network, best.weights, best.noise / 10)
 
@@ -50,7 +60,7 @@ def start(
 def start_at(network: MLP, weights: Any, noise: float = 1e-3) -> Fit:
     """Given weights from which to `anneal`, under priors that are wide enough for them."""
     groups = _groups(weights)
-    variances = np.bincount(groups, flattened(weights) ** 2) / np.bincount(groups)
+    variances = np.bincount(groups, flattened(weights) ** 2) / np.bincount(groups, flattened(weights) != 0).clip(1)
     return Fit(network, weights, np.inf, noise, np.maximum(variances, 0.05)[groups])
 
 
@@ -61,7 +71,7 @@ def anneal(networks: tuple[MLP, ...], fit: Fit, rows: Samples, rounds: int, riva
     """
     groups, count, damping = _groups(fit.weights), rows.y.size, 1e-4
     best, history = fit._replace(score=np.inf), []
-    _, weights, _, noise, variances = fit
+    weights, noise, variances = fit.weights, fit.noise, fit.variances
     for done in range(1, rounds + 1):
         penalties = noise / variances
         weights, damping, total, gram, _ = _steps(

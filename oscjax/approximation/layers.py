@@ -17,6 +17,7 @@ class Fit(NamedTuple):
         score: -2 log evidence for each number fitted, less a constant. Low is good.
         noise: The variance of the noise.
         variances: That of each weight's prior, in `flattened` order; None where the hidden layer is fixed.
+        layer: The `sines.Layer` that is then the hidden layer.
     """
 
     network: MLP
@@ -24,6 +25,7 @@ class Fit(NamedTuple):
     score: float
     noise: float
     variances: Any = None
+    layer: Any = None
 
 
 def as_weights(layers: Layers) -> Any:

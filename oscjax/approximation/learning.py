@@ -18,9 +18,11 @@ OPTIMIZERS = {"lm": "Levenberg-Marquardt", "lbfgs": "L-BFGS", "adam": "Adam", "s
 MOST_FEATURES, MOST_STEPS, MOST_STARTS = 30, 10**7, 10**4
 MOST_ACTIVATIONS = 5 * 10**8  # Numbers that training holds at once.
 _SEARCHED_ROWS, _FINAL_ROWS = 4096, 32768
-_FEW_INPUTS, _FEW_OUTPUTS, _FEW_WEIGHTS, _MOST_LM_WEIGHTS = 32, 16, 600, 5000
+_FEW_INPUTS, _FEW_OUTPUTS, _MOST_SEARCHED_COLUMNS = 64, 8, 1000
+_FEW_WEIGHTS, _MOST_LM_WEIGHTS = 600, 5000
 _LARGE_WIDTHS = (64, 64, 64)
 _ROUNDS = 16
+_NARROW = 3  # Units in each layer of a last candidate, which finds a single step or ridge in noise.
 _LOSSES_KEPT = 1000
 
 
@@ -53,7 +55,8 @@ class Options:
 
 def learn(task: Task, options: Options, seed: int) -> Network:
     """The network that `options` describe, or without any, the best of several."""
-    if dataclasses.replace(options, starts=None) != Options() or _is_wide(task):
+    columns = max(len(task.inputs), len(task.names))
+    if dataclasses.replace(options, starts=None) != Options() or columns > _MOST_SEARCHED_COLUMNS:
         return _as_told(task, options, seed)
     spread = standard(task.train.y)[1]
 
@@ -63,7 +66,7 @@ def learn(task: Task, options: Options, seed: int) -> Network:
     best = _searched(Scaling.of(task), options.starts or 1, seed)
     if error(best) > sines.EXACT and task.margin and (warps := evening_warps(task)) is not None:
         best = min(best, _searched(Scaling.of(task, warps=warps), options.starts or 1, seed), key=error)
-    if error(best) > sines.EXACT and len(task.train) > _SEARCHED_ROWS:
+    if error(best) > sines.EXACT and (len(task.train) > _SEARCHED_ROWS or _is_wide(task)):
         best = min(best, _as_told(task, Options(optimizer="soap"), seed, best.warps), key=error)
     return best
 
@@ -80,15 +83,20 @@ def _searched(scaling: Scaling, starts: int, seed: int) -> Network:
     """For each output, the best by evidence of a layer of fixed sines and of small sine and tanh networks."""
     rows, random = scaling(scaling.task.train[:_SEARCHED_ROWS]), np.random.default_rng(seed)
     networks = tuple(MLP(_small_widths(len(rows)), activation=name) for name in ("sine", "tanh"))
+    if rows.y.shape[1] > _FEW_OUTPUTS:  # They share a layer, which is chosen for a random mixture of them.
+        mixture = rows.y @ random.normal(size=(rows.y.shape[1], 1))
+        shared = sines.search(Samples(rows.x, mixture / standard(mixture)[1]), random)
+        return _finished(scaling, networks, [sines.refit(shared, rows)])
     starts *= 2 if rows.x.shape[1] > 1 and len(rows) <= 256 else 1  # Few samples leave more local minima.
+    starts *= rows.x.shape[1] <= _FEW_INPUTS
     fits = []
     for y in rows.y.T:
         own = Samples(rows.x, y[:, None])
         best = sines.search(own, random)
-        relevance = np.sqrt(sines.scales_of(best) / sines.scales_of(best).mean())
-        for _, choice in itertools.product(range(starts), range(len(networks))):
+        relevance = np.sqrt(best.layer.scales / best.layer.scales.mean())
+        for choice, units in [(0, None), (1, None), (1, _NARROW)] * starts:
             if best.noise > sines.EXACT**2:
-                first = evidence.start(networks, choice, own, random, relevance)
+                first = evidence.start(networks, choice, own, random, relevance, units)
                 best = min(best, evidence.anneal(networks, first, own, _ROUNDS, best.score), key=lambda fit: fit.score)
         fits.append(best)
     return _finished(scaling, networks, fits)
@@ -99,15 +107,15 @@ def _finished(scaling: Scaling, networks: tuple[MLP, ...], fits: list[Fit]) -> N
     task = scaling.task
 
     def carried_on(fits: list[Fit], samples: Samples) -> list[Fit]:
-        rows = scaling(samples[: max(_FINAL_ROWS // fits[0].network.outputs, _SEARCHED_ROWS)])
+        rows, most = scaling(samples), max(_FINAL_ROWS // fits[0].network.outputs, _SEARCHED_ROWS)
         parts = [Samples(rows.x, y) for y in np.split(rows.y, len(fits), axis=1)]
         return [
-            sines.refit(fit, part) if fit.variances is None else evidence.refit(networks, fit, part)
+            sines.refit(fit, part) if fit.layer else evidence.refit(networks, fit, part[:most])
             for fit, part in zip(fits, parts, strict=True)
         ]
 
     def result(fits: list[Fit]) -> Network:
-        annealed = any(fit.variances is not None for fit in fits)
+        annealed = not all(fit.layer for fit in fits)
         return scaling.result([fit[:2] for fit in fits], OPTIMIZERS["lm"] if annealed else "linear least squares")
 
     if len(task.train) > _SEARCHED_ROWS:
