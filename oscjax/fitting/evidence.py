@@ -8,6 +8,7 @@ correlated, the misfit is only what each adds to the one before, as for AR(1) no
 
 import functools
 import math
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,16 @@ _MOST_CANCELLATION = 10.0, 3000.0  # The modes' energies over that of their sum,
 def parameter_penalty(count: float) -> float:
     """The χ² that a decay or a term of the trend must gain: 3.2 standard errors, or Schwarz's log n if that is more."""
     return max(10.0, math.log(count))
+
+
+def trend_penalty(count: float, degree: Any) -> Any:
+    """The χ² that a trend must gain. Its first term needs a little more than the others."""
+    return degree * parameter_penalty(count) + 3 * (degree > 0)
+
+
+def is_structured(times: Sampling, count: Any, correlation: Any, peak: Any, frequency: float = 0.0) -> Any:
+    """Whether residuals are clearly not white: each follows the one before, or their spectrum has a `peak`, in χ²."""
+    return ((count * correlation**2 > 11) & (abs(correlation) > 0.02)) | (peak > mode_penalty(times, frequency) + 3)
 
 
 def mode_penalty(times: Sampling, frequency: float) -> float:
@@ -52,7 +63,7 @@ class Scored:
         if not math.isfinite(self.fit.cost):
             return math.inf
         record, (modes, degree, start) = self.fit.record, self.shape
-        penalty = parameter_penalty(self.count) * (degree + 2 * (start > 0))
+        penalty = trend_penalty(self.count, degree) + 2 * parameter_penalty(self.count) * (start > 0)
         penalty += sum(_penalty(record, mode) for mode in modes)
         misfit = self.count * math.log(self.fit.cost + self.floor)
         return misfit + penalty * self.count / max(self.spare - 1, 0.1)
@@ -89,8 +100,17 @@ class Scored:
         return bool(self.fit.cost <= self.floor + self.fit.record.times.rounding**2 * (self.energies @ speeds**2))
 
     @property
+    def perfect(self) -> bool:
+        """Whether the residuals are down to the rounding of the arithmetic itself."""
+        return self.exact and self.fit.cost < 1e-20 * self.count
+
+    @property
     def contrived(self) -> bool:
-        """Whether large modes nearly cancel, as they do when they imitate something that is no sum of modes."""
+        """Whether modes imitate something else: one is as brief as an outlier, or large ones nearly cancel."""
+        x, start = self.fit.record.times.x, self.shape.start
+        soon, late = x[min(start + (6 if start else 3), len(x) - 1)] - x[start], 1 - x[max(len(x) - 9, 0)]
+        if len(x) > 20 and any(m.decay * soon > 2 or -m.decay * late > 2 for m in self.shape.modes):
+            return True
         if len(self.shape.modes) < 2:
             return False
         whole = np.sum(self.fit.parts.sum(axis=1) ** 2)
@@ -99,4 +119,6 @@ class Scored:
 
 def _penalty(record: Recording, mode: Mode) -> float:
     searched = 0 if mode.fixed else mode_penalty(record.times, mode.frequency) - 5 * mode.real
+    if mode.frequency < 0.7 and not (mode.fixed or mode.real):  # It must do better than the parabola that it resembles.
+        searched = max(searched, trend_penalty(record.count, 2) + 3)
     return searched + mode.damped * parameter_penalty(record.count)

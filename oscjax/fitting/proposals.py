@@ -94,6 +94,9 @@ def rivals(current: Scored, index: int, spectra: Spectra, options: Options) -> I
     own = max(gains[near].max(initial=0), gains[abs(periodogram.frequencies - mode.frequency).argmin()])
     peaks = periodogram.peaks(gains, 5, 0.5)
     peaks += periodogram.peaks(gains[: periodogram.frequencies.searchsorted(record.times.nyquist)], 1)
+    if record.times.clustered:  # The fringes beside this one, which the grid is too coarse to rank.
+        fringes = periodogram.peaks(gains, 1000, 0.9)
+        peaks += sorted(fringes, key=lambda peak: abs(peak.frequency - mode.frequency))[:3]
     for peak in dict.fromkeys(peaks):
         apart = abs(peak.frequency - mode.frequency) > 0.6 + abs(periodogram.decay) / 8
         if apart and peak.gain > min(0.9 * own, own - 12 * current.variance) - 0.2 * own * (len(shape.modes) > 1):
@@ -103,7 +106,7 @@ def rivals(current: Scored, index: int, spectra: Spectra, options: Options) -> I
 def trends(current: Scored, options: Options) -> Iterator[Shape]:
     """The model with the higher degree that promises most, and with the next one that promises enough."""
     fit = current.fit
-    if options.trend is not None or not fit.spare or current.exact:
+    if options.trend is not None or not fit.spare or current.perfect:
         return
     gains = _gains(current, fit.upper[fit.linear :, -1 - fit.spare : -1], nested=True)
     net = gains - 0.7 * parameter_penalty(current.count) * np.arange(1, len(gains) + 1)
@@ -136,7 +139,7 @@ def revisions(current: Scored, options: Options, grow: bool) -> Iterator[Shape]:
     jacobian = np.column_stack([fit.upper[:, : fit.linear], fit.slopes[:, shape.free]])
     variances = np.zeros(fit.linear + 2 * count)
     variances[np.r_[np.ones(fit.linear, bool), shape.free]] = covariance(jacobian, rcond=1e-15).matrix.diagonal()
-    noise = current.variance * current.inflation if not current.exact else 100 * current.variance
+    noise = current.variance * current.inflation if not current.perfect else 100 * current.variance
     needs = np.r_[fit.coefficients, fit.rates.ravel()] ** 2 / (noise * variances + 1e-300)  # Wald's χ².
     amplitudes = (fit.cosines**2 + fit.sines**2) / (
         noise * variances[shape.baseline : fit.linear].reshape(2, -1).sum(axis=0) + 1e-300
@@ -157,7 +160,7 @@ def revisions(current: Scored, options: Options, grow: bool) -> Iterator[Shape]:
         for group in [doubtful] * (len(doubtful) > 1) + [[i] for i in sorted(doubtful, key=lambda i: needs[i - count])]:
             steady = (m._replace(decay=0.0, damped=False) if i in group else m for i, m in enumerate(shape.modes))
             yield shape._replace(modes=tuple(steady))
-        if count and not current.exact:
+        if count and not current.perfect:
             gains = _gains(current, fit.slopes[fit.linear :, count:], nested=False)
             for index in np.argsort(-gains)[:3]:
                 if not shape.modes[index].damped and gains[index] > 0.6 * penalty:

@@ -11,7 +11,14 @@ import numpy as np
 
 from oscjax import precision
 from oscjax.fitting.estimates import Estimates, origin
-from oscjax.fitting.evidence import CORRELATION_PENALTY, mode_penalty, outlying, parameter_penalty
+from oscjax.fitting.evidence import (
+    CORRELATION_PENALTY,
+    is_structured,
+    mode_penalty,
+    outlying,
+    parameter_penalty,
+    trend_penalty,
+)
 from oscjax.fitting.kernel import Found, Lattice, fit_many
 from oscjax.fitting.options import Options
 from oscjax.fitting.oscillation import wrapped
@@ -135,13 +142,14 @@ class Plan:
             & (frequency < np.minimum(times.band[1], times.steps / 2 - width)),
             found.cost > 1e-10 * found.total,
             found.energy > np.maximum(2 * found.peaks[:, 0], (1.5 * needed + penalty * damped) * variance),
-            peaks[:, 0] < (needed - 4 if options.modes is None else needed),
-            peaks.max(axis=1) < needed + 3,
-            samples * found.correlation**2 < CORRELATION_PENALTY,
             found.largest < (outlying(len(self.kept)) - 0.5) ** 2 * variance,
         ]
+        if options.modes is None:
+            checks += [peaks[:, 0] < needed - 2, peaks.max(axis=1) < needed + 3]
+        if options.modes is None or options.damped is not False:
+            checks.append(samples * found.correlation**2 < CORRELATION_PENALTY)
         gains = -samples[:, None] * np.log1p(-found.extras.cumsum(axis=1) / found.cost[:, None])
-        checks.append((gains[:, :degree] < 0.9 * penalty * np.arange(1, degree + 1)).all(axis=1))
+        checks.append((gains[:, :degree] < 0.95 * trend_penalty(samples.min(), np.arange(1, degree + 1))).all(axis=1))
         if options.damped is None and damped:
             checks.append(found.params[:, 4] ** 2 > 2 * penalty * variance * found.inverse[:, 4, 4])
         elif options.damped is None:
@@ -182,7 +190,7 @@ class Plan:
             chi_squared=found.cost * (scale if unit is None else 1 / unit) ** 2,
             samples=samples,
             dof=dof,
-            structured=np.zeros(count, bool),
+            structured=is_structured(self.times, samples, found.correlation, found.peaks[:, 0] * dof / found.cost),
             outliers=np.zeros(count, int),
             searched=np.array([self.times.band]).repeat(count, axis=0) * rate,
         )

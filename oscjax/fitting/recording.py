@@ -42,6 +42,11 @@ class Sampling:
     rounding: float
 
     @property
+    def clustered(self) -> bool:
+        """Whether the samples come in bursts, which splits each peak of the spectrum into fringes."""
+        return self.nyquist > 2 * len(self.x)
+
+    @property
     def unambiguous(self) -> bool:
         """Whether the samples fill nearly all of a lattice and the band is below its limit, which leaves no alias."""
         return 0 < self.steps < 1.1 * len(self.x) and self.band[1] <= self.steps / 2
@@ -79,6 +84,8 @@ def sampling(t: np.ndarray, options: Options, eps: float = _EPS) -> Sampling:
     gaps = np.diff(x)
     gaps = gaps[gaps > 4 * _EPS]
     steps, count = _lattice(x, gaps), len(gaps)
+    if steps and abs(x * steps - np.rint(x * steps)).max() > 4 * (rounding + _EPS) * steps:
+        rounding = max(rounding, 0.4 * min(_last_digit(t) / span, 2 * _JITTER / steps))  # Even times, printed short.
     usual = 0.5 / np.partition(gaps, count // 2)[count // 2]
     nyquist = min(usual if usual > count else count / 2, MOST_CYCLES)
     reach = max(min(250 * count, 100_000), 20_000 if count > 20 else 0, min(max(2 * count, usual), MOST_CYCLES))
@@ -134,7 +141,8 @@ def recording(
     ordered = np.sort(y)
     centre = float(ordered[len(y) // 2])
     scale = float(abs(y - centre).max()) or size or 1.0
-    rounding = max(2 * eps[1] * size / scale, 1e-14, 0.33 * _quantum((ordered - centre) / scale))
+    quantum = max(_quantum((ordered - centre) / scale), _last_digit(y) / scale)
+    rounding = max(2 * eps[1] * size / scale, 1e-14, 0.4 * quantum * (quantum < 1 / 16))
     weights, unit = np.ones(len(y)), None
     if sigma is not None:
         least = float(sigma[kept].min())
@@ -143,6 +151,16 @@ def recording(
         weights, unit = weights / mean, least / mean / scale
     polynomials = np.polynomial.legendre.legvander(2 * times.x - 1, options.degree).T
     return Recording(times, (y - centre) / scale, weights, centre, scale, unit, rounding, len(y), polynomials)
+
+
+def _last_digit(values: np.ndarray) -> float:
+    """The power of ten, from 1 down, to which values were rounded when printed, or 0."""
+    some, digits = values[:: 1 + len(values) // 100], 10.0 ** np.arange(13)
+    if len(some) < 16 or not 0 < (size := abs(some).max()) < 1e12:
+        return 0.0
+    whole = some * digits[digits * size < 1e12, None]
+    fits = (abs(whole - np.rint(whole)) <= 1e-15 * abs(whole)).all(axis=1)
+    return float(1 / digits[fits.argmax()]) if fits.any() else 0.0
 
 
 def _quantum(ordered: np.ndarray) -> float:

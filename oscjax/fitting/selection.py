@@ -1,5 +1,6 @@
 """Chooses the model: a mode or a term of the trend at a time, with every earlier choice open to revision."""
 
+import dataclasses
 import math
 from collections.abc import Iterable
 
@@ -17,6 +18,21 @@ _ALIAS_MARGIN = 9.0  # In χ²: a rival this near fits equally well.
 _NEAR_MISS = 6.0  # A mode that falls short by less may be hidden by further modes, so the search looks on.
 
 
+def _improves(found: Scored, current: Scored) -> bool:
+    """Whether `found` scores better or, where scores would only compare rounding errors, is simpler."""
+    if current.perfect:
+        return found.perfect and found.shape.size < current.shape.size
+    return found.score < current.score - 1e-3
+
+
+def _entangled(found: Scored) -> bool:
+    """Whether the trend may have taken the place of a mode: one is as slow as the trend, or is only noise."""
+    modes, degree = found.shape.modes, found.shape.degree
+    if degree < 2 or not modes:
+        return False
+    return min(mode.frequency for mode in modes) < degree / 2 or found.energies.min() < 25 * found.variance
+
+
 class Search:
     """The search for the best model of one recording."""
 
@@ -29,7 +45,17 @@ class Search:
         options, span = self.options, self.record.times.span
         fixed = tuple(Mode(f * span, damped=bool(options.damped), fixed=True) for f in options.frequencies)
         shape = Shape(fixed, options.trend or 0)
-        start = onsets.first_guess(self.record) if options.onset and options.modes != 0 else 0
+        found = self._from_any_start(shape)
+        if options.trend is None and _entangled(found):
+            bare = Search(self.record, dataclasses.replace(options, trend=0))
+            bare.spectra = self.spectra
+            other = bare.grown(shape._replace(start=found.shape.start), most=len(found.shape.modes) + 1)
+            other = self.grown(other.shape) if other.shape.modes else found
+            found = other if other.score < found.score else found
+        return found
+
+    def _from_any_start(self, shape: Shape) -> Scored:
+        start = onsets.first_guess(self.record) if self.options.onset and self.options.modes != 0 else 0
         if not start:
             return self.grown(shape)
         found = self.grown(shape._replace(start=start))
@@ -56,10 +82,10 @@ class Search:
                 best = found
         return best
 
-    def grown(self, shape: Shape) -> Scored:
+    def grown(self, shape: Shape, most: int = MOST_FOUND_MODES) -> Scored:
         """The best model that grows from `shape`."""
         wanted = self.options.modes
-        most = max(MOST_FOUND_MODES, len(shape.modes)) if wanted is None else wanted
+        most = max(most, len(shape.modes)) if wanted is None else wanted
         best = current = self.revised(self.scored(shape), grow=False)
         misses = 0
         for _ in range(2 * most + 8):
@@ -75,6 +101,8 @@ class Search:
                 more, owed = steeper, False
             if more is None or not (owed or more.score < current.score + _NEAR_MISS):
                 break
+            if self.record.times.clustered and len(more.shape.modes) > count and more.score < current.score:
+                more = self._moved(more, count)
             current = self.revised(more, grow=True) if owed or more.score < best.score else more
             if owed or current.score < best.score - 1e-3:
                 best, misses = current, 0
@@ -99,9 +127,7 @@ class Search:
                 break
             for shape in revisions(current, self.options, grow):
                 found = self.best([shape])
-                if found and (found.score < current.score - 1e-3 or (found.exact and shape.size < current.shape.size)):
-                    if current.exact and not found.exact:
-                        continue
+                if found and _improves(found, current):
                     current = found
                     break
             else:
@@ -113,13 +139,20 @@ class Search:
         for _ in range(3):
             before = current
             for index in range(len(current.shape.modes)):
-                found = self.rival(current, index)
-                plain = self.options.modes is not None
-                if found and (found.plain < current.plain - 1e-2 if plain else found.score < current.score - 1e-2):
-                    current = found
+                current = self._moved(current, index)
             if current is before:
                 break
             current = self.revised(current, grow=True)
+        return current
+
+    def _moved(self, current: Scored, index: int) -> Scored:
+        """`current` with one mode moved from rival to rival for as long as that helps."""
+        plain = self.options.modes is not None or self.record.times.clustered
+        for _ in range(40):
+            found = self.rival(current, index)
+            if not found or (found.plain - current.plain if plain else found.score - current.score) > -1e-2:
+                break
+            current = found
         return current
 
     def rival(self, current: Scored, index: int) -> Scored | None:

@@ -46,8 +46,8 @@ class Periodogram:
             self._x = np.rint(x * times.steps).astype(int)
             self.frequencies = step * np.arange(self._bins.start, self._bins.stop)
         else:
-            if decay and not record.times.steps:  # A short-lived mode has too few samples for so wide a search.
-                high = min(high, low + max(times.nyquist, 20_000 / step / 5, 1))
+            if decay:  # A short-lived mode has too few samples for so wide a search.
+                high = min(high, low + times.nyquist * (20 if len(times.x) < 20_000 else 1.5))
             self._size, self._x = 0, x
             self.frequencies = np.linspace(low, high, max(math.ceil((high - low) / step), 8) + 1)
         square, total = self._weights**2, record.weights[start:] @ record.weights[start:]

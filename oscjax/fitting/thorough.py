@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from oscjax.fitting.estimates import Estimates, estimated
-from oscjax.fitting.evidence import Scored, mode_penalty, outlying
+from oscjax.fitting.evidence import Scored, is_structured, outlying
 from oscjax.fitting.options import Options
 from oscjax.fitting.projection import Fit, refined
 from oscjax.fitting.recording import Recording, recording
@@ -98,8 +98,7 @@ def _structured(search: Search, best: Scored) -> bool:
     """Whether the residuals are clearly not white: each follows the one before, or their spectrum has a peak."""
     if best.exact:
         return False
-    if best.count * best.correlation**2 > 11 and abs(best.correlation) > 0.02:
-        return True
     periodogram = search.spectra.at(0.0, best.shape.start)
-    peak = periodogram.peaks(periodogram.gains(best.fit.residuals), 1)
-    return bool(peak and peak[0].gain / best.variance > mode_penalty(best.fit.record.times, peak[0].frequency) + 3)
+    gains = periodogram.gains(best.fit.residuals) / best.variance
+    frequency = periodogram.frequencies[gains.argmax()]
+    return bool(is_structured(best.fit.record.times, best.count, best.correlation, gains.max(), frequency))
