@@ -1,0 +1,90 @@
+"""The Duffing family: training, and scattered queries beside Diffrax and plain RK4 at the same accuracy."""
+
+import functools
+import itertools
+
+import diffrax
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import oscjax
+from benchmarks.timing import best, table, timed
+
+RANGES = {"t": (0, 20), "c": (0.1, 0.5), "b": (0, 1), "y0": (-1, 1)}
+QUERIES = 20_000
+BATCHES = (250, 2000, QUERIES)
+
+
+def rates(state, c, b):
+    y, v = state
+    return v, -c * v - y - b * y**3
+
+
+def tsit5(steps, t, c, b, y0):
+    """Even steps, or with `steps` below 1, adaptive ones to that tolerance."""
+    control = diffrax.PIDController(rtol=steps, atol=steps) if steps < 1 else diffrax.ConstantStepSize()
+    term = diffrax.ODETerm(lambda _, state, args: tuple(t * rate for rate in rates(state, c, b)))
+    first, state = 0.1 if steps < 1 else 1 / steps, (y0, 0 * y0)
+    options = {"stepsize_controller": control, "adjoint": diffrax.ForwardMode(), "throw": False}
+    return diffrax.diffeqsolve(term, diffrax.Tsit5(), 0, 1, first, state, **options).ys[0][0]
+
+
+def rk4(steps, t, c, b, y0):
+    h = t / steps
+
+    def step(_, state):
+        slopes = [rates(state, c, b)]
+        for fraction in (0.5, 0.5, 1):
+            slopes.append(rates([x + fraction * h * k for x, k in zip(state, slopes[-1], strict=True)], c, b))
+        return tuple(x + h / 6 * (k1 + 2 * k2 + 2 * k3 + k4) for x, k1, k2, k3, k4 in zip(state, *slopes, strict=True))
+
+    return jax.lax.fori_loop(0, steps, step, (y0, 0 * y0))[0]
+
+
+def batched(function, size):
+    """`function` of columns, compiled to take `size` rows at a time."""
+    return jax.jit(lambda points: jax.lax.map(lambda part: function(*part.T), points.reshape(-1, size, 4)).ravel())
+
+
+def rms(values, truth):
+    return float(np.sqrt(np.mean((np.asarray(values, float) - truth) ** 2)))
+
+
+def fastest(method, efforts, points, truth, error):
+    """The least effort that reaches `error` in float32, at its best batch size."""
+    for effort in efforts:
+        function = jax.vmap(functools.partial(method, effort))
+        if (reached := rms(batched(function, QUERIES)(points), truth)) <= error:
+            break
+    seconds = min(best(functools.partial(batched(function, size), points)) for size in BATCHES)
+    return effort, reached, seconds
+
+
+def main():
+    points = np.random.default_rng(0).uniform(*np.array(list(RANGES.values())).T, (QUERIES, 4)).astype(np.float32)
+    with jax.enable_x64(True):
+        truth = np.asarray(batched(jax.vmap(functools.partial(tsit5, 1e-11)), 2000)(points.astype(float)))
+    points, rows, (axis, *names) = jnp.asarray(points), [], RANGES
+    problem = "y'' + c*y' + y + b*y^3 = 0", "y(0) = y0; y'(0) = 0", {axis: RANGES[axis]}, {n: RANGES[n] for n in names}
+    for name, options in {"defaults": {}, "width=64, windows=7": {"width": 64, "windows": 7}}.items():
+        training, family = timed(functools.partial(oscjax.surrogate, *problem, **options))
+        query = batched(family, QUERIES)
+        error, ours = rms(query(points), truth), best(functools.partial(query, points))
+        about = f"{name}; trained in {training:.1f} s; reports {float(family.rms_error):.2g}"
+        rows.append(["surrogate, under `jit`", about, error, ours * 1e3, 1.0])
+        plain = functools.partial(family, *np.asarray(points).T)
+        rows.append(["surrogate, a plain call", "float64", rms(plain(), truth), best(plain) * 1e3, best(plain) / ours])
+        peers = [
+            ("Diffrax Tsit5", tsit5, (round(12 * 1.2**n) for n in range(15)), "{} even steps"),
+            ("Diffrax Tsit5", tsit5, (error * 8 / 2**n for n in range(8)), "adaptive, tolerance {:.1g}"),
+            ("plain RK4", rk4, (round(20 * 1.15**n) for n in itertools.count()), "{} even steps"),
+        ]
+        for peer, method, efforts, label in peers:
+            effort, reached, seconds = fastest(method, itertools.islice(efforts, 25), points, truth, error)
+            rows.append([peer, label.format(effort), reached, seconds * 1e3, seconds / ours])
+    table(f"{QUERIES:,} scattered queries", ["method", "setting", "RMS error", "ms", "time over the surrogate's"], rows)
+
+
+if __name__ == "__main__":
+    main()
