@@ -42,7 +42,10 @@ def systems(m=math):
         "resonance_from_rest": ([0, 0], lambda t, y: (y[1], m.sin(2 * t) - 4 * y[0])),
         "force_switched_on": ([1, 0], lambda t, y: (y[1], (t > 10) - y[0])),
         "logistic": ([0.01], lambda t, y: (y[0] * (1 - y[0]),)),
-        "singular_at_the_start": ([1, 0], lambda r, y: (y[1], -2 * y[1] / (r + 1e-300) - y[0] ** 5 / (1 + 2 * (r == 0)))),
+        "singular_at_the_start": (
+            [1, 0],
+            lambda r, y: (y[1], -2 * y[1] / (r + 1e-300) - y[0] ** 5 / (1 + 2 * (r == 0))),
+        ),
         "pendulum": ([2.5, 0], lambda t, y: (y[1], -m.sin(y[0]))),
         "driven_duffing_van_der_pol": ([0.1, -0.2], duffing),
         "van_der_pol": ([2, 0], van_der_pol(10)),

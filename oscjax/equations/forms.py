@@ -99,7 +99,9 @@ def form_of(problem: Problem) -> Form:
 @functools.lru_cache(maxsize=256)
 def _text_form(equation: Any, conditions: Any, domain: Any, shapes: Any, unknowns: Any, x64: bool) -> Form:
     """The form that text has whatever the values of its parameters."""
-    return _form(Problem(equation, conditions, dict(domain), {name: np.ones(shape) for name, shape in shapes}, unknowns))
+    return _form(
+        Problem(equation, conditions, dict(domain), {name: np.ones(shape) for name, shape in shapes}, unknowns)
+    )
 
 
 def _form(problem: Problem) -> Form:

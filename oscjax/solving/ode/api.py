@@ -10,11 +10,20 @@ from oscjax import precision
 from oscjax.equations.forms import Form, form_of
 from oscjax.equations.problem import Problem
 from oscjax.errors import ConvergenceError
+from oscjax.solving.guess import Guess, as_guess
 from oscjax.solving.ode import tracing
-from oscjax.solving.ode.guess import Guess, as_guess, grid_at
+from oscjax.solving.ode.guess import grid_at
 from oscjax.solving.ode.initial import solve_initial
 from oscjax.solving.ode.solution import OdeSolution
-from oscjax.solving.ode.system import System, initial_state, require_conditions, start_of, state_places, system_of
+from oscjax.solving.ode.system import (
+    System,
+    has_linear_conditions,
+    initial_state,
+    require_conditions,
+    start_of,
+    state_places,
+    system_of,
+)
 
 
 def solve_ode(problem: Problem, *, tol: float, guess: Any, throw: bool, windows: int | None) -> OdeSolution:
@@ -27,7 +36,7 @@ def solve_ode(problem: Problem, *, tol: float, guess: Any, throw: bool, windows:
         require_conditions(form, problem.unknowns)
         system, start = system_of(form), start_of(form)
         near = None if guess is None else as_guess(guess, problem)
-        if near and start is not None and not system.implicit and _linear_conditions(form):
+        if near and start is not None and not system.implicit and has_linear_conditions(form):
             raise ValueError("This initial-value problem has only one solution, so it has no use for guess.")
         if start is None:
             from oscjax.solving.ode import boundary, boundary_tracing  # These need SciPy's sparse matrices.
@@ -42,10 +51,6 @@ def solve_ode(problem: Problem, *, tol: float, guess: Any, throw: bool, windows:
     if trouble and throw:
         raise ConvergenceError(trouble, solution)
     return solution
-
-
-def _linear_conditions(form: Form) -> bool:
-    return form.conditions.program.is_linear(frozenset(range(1, len(form.conditions.terms) + 1)))
 
 
 def _traced(

@@ -16,9 +16,10 @@ from oscjax import precision
 from oscjax.equations.forms import Form
 from oscjax.equations.problem import Problem
 from oscjax.errors import ConvergenceError
+from oscjax.solving.guess import Guess
 from oscjax.solving.ode import boundary
 from oscjax.solving.ode.collocation import Rule, gauss
-from oscjax.solving.ode.guess import Guess
+from oscjax.solving.ode.newton import node_count
 from oscjax.solving.ode.pieces import Statement, located
 from oscjax.solving.ode.reading import read, switches_of
 from oscjax.solving.ode.solution import OdeSolution
@@ -33,7 +34,7 @@ def solve_traced(
 ) -> OdeSolution:
     """The solution, with room for `windows`. Where none is found, it is NaN and not `converged`."""
     statement, domain = boundary.statement_of(form, system), problem.domain[problem.axes[0]]
-    rule, count = gauss(boundary.node_count(system), max(system.orders)), windows or WINDOWS
+    rule, count = gauss(node_count(system), max(system.orders)), windows or WINDOWS
     blank = {
         "edges": np.full(count + 1, domain[1]),
         "data": np.full((count, rule.values.shape[2], len(system.orders)), np.nan),
@@ -93,7 +94,7 @@ def _from_words(words: Any, dtype: np.dtype) -> np.ndarray:
 def _replay(system: System, conditions: Any, found: dict[str, Any], points: Any, places: Any) -> tuple[Any, Any]:
     """The edges and the data as functions of the problem's numbers."""
     statement = Statement(system, conditions, np.array(points), (np.array(places[0]), np.array(places[1])))
-    rule: Rule = gauss(boundary.node_count(system), max(system.orders))
+    rule: Rule = gauss(node_count(system), max(system.orders))
     orders, count, (rows, columns) = system.orders, rule.count, state_places(system.orders)
     edges, data, modes = (jax.lax.stop_gradient(found[name]) for name in ("edges", "data", "modes"))
     used = edges[:-1] < edges[-1]

@@ -73,7 +73,7 @@ def at_end(t: Any, start: Any, end: Any) -> jax.Array:
 def first_event(
     system: System, modes: Any, rule: Rule, start: Any, end: Any, data: Any, sizes: Any, trusted: Any
 ) -> Event:
-    """Searches a window, and a hair beyond it, to the last bit. Unless `data` is `trusted`, only timed switches count."""
+    """Searches a window, and a hair beyond, to the last bit. Unless `data` is `trusted`, only timed switches count."""
     h, (timed, jumps), slides = end - start, switches_of(system), can_slide(system)
     series = jnp.einsum("mdc,mc,cu->dmu", rule.series, rule.scales(h), data)
     fractions = np.sort(rule.points)
@@ -126,7 +126,7 @@ def first_event(
 
 
 def delays(equation: Equation, index: Any, t: Any, grid: Any, probes: Any, signs: Any, most: Any) -> tuple[Any, Any]:
-    """How much later the event at `t` comes for each of `probes`, `[M + 1, U, PROBES]`, and whether it is a crossing."""
+    """How much later the event at `t` comes for each of `probes`, `[M + 1, U, PROBES]`, and if it is a crossing."""
 
     def gap(t: Any, grid: Any) -> jax.Array:
         return jnp.append(equation(t, grid).gaps, 1.0)[index]

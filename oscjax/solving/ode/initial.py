@@ -7,9 +7,10 @@ import numpy as np
 from oscjax.equations.forms import Form
 from oscjax.equations.problem import Problem
 from oscjax.errors import ConvergenceError
-from oscjax.solving.ode import march
+from oscjax.solving.guess import Guess
+from oscjax.solving.ode import fronts, march
 from oscjax.solving.ode.compiling import quickly
-from oscjax.solving.ode.guess import Guess, grid_at
+from oscjax.solving.ode.guess import grid_at
 from oscjax.solving.ode.reading import EPS
 from oscjax.solving.ode.solution import OdeSolution, assembled, relative_errors
 from oscjax.solving.ode.start import first_grid, free_power
@@ -23,10 +24,14 @@ _march = quickly(march.march, static=(3,))
 
 
 class _Leg(NamedTuple):
-    """A march in one direction, and why it stopped short, if it did."""
+    """A march in one direction, and why it stopped short, if it did.
 
-    windows: march.Windows
+    A march that spares small unknowns stops `astray` if their errors grow, and a careful one takes its place.
+    """
+
+    windows: fronts.Windows
     trouble: str | None
+    astray: bool = False
 
 
 def solve_initial(
@@ -34,24 +39,27 @@ def solve_initial(
 ) -> tuple[OdeSolution, str | None]:
     """The solution, and why it misses `tol`, if it does."""
     (axis,), (low, high) = problem.axes, problem.domain[problem.axes[0]]
-    grid = first_grid(problem, form, system, start, grid_at(guess, system.orders, start, (low, high)) if guess else None)
+    grid = first_grid(
+        problem, form, system, start, grid_at(guess, system.orders, start, (low, high)) if guess else None
+    )
     ends = [end for end in (low, high) if end != start]
     if power := free_power(system, start, ends[-1], grid):
         raise ConvergenceError(
-            f"The conditions do not fix one solution: the equation is singular at {axis} = {start:.12g}, and a mode that "
-            f"grows as the power {power:.3g} of the distance from there can be added. Give a condition at another point."
+            f"The conditions do not fix one solution: the equation is singular at {axis} = {start:.12g}, and a "
+            f"mode that grows as the power {power:.3g} of the distance from there can be added. "
+            "Give a condition at another point."
         )
     for careful in (False, True):
-        legs = [_leg(system, start, grid, march.aim_at(end, high - low, tol, careful), limit, axis) for end in ends]
-        windows = march.Windows(*map(np.concatenate, zip(*(leg.windows for leg in legs), strict=True)))
+        legs = [_leg(system, start, grid, fronts.aim_at(end, high - low, tol, careful), limit, axis) for end in ends]
+        windows = fronts.Windows(*map(np.concatenate, zip(*(leg.windows for leg in legs), strict=True)))
         trouble = next((leg.trouble for leg in legs if leg.trouble), None)
         trouble = _jump_at_start(problem, system, windows) or trouble
         if not len(windows.start):
             raise ConvergenceError(trouble or "")
         relative = relative_errors(windows.errors, windows.sizes, careful)
-        if trouble or relative.max() <= tol:
+        if not any(leg.astray for leg in legs) and (relative.max() <= tol or (trouble and len(system.orders) == 1)):
             break
-    rule = march.rule_for(system)
+    rule = fronts.rule_for(system)
     edges, coefficients, order = joined(system.orders, rule, windows.start, windows.end, windows.data)
     places = windows.start[:, None] + (windows.end - windows.start)[:, None] * rule.points[rule.count : -2]
     labels = {"inputs": problem.axes, "names": problem.unknowns, "orders": system.orders}
@@ -62,10 +70,10 @@ def solve_initial(
     return solution, trouble
 
 
-def _leg(system: System, start: float, grid: np.ndarray, aim: march.Aim, limit: int | None, axis: str) -> _Leg:
-    width = march.row_width(system)
+def _leg(system: System, start: float, grid: np.ndarray, aim: fronts.Aim, limit: int | None, axis: str) -> _Leg:
+    width = fronts.row_width(system)
     most, capacity = limit or MOST_NUMBERS // width, max(16, min(256, 16_384 // width))
-    front = march.first_front(system, start, aim.end - start, grid)
+    front = fronts.first_front(system, start, aim.end - start, grid)
     parts: list[np.ndarray] = []
     reached, count, trouble = [start], 0, None
     while not trouble:
@@ -78,37 +86,46 @@ def _leg(system: System, start: float, grid: np.ndarray, aim: march.Aim, limit: 
         pace = abs(reached[-1] - reached[-2]) / capacity
         if front.strain >= march.MOST_STRAIN or pace < 30 * EPS * abs(front.t):
             trouble = _dead_end(axis, float(front.t))
+        elif aim.slack and len(system.orders) > 1 and _astray(fronts.unpacked(system, parts[-1])):
+            return _Leg(fronts.unpacked(system, np.concatenate(parts)), None, astray=True)
         elif pace < 1e-9 * abs(aim.end - front.t) and _at_rest(system, parts[-1]):
             trouble = (
-                f"The conditions do not fix one solution: from {axis} = {reached[-2]:.6g} it rests where the equation's "
-                "slope is infinite, as that of sqrt(y) is at 0, and it can leave at any time. Start it off that point."
+                f"The conditions do not fix one solution: from {axis} = {reached[-2]:.6g} it rests where the "
+                "equation's slope is infinite, as that of sqrt(y) is at 0, and it can leave at any time. "
+                "Start it beside that point."
             )
         elif count > most or (not limit and count > _STEADY and _forecast(reached, aim.end) * capacity > 10 * most):
+            last = fronts.unpacked(system, parts[-1]).end[-1] if len(parts[-1]) else reached[-2]
             trouble = (
-                f"The solution needs more than the limit of {most:,} windows: {count:,} reach only {axis} = "
-                f"{front.t:.10g}. Shorten the domain, or raise the limit with windows."
+                f"The solution needs more than the limit of {most:,} windows: {min(count, most):,} reach only "
+                f"{axis} = {last:.10g}. Shorten the domain, or raise the limit with windows."
             )
-    return _Leg(march.unpacked(system, np.concatenate(parts)), trouble)
+    return _Leg(fronts.unpacked(system, np.concatenate(parts)), trouble)
+
+
+def _astray(windows: fronts.Windows) -> bool:
+    """Whether the errors have outgrown the solution."""
+    return windows.errors.max(initial=0) > windows.sizes.max(initial=0) + 1e-200
 
 
 def _at_rest(system: System, rows: np.ndarray) -> bool:
     """Whether nothing moves in these windows, though they are not lengthening."""
-    windows = march.unpacked(system, rows)
+    windows = fronts.unpacked(system, rows)
     steady = len(rows) > 1 and abs(windows.end - windows.start)[-1] < 100 * abs(windows.end - windows.start)[0]
-    return steady and not windows.data[:, : march.rule_for(system).count].any()
+    return steady and not windows.data[:, : fronts.rule_for(system).count].any()
 
 
-def _jump_at_start(problem: Problem, system: System, windows: march.Windows) -> str | None:
+def _jump_at_start(problem: Problem, system: System, windows: fronts.Windows) -> str | None:
     """Says so if the state leaves its initial values at once, as when they do not suit a singular point."""
-    if len(windows.start) < 2:
+    if len(windows.start) < 10:
         return None
     start, length = windows.start[0], abs(windows.end[0] - windows.start[0])
     if length > max(2e-40 * np.ptp(problem.domain[problem.axes[0]]), 16 * EPS * abs(start)):
         return None
     rows, columns = state_places(system.orders)
-    states = windows.data[:, march.rule_for(system).count + rows - 1, columns]
-    jumps = abs(states[min(len(states) - 1, 3)] - states[0]) > 1e-3 * abs(states[0]) + 1e-9 * abs(states).max(axis=0)
-    if not (jumps := jumps & (states[0] != 0)).any():
+    states = windows.data[:, fronts.rule_for(system).count + rows - 1, columns]
+    allowed = 1e-3 * abs(states[0]) + np.where(states[0] == 0, 0.1, 1e-9) * abs(states).max(axis=0)
+    if not (jumps := abs(states[3] - states[0]) > allowed).any():
         return None
     unknown, row = columns[jumps][-1], rows[jumps][-1]
     name = problem.unknowns[unknown] + "'" * (system.orders[unknown] - row)
@@ -132,7 +149,7 @@ def _dead_end(axis: str, t: float) -> str:
     )
 
 
-def _missed(axis: str, start: float, windows: march.Windows, relative: np.ndarray, tol: float) -> str:
+def _missed(axis: str, start: float, windows: fronts.Windows, relative: np.ndarray, tol: float) -> str:
     """Says how far the tolerance holds."""
     bad = np.flatnonzero(relative > tol)
     first = bad[np.argmin(abs(windows.start[bad] - start))]
@@ -146,6 +163,6 @@ def _missed(axis: str, start: float, windows: march.Windows, relative: np.ndarra
         f"Shorten the domain, or set tol above {relative.max():.1e}" if relative.max() < 0.1 else "Shorten the domain"
     )
     return (
-        f"The tolerance {tol:g} holds only {reach} to {axis} = {windows.start[first]:.6g}: rounding errors, grown along "
-        f"the solution, reach {min(relative.max(), 1):.1e} of its size. {advice}; throw=False returns it as it is."
+        f"The tolerance {tol:g} holds only {reach} to {axis} = {windows.start[first]:.6g}: rounding errors, grown "
+        f"along the solution, reach {min(relative.max(), 1):.1e} of its size. {advice}; throw=False returns it as it is."
     )

@@ -4,112 +4,29 @@ A window is kept when the error made in it is small beside each derivative's own
 no pulse could hide in it, and no switch changes inside it.
 """
 
-import functools
-import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from oscjax.solving.ode import events
-from oscjax.solving.ode.collocation import Rule, radau
+from oscjax.solving.ode.fronts import (
+    UNSOLVED,
+    Aim,
+    Front,
+    Switching,
+    Windows,
+    orders_of,
+    random_signs,
+    row_width,
+    rule_for,
+)
 from oscjax.solving.ode.reading import EPS, TINY, finite, read, switches_of
 from oscjax.solving.ode.system import System, controlled
-from oscjax.solving.ode.window import PROBES, contract, growth, leap, solve_window
+from oscjax.solving.ode.window import growth, leap, solve_window
 
 MOST_STRAIN = 60.0  # A march stops after this many tries in a row at the shortest length or at one switch.
-
-
-class Front(NamedTuple):
-    """Where a march has got to.
-
-    Attributes:
-        t: The start of the next window, and `h` the length to try.
-        grid: `[M + 1, U]` there.
-        probes: `[M, U, PROBES]` there.
-        strain: Rises with each try that gets nowhere; see `MOST_STRAIN`.
-        tries: The number of windows tried.
-        switching: A `Switching`, if the equation has switches.
-    """
-
-    t: Any
-    h: Any
-    grid: Any
-    probes: Any
-    strain: Any
-    tries: Any
-    switching: Any
-
-
-class Switching(NamedTuple):
-    """The `modes` now and `before` an event at the front, the `delays` of that event for each probe, the end of a
-    window that was cut short at an event (`goal`, or NaN), and the largest magnitudes so far."""
-
-    modes: Any
-    before: Any
-    delays: Any
-    goal: Any
-    peaks: Any
-
-
-class Aim(NamedTuple):
-    """March to `end`, with relative error `tol` in each window, and with none shorter than `shortest`.
-
-    An unknown counts as no smaller than `slack` times the largest, which spares resolving every power of t from rest.
-    """
-
-    end: Any
-    tol: Any
-    slack: Any
-    shortest: Any
-
-
-class Windows(NamedTuple):
-    """Solved windows, along a first axis.
-
-    `errors` and `sizes` are each unknown's largest in the window, and `defect` is the largest residual at each check
-    point. `event` is the switch whose crossing ends the window, or -1.
-    """
-
-    start: Any
-    end: Any
-    data: Any
-    errors: Any
-    sizes: Any
-    defect: Any
-    modes: Any
-    event: Any
-
-
-def aim_at(end: Any, span: Any, tol: Any, careful: bool) -> Aim:
-    """The aim for an overall tolerance. A `careful` march, for when that was missed, goes down to rounding error."""
-    xp = jnp if isinstance(tol, jax.Array) else np
-    return Aim(end, xp.clip(tol / 10, 1e-15, 1e-15 if careful else 1e-6), 0.0 if careful else 1e-6, 1e-40 * span)
-
-
-def rule_for(system: System) -> Rule:
-    """Fewer nodes for more unknowns, since a window costs the cube of their product."""
-    unknowns = len(system.orders)
-    return radau(16 if unknowns <= 4 else 12 if unknowns <= 12 else 9 if unknowns <= 40 else 6, max(system.orders))
-
-
-def orders_of(system: System) -> tuple[int, ...]:
-    """The orders of the march's unknowns, which include λ if the system can slide."""
-    return system.orders + (0,) * events.can_slide(system)
-
-
-def first_front(system: System, t: Any, h: Any, grid: Any) -> Front:
-    """The front at the initial values."""
-    xp = np if isinstance(grid, np.ndarray) else jnp
-    if events.can_slide(system):
-        grid = xp.pad(grid, ((0, 0), (0, 1)))
-    switching, switches = None, len(switches_of(system).timed)
-    if switches:
-        unset = np.full((2, switches), np.nan)
-        switching = Switching(unset, unset, np.zeros(PROBES), np.float64(np.nan), abs(grid))
-    probes = EPS / 2 * grid[1:, :, None] * _signs((len(grid) - 1, grid.shape[1]))[-1]
-    return Front(xp.float64(t), xp.float64(h), grid, probes, np.float64(0), np.int32(0), switching)
 
 
 def march(system: System, front: Front, aim: Aim, capacity: int) -> tuple[Front, Any, jax.Array]:
@@ -132,35 +49,6 @@ def march(system: System, front: Front, aim: Aim, capacity: int) -> tuple[Front,
     return jax.lax.while_loop(going, step, (front, np.uint32(0), jnp.zeros((capacity, row_width(system)))))
 
 
-def row_width(system: System) -> int:
-    """How many numbers a window takes."""
-    return sum(map(math.prod, _shapes(system)))
-
-
-def unpacked(system: System, rows: Any) -> Windows:
-    """The windows in a march's rows."""
-    parts, first = [], 0
-    for shape in _shapes(system):
-        last = first + math.prod(shape)
-        parts.append(rows[:, first:last].reshape(len(rows), *shape))
-        first = last
-    return Windows(*parts)
-
-
-def _shapes(system: System) -> Windows:
-    count, unknowns, switches = rule_for(system).count, len(system.orders), len(switches_of(system).timed)
-    data = (count + max(system.orders), len(orders_of(system)))
-    return Windows((), (), data, (unknowns,), (unknowns,), (count,), (2, switches), ())
-
-
-@functools.cache
-def _signs(shape: tuple[int, int]) -> np.ndarray:
-    """`[61, *shape, PROBES]`: random signs, which windows use in turn. The first probe's are all positive."""
-    signs = np.random.RandomState(0).choice(np.array([-1, 1], np.int8), (61, *shape, PROBES))
-    signs[..., 0] = 1
-    return signs
-
-
 def _attempt(system: System, front: Front, aim: Aim) -> tuple[Front, Any, Windows]:
     """Tries one window. Returns the next front, whether the window is kept, and the window."""
     rule, orders, switching = rule_for(system), np.array(orders_of(system)), front.switching
@@ -181,7 +69,7 @@ def _attempt(system: System, front: Front, aim: Aim) -> tuple[Front, Any, Window
         return front.probes.at[0].add((jump * (orders > 0))[:, None] * switching.delays[None])
 
     guess = jnp.concatenate([jnp.broadcast_to(front.grid[:1], (count, len(orders))), front.grid[1:]])
-    signs = jax.lax.dynamic_index_in_dim(_signs(guess.shape), front.tries % 61, keepdims=False).astype(float)
+    signs = jax.lax.dynamic_index_in_dim(random_signs(guess.shape), front.tries % 61, keepdims=False).astype(float)
     window = solve_window(equation, rule, start, end, guess, probes, signs[:count], 50 if system.implicit else 10)
 
     # At the shortest length anything goes, a plain Euler step included, and the error estimate says what it cost.
@@ -217,7 +105,7 @@ def _attempt(system: System, front: Front, aim: Aim) -> tuple[Front, Any, Window
     factor = jnp.where(solved, jnp.clip(0.88 * room, 0.15, jnp.where(window.steps > 7, 1, 4)), 0.3)
     last = grids[-1] * (derivative >= 0)[..., None]
     kept = (good | least) & jnp.isfinite(abs(last[..., 0]).sum())
-    # What has died away need not be followed, and what is forced through zero may have to stop there, as -sqrt(y) does.
+    # What has died away need not be followed, and what is forced through zero may stop there, as in y' = -sqrt(y).
     emptied = least & ~good & (jnp.sign(last[1, :, 0]) * jnp.sign(front.grid[1]) < 0)
     emptied = emptied[None] & (np.arange(len(last)) < 2)[:, None]
     dropped = jnp.where((abs(last[..., :1]) < TINY) | emptied[..., None], last[..., :1], 0)
@@ -233,7 +121,9 @@ def _attempt(system: System, front: Front, aim: Aim) -> tuple[Front, Any, Window
     event = -1.0
     if switching:
         found = events.first_event(system, switching.modes, rule, start, end, columns[..., 0], sizes, solved | least)
-        delays, crossing = events.delays(equation, found.index, end, last[..., 0], last[..., 2:], signs[0, 0], abs(front.h))
+        delays, crossing = events.delays(
+            equation, found.index, end, last[..., 0], last[..., 2:], signs[0, 0], abs(front.h)
+        )
         following, kept, ends = _switched(system, front, following, kept, found, delays, sizes, good, least)
         event = jnp.where(ends & crossing, found.index, -1.0)
     moved = {name: jnp.where(kept, getattr(following, name), getattr(front, name)) for name in ("t", "grid", "probes")}
@@ -241,7 +131,7 @@ def _attempt(system: System, front: Front, aim: Aim) -> tuple[Front, Any, Window
     errors = 2 * made + 1.5 * largest[..., 2:].max(axis=2)
     errors, sizes = (jnp.sum(jnp.where(own, part[:, :unknowns], 0), axis=0) for part in (errors, sizes))
     defect = abs(window.defect[:, :unknowns]).max(axis=1)
-    modes = switching.modes if switching else np.zeros(0)
+    modes, event = switching.modes if switching else np.zeros(0), jnp.where(solved, event, UNSOLVED)
     return following._replace(**moved), kept, Windows(start, end, columns[..., 0], errors, sizes, defect, modes, event)
 
 
@@ -256,7 +146,7 @@ def _switched(
     good: Any,
     least: Any,
 ) -> tuple[Front, Any, Any]:
-    """The next front, whether the window is kept, and whether an event ends it, once its switches have had their say."""
+    """The next front, whether the window is kept, and whether an event ends it, once the switches are searched."""
     now, start, end = front.switching, front.t, following.t
     h = end - start
     dips = (event.dip < 1 - 1e-6) & ~least & (abs(h) > 1e4 * EPS * abs(start))  # Rounded times fake a dip.

@@ -44,7 +44,9 @@ def errors_made(linear: Linear, defect: np.ndarray, noise: np.ndarray) -> np.nda
     if (steep := abs(ends[:, rows, columns, np.arange(len(rows))]).max(axis=1) > _STEEP).any():
         modes = linear.on_grids(linear.responses)[steep]
         weights = 1 / (abs(modes).max(axis=(1, 4), keepdims=True) + TINY)
-        flat, misses = ((x * weights)[:, :, rows, columns].reshape(len(modes), -1, x.shape[-1]) for x in (modes, grids[steep]))
+        flat, misses = (
+            (x * weights)[:, :, rows, columns].reshape(len(modes), -1, x.shape[-1]) for x in (modes, grids[steep])
+        )
         sizes = abs(flat).max(axis=1, keepdims=True) + TINY
         grids[steep] -= modes @ (np.linalg.pinv(flat / sizes) @ misses / sizes.swapaxes(1, 2))[:, None, None]
     return abs(grids[..., 0]).max(axis=1)

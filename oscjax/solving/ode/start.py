@@ -12,7 +12,14 @@ from oscjax.equations.programs import Code
 from oscjax.errors import ConvergenceError
 from oscjax.solving.ode.compiling import quickly
 from oscjax.solving.ode.reading import EPS, read
-from oscjax.solving.ode.system import System, as_grid, highest_derivatives, state_from, state_places
+from oscjax.solving.ode.system import (
+    System,
+    as_grid,
+    has_linear_conditions,
+    highest_derivatives,
+    state_from,
+    state_places,
+)
 from oscjax.solving.ode.window import rate_matrices
 
 _POLES = {"div", "pow", "rsqrt", "tan", "log", "integer_pow"}
@@ -42,15 +49,8 @@ def first_grid(problem: Problem, form: Form, system: System, start: float, near:
 
     `near` is the grid of a guess. Raises `ConvergenceError` unless there is one such state and one branch.
     """
-    (axis,), orders, state = problem.axes, system.orders, np.nan
-    if len(form.conditions.terms) == sum(orders):
-        guess = None if near is None else near[state_places(orders)]
-        state = _initial_state(form.conditions.program, form.params, guess)
-    if not np.isfinite(state).all():
-        raise ConvergenceError(
-            f"The conditions do not fix one solution, or cannot be met: they must give one finite value at {axis} = "
-            f"{start:.12g} to each unknown and to each of its derivatives below the highest."
-        )
+    (axis,), orders = problem.axes, system.orders
+    state = _first_state(form, f"{axis} = {start:.12g}", None if near is None else near[state_places(orders)])
     if not system.implicit:
         return as_grid(orders, state, np.zeros(len(orders)))
     sizes = np.repeat([0, 1, 1e-3, 1e3, 1e-8, 1e8], 4)[:, None]
@@ -69,6 +69,26 @@ def first_grid(problem: Problem, form: Form, system: System, start: float, near:
             "Pass a guess that starts on the branch you want."
         )
     return as_grid(orders, state, roots[0] if len(roots) else starts[4] if near is None else near[0])
+
+
+def _first_state(form: Form, place: str, guess: np.ndarray | None) -> np.ndarray:
+    size, guesses = sum(order for (order,) in form.orders), [guess]
+    if guess is None and not has_linear_conditions(form):
+        guesses = [np.full(size, value) for value in (1.0, -1.0)]
+    complete = len(form.conditions.terms) == size
+    states = [_initial_state(form.conditions.program, form.params, guess) for guess in guesses if complete]
+    if not (states := [state for state in states if np.isfinite(state).all()]):
+        raise ConvergenceError(
+            f"The conditions do not fix one solution, or cannot be met: they must give one finite value at {place} "
+            "to each unknown and to each of its derivatives below the highest."
+        )
+    if len(states) > 1 and abs(states[0] - states[1]).max() > 1e-6 * abs(states[0]).max():
+        first, second = (", ".join(f"{value:.6g}" for value in state) for state in states)
+        raise ConvergenceError(
+            f"The conditions do not fix one solution: at {place} they allow the values ({first}) and ({second}). "
+            "Pass a guess that starts at those you want."
+        )
+    return states[0]
 
 
 def free_power(system: System, start: float, end: float, grid: np.ndarray) -> float | None:

@@ -109,6 +109,11 @@ def start_of(form: Form) -> float | None:
     return terms[0].point[0]
 
 
+def has_linear_conditions(form: Form) -> bool:
+    """Whether the conditions are plainly linear in the unknowns."""
+    return form.conditions.program.is_linear(frozenset(range(1, len(form.conditions.terms) + 1)))
+
+
 def initial_state(form: Form, params: Mapping[str, Any], guess: Any = None) -> jax.Array:
     """The state that the conditions of an initial-value problem give. It is not finite if they give none.
 
@@ -129,7 +134,12 @@ def state_from(conditions: Program, params: dict[str, Any], guess: Any) -> jax.A
 
     if not conditions.is_linear(frozenset(range(1, size + 1))):
         return root(misses, jnp.ones(size) if guess is None else jnp.asarray(guess))
-    return _linear_root(misses, tuple(tuple(i - 1 for i in read if i) for read in conditions.dependencies(size + 1)))
+    uses = tuple(tuple(i - 1 for i in read if i) for read in conditions.dependencies(size + 1))
+    state = _linear_root(misses, uses)
+    if one_each(uses):
+        return state
+    matrix = jax.lax.stop_gradient(jax.jacfwd(misses)(state))  # Conditions that almost agree do not fix the state.
+    return jnp.where(jnp.sum(abs(jnp.linalg.inv(matrix).T * matrix)) < 1e7, state, jnp.nan)
 
 
 def highest_derivatives(system: System, t: Any, state: Any, guess: Any = None) -> jax.Array:

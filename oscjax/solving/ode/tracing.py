@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from oscjax.solving.ode import events, march
+from oscjax.solving.ode import events, fronts, march
 from oscjax.solving.ode.collocation import Rule
 from oscjax.solving.ode.solution import OdeSolution, relative_errors
 from oscjax.solving.ode.system import System, as_grid, highest_derivatives, solve_linear
@@ -97,30 +97,30 @@ def _trajectory(
     guess = jnp.zeros(len(system.orders))
     if system.implicit:
         guess = highest_derivatives(system, start, state, highest)
-    grid = march.first_front(system, start, span, as_grid(system.orders, state, jax.lax.stop_gradient(guess))).grid
+    grid = fronts.first_front(system, start, span, as_grid(system.orders, state, jax.lax.stop_gradient(guess))).grid
     fixed_system, fixed_start, fixed_grid, ends, span, tol = jax.lax.stop_gradient(
         (system, start, grid, ends, span, tol)
     )
 
     def leg(end: Any) -> tuple[Any, ...]:
-        front = march.first_front(fixed_system, fixed_start, span, fixed_grid[:, : len(system.orders)])
-        aim = march.aim_at(end, span, tol / 50, False)._replace(slack=0.0)  # There is no second, careful try.
+        front = fronts.first_front(fixed_system, fixed_start, span, fixed_grid[:, : len(system.orders)])
+        aim = fronts.aim_at(end, span, tol / 50, False)._replace(slack=0.0)  # There is no second, careful try.
         front, count, rows = march.march(fixed_system, front, aim, capacity)
-        windows = march.unpacked(system, jnp.where(jnp.arange(capacity)[:, None] < count, rows, 0))
+        windows = fronts.unpacked(system, jnp.where(jnp.arange(capacity)[:, None] < count, rows, 0))
         whole, found = front.t == end, _attached(system, start, grid[1:], windows)
-        rest = (front.t, end, jnp.full(windows.data.shape[1:], jnp.where(whole, 0, jnp.nan)))  # What was not reached.
+        rest = (front.t, end, found[2][0] * jnp.where(whole, 0, jnp.nan))  # What was not reached, and its derivatives.
         parts = (jnp.concatenate([part, last[None]]) for part, last in zip(found, rest, strict=True))
         return *parts, windows.errors, windows.sizes, whole[None]
 
     parts = leg(ends[0]) if len(ends) == 1 else [part.reshape(-1, *part.shape[2:]) for part in jax.lax.map(leg, ends)]
     starts, stops, data, errors, sizes, whole = parts
-    edges, coefficients, _ = joined(system.orders, march.rule_for(system), starts, stops, data)
+    edges, coefficients, _ = joined(system.orders, fronts.rule_for(system), starts, stops, data)
     coefficients *= jnp.where(edges[0] < edges[-1], 1, jnp.nan)
     return edges, coefficients, jnp.where(whole.all(), relative_errors(errors, sizes).max(), jnp.inf), whole.all()
 
 
 @jax.custom_jvp
-def _attached(system: System, start: Any, state: Any, windows: march.Windows) -> tuple[Any, Any, Any]:
+def _attached(system: System, start: Any, state: Any, windows: fronts.Windows) -> tuple[Any, Any, Any]:
     """The windows' starts, ends and data, as functions of the problem's numbers."""
     return windows.start, windows.end, windows.data
 
@@ -145,10 +145,10 @@ def moving_jvp(function: Any, primals: tuple[Any, ...], tangents: tuple[Any, ...
     return jax.jvp(of_moving, ({index: leaves[index] for index in moving},), (moving,))
 
 
-def _replay(system: System, start: Any, state: Any, windows: march.Windows) -> tuple[Any, Any, Any]:
-    rule = march.rule_for(system)
+def _replay(system: System, start: Any, state: Any, windows: fronts.Windows) -> tuple[Any, Any, Any]:
+    rule = fronts.rule_for(system)
 
-    def solved(front: tuple[Any, Any], window: march.Windows) -> tuple[Any, Any]:
+    def solved(front: tuple[Any, Any], window: fronts.Windows) -> tuple[Any, Any]:
         (start, state), equation = front, events.held(system, window.modes)
 
         def parts(root: jax.Array) -> tuple[Any, Any]:
@@ -162,9 +162,14 @@ def _replay(system: System, start: Any, state: Any, windows: march.Windows) -> t
         end, data = parts(known_root(misses, jnp.append(window.data[: rule.count], window.end)))
         return (end, rule.lift(end - start)[-1, 1:] @ data), (start, end, data)
 
-    def step(front: tuple[Any, Any], window: march.Windows) -> tuple[Any, Any]:
+    def passed(front: tuple[Any, Any], window: fronts.Windows) -> tuple[Any, Any]:
+        return (window.end, front[1]), window[:3]
+
+    def step(front: tuple[Any, Any], window: fronts.Windows) -> tuple[Any, Any]:
+        start, state = front  # The state has the value that the march gave it, which may have stopped at zero.
+        front = start, window.data[rule.count :] + (state - jax.lax.stop_gradient(state))
         return jax.lax.cond(
-            window.start == window.end, lambda front, window: (front, window[:3]), solved, front, window
+            (window.start == window.end) | (window.event == fronts.UNSOLVED), passed, solved, front, window
         )
 
     return jax.lax.scan(step, (start, state), windows)[1]

@@ -97,8 +97,7 @@ def solve_window(
         entering = probes(data)
         carried = jacobian[:, :, count:].reshape(count, unknowns, -1) @ entering.reshape(-1, PROBES)
         right = jnp.concatenate([misses[..., None], made[..., None], carried + taken], axis=2)
-        size = count * unknowns
-        moves = -solve(jacobian[:, :, :count].reshape(size, size), right.reshape(size, -1)).reshape(right.shape)
+        moves = -solve(jacobian[:, :, :count], right, noise[:count])
         moves = jnp.concatenate([moves, jnp.pad(entering, ((0, 0), (0, 0), (2, 0)))])
         worst = jnp.max(abs(misses) - SETTLED * noise[:count])
         steps = jnp.where(jnp.isfinite(worst), window.steps + 1, most)
@@ -111,11 +110,18 @@ def solve_window(
     return jax.lax.while_loop(lambda window: ~window.solved & (window.steps < most), step, first)
 
 
-def solve(matrix: jax.Array, right: jax.Array) -> jax.Array:
-    """Solves a linear system for each column of `right`. Factoring the two side by side spares compiling the pivots."""
-    size = len(matrix)
-    factors = jax.lax.linalg.lu(jnp.concatenate([matrix, right], axis=1) / abs(matrix).max(axis=1, keepdims=True))[0]
-    return jax.lax.linalg.triangular_solve(factors[:, :size], factors[:, size:], left_side=True)
+def solve(matrix: jax.Array, right: jax.Array, noise: jax.Array) -> jax.Array:
+    """Solves a `[K, U, K, U]` system for each column of `right`. Factoring them side by side spares compiling pivots.
+
+    Each equation is weighted by its rounding error `noise`, so that a large unknown's does not spill into a small one.
+    """
+    size, scales = noise.size, abs(matrix).max(axis=(2, 3))
+    if noise.shape[1] > 1:
+        sizes = (noise / scales).max(axis=0, keepdims=True)
+        scales *= jnp.fmax(sizes / sizes.max(), 1e-6)  # Enough to choose pivots, and harmless if misjudged.
+    rows = jnp.concatenate([matrix.reshape(size, size), right.reshape(size, -1)], axis=1) / scales.reshape(size, 1)
+    factors = jax.lax.linalg.lu(rows)[0]
+    return jax.lax.linalg.triangular_solve(factors[:, :size], factors[:, size:], left_side=True).reshape(right.shape)
 
 
 def rate_matrices(system: System, slopes: Any) -> Any:
