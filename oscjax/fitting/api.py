@@ -58,7 +58,7 @@ def fit(
         if is_traced(t, y, sigma):
             return fit_traced(t, y, sigma, options).replace(**flags)
     given = signals(t, y, sigma)
-    rows = batches.fit_all(given, options)
+    rows = batches.fit_all(given, options, compiled=not precision.tracing())
     shaped = Estimates(*(field.reshape(given.batch + field.shape[1:])[()] for field in rows))
     ring = oscillation(
         shaped,

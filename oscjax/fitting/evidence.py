@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from oscjax.fitting.projection import Fit, Mode
+from oscjax.fitting.projection import Fit, Mode, limits
 from oscjax.fitting.recording import Recording, Sampling
 
 _FALSE_ALARMS = 0.005
@@ -106,10 +106,10 @@ class Scored:
 
     @property
     def contrived(self) -> bool:
-        """Whether modes imitate something else: one is as brief as an outlier, or large ones nearly cancel."""
-        x, start = self.fit.record.times.x, self.shape.start
-        soon, late = x[min(start + (6 if start else 3), len(x) - 1)] - x[start], 1 - x[max(len(x) - 9, 0)]
-        if len(x) > 20 and any(m.decay * soon > 2 or -m.decay * late > 2 for m in self.shape.modes):
+        """Whether modes imitate something else: one lasts a sample or two, or large ones nearly cancel."""
+        record = self.fit.record
+        low, high = 0.5 * limits(record, self.shape)[:, len(self.shape.modes) :]
+        if len(record.y) > 20 and ((self.fit.rates[1] < low) | (self.fit.rates[1] > high)).any():
             return True
         if len(self.shape.modes) < 2:
             return False

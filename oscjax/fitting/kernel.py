@@ -14,6 +14,7 @@ import numpy as np
 
 from oscjax.networks import sine
 from oscjax.optimize.levenberg import least_squares
+from oscjax.solving.ode.compiling import quickly
 
 OVERSAMPLING = 3
 
@@ -77,13 +78,21 @@ def _start(lattice: Lattice, y: jax.Array, weights: jax.Array, damped: bool) -> 
     gains, step = _gains(lattice, weights, y), lattice.steps / (OVERSAMPLING * len(y))
     grid = step * jnp.arange(gains.shape[1])
     inside = (grid > lattice.band[0] - step) & (grid < lattice.band[1] + step)
-    row, place = jnp.divmod(jnp.argmax(jnp.where(inside[None], gains, 0)), len(grid))
+    allowed = jnp.where(inside[None], gains, 0).ravel()  # Two vectorised maxima are faster than one argmax.
+    best = jnp.max(jnp.where(allowed == allowed.max(), jnp.arange(len(allowed), dtype=jnp.float32), 0))
+    row, place = jnp.divmod(best.astype(int), len(grid))
     left, middle, right = jnp.log(gains[row, jnp.clip(place + jnp.arange(-1, 2), 0, len(grid) - 1)].astype(y.dtype))
     frequency = step * (place + jnp.clip((right - left) / (2 * (2 * middle - left - right)), -1, 1))
     decay, angle = lattice.decays[row], 2 * np.pi * frequency * lattice.x
     shaped = weights * jnp.exp(jnp.minimum(-decay * lattice.x, 300)) if damped else weights
     a, b = (2 * jnp.sum(shaped * y * sine(angle + shift)) / jnp.sum(shaped**2) for shift in (np.pi / 2, 0))
     return jnp.array([0, frequency, jnp.log(a * a + b * b) / 2, jnp.arctan2(-b, a), decay][: 4 + damped])
+
+
+def _factor(columns: list[jax.Array]) -> jax.Array:
+    """The Cholesky factor of the columns' products with each other."""
+    rows = jnp.stack(columns)
+    return jax.lax.linalg.cholesky(jnp.einsum("in,jn->ij", rows, rows), symmetrize_input=False)
 
 
 def _fit(lattice: Lattice, y: jax.Array, weights: jax.Array, damped: bool) -> Found:
@@ -101,18 +110,21 @@ def _fit(lattice: Lattice, y: jax.Array, weights: jax.Array, damped: bool) -> Fo
         cos, sin = wave(p, np.pi / 2), wave(p, 0)
         return [weights, -2 * np.pi * x * sin, cos, -sin, -x * cos]
 
+    def linearize(p: jax.Array) -> tuple[jax.Array, jax.Array]:
+        lower = _factor([*columns(p)[:size], residuals(p)])
+        return lower[-1, :-1], lower[:-1, :-1].T
+
     end = least_squares(
         residuals,
         _start(lattice, y, weights, damped),
-        linearize=lambda p: (residuals(p), jnp.stack(columns(p)[:size], axis=1)),
+        linearize=linearize,
         steps=16 if damped else 8,
-        tol=1e-6 / lattice.steps,
+        tol=1e-4 / lattice.steps,
         damping=1e-6,
         solver="cholesky",
     )
     r, own = residuals(end.params), columns(end.params)
-    both = jnp.stack([*own[:size], *(weights[None] * lattice.polynomials), *own[size:], r])
-    lower = jax.lax.linalg.cholesky(both @ both.T, symmetrize_input=False)
+    lower = _factor([*own[:size], *(weights[None] * lattice.polynomials), *own[size:], r])
     root = jax.scipy.linalg.solve_triangular(lower[:size, :size], jnp.eye(size), lower=True)
     return Found(
         params=end.params.at[0].add(mean),
@@ -128,7 +140,7 @@ def _fit(lattice: Lattice, y: jax.Array, weights: jax.Array, damped: bool) -> Fo
     )
 
 
-@functools.partial(jax.jit, static_argnames="damped")
+@functools.partial(quickly, static=(3,), effort=2)
 def fit_many(lattice: Lattice, y: jax.Array, weights: jax.Array, damped: bool) -> Found:
     """The fits of `[signals, n]` values. `weights` has that shape or `[n]`, and is 0 where there is no sample."""
     return jax.vmap(functools.partial(_fit, lattice, damped=damped), (0, 0 if weights.ndim > 1 else None))(y, weights)

@@ -177,7 +177,7 @@ def limits(record: Recording, shape: Shape) -> np.ndarray:
     """`[2, 2 * modes]`: the lowest and highest value of each frequency, then of each decay."""
     x = record.times.x
     soon, late = x[min(shape.start + 2, len(x) - 1)] - x[shape.start], 1 - x[max(len(x) - 3, 0)]
-    decays = -min(2 / max(late, 1 / len(x)), _MOST_GROWTH), 2 / max(soon, 1 / len(x) / 1e3)
+    decays = -min(2 / max(late, 1 / len(x)), _MOST_GROWTH), 3 / max(soon, 1 / len(x) / 1e3)
     return np.repeat([record.times.band, decays], len(shape.modes), axis=0).T
 
 

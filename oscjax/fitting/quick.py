@@ -26,7 +26,7 @@ from oscjax.fitting.recording import TooFewSamples, sampling, usable
 from oscjax.fitting.signals import Signals
 
 _FEWEST_SAMPLES, _MOST_SAMPLES = 16, 1 << 15
-_SAMPLES_AT_ONCE = {"cpu": 1 << 15, "accelerator": 1 << 21}
+_SAMPLES_AT_ONCE = {"cpu": 1 << 13, "accelerator": 1 << 21}
 _WORTH_COMPILING = 64  # Signals, unless one steady mode is asked for.
 
 
@@ -125,9 +125,7 @@ class Plan:
         shares = spread(weights, size) if len(weights) > 1 else [spread(weights, 1)[0, 0]] * len(chunks)
         with precision.float64():
             parts = [fit_many(lattice, chunk, share, damped) for chunk, share in zip(chunks, shares, strict=True)]
-        return Found(
-            *(np.concatenate([np.asarray(part) for part in field])[: len(y)] for field in zip(*parts, strict=True))
-        )
+        return Found(*(np.concatenate(field)[: len(y)] for field in zip(*parts, strict=True)))
 
     def _settled(self, found: Found, samples: np.ndarray, damped: bool) -> np.ndarray:
         options, times, degree = self.options, self.times, self.options.degree

@@ -111,10 +111,15 @@ class Search:
         return self.reseated(best)
 
     def _stands_out(self, more: Scored, current: Scored) -> bool:
-        """Whether the newest mode rises above the spectrum around it, which matters where the noise is coloured."""
+        """Whether the newest mode rests on more than a few outliers, and rises above coloured noise around it."""
+        mode = more.shape.modes[-1]
+        if abs(mode.decay) > 5 and len(self.record.y) > 20:
+            gains = current.fit.residuals**2 - more.fit.residuals**2
+            if np.partition(gains, -3)[:-3].sum() < 8 * more.variance:
+                return False
         if not more.correlation or more.fit.cost < current.fit.cost / 2:
             return True
-        mode, periodogram = more.shape.modes[-1], self.spectra.at(0.0, more.shape.start)
+        periodogram = self.spectra.at(0.0, more.shape.start)
         reach = min(max(mode.frequency, 6), 20) + abs(mode.decay) / 2
         around = periodogram.gains(more.fit.residuals)[abs(periodogram.frequencies - mode.frequency) < reach]
         level = np.quantile(around, 0.6) / 1.83 if len(around) > 20 else 0  # That quantile of χ² with 2 degrees.
