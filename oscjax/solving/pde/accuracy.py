@@ -6,7 +6,7 @@ A cell is the product of one element of each axis of space.
 import functools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from oscjax.solving.pde.grid import Grid, Slopes
 
 EXTRA_POINTS = 3  # By how much the degree of the solution exceeds that of its check.
 Span = tuple[float, float]  # A window, in offsets from the initial time.
-SPACE_POWER, TIME_POWER = 2.5, 1.25
+SPACE_POWER, TIME_POWER = 4, 2  # How an error's effect outside a corner's region falls with its depth inside.
 
 
 class Piece(NamedTuple):
@@ -93,13 +93,18 @@ def importance(grid: Grid, corners: np.ndarray, span: Span = (0.0, 0.0)) -> np.n
 
 def tails(grid: Grid, coefficients: np.ndarray, scales: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
     """For each axis and each of its elements, the largest weighted size of the last two coefficients."""
-    found = np.zeros((len(grid.meshes), *grid.counts))
-    for unknown, part in enumerate(grid.parts(coefficients)):
-        for axis, (count, modes) in enumerate(zip(grid.counts, grid.modes[unknown], strict=True)):
-            last = modes - 1 - grid.orders[unknown, axis] % 2  # At odd orders the very last feels far-off elements.
-            picked = part.take((np.arange(count)[:, None] * modes + [last - 1, last]).ravel(), axis)
-            found[axis] = np.maximum(found[axis], by_cell(grid, picked) / scales[unknown])
-    return [by_element(cells * weights, axis) for axis, cells in enumerate(found)]
+    return [by_element(_tail(grid, coefficients, scales, axis) * weights, axis) for axis in range(len(grid.meshes))]
+
+
+def _tail(grid: Grid, coefficients: np.ndarray, scales: np.ndarray, axis: int) -> np.ndarray:
+    """For each cell. At odd orders the very last coefficients feel far-off elements, and are passed over."""
+    lasts = grid.modes[:, axis] - 1 - grid.orders[:, axis] % 2 - 2 * grid.averaged[:, axis]
+    starts = np.arange(grid.counts[axis])[:, None]
+    picked = (
+        part.take((starts * modes + [last - 1, last]).ravel(), axis) / scale
+        for part, modes, last, scale in zip(grid.parts(coefficients), grid.modes[:, axis], lasts, scales, strict=True)
+    )
+    return np.max([by_cell(grid, part) for part in picked], axis=0)
 
 
 def by_element(cells: np.ndarray, axis: int) -> np.ndarray:
@@ -107,24 +112,57 @@ def by_element(cells: np.ndarray, axis: int) -> np.ndarray:
     return cells.swapaxes(0, axis).reshape(cells.shape[axis], -1).max(axis=1)
 
 
-def refined(grid: Grid, marks: Sequence[np.ndarray], stages: int = 1) -> Grid:
-    """With the marked elements halved. Raises `Stuck` at the limits of precision and memory."""
+def refined(grid: Grid, cuts: Sequence[Any], stages: int = 1) -> Grid:
+    """With each element cut at its fraction in `cuts`, unless that is 0. Raises `Stuck` at the limits of precision and memory."""
     stated, meshes = grid.stated, []
-    for axis, mesh, marked in zip(stated.space, grid.meshes, marks, strict=True):
+    for axis, mesh, cut in zip(stated.space, grid.meshes, cuts, strict=True):
         least = 1e-12 * stated.lengths[axis] + 1e3 * np.spacing(np.abs(stated.bounds[axis]).max())
-        if (tiny := marked & (mesh.widths < least)).any():
+        if (tiny := (cut > 0) & (mesh.widths < least)).any():
             place = f"{stated.axes[axis]} = {stated.origin[axis] + mesh.breaks[tiny.argmax()]:.6g}"
             raise Stuck(f"the solution is singular at {place}")
-        meshes.append(mesh.split(marked) if marked.any() else mesh)
+        meshes.append(mesh.split(cut) if np.any(cut) else mesh)
     finer = Grid(stated, meshes, grid.points)
     if Grid(stated, meshes, grid.points + EXTRA_POINTS).size * stages > MAX_COEFFICIENTS:
         raise Stuck("the mesh would need too much memory")
     return finer
 
 
-def marked(indicators: Sequence[np.ndarray], goal: float) -> list[np.ndarray]:
-    """The elements to halve. While some are far worse than the rest, the rest may only echo them, and wait."""
-    return [indicator > max(goal, 1e-4 * max(map(np.max, indicators))) for indicator in indicators]
+def coarsened(
+    grid: Grid, values: np.ndarray, scales: np.ndarray, weights: np.ndarray, goal: float, loss: float
+) -> Grid:
+    """With neighbours joined where one element would meet `goal` and change `values` by less than `loss`."""
+    meshes = list(grid.meshes)
+    for axis, mesh in enumerate(grid.meshes):
+        excess = np.full(len(mesh.breaks), np.inf)
+        for parity in (0, 1):
+            if not (tried := ~mesh.fixed & (np.arange(len(excess)) % 2 == parity)).any():
+                continue
+            coarse = Grid(grid.stated, [m.without(tried) if m is mesh else m for m in grid.meshes], grid.points)
+            joined, at = coarse.taken_from(grid, values), np.flatnonzero(tried)
+            lost = grid.parts(grid.taken_from(coarse, joined) - values)
+            cells = np.max([by_cell(grid, part) / scale for part, scale in zip(lost, scales, strict=True)], axis=0)
+            cells, weight = (np.maximum(x.take(at - 1, axis), x.take(at, axis)) for x in (cells, weights))
+            tail = _tail(coarse, joined, scales, axis).take(at - 1 - np.arange(len(at)), axis)
+            excess[at] = by_element(np.maximum(cells / loss, tail / goal) * weight, axis)
+        removed = np.zeros(len(excess), bool)
+        for at in np.argsort(excess)[: np.sum(excess < 1)]:
+            removed[at] = not (removed[at - 1] or removed[at + 1])
+        meshes[axis] = mesh.without(removed) if removed.any() else mesh
+    return grid if tuple(meshes) == grid.meshes else Grid(grid.stated, meshes, grid.points)
+
+
+def cuts_for(grid: Grid, indicators: Sequence[np.ndarray], goal: float) -> list[np.ndarray]:
+    """Where to cut each element. While some are far worse than the rest, the rest may only echo them, and wait.
+
+    A short element at a face or a switch that is far worse than its neighbour holds a layer, and is cut near that end.
+    """
+    least, cuts = max(goal, 1e-4 * max(map(np.max, indicators))), []
+    for mesh, own in zip(grid.meshes, indicators, strict=True):
+        short, beside = mesh.widths <= mesh.breaks[-1] / 4, 5 * np.pad(own, 1, "edge")
+        left, right = mesh.fixed[:-1] & ~mesh.fixed[1:], mesh.fixed[1:] & ~mesh.fixed[:-1]
+        shift = 1.0 * (right & (own > beside[:-2])) - (left & (own > beside[2:]))
+        cuts.append((own > least) * (0.5 + 0.25 * shift * short))
+    return cuts
 
 
 def gap(piece: Piece, check: Piece, corners: np.ndarray) -> Gap:

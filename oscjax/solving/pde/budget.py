@@ -7,7 +7,7 @@ core.
 import dataclasses
 
 MAX_WORK = 150.0
-MAX_COEFFICIENTS = 4_000_000  # In one steady solution or one window.
+MAX_COEFFICIENTS = 6_000_000  # In one steady solution or one window.
 MAX_STORED = 100_000_000  # Over all windows.
 
 

@@ -76,8 +76,9 @@ def _basis(grid: Grid, unknown: int, axis: int) -> Any:
     if len(grid.meshes) == 1:
         return None
     modes, order = grid.modes[unknown, axis], grid.orders[unknown, axis]
-    ends = [series.local((-1.0, 1.0), modes, lower) for lower in range(order)]
-    readings = np.concatenate([*(end / np.abs(end).max() for end in ends), np.eye(modes)[2 * order :]])
+    ends = series.readings(modes, order, bool(grid.averaged[unknown, axis]))
+    rest = np.eye(modes)[2:-2] if grid.averaged[unknown, axis] else np.eye(modes)[2 * order :]
+    readings = np.concatenate([*(end / np.abs(end).max() for end in ends), rest])
     return series.repeated(np.linalg.inv(readings), np.ones(grid.counts[axis]))
 
 

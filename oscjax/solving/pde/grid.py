@@ -5,6 +5,9 @@ Along an axis where an unknown has order m, each element holds `points + m` coef
 at the Gauss points of the other axes. What is left, at the elements' corners, is fixed by continuity and by zeroing
 the highest coefficients, so no condition is ever evaluated at a corner, where two may disagree.
 
+For m = 1 that scheme fails where a flow changes direction or closes on itself. There an unknown is `averaged`: it is
+laid out as for m = 2, with the second row at each break, and at an end without a condition, from `mesh.readings`.
+
 Coefficients and rows are both `[size, stages]`: one block for each unknown, shaped by `shapes`, and one column for each
 time of a window. A block of rows holds, along each axis, the Gauss points, then the jumps, then the conditions.
 """
@@ -54,7 +57,8 @@ class Grid:
 
     def __init__(self, stated: Statement, meshes: Sequence[Mesh], points: int) -> None:
         self.stated, self.meshes, self.points = stated, tuple(meshes), points
-        self.orders = stated.orders[:, stated.space]
+        self.averaged = stated.averaged[:, stated.space]
+        self.orders = stated.orders[:, stated.space] + self.averaged
         self.modes = points + self.orders
         self.counts = np.array([len(mesh.widths) for mesh in meshes])
         self.shapes = [tuple(shape) for shape in (self.modes * self.counts).tolist()]
@@ -113,8 +117,15 @@ class Grid:
     def seams(self, unknown: int, axis: int, closed: bool = False) -> Any:
         """The jumps along one axis; `closed` adds as many highest coefficients as there are conditions."""
         arguments = (self.meshes[axis], int(self.modes[unknown, axis]), int(self.orders[unknown, axis]))
-        jumps = series.jumps(*arguments)
+        jumps = series.jumps(*arguments, bool(self.averaged[unknown, axis]))
         return sparse.vstack([jumps, series.tops(*arguments)], "csr") if closed else jumps
+
+    def closures(self, unknown: int, axis: int) -> Any:
+        """The rows that an averaged unknown has at the ends of an axis, beside the conditions."""
+        stated, along = self.stated, self.stated.space[axis]
+        bare = [end not in stated.places(along) for end in stated.bounds[along]]
+        mix = np.array([[1.0, -1.0]]) if stated.periodic[unknown, along] else np.eye(2)[bare]
+        return sparse.csr_array(mix) @ series.end_steps(self.meshes[axis], int(self.modes[unknown, axis]))
 
     def read(self, term: Term) -> Read:
         """How to get `term` from the coefficients."""
@@ -129,13 +140,21 @@ class Grid:
         gauss = tuple(slice(count) for count in inner)
         blocks = [Block(u, gauss, tuple(map(self.read, r.terms)), r) for u, r in enumerate(self.stated.equations)]
         for axis, conditions in enumerate(self.stated.conditions[a] for a in self.stated.space):
-            slots = [(u, back) for u, order in enumerate(self.orders[:, axis]) for back in range(1, order + 1)]
+            closures = {u: self.closures(u, axis) for u in np.flatnonzero(self.averaged[:, axis]).tolist()}
+            free = [
+                order - (closures[u].shape[0] if u in closures else 0) for u, order in enumerate(self.orders[:, axis])
+            ]
+            slots = [(u, back) for u, count in enumerate(free) for back in range(1, count + 1)]
             foreign = [[all(term.unknown != u for term in r.terms) for u, _ in slots] for r in conditions]
             for index, slot in zip(*linear_sum_assignment(np.reshape(foreign, [len(slots)] * 2)), strict=True):
                 (owner, back), residual = slots[slot], conditions[index]
                 row = self.shapes[owner][axis] - back
                 where = (*gauss[:axis], slice(row, row + 1), *gauss[axis + 1 :])
                 blocks.append(Block(owner, where, tuple(map(self.read, residual.terms)), residual, axis))
+            for u in (u for u in closures if closures[u].shape[0]):
+                rows = slice(self.shapes[u][axis] - 2, self.shapes[u][axis] - free[u])
+                read = Read(u, 0, tuple(closures[u] if a == axis else self.matrix(u, a) for a in range(len(inner))))
+                blocks.append(Block(u, (*gauss[:axis], rows, *gauss[axis + 1 :]), (read,), face=axis))
         for u, seamed in itertools.product(range(len(self.shapes)), itertools.product((0, 1), repeat=len(inner))):
             matrices = [self.seams(u, a, sum(seamed) > 1) if on else self.matrix(u, a) for a, on in enumerate(seamed)]
             if any(seamed) and all(matrix.shape[0] for matrix in matrices):

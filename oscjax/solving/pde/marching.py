@@ -43,6 +43,7 @@ class _March:
         self.stages = 2 * int(np.clip(round((1 - math.log10(goal)) / 2), 3, 5))
         influence, inverses = np.ones((len(stated.names),) * 2), Inverses(budget)
         self.lead, self.answer = (Stepper(self.stages + extra, inverses, goal, influence) for extra in (0, 2))
+        self.slack = max(100 * goal, 1e-6)
         self.now, self.sizes = 0.0, np.zeros(len(stated.names))
         self.history: list[tuple[float, float, float]] = []
 
@@ -69,15 +70,21 @@ class _March:
                     raise Stuck("errors have grown as large as the solution", final=True)
                 if (stored := stored + better.piece.coefficients.size) > MAX_STORED:
                     raise Stuck("the solution would need too much memory")
+                rates, now = (
+                    np.hsplit(answer.rates, answer.rates.shape[1]),
+                    self.stated.origin[self.stated.time] + self.now,
+                )
+                if wrong := symbols.wrong_face(answer.grid, rates, now, np.sign(stop), self.slack):
+                    raise Stuck(f"by then {wrong}", final=True)
                 self.require_progress(abs(span[1] - span[0]), stops[-1])
 
     def start(self, seen: Survey, end: float) -> float:
         """Resolves the initial state and checks that the problem is well posed. Returns a first window's length."""
         stated, direction = self.stated, np.sign(end)
         grid = Grid(stated, [seen.first[axis] for axis in stated.space], accuracy.points_for(self.goal))
-        marks = [np.zeros(count, bool) for count in grid.counts]
+        cuts = [np.zeros(count) for count in grid.counts]
         while True:
-            grid = accuracy.refined(grid, marks, self.stages + 2)
+            grid = accuracy.refined(grid, cuts, self.stages + 2)
             self.state, weights = initial_state(grid), accuracy.importance(grid, self.corners)
             columns = np.hsplit(self.state.rates, self.state.rates.shape[1])
             sizes = [accuracy.magnitudes(grid, column) for column in columns]
@@ -85,13 +92,15 @@ class _March:
                 accuracy.units(x + sizes[0] / abs(end) ** j * (j > 0), self.lead.influence) for j, x in enumerate(sizes)
             ]
             each = [accuracy.tails(grid, *pair, weights) for pair in zip(columns, scales, strict=True)]
-            marks = accuracy.marked([np.max(tails, axis=0) for tails in zip(*each, strict=True)], self.goal)
-            if not any(map(np.any, marks)):
+            cuts = accuracy.cuts_for(grid, [np.max(tails, axis=0) for tails in zip(*each, strict=True)], self.goal)
+            if not any(map(np.any, cuts)):
                 break
         rates, times = [*columns, 0 * columns[0]], stated.origin[stated.time, None] + 1e-9 * end
         slopes = grid.slopes(rates, times)
         growth = symbols.growth_rate(grid, slopes, direction)
         symbols.require_sides(grid, slopes, direction, growth)
+        if wrong := symbols.wrong_face(grid, rates, times[0], direction, self.slack):
+            raise ValueError(f"The conditions are on the wrong faces: {wrong}.")
         self.sizes, self.horizon = sizes[0], 2 / growth if growth else np.inf
         return min(abs(end) / 4, self.horizon)
 
@@ -122,8 +131,8 @@ class _March:
             factor = 0.85 * max(excess, 1e-30) ** (-1 / (self.stages - 1))
             if step is None or excess > 1:
                 length, failures = taken * min(max(factor, 0.25), 0.7 * 0.3 ** min(failures, 3)), failures + 1
-            elif any(map(np.any, marks := accuracy.marked(tails, self.goal))):
-                grid = accuracy.refined(self.state.grid, marks, self.stages + 2)
+            elif any(map(np.any, cuts := accuracy.cuts_for(self.state.grid, tails, self.goal))):
+                grid = accuracy.refined(self.state.grid, cuts, self.stages + 2)
                 self.state = self.state.on(grid) if self.now else initial_state(grid)
             else:
                 steady = 0.9 < factor < 1.25 or (failures and factor > 1)
@@ -141,33 +150,21 @@ class _March:
         return worst / self.goal, accuracy.tails(grid, self.state.rates[:, :1] + step.changes, scales, weights)
 
     def remeshed(self, step: Step) -> State:
-        """The state at the end of `step`, with halves joined again where one element would do."""
-        grid, coefficients, span = step.piece
-        scales, weights = self.scales(self.sizes), accuracy.importance(grid, self.corners, (span[1], span[1]))
-        meshes = list(grid.meshes)
-        for axis, mesh in enumerate(grid.meshes):
-            if not (removable := mesh.removable()).any():
-                continue
-            coarse = Grid(
-                self.stated, [*grid.meshes[:axis], mesh.without(removable), *grid.meshes[axis + 1 :]], grid.points
-            )
-            values = self.state.rates[:, :1] + step.changes[:, [self.stages // 2, -1]]
-            lost = grid.parts(grid.taken_from(coarse, coarse.taken_from(grid, values)) - values)
-            cells = np.max([accuracy.by_cell(grid, part) / scale for part, scale in zip(lost, scales, strict=True)], 0)
-            worst = accuracy.by_element(cells * weights, axis)
-            removable &= np.pad(np.maximum(worst[:-1], worst[1:]) < self.goal / 100, 1)
-            meshes[axis] = mesh.without(removable) if removable.any() else mesh
-        return step.end if tuple(meshes) == grid.meshes else step.end.on(Grid(self.stated, meshes, grid.points))
+        """The state at the end of `step`, on a mesh no finer than it needs."""
+        grid, _, (_, end) = step.piece
+        values = self.state.rates[:, :1] + step.changes[:, [self.stages // 2, -1]]
+        weights = accuracy.importance(grid, self.corners, (end, end))
+        coarse = accuracy.coarsened(grid, values, self.scales(self.sizes), weights, self.goal / 2, self.goal / 100)
+        return step.end if coarse is grid else step.end.on(coarse)
 
     def require_progress(self, length: float, end: float) -> None:
-        """Gives up early if, at the pace of the later half of the work so far, the end is far out of reach."""
+        """Gives up early if the end is out of reach, should the windows go on growing as in the later half of the work."""
         self.history.append((self.budget.spent, self.now, length))
-        spent = self.budget.spent - self.history[0][0]
-        half, then, shorter = self.history[bisect.bisect(self.history, (self.budget.spent - spent / 2,))]
-        needed = (self.budget.spent - half) * abs(end - self.now)
-        if (
-            spent > self.budget.limit / 40
-            and length < 4 * shorter
-            and needed > 5 * self.budget.limit * abs(self.now - then)
-        ):
+        spent, left = self.budget.spent - self.history[0][0], self.budget.limit - self.budget.spent
+        if spent < self.budget.limit / 40 or len(self.history) < 30:
+            return
+        middle = min(bisect.bisect(self.history, (self.budget.spent - spent / 2,)), len(self.history) - 15)
+        before, then, shorter = self.history[middle]
+        growth, distance = max(length / shorter, 1.001), abs((end - self.now) / (self.now - then))
+        if (self.budget.spent - before) * math.log1p(distance * (1 - 1 / growth)) / math.log(growth) > 2 * left:
             raise Stuck("the windows are too short to reach the end within the limit on work")

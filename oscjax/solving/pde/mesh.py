@@ -14,14 +14,15 @@ from scipy.sparse import csr_array
 from oscjax.solving import chebyshev
 
 Points = tuple[float, ...]
+_quadrature = functools.cache(np.polynomial.legendre.leggauss)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Mesh:
-    """`levels[i]` counts the halvings that made `breaks[i]`. Those of level 0 stay for good."""
+    """The ends of the elements, and which of them stay for good."""
 
     breaks: np.ndarray
-    levels: np.ndarray
+    fixed: np.ndarray
 
     @functools.cached_property
     def widths(self) -> np.ndarray:
@@ -32,31 +33,27 @@ class Mesh:
         """Points of [-1, 1], placed in each element in turn."""
         return (self.breaks[:-1, None] + self.widths[:, None] * (np.array(points) + 1) / 2).ravel()
 
-    def split(self, marked: np.ndarray) -> "Mesh":
-        """With the marked elements halved."""
-        at = np.flatnonzero(marked)
-        middles, levels = self.breaks[at] + self.widths[at] / 2, np.maximum(self.levels[at], self.levels[at + 1]) + 1
-        return Mesh(np.insert(self.breaks, at + 1, middles), np.insert(self.levels, at + 1, levels))
-
-    def removable(self) -> np.ndarray:
-        """Which breaks lie between the two halves of one former element."""
-        return np.pad(self.levels[1:-1] > np.maximum(self.levels[:-2], self.levels[2:]), 1)
+    def split(self, fractions: Any) -> "Mesh":
+        """With each element cut at its fraction, unless that is 0."""
+        at = np.flatnonzero(np.broadcast_to(fractions, self.widths.shape))
+        middles = (self.breaks[:-1] + self.widths * fractions)[at]
+        return Mesh(np.insert(self.breaks, at + 1, middles), np.insert(self.fixed, at + 1, False))
 
     def without(self, marked: np.ndarray) -> "Mesh":
         """With the marked breaks left out."""
-        return Mesh(self.breaks[~marked], self.levels[~marked])
+        return Mesh(self.breaks[~marked], self.fixed[~marked])
 
 
 def mesh_through(breaks: Any) -> Mesh:
     """A mesh whose breaks all stay."""
     unique = np.unique(np.asarray(breaks, float))
-    return Mesh(unique, np.zeros(len(unique), int))
+    return Mesh(unique, np.ones(len(unique), bool))
 
 
 @functools.cache
 def legendre_points(count: int) -> Points:
     """The Gauss points of [-1, 1]. Collocation there conserves a wave's energy, which Chebyshev's points do not."""
-    return tuple(np.polynomial.legendre.leggauss(count)[0])
+    return tuple(_quadrature(count)[0])
 
 
 @functools.cache
@@ -104,16 +101,35 @@ def sampled_at(mesh: Mesh, modes: int, starts: Any, order: int = 0, steps: Any =
     return rows_in(elements, rows, len(widths))
 
 
-def jumps(mesh: Mesh, modes: int, order: int) -> csr_array:
-    """From coefficients to the jump of each derivative below `order` at each inner break, in units of the value."""
-    widths, inner = mesh.widths, np.arange(len(mesh.widths) - 1)
+@functools.cache
+def readings(modes: int, order: int, averaged: bool) -> np.ndarray:
+    """`[order, 2, modes]`: what must agree across a break, at an element's two ends: the derivatives below `order`.
+
+    If `averaged`, the slope gives way to the outward step from the polynomial through the Gauss values to the series.
+    The value at a break is then the mean of those polynomials, the central flux of the discontinuous Galerkin method.
+    """
     ends = np.array([local((-1.0, 1.0), modes, lower) for lower in range(order)]).reshape(order, 2, modes)
-    least, powers = np.minimum(widths[:-1], widths[1:]), np.arange(order)[:, None]
+    if averaged:
+        gauss = legendre_points(modes - 2)
+        ends[1] = (ends[0] - ends[0, :, :-2] @ fitted(gauss) @ local(gauss, modes)) * [[-1], [1]]
+        ends[1, :, :-2] = 0
+    return ends
+
+
+def jumps(mesh: Mesh, modes: int, order: int, averaged: bool) -> csr_array:
+    """From coefficients to the jump of each of the `readings` at each inner break, in units of the value."""
+    widths, inner, ends = mesh.widths, np.arange(len(mesh.widths) - 1), readings(modes, order, averaged)
+    least, powers = np.minimum(widths[:-1], widths[1:]), np.arange(order)[:, None] * (not averaged)
     left, right = ((least / side)[:, None, None] ** powers for side in (widths[:-1], widths[1:]))
     rows = np.concatenate([left * ends[:, 1], -right * ends[:, 0]], axis=2).reshape(-1, 2 * modes)
     columns = np.repeat(inner, order)[:, None] * modes + np.arange(2 * modes)
     shape = (len(rows), len(widths) * modes)
     return csr_array((rows.ravel(), columns.ravel(), np.arange(len(rows) + 1) * 2 * modes), shape)
+
+
+def end_steps(mesh: Mesh, modes: int) -> csr_array:
+    """The second of the averaged `readings`, at the two ends of the axis."""
+    return rows_in(np.array([0, len(mesh.widths) - 1]), readings(modes, 2, True)[1], len(mesh.widths))
 
 
 def tops(mesh: Mesh, modes: int, order: int) -> csr_array:
@@ -124,10 +140,24 @@ def tops(mesh: Mesh, modes: int, order: int) -> csr_array:
 
 
 def transfer(old: Mesh, old_modes: int, new: Mesh, modes: int) -> csr_array:
-    """From coefficients on `old` to those of their interpolant on `new`."""
-    steps = (new.widths[:, None] * (np.array(nodes(modes)) + 1) / 2).ravel()
-    values = sampled_at(old, old_modes, np.repeat(new.breaks[:-1], modes), steps=steps)
-    return repeated(fitted(nodes(modes)), np.ones(len(new.widths))) @ values
+    """From coefficients on `old` to those of their least-squares projection on `new`.
+
+    Unlike interpolation this keeps each element's moments, so what joining two elements loses stays local.
+    """
+    both, (points, weights) = np.union1d(old.breaks, new.breaks), _quadrature(max(old_modes, modes))
+    widths = np.diff(both)[:, None]
+    starts, offsets = np.repeat(both[:-1], len(points)), (widths * (points + 1) / 2).ravel()
+    values, basis = sampled_at(old, old_modes, starts, steps=offsets), sampled_at(new, modes, starts, steps=offsets)
+    basis.data = (basis.data.reshape(-1, modes) @ _inverse_gram(modes) * (widths * weights).reshape(-1, 1)).ravel()
+    basis.data /= new.widths[basis.indices // modes]
+    return basis.T.tocsr() @ values
+
+
+@functools.cache
+def _inverse_gram(modes: int) -> np.ndarray:
+    points, weights = _quadrature(modes)
+    values = chebyshev.vandermonde(points, modes)
+    return np.linalg.inv(values.T * weights @ values)
 
 
 def along(matrix: Any, array: np.ndarray, axis: int) -> np.ndarray:

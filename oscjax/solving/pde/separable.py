@@ -59,7 +59,7 @@ def _solver(grid: Grid, slopes: Slopes, unknown: int, shifts: np.ndarray, budget
         along = [(axis, term.orders[space[axis]]) for axis in axes if term.orders[space[axis]]]
         if term.unknown == unknown and len(along) + (read.rate > 0) <= 1:
             pure[along[0] if along else (-1, read.rate)] = slope[..., 0]
-    leading = [(axis, order) for axis, order in enumerate(grid.orders[unknown].tolist()) if order]
+    leading = [(axis, order) for axis, order in enumerate(grid.stated.orders[unknown, space].tolist()) if order]
     if not pure or any(key not in pure or not np.all(pure[key]) for key in leading):
         return None
     candidates = [slope for slope in pure.values() if np.all(slope > 0) or np.all(slope < 0)]
@@ -111,7 +111,11 @@ def _conditions(grid: Grid, slopes: Slopes, unknown: int, axis: int) -> np.ndarr
     """The rows of one unknown's conditions along `axis`, with coefficients averaged over their faces."""
     rows = np.zeros((grid.orders[unknown, axis], grid.shapes[unknown][axis]))
     for block, own in zip(grid.blocks, slopes, strict=True):
-        if block.residual and block.face == axis and block.owner == unknown:
+        if block.face != axis or block.owner != unknown:
+            continue
+        if block.residual is None:
+            rows[: block.reads[0].matrices[axis].shape[0]] = block.reads[0].matrices[axis].toarray()
+        else:
             for term, read, slope in zip(block.residual.terms, block.reads, own, strict=True):
                 if term.unknown == unknown and sum(term.orders) == term.orders[grid.stated.space[axis]]:
                     rows[block.where[axis].start - rows.shape[1]] += slope.mean() * read.matrices[axis].toarray()[0]
@@ -121,13 +125,14 @@ def _conditions(grid: Grid, slopes: Slopes, unknown: int, axis: int) -> np.ndarr
 def _line(
     grid: Grid, unknown: int, axis: int, profiles: dict[int, np.ndarray], conditions: np.ndarray, budget: Budget
 ) -> _Line:
-    values, order = grid.matrix(unknown, axis), int(grid.orders[unknown, axis])
+    values, order = grid.matrix(unknown, axis), int(grid.stated.orders[unknown, grid.stated.space[axis]])
     operator = sum(
         (grid.matrix(unknown, axis, k).toarray() * x[:, None] for k, x in profiles.items()), 0 * values.toarray()
     )
     closed = sparse.vstack([values, grid.seams(unknown, axis, closed=True)]).toarray()
     bound = np.concatenate([values.toarray(), grid.seams(unknown, axis).toarray(), conditions])
     mesh, lead = grid.meshes[axis], profiles[order].mean() * (-1) ** (order // 2) if order else 1.0
+    lead = np.abs(profiles[1]).mean() if order == 1 else lead
     middle = lead * (grid.points**2 / (mesh.widths.min() * mesh.breaks[-1])) ** (order / 2)
     misses = _diagonalised.cache_info().misses
     line = _diagonalised(operator.tobytes(), closed.tobytes(), bound.tobytes(), len(closed), float(middle))

@@ -1,6 +1,7 @@
 """Sorts a problem's conditions by face, finds its time axis, and names what is missing."""
 
 import dataclasses
+import functools
 from collections import Counter
 from collections.abc import Sequence
 
@@ -50,6 +51,35 @@ class Statement:
     def linear(self) -> bool:
         """Whether the equations and the conditions in space are linear."""
         return all(r.linear for r in (*self.equations, *(r for axis in self.space for r in self.conditions[axis])))
+
+    @functools.cached_property
+    def periodic(self) -> np.ndarray:
+        """`[unknowns, axes]`: whether an unknown's conditions along an axis say just that it is periodic."""
+        found = np.zeros(self.orders.shape, bool)
+        for unknown, axis in np.ndindex(found.shape):
+            own = [r for r in self.conditions[axis] if any(term.unknown == unknown for term in r.terms)]
+            values = any(not any(r.terms[0].orders) for r in own)
+            found[unknown, axis] = values and all(_is_periodic(self, r, axis) for r in own)
+        return found
+
+    @functools.cached_property
+    def carried(self) -> list[int]:
+        """The axes along which a flow carries the only unknown. Each end needs a condition where that flow enters."""
+        if len(self.names) > 1 or self.time is None or self.orders[0, self.time] != 1:
+            return []
+        return [
+            axis
+            for axis in self.space
+            if self.orders[0, axis] == 1
+            and all(sum(term.orders) == 1 for term in self.equations[0].terms if term.orders[axis])
+            and all(len(places_of(r.terms, axis)) == 1 for r in self.conditions[axis])
+            and len(set(self.places(axis)) & set(self.bounds[axis])) == len(self.conditions[axis])
+        ]
+
+    @functools.cached_property
+    def averaged(self) -> np.ndarray:
+        """`[unknowns, axes]`: where an unknown is of first order, and periodic or carried. See `grid`."""
+        return (self.orders == 1) & (self.periodic | np.isin(np.arange(len(self.axes)), self.carried))
 
     def places(self, axis: int) -> list[float]:
         """Where along `axis` there are conditions."""
@@ -113,7 +143,8 @@ def statement_of(problem: Problem) -> Statement:
         raise ValueError(f"A derivative has order {order}; with several axes the limit is {MAX_SPATIAL_ORDER}.")
     stated = dataclasses.replace(stated, conditions=tuple(_completed(stated, a) for a in range(len(by_axis))))
     for axis in range(len(by_axis)):
-        _require_count(stated, axis)
+        if axis not in stated.carried:
+            _require_count(stated, axis)
     if stated.time is not None:
         _require_initial(stated, stated.time)
     return stated
@@ -123,9 +154,8 @@ def _completed(stated: Statement, axis: int) -> tuple[Residual, ...]:
     """An axis's conditions. An unknown that is only said to be periodic gets that for each order below its own."""
     conditions, ends = list(stated.conditions[axis]), stated.bounds[axis].tolist()
     for unknown, order in enumerate(stated.orders[:, axis]):
-        own = [r for r in conditions if any(term.unknown == unknown for term in r.terms)]
-        if all(_is_periodic(stated, r, axis) for r in own) and any(not any(r.terms[0].orders) for r in own):
-            conditions = [r for r in conditions if r not in own]
+        if stated.periodic[unknown, axis]:
+            conditions = [r for r in conditions if r.terms[0].unknown != unknown]
             for lower in range(order):
                 orders = tuple(lower * (a == axis) for a in range(len(stated.axes)))
                 points = [tuple(end if a == axis else None for a in range(len(orders))) for end in ends]

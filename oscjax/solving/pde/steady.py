@@ -29,17 +29,23 @@ def solve_steady(
     newton = _Newton(Inverses(budget), goal, np.ones((len(stated.names),) * 2))
     try:
         grid = Grid(stated, seen.meshes, accuracy.points_for(goal))
-        grid = accuracy.refined(grid, [np.zeros(count, bool) for count in grid.counts])
+        grid = accuracy.refined(grid, [0.0] * len(grid.meshes))
         if stated.linear:
             newton.require_unique(grid, np.zeros((grid.size, 1)))
         grid, coefficients = _first(newton, grid, guess)
-        while True:
-            scales = newton.scales(grid, coefficients)
-            tails = accuracy.tails(grid, coefficients, scales, accuracy.importance(grid, corners))
+        for level in itertools.count():
+            scales, weights = newton.scales(grid, coefficients), accuracy.importance(grid, corners)
+            tails = accuracy.tails(grid, coefficients, scales, weights)
             if max(map(np.max, tails)) <= goal:
                 break
-            coarse, grid = grid, accuracy.refined(grid, accuracy.marked(tails, goal))
-            coefficients = newton.solved(grid, grid.taken_from(coarse, coefficients))
+            slack = goal * 0.9 ** (level + 1)  # Falling, so that no element is joined and cut for ever.
+            last, grid = grid, accuracy.coarsened(grid, coefficients, scales, weights, slack, slack)
+            if grid is not last:
+                tails = accuracy.tails(
+                    grid, grid.taken_from(last, coefficients), scales, accuracy.importance(grid, corners)
+                )
+            grid = accuracy.refined(grid, accuracy.cuts_for(grid, tails, goal))
+            coefficients = newton.solved(grid, grid.taken_from(last, coefficients))
         if not stated.linear:
             newton.require_unique(grid, coefficients)
         fine = Grid(stated, grid.meshes, grid.points + EXTRA_POINTS)
@@ -65,7 +71,7 @@ def _first(newton: "_Newton", grid: Grid, guess: Guess | None) -> tuple[Grid, np
                 return grid, newton.solved(grid, _interpolated(grid, start))
             except _Diverged:
                 continue
-        grid = accuracy.refined(grid, [mesh.widths > 0 for mesh in grid.meshes])
+        grid = accuracy.refined(grid, [0.5] * len(grid.meshes))
     raise _Diverged
 
 
@@ -177,7 +183,7 @@ class _Newton:
                 raise Stuck(self.why_singular(grid, x, gain), final=True)
             if grid.size > 5000:
                 return
-            coarse, grid = grid, accuracy.refined(grid, [mesh.widths > 0 for mesh in grid.meshes])
+            coarse, grid = grid, accuracy.refined(grid, [0.5] * len(grid.meshes))
             x = grid.taken_from(coarse, x)
 
     def response(self, grid: Grid, x: np.ndarray, scales: np.ndarray) -> np.ndarray:

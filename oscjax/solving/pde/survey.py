@@ -138,5 +138,5 @@ def _seeing(stated: Statement, mesh: Mesh, axis: int, bumps: Sequence[_Watch], h
             marked = (np.bincount(element, hidden, len(mesh.widths)) > 0) & (mesh.widths > 1e-9 * length)
             if not marked.any() or len(mesh.widths) > PROBES // 8:
                 break
-            mesh = mesh.split(marked)
+            mesh = mesh.split(marked / 2)
     return mesh

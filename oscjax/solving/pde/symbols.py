@@ -1,10 +1,11 @@
 """What the equations do to plane waves, with coefficients frozen at the start: how fast they can grow, and which side
 of the domain their conditions belong on."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from oscjax.solving.pde import mesh as series
 from oscjax.solving.pde.grid import Grid, Slopes
 from oscjax.solving.pde.statement import Statement, places_of
 
@@ -42,19 +43,53 @@ def require_sides(grid: Grid, slopes: Slopes, direction: float, growth: float) -
     symbols[0, time] = direction * (1e4 / stated.lengths[time] + 100 * growth)
     for index, axis in enumerate(stated.space):
         places = [places_of(residual.terms, axis) for residual in stated.conditions[axis]]
-        if not places or any(len(place) > 1 or place - set(stated.bounds[axis]) for place in places):
+        if (
+            axis in stated.carried
+            or not places
+            or any(len(place) > 1 or place - set(stated.bounds[axis]) for place in places)
+        ):
             continue
         entering = []
         for end, inward in ((0, 1), (-1, -1)):
             picks = [np.array([end]) if a == index else np.arange(n * grid.points) for a, n in enumerate(grid.counts)]
             roots = _roots(stated, _frozen(grid, slopes, picks), axis, symbols)
-            entering.append(-1 if roots is None else (inward * roots.real < 0).sum(axis=-1).min())
+            slow = roots is None or np.any(np.abs(roots) * stated.lengths[axis] < 1)  # Such a root is no wave.
+            entering.append(-1 if roots is None or slow else (inward * roots.real < 0).sum(axis=-1).min())
         for end, other, needed in zip(stated.bounds[axis], stated.bounds[axis, ::-1], entering, strict=True):
             if sum(entering) == len(places) and (given := places.count({end})) < needed:
                 raise ValueError(
                     f"The face {stated.face(axis, end)} needs {needed} condition{'s' * int(needed > 1)}, for what "
                     f"enters through it, and has {given}. Move {needed - given} there from {stated.face(axis, other)}."
                 )
+
+
+def wrong_face(grid: Grid, rates: Sequence[np.ndarray], time: float, direction: float, slack: float) -> str | None:
+    """What is wrong, if a flow enters through a face with no condition, or leaves all over a face with one.
+
+    A speed below `slack` of the greatest in the box counts as none.
+    """
+    stated, equation = grid.stated, grid.stated.equations[0]
+    point = grid.coordinates([series.legendre_points(grid.points)] * len(grid.meshes), np.array([time]))
+
+    def speeds(axis: int, place: float | None) -> np.ndarray:
+        there = tuple(place if a == axis else None for a in range(len(point)))
+        reads = [grid.read(term._replace(point=there)) for term in equation.terms]
+        values = [series.across(read.matrices, grid.parts(rates[read.rate])[0]) for read in reads]
+        slopes = equation.slopes([x if at is None else at for x, at in zip(point, there, strict=True)], values)
+        first = {t.orders.index(1): x for t, x in zip(equation.terms, slopes, strict=True) if sum(t.orders) == 1}
+        return np.nan_to_num(first[axis] / first.get(stated.time, np.inf), posinf=0, neginf=0)
+
+    wrong = []
+    for axis in stated.carried:
+        still = slack * (np.abs(speeds(axis, None)).max() + stated.lengths[axis] / stated.lengths[stated.time])
+        for place, inward in zip(stated.bounds[axis].tolist(), (direction, -direction), strict=True):
+            entering, face = np.max(inward * speeds(axis, place)), stated.face(axis, place)
+            if place not in stated.places(axis) and entering > still:
+                example = stated.spelled(0, axis, 0, place)
+                wrong.append(f"the flow enters through {face}, which needs a condition, such as {example} = 0")
+            elif place in stated.places(axis) and entering < -still:
+                wrong.append(f"the flow leaves through {face}, which therefore takes no condition")
+    return "; and ".join(wrong) or None
 
 
 def _frozen(grid: Grid, slopes: Slopes, picks: Sequence[np.ndarray]) -> list[list[np.ndarray]]:
