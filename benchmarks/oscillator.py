@@ -7,7 +7,7 @@ import tempfile
 import jax
 import numpy as np
 
-from benchmarks.timing import ROOT, best, fresh, table, timed
+from benchmarks.timing import ROOT, best, fresh, table, timed_with_compilation
 from experiments import oscillator, universal_approximation
 
 RECIPE = universal_approximation.Settings()
@@ -40,23 +40,14 @@ def torch_step():
 def recipe():
     """Returns the seconds that PyTorch needs for the published 30 epochs."""
     theirs = torch_step()
-    small = universal_approximation.Settings(epochs=1, batch_size=RECIPE.batch_size, learning_rate=2e-4)
-    first = timed(lambda: universal_approximation.trained(small, "nn_final"))[0]
-    seconds, done = timed(lambda: universal_approximation.trained(RECIPE, "nn_final"))
-    ours = seconds / STEPS
+    seconds, compiling, done = timed_with_compilation(lambda: universal_approximation.trained(RECIPE, "nn_final"))
+    ours, mse = (seconds - compiling) / STEPS, float(done.training.test_loss[-1])
     table(
         "The published recipe for nn_final",
-        ["", "µs a step", "30 epochs, s", "one epoch with compilation, s", "test MSE", "speed"],
+        ["", "µs a step", "30 epochs, s", "of which compiling", "test MSE", "steps a second, over PyTorch's"],
         [
             ["PyTorch", theirs * 1e6, theirs * STEPS, "", "", 1],
-            [
-                "oscjax, compilation included",
-                ours * 1e6,
-                seconds,
-                first,
-                float(done.training.test_loss[-1]),
-                theirs / ours,
-            ],
+            ["oscjax", ours * 1e6, seconds, compiling, mse, theirs / ours],
         ],
     )
     return theirs * STEPS
@@ -64,12 +55,9 @@ def recipe():
 
 def one_network(name):
     """In a new process: trains one of the main job's networks."""
-    settings, compiling = oscillator.Settings(), []
-    jax.monitoring.register_event_duration_secs_listener(
-        lambda event, seconds, **_: compiling.append(seconds * event.endswith("backend_compile_duration"))
-    )
-    seconds, model = timed(lambda: getattr(oscillator, name)(settings))
-    spent, model = sum(compiling), model[0] if name == "from_samples" else model
+    settings = oscillator.Settings()
+    seconds, spent, model = timed_with_compilation(lambda: getattr(oscillator, name)(settings))
+    model = model[0] if name == "from_samples" else model
     print(json.dumps({"seconds": seconds, "compiling": spent, "mse": float(oscillator.mse(settings, model))}))
 
 
@@ -81,7 +69,7 @@ def job(budget=float("nan")):
             rows.append([name, found["mse"], found["seconds"], found["compiling"], memory, budget / found["seconds"]])
         seconds, memory, _ = fresh(ROOT / "launch.py", f"--workdir={folder}")
     rows.append(["the whole command", "", seconds, "", memory, ""])
-    table("The main job", ["", "MSE", "seconds", "of which XLA compiles", "GB", "PyTorch's 30 epochs over ours"], rows)
+    table("The main job", ["", "MSE", "seconds", "of which compiling", "GB", "PyTorch's 30 epochs over ours"], rows)
 
 
 def main(part=None):

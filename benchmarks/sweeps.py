@@ -12,7 +12,7 @@ import jax
 
 import oscjax
 from benchmarks import small_run
-from benchmarks.timing import ROOT, best, fresh, table, timed
+from benchmarks.timing import ROOT, best, fresh, table, timed, timed_with_compilation
 
 
 def launched(*flags):
@@ -22,10 +22,6 @@ def launched(*flags):
 
 def in_python(method, runs):
     """In a new process: the seconds for all runs, and the part of them spent before the first one starts."""
-    spent = []
-    jax.monitoring.register_event_duration_secs_listener(
-        lambda event, seconds, **_: spent.append(seconds * event.endswith(("compile_duration", "module_duration")))
-    )
 
     def run(seed):
         return small_run.run(small_run.Settings(seed=seed))
@@ -33,8 +29,7 @@ def in_python(method, runs):
     if method == "sweep":
         jax.config.update("jax_num_cpu_devices", os.cpu_count())
         jax.devices()
-        seconds = timed(lambda: oscjax.sweep(run, {"seed": range(runs)}))[0]
-        compiling = sum(spent)
+        seconds, compiling, _ = timed_with_compilation(lambda: oscjax.sweep(run, {"seed": range(runs)}))
     else:
         jax.devices()
         compiled = jax.jit(run)

@@ -20,6 +20,19 @@ def timed(function):
     return time.perf_counter() - start, result
 
 
+def timed_with_compilation(function):
+    """Seconds for one call, those of them spent on lowering and compiling, and its result."""
+    spent = []
+
+    def listen(event, seconds, **details):
+        spent.append(seconds * event.endswith(("backend_compile_duration", "to_mlir_module_duration")))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    seconds, result = timed(function)
+    jax.monitoring.unregister_event_duration_listener(listen)
+    return seconds, sum(spent), result
+
+
 def best(function, seconds=0.3):
     """The least time of repeated calls, which go on for `seconds` and number at least two."""
     times = [timed(function)[0], timed(function)[0]]
