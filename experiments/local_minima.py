@@ -48,14 +48,12 @@ class Starts(NamedTuple):
 
 def run(settings: Settings) -> Starts:
     import jax
-    import optax
 
     x = np.linspace(-REACH, REACH, settings.samples)
     powers = x[:, None] ** np.arange(1, settings.features + 1)
     features, y = np.float32((powers - powers.mean(axis=0)) / powers.std(axis=0)), np.cos(x, dtype=np.float32)
     network = oscjax.MLP(settings.widths, activation=settings.activation, initialisation="he")
-    rate = optax.scale_by_schedule(optax.exponential_decay(1.0, 500, 0.995))
-    optimizer = optax.chain(optax.ema(0.9, debias=False), rate, optax.scale(-settings.learning_rate))
+    optimizer = oscjax.momentum(settings.learning_rate)
 
     def fit(weights: Any) -> Any:
         return network.apply(weights, features)[:, 0]  # type: ignore[call-overload]

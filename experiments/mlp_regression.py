@@ -1,10 +1,10 @@
 """Multi-layer perceptrons on a scalar and a vector function: a course exercise's recipe beside our default.
 
     oscjax mlp_regression
-    oscjax mlp_regression --methods=recipe --sweep="seed=0,1,2,3,4,5,6,7,8,9; activation=logistic,tanh,relu"
+    oscjax mlp_regression --sweep="seed=0,1,2,3,4,5,6,7,8,9; activation=logistic,tanh,relu"
 
 The recipe is four tanh layers of 10 on unscaled inputs, trained by 200 steps of L-BFGS. On x² + sin 5x it reaches a
-mean error near 1e-2, and `oscjax.approximate` one near 1e-11. The recipe alone can be traced, so its sweeps are vmapped.
+mean error near 1e-2, and `oscjax.approximate` one near 1e-11.
 """
 
 import dataclasses
@@ -23,7 +23,6 @@ _MOST_SAMPLES = 10**6
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings:
     functions: tuple[Literal["scalar", "vector"], ...] = setting(("scalar", "vector"), "scalar, vector or both.")
-    methods: tuple[Literal["recipe", "default"], ...] = setting(("recipe", "default"), "recipe, default or both.")
     samples: int = setting(100, "Training points, drawn uniformly from 0 to pi.")
     tests: int = setting(20, "Test points, drawn between the training points' ends.")
     widths: tuple[int, ...] = setting((10, 10, 10, 10), "The recipe's hidden layers.")
@@ -33,8 +32,8 @@ class Settings:
     seed: int = setting(0, "For the points, the noise and the first weights.", vmap=True)
 
     def __post_init__(self) -> None:
-        if not self.functions or not self.methods:
-            raise ValueError("--functions and --methods each need at least one value.")
+        if not self.functions:
+            raise ValueError("--functions needs at least one value.")
         if not (4 <= self.samples <= _MOST_SAMPLES and 1 <= self.tests <= _MOST_SAMPLES):
             raise ValueError(f"--samples must be at least 4 and --tests at least 1, and both up to {_MOST_SAMPLES:,}.")
         if isinstance(self.noise, float) and self.noise < 0:
@@ -42,11 +41,13 @@ class Settings:
 
 
 class Outcome(NamedTuple):
-    """The test points `x`, `[tests, inputs]`, the true values there, `[tests, outputs]`, and each method's."""
+    """The training samples `x` and `y`; the test points, the true values there, and the recipe's. Rows come first."""
 
     x: Any
+    y: Any
+    tests: Any
     true: Any
-    predicted: dict[str, Any]
+    recipe: Any
 
 
 def run(settings: Settings) -> dict[str, Outcome]:
@@ -64,15 +65,11 @@ def _learnt(settings: Settings, text: str, inputs: list[str]) -> Outcome:
     tests = jax.random.uniform(keys[1], (settings.tests, len(inputs)), minval=x.min(0)[None], maxval=x.max(0)[None])
     y, true = function(x), function(tests)
     y += settings.noise * jax.random.normal(keys[2], y.shape)
-    predicted = {}
-    if "default" in settings.methods:
-        predicted["default"] = oscjax.approximate((x, y), test=(tests, true), seed=settings.seed)(tests)
-    if "recipe" in settings.methods:
-        predicted["recipe"] = _recipe(settings, keys[3], x, y)(tests)
-    return Outcome(tests, true, predicted)
+    return Outcome(x, y, tests, true, _recipe(settings, keys[3], x, y)(tests))
 
 
 def _recipe(settings: Settings, key: Any, x: Any, y: Any) -> Any:
+    import jax
     import optax
 
     network = oscjax.MLP(settings.widths, y.shape[1], settings.activation, "glorot")
@@ -80,35 +77,38 @@ def _recipe(settings: Settings, key: Any, x: Any, y: Any) -> Any:
     def loss(weights: Any, _: None) -> Any:
         return ((network.apply(weights, x) - y) ** 2).mean()
 
-    done = oscjax.train(loss, network.init(key, x), epochs=settings.steps, optimizer=optax.lbfgs(), name="L-BFGS")
+    done = oscjax.train(loss, jax.jit(network.init)(key, x), epochs=settings.steps, optimizer=optax.lbfgs(), name="L-BFGS")
     return functools.partial(network.apply, done.params)
 
 
 def report(settings: Settings, result: dict[str, Outcome]) -> oscjax.Report:
-    lines, metrics = [], {}
+    lines, metrics, figures = [], {}, {}
     for name, outcome in result.items():
-        for method, values in outcome.predicted.items():
-            errors = np.abs(np.asarray(values) - np.asarray(outcome.true))
+        x, y, tests, true, recipe = map(np.asarray, outcome)
+        default = oscjax.approximate((x, y), seed=settings.seed)(tests)  # Here, so that `run` can be vmapped.
+        predicted = {"recipe": recipe, "default": default}
+        figures[name] = functools.partial(_draw, tests, true, predicted)
+        for method, values in predicted.items():
+            errors = np.abs(values - true)
             metrics |= {f"{name}_{method}_mean_error": errors.mean(), f"{name}_{method}_max_error": errors.max()}
             lines.append(f"{name} function, {method}: mean test error {errors.mean():.2g}, largest {errors.max():.2g}")
     return oscjax.Report(
         summary="\n".join(lines),
         metrics=metrics,
-        figures={name: functools.partial(_draw, outcome) for name, outcome in result.items()},
+        figures=figures,
         objective=next(iter(metrics)),
     )
 
 
-def _draw(outcome: Outcome) -> Any:
+def _draw(x: np.ndarray, true: np.ndarray, predicted: dict[str, np.ndarray]) -> Any:
     """Values and errors at the test points: against x, or with several inputs against the true values."""
-    x, true = np.asarray(outcome.x), np.asarray(outcome.true)
     page, axes = oscjax.figure(true.shape[1], 2)
     for output, (values, errors) in enumerate(axes.reshape(-1, 2)):
         along, label = (x[:, 0], "x") if x.shape[1] == 1 else (true[:, output], f"true output {output}")
         values.plot(along, true[:, output], "o", color="0.8", markersize=9, label="true")
-        for method, predicted in outcome.predicted.items():
-            values.plot(along, predicted[:, output], ".", label=method)
-            errors.semilogy(along, np.abs(predicted[:, output] - true[:, output]), ".")
+        for method, found in predicted.items():
+            values.plot(along, found[:, output], ".", label=method)
+            errors.semilogy(along, np.abs(found[:, output] - true[:, output]), ".")
         values.set(xlabel=label, ylabel="value")
         errors.set(xlabel=label, ylabel="error")
         values.legend(fontsize="small")

@@ -1,6 +1,7 @@
 from . import oscillators as oscillators
 from .approximation.api import approximate as approximate
 from .approximation.base import Approximation as Approximation
+from .approximation.descent import momentum as momentum
 from .approximation.network import Network as Network
 from .approximation.polynomial import Polynomial as Polynomial
 from .equations.derivatives import d as d

@@ -8,7 +8,7 @@ from oscjax import precision
 from oscjax.approximation import learning
 from oscjax.approximation.base import Approximation
 from oscjax.approximation.polynomial import regress
-from oscjax.approximation.samples import from_arrays, from_function
+from oscjax.approximation.samples import from_arrays, from_function, require_whole
 from oscjax.approximation.taylor import taylor
 from oscjax.equations.text import formula
 from oscjax.errors import nearest, require_choice
@@ -61,6 +61,7 @@ def approximate(
             "approximate chooses its shapes from the data, so it cannot run inside jit, vmap or grad. Call it outside "
             "and use its result inside, or train an oscjax.MLP with oscjax.train."
         )
+    seed = require_whole("seed", seed, 0, 2**32 - 1)
     if params is not None and not isinstance(source, str):
         raise ValueError("params gives values to the names in a formula, but the source is no text.")
     with precision.float64():
@@ -70,7 +71,7 @@ def approximate(
             if test is not None or (method == "taylor" and samples is not None):
                 raise ValueError("A function is tested at fresh points, so it takes no test, and taylor no samples.")
             function = formula(source, list(domain), params) if isinstance(source, str) else source
-            task = from_function(function, domain, samples, seed)
+            task = from_function(function, domain, seed, samples)
         elif not isinstance(source, tuple | list) or len(source) != 2:
             raise ValueError("The source must be a function, a formula as text, or samples as a pair (x, y).")
         elif method == "taylor":

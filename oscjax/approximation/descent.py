@@ -34,13 +34,19 @@ class Descent:
     starts: int = 1
 
 
+def momentum(learning_rate: Any) -> optax.GradientTransformation:
+    """Steps along a moving average of the gradients, with decay 0.9, at a rate of learning_rate · 0.995^(step/500)."""
+    decay = optax.scale_by_schedule(optax.exponential_decay(1.0, 500, 0.995))
+    return optax.chain(optax.ema(0.9, debias=False), decay, optax.scale(-learning_rate))
+
+
 @functools.lru_cache(maxsize=32)
 def optimizer_named(name: str, rate: float, steps: int) -> optax.GradientTransformation:
     """The same object for the same arguments, so that training compiles once."""
     if name == "lbfgs":
         return optax.lbfgs(memory_size=20)
-    if name == "momentum":  # A moving average of the gradients, under a rate that falls by 0.5% every 500 steps.
-        return optax.chain(optax.ema(0.9, debias=False), optax.sgd(optax.exponential_decay(rate, 500, 0.995)))
+    if name == "momentum":
+        return momentum(rate)
     return (soap if name == "soap" else optax.adam)(optax.warmup_cosine_decay_schedule(0, rate, steps // 50, steps + 1))
 
 
@@ -70,7 +76,8 @@ def descend(network: MLP, rows: Samples, plan: Descent, seed: int, watch: Sample
         one = train(_loss_of(network), jax.tree.map(lambda leaf: leaf[0], weights), data, test=test, **options)
         return jax.tree.map(lambda leaf: np.asarray(leaf)[None], one)
 
-    epochs = math.ceil((plan.steps or _STEPS[plan.optimizer]) / batches)
+    steps = plan.steps or _STEPS[plan.optimizer] * min(max(batches // 256, 1), 4)  # More samples can teach more.
+    epochs = math.ceil(steps / batches)
     done = trained(epochs)
     if watch and np.nanmin(done.test_loss[:, -1]) > 1.05 * np.nanmin(done.test_loss):
         shorter = trained(int(np.nanmin(done.test_loss, axis=0).argmin()) + 1)

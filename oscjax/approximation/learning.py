@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
-from oscjax.approximation import evidence, sines
+from oscjax.approximation import evidence, sines, warps
 from oscjax.approximation.layers import Fit
-from oscjax.approximation.network import Network, Scaling, evening_warps
+from oscjax.approximation.network import Network, Scaling
 from oscjax.approximation.samples import Samples, Task, require_whole, standard
 from oscjax.errors import require_choice
 from oscjax.networks import MLP
@@ -24,6 +24,7 @@ _LARGE_WIDTHS = (64, 64, 64)
 _ROUNDS = 16
 _NARROW = 3  # Units in each layer of a last candidate, which finds a single step or ridge in noise.
 _LOSSES_KEPT = 1000
+_ROUGH, _MORE_SAMPLES = 1e-3, 32768  # A function is sampled again if its error is above this share of its spread.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,11 +64,21 @@ def learn(task: Task, options: Options, seed: int) -> Network:
     def error(model: Network) -> float:
         return float(np.mean(model.mean_error / spread))
 
-    best = _searched(Scaling.of(task), options.starts or 1, seed)
-    if error(best) > sines.EXACT and task.margin and (warps := evening_warps(task)) is not None:
-        best = min(best, _searched(Scaling.of(task, warps=warps), options.starts or 1, seed), key=error)
+    def searched(task: Task, warp: np.ndarray | None) -> Network:
+        return _searched(Scaling.of(task, warps=warp), options.starts or 1, seed)
+
+    best, resampled = searched(task, None), task.resampled
+    worst = best.checks[np.abs(best.checks[:, len(task.inputs) :] / spread).max(axis=1).argmax()]
+    for warp in warps.for_function(task.domain, worst) if resampled else warps.for_samples(task.train.x):
+        if error(best) > sines.EXACT:
+            best = min(best, searched(resampled(len(task.train), warp) if resampled else task, warp), key=error)
+    if resampled and error(best) > _ROUGH:
+        task = resampled(_SEARCHED_ROWS if len(task.inputs) == 1 else _MORE_SAMPLES, best.warps)
+        best = min(best, searched(task, best.warps), key=error) if len(task.inputs) == 1 else best
     if error(best) > sines.EXACT and (len(task.train) > _SEARCHED_ROWS or _is_wide(task)):
-        best = min(best, _as_told(task, Options(optimizer="soap"), seed, best.warps), key=error)
+        wavy = all(network.activation == "sine" for network in best.networks)
+        large = Options(optimizer="soap", activation="sine" if wavy else "silu")
+        best = min(best, _as_told(task, large, seed, best.warps), key=error)
     return best
 
 
@@ -125,11 +136,11 @@ def _finished(scaling: Scaling, networks: tuple[MLP, ...], fits: list[Fit]) -> N
     return result(fits).checked(task)
 
 
-def _as_told(task: Task, options: Options, seed: int, warps: np.ndarray | None = None) -> Network:
+def _as_told(task: Task, options: Options, seed: int, warp: np.ndarray | None = None) -> Network:
     """One network for all outputs, with whatever `options` leave open chosen by its size."""
     network, optimizer = _planned(task, options)
     features = options.features or 1
-    scaling = Scaling.of(task, features, warps, standardise=optimizer != "lm" or features > 1)
+    scaling = Scaling.of(task, features, warp, standardise=optimizer != "lm" or features > 1)
     return (_annealed if optimizer == "lm" else _descended)(
         scaling, network, dataclasses.replace(options, optimizer=optimizer), seed
     )

@@ -11,10 +11,9 @@ import numpy as np
 from oscjax.approximation.base import Approximation, shared_fields
 from oscjax.approximation.layers import as_layers, as_weights
 from oscjax.approximation.samples import Samples, Task, standard, to_unit
+from oscjax.approximation.warps import unwarped, warped
 from oscjax.networks import MLP
 from oscjax.records import static
-
-_CROWDED = 0.35  # The Kolmogorov-Smirnov distance from a uniform spread at which an input is warped.
 
 
 class Network(Approximation):
@@ -92,47 +91,13 @@ class Scaling:
 
     def _bounds(self) -> np.ndarray:
         """The domain and its margin, measured as the network sees it."""
-        ends = _warped(self.task.domain.T, self.warps, np)
-        ends = ends + self.task.margin * np.outer([-1, 1], ends[1] - ends[0])
-        if self.warps is not None:
-            centre, softness = self.warps.T
-            ends = np.where(softness > 0, centre + softness * np.sinh(ends * (softness > 0)), ends)
-        return ends.T
-
-
-def evening_warps(task: Task) -> np.ndarray | None:
-    """Warps that spread out inputs whose samples crowd into a corner of their range, if there are any such.
-
-    Frequencies in even steps of a logarithm are the usual case.
-    """
-    warps = np.array([_evening_warp(column) for column in np.sort(task.train.x[:1024], axis=0).T])
-    return warps if warps.any() else None
-
-
-def _evening_warp(values: np.ndarray) -> tuple[float, float]:
-    def crowding(values: np.ndarray) -> float:
-        return np.abs((values - values[0]) / (values[-1] - values[0]) - np.linspace(0, 1, len(values))).max()
-
-    if values[0] == values[-1] or (plain := crowding(values)) < _CROWDED:
-        return 0.0, 0.0
-    scores = {
-        (centre, softness): crowding(np.arcsinh((values - centre) / softness))
-        for centre in (np.clip(0, 2 * values[0] - values[-1], 2 * values[-1] - values[0]), np.median(values))
-        for softness in (values[-1] - values[0]) * 0.1 ** np.arange(1, 16, 0.5)
-    }
-    least = min(scores.values())
-    good = (warp for warp, score in scores.items() if score < min(least + 0.02, plain / 2))
-    return next(good, (0.0, 0.0))
-
-
-def _warped(x: Any, warps: Any, xp: Any) -> Any:
-    if warps is None:
-        return x
-    centre, softness = warps[None, :, 0], warps[None, :, 1]
-    return xp.where(softness > 0, xp.arcsinh((x - centre) / xp.where(softness > 0, softness, 1)), x)
+        if not self.task.margin:
+            return self.task.domain
+        ends = warped(self.task.domain.T, self.warps)
+        return unwarped(ends + self.task.margin * np.outer([-1, 1], ends[1] - ends[0]), self.warps).T
 
 
 def _seen(x: Any, domain: Any, warps: Any, features: int, xp: Any) -> Any:
     """`[n, features · inputs]`: what a network sees of `[n, inputs]` points, in NumPy or JAX."""
-    unit = to_unit(_warped(x, warps, xp), _warped(domain.T, warps, xp).T)
+    unit = to_unit(warped(x, warps, xp), warped(domain.T, warps, xp).T)
     return xp.concatenate([unit**power for power in range(1, features + 1)], axis=1)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from oscjax.approximation.warps import unwarped, warped
 from oscjax.results import real_array
 
 MOST_NUMBERS = 10**8
@@ -46,6 +47,7 @@ class Task:
         held_out: Whether `test` was taken from the user's samples, so that the final model may learn from it too.
         matrix: Whether the inputs came as a matrix.
         margin: How far outside the domain a network answers, as a share of each input's range.
+        resampled: For a function whose samples are ours to choose, the same task from a count and `warps`.
     """
 
     inputs: tuple[str, ...]
@@ -57,6 +59,7 @@ class Task:
     held_out: bool = False
     matrix: bool = False
     margin: float = 0.0
+    resampled: Callable[[int, np.ndarray | None], "Task"] | None = None
 
     def everything(self) -> Samples:
         """The rows that the final model may learn from."""
@@ -81,6 +84,10 @@ def to_unit(x: Any, domain: Any) -> Any:
     """`[n, inputs]` points with the domain mapped to [-1, 1], in NumPy or JAX. A constant input maps to 0."""
     low, high = domain[None, :, 0], domain[None, :, 1]
     return (x - (low / 2 + high / 2)) / (high / 2 - low / 2 + (high == low))
+
+
+def _from_unit(unit: np.ndarray, domain: np.ndarray) -> np.ndarray:
+    return (domain / 2).sum(axis=1) + unit * np.ptp(domain / 2, axis=1)
 
 
 def standard(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -108,25 +115,30 @@ def by_position(function: Callable[..., Any], inputs: tuple[str, ...], stack: Ca
     return function
 
 
-def from_function(function: Callable[..., Any], domain: Mapping[str, Any], count: int | None, seed: Any) -> Task:
+def from_function(
+    function: Callable[..., Any], domain: Mapping[str, Any], seed: int, count: int | None, warps: Any = None
+) -> Task:
     """`count` samples that fill the domain evenly, closer near its faces, and fresh random points to check on."""
     inputs, box = tuple(domain), _box(domain)
+    resampled = functools.partial(from_function, function, domain, seed) if count is None else None
     count = min(512 * 4 ** (len(inputs) - 1), 4096) if count is None else count
     count = require_whole("samples", count, _LEAST_ROWS, MOST_NUMBERS // len(inputs))
     random = np.random.default_rng(seed)
-    unit = 2 * low_discrepancy(count, len(inputs), random) - 1
-    unit = np.sin(np.pi / 2 * unit) if len(inputs) <= 3 else unit  # Errors would otherwise peak at the faces.
     checks = random.uniform(-1, 1, (_CHECKS, len(inputs)))
     checks[::8] = np.sin(np.pi / 2 * np.sin(np.pi / 2 * checks[::8]))
-    x = box.mean(axis=1) + np.concatenate([unit, checks]) * np.ptp(box, axis=1) / 2
+    unit = 2 * low_discrepancy(count, len(inputs), random) - 1
+    unit = np.sin(np.pi / 2 * unit) if len(inputs) <= 3 else unit  # Errors would otherwise peak at the faces.
+    x = np.vstack([unwarped(_from_unit(unit, warped(box.T, warps).T), warps), _from_unit(checks, box)]).clip(*box.T)
     with np.errstate(all="ignore"):
         y = _values(by_position(function, inputs, np.stack), x)
+    if not y.size:
+        raise ValueError("The function returns no numbers.")
     both = Samples(x, y.reshape(len(x), -1))
     if (bad := ~np.isfinite(both.y).all(axis=1)).any():
         point = ", ".join(f"{name} = {value:.6g}" for name, value in zip(inputs, x[bad.argmax()], strict=True))
         raise ValueError(f"The function is not finite at {point}. Choose a domain on which it is.")
     names = _numbered("f" if any(name.rstrip("0123456789") == "y" for name in inputs) else "y", both.y.shape[1])
-    return Task(inputs, names, y.ndim == 1, box, both[:count], both[count:])
+    return Task(inputs, names, y.ndim == 1, box, both[:count], both[count:], resampled=resampled)
 
 
 def from_arrays(data: tuple[Any, Any], test: Any, seed: Any) -> Task:
@@ -143,7 +155,7 @@ def from_arrays(data: tuple[Any, Any], test: Any, seed: Any) -> Task:
     if isinstance(test, tuple | list):
         given = _paired(_columns(test[0], "x", inputs)[1], _columns(test[1], "y", names)[1], "The test samples")
         return task(rows[order], given)
-    if test is not None and not 0 < test <= 0.5:
+    if test is not None and not (isinstance(test, numbers.Real) and 0 < float(test) <= 0.5):
         raise ValueError(f"test is the share of the rows to hold out, above 0 and at most 0.5, but is {test}.")
     count = max(1, min(round(0.15 * len(rows)), _MOST_HELD_OUT) if test is None else round(test * len(rows)))
     outermost = np.isin(order, [rows.x.argmin(axis=0), rows.x.argmax(axis=0)])  # Kept, so that no check extrapolates.
@@ -153,7 +165,7 @@ def from_arrays(data: tuple[Any, Any], test: Any, seed: Any) -> Task:
 
 def _box(domain: Mapping[str, Any]) -> np.ndarray:
     for name, span in domain.items():
-        if np.shape(span) != (2,) or not -np.inf < span[0] < span[1] < np.inf:
+        if np.shape(span) != (2,) or not -1e300 <= span[0] < span[1] <= 1e300:
             raise ValueError(f"The domain of {name} must be finite and run from low to high, but is {span}.")
     return np.array(list(domain.values()), float)
 
@@ -170,7 +182,9 @@ def _values(function: Callable[..., Any], x: np.ndarray) -> np.ndarray:
     """`function` at each row of `x`, rows first: in one call if that agrees with single calls, or else row by row."""
 
     def at(point: np.ndarray) -> np.ndarray:
-        return real_array(function(*point), "The function's value")
+        if (value := function(*point)) is None or isinstance(value, Mapping | str):
+            raise ValueError(f"The function must return a number, or a sequence or array of them, not {value!r:.40}.")
+        return real_array(value, "The function's value")
 
     ends = np.array([at(x[0]), at(x[-1])])
     if ends[0].size * len(x) > MOST_NUMBERS:

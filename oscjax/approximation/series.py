@@ -157,6 +157,8 @@ class _Algebra:
             case "mul" | "square":
                 return self.product(a, b) if all(varying) else a * b[:1] if varying[0] else a[:1] * b
             case "div":
+                while len(a) == order + 1 > 1 and not a[0].any() and not b[0].any():  # 0/0 costs the last term.
+                    a, b = (np.concatenate([terms[1:], np.nan * terms[:1]]) for terms in (a, b))
                 return self.quotient(a, b) if varying[1] else a / b[:1]
             case "integer_pow":
                 return self.power(a, operation.options["y"])

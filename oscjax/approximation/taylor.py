@@ -12,6 +12,8 @@ from oscjax.approximation.polynomial import Polynomial, as_point, exponents_of
 from oscjax.approximation.samples import Task, by_position
 from oscjax.approximation.series import expand
 
+_SPARE_ORDERS = 8  # Each 0/0 at the centre, as in sin(x)/x, uses one up.
+
 
 def taylor(task: Task, function: Callable[..., Any], order: int | None = None, centre: Any = None) -> Polynomial:
     """The Taylor polynomial of `function` about `centre`, by default of order 10, or 4 with over five inputs."""
@@ -19,8 +21,13 @@ def taylor(task: Task, function: Callable[..., Any], order: int | None = None, c
     point = as_point(centre, task.inputs, task.domain)
     exponents = exponents_of(len(task.inputs), order, "order")
     positional = by_position(function, task.inputs, jnp.stack)
+    steps = np.ptp(task.domain, axis=1) / 2
+    deeper = np.arange(len(exponents) + _SPARE_ORDERS)[:, None] if len(point) == 1 else exponents
     try:
-        terms = expand(lambda *x: jnp.asarray(positional(*x), float), point, np.ptp(task.domain, axis=1) / 2, exponents)
+        for powers in (exponents, deeper):
+            terms = expand(lambda *x: jnp.asarray(positional(*x), float), point, steps, powers)[: len(exponents)]
+            if np.isfinite(terms).all():
+                break
     except jax.errors.JAXTypeError as error:
         raise ValueError(
             "method='taylor' needs a function that JAX can trace: use jax.numpy in place of numpy or math, and "
