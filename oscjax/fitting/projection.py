@@ -78,6 +78,7 @@ class Fit:
     shape: Shape
     spare: int = 0
     converged: bool = True
+    evaluations: int = 1
 
     def __post_init__(self) -> None:
         count = len(self.shape.modes)
@@ -215,4 +216,5 @@ def refined(record: Recording, shape: Shape, spare: int = 0, tol: float = 1e-3, 
             break
     fit = at(point.tobytes())
     fit.converged = converged and math.isfinite(fit.cost)
+    fit.evaluations = at.cache_info().misses
     return fit

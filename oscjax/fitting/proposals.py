@@ -8,10 +8,9 @@ from oscjax.fitting import onsets
 from oscjax.fitting.evidence import Scored, mode_penalty, parameter_penalty
 from oscjax.fitting.options import Options
 from oscjax.fitting.projection import Mode, Shape
+from oscjax.fitting.recording import LONG
 from oscjax.fitting.spectrum import Peak, Periodogram, Spectra
 from oscjax.optimize.covariance import covariance
-
-_LONG = 20_000  # Samples from which a refinement costs more than a chance to gain from it is worth.
 
 
 def new_modes(current: Scored, spectra: Spectra, options: Options) -> Iterator[Shape]:
@@ -35,7 +34,7 @@ def new_modes(current: Scored, spectra: Spectra, options: Options) -> Iterator[S
             continue
         promise = peak.gain / current.variance / min(_colour(current, peak.frequency), 1)
         needed = mode_penalty(record.times, peak.frequency) + 5 * bool(peak.decay)
-        if forced or promise > (needed - 6 if taken or len(residuals) > _LONG else 0.4 * needed):
+        if forced or promise > (needed - 6 if taken or len(residuals) > LONG else 0.4 * needed):
             taken.append(peak)
             yield shape.plus(Mode(peak.frequency, peak.decay, damped or bool(peak.decay)))
     for index, mode in enumerate(shape.modes):
@@ -80,7 +79,10 @@ def rivals(current: Scored, index: int, spectra: Spectra, options: Options) -> I
     fit, shape = current.fit, current.shape
     mode, record = shape.modes[index], fit.record
     clear = current.energies[index] > 200 * current.variance and current.energies[index] > 3 * fit.cost
-    if mode.fixed or mode.real or (record.times.unambiguous and (clear or len(record.y) > _LONG)):
+    long = len(record.y) > 5000
+    if mode.fixed or mode.real or (record.times.unambiguous and (clear or long)):
+        return
+    if len(record.y) > LONG and index and not record.times.clustered:  # Each search takes a second.
         return
     alone = record.weights * fit.ringing(index)
     alone[: shape.start] = 0
@@ -146,7 +148,7 @@ def revisions(current: Scored, options: Options, grow: bool) -> Iterator[Shape]:
     )
     if options.onset and count and not current.exact and (start := onsets.best_start(fit)) != shape.start:
         yield shape._replace(start=start)
-    if shape.start and count:
+    if shape.start and count and (shape.start < 100 or len(times.x) < LONG):
         yield shape._replace(start=0)
     if options.trend is None and shape.degree and needs[shape.degree] < 1.5 * penalty:
         kept = np.flatnonzero(needs[1 : shape.degree] > 1.5 * penalty)

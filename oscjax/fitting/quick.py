@@ -59,9 +59,7 @@ class Plan:
         """The signals that are settled, a block at a time, with their estimates."""
         lattice, damped, count = self._lattice(), self.options.damped, len(self.given.y)
         most = _SAMPLES_AT_ONCE["cpu" if jax.default_backend() in ("cpu", "tpu") else "accelerator"]
-        size = (
-            1 if count == 1 else max(min(most // self.length, 64 if count <= 64 else 256 if count <= 1024 else most), 1)
-        )
+        size = 1 if count == 1 else max(min(most // self.length, 64 if count <= 256 else most), 1)
         block = size * max((1 << 19) // (size * self.length), 1)
         for first in range(0, count, block):
             rows = np.arange(first, min(first + block, count))

@@ -13,6 +13,8 @@ from oscjax.fitting.options import Options
 
 SLOWEST = 0.05  # Cycles. Anything slower is a parabola.
 MOST_CYCLES = 1 << 21  # The widest search, unless even samples hold more.
+LONG = 40_000  # Samples from which a record is first searched through a part of them.
+_THINNED = 12_000
 _JITTER = 0.02  # Of a step: times this near to a lattice count as on it.
 _EPS = float(np.finfo(float).eps)
 
@@ -30,6 +32,8 @@ class Sampling:
         nyquist: Half the usual rate of sampling: that of the median gap, or of the mean gap for scattered times.
         band: The lowest and highest frequency to search.
         rounding: The rounding error of x.
+        clustered: Whether the samples come in bursts, which splits each peak of the spectrum into fringes.
+        unambiguous: Whether they fill nearly all of a lattice, with the band below its limit, which leaves no alias.
     """
 
     t: np.ndarray
@@ -40,16 +44,8 @@ class Sampling:
     nyquist: float
     band: tuple[float, float]
     rounding: float
-
-    @property
-    def clustered(self) -> bool:
-        """Whether the samples come in bursts, which splits each peak of the spectrum into fringes."""
-        return self.nyquist > 2 * len(self.x)
-
-    @property
-    def unambiguous(self) -> bool:
-        """Whether the samples fill nearly all of a lattice and the band is below its limit, which leaves no alias."""
-        return 0 < self.steps < 1.1 * len(self.x) and self.band[1] <= self.steps / 2
+    clustered: bool
+    unambiguous: bool
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -88,7 +84,7 @@ def sampling(t: np.ndarray, options: Options, eps: float = _EPS) -> Sampling:
         rounding = max(rounding, 0.4 * min(_last_digit(t) / span, 2 * _JITTER / steps))  # Even times, printed short.
     usual = 0.5 / np.partition(gaps, count // 2)[count // 2]
     nyquist = min(usual if usual > count else count / 2, MOST_CYCLES)
-    reach = max(min(250 * count, 100_000), 20_000 if count > 20 else 0, min(max(2 * count, usual), MOST_CYCLES))
+    reach = max(min(250 * count, 100_000), 20_000 * (count > 20), min(4 * count, 500_000), count, nyquist)
     if steps and (steps <= 2 * reach or steps <= 2 * count):
         reach = steps / 2
     low, high = SLOWEST, reach
@@ -103,7 +99,10 @@ def sampling(t: np.ndarray, options: Options, eps: float = _EPS) -> Sampling:
                 f"frequency_range spans {low:.3g} to {high:.3g} cycles in this record, but a search covers at most "
                 f"{MOST_CYCLES:,}. Give a narrower one, in cycles for each unit of t."
             )
-    return Sampling(t, x, first, span, steps, min(nyquist, reach), (low, high), rounding)
+    unambiguous = 0 < steps < 1.1 * (count + 1) and high <= steps / 2
+    return Sampling(
+        t, x, first, span, steps, min(nyquist, reach), (low, high), rounding, usual > 2 * count, unambiguous
+    )
 
 
 def _lattice(x: np.ndarray, gaps: np.ndarray) -> int:
@@ -151,6 +150,21 @@ def recording(
         weights, unit = weights / mean, least / mean / scale
     polynomials = np.polynomial.legendre.legvander(2 * times.x - 1, options.degree).T
     return Recording(times, (y - centre) / scale, weights, centre, scale, unit, rounding, len(y), polynomials)
+
+
+def thinned(record: Recording, highest: float) -> tuple[Recording, np.ndarray]:
+    """Some samples of a long recording, to search up to the frequency `highest`, and their places in it.
+
+    They are drawn at random from equal shares, so that a higher frequency turns into noise and not into an alias.
+    """
+    edges = np.linspace(0, len(record.y), _THINNED + 1).astype(int)
+    rows, times = np.random.default_rng(0).integers(edges[:-1], edges[1:]), record.times
+    rows[[0, -1]] = 0, len(record.y) - 1
+    band = times.band[0], min(times.band[1], max(highest, times.band[0] + 1000))
+    nyquist = min(times.nyquist * _THINNED / len(record.y), band[1])
+    part = {"y": record.y[rows], "weights": record.weights[rows], "polynomials": record.polynomials[:, rows]}
+    times = dataclasses.replace(times, t=times.t[rows], x=times.x[rows], band=band, nyquist=nyquist)
+    return dataclasses.replace(record, times=times, count=record.count * _THINNED / len(record.y), **part), rows
 
 
 def _last_digit(values: np.ndarray) -> float:

@@ -11,10 +11,11 @@ from oscjax.fitting.evidence import Scored, mode_penalty
 from oscjax.fitting.options import MOST_FOUND_MODES, Options
 from oscjax.fitting.projection import Mode, Shape, refined
 from oscjax.fitting.proposals import new_modes, revisions, rivals, trends
-from oscjax.fitting.recording import Recording
+from oscjax.fitting.recording import LONG, Recording, thinned
 from oscjax.fitting.spectrum import Spectra
 
 _ALIAS_MARGIN = 9.0  # In χ²: a rival this near fits equally well.
+_WORK = 1e9
 _NEAR_MISS = 6.0  # A mode that falls short by less may be hidden by further modes, so the search looks on.
 
 
@@ -34,9 +35,14 @@ def _entangled(found: Scored) -> bool:
 
 
 class Search:
-    """The search for the best model of one recording."""
+    """The search for the best model of one recording, of `most` modes at most where the data decide.
 
-    def __init__(self, record: Recording, options: Options) -> None:
+    `work` is what it may still spend on optional steps, in values computed: samples times columns. That bounds the
+    time for a signal that is no sum of a few modes, whose result then says that structure is left.
+    """
+
+    def __init__(self, record: Recording, options: Options, most: int = MOST_FOUND_MODES) -> None:
+        self.most, self.work = most, max(_WORK, 1200 * len(record.y))
         self.record, self.options, self.spectra = record, options, Spectra(record)
         self.tried: dict[tuple[Shape, int], Scored | None] = {}
 
@@ -45,21 +51,35 @@ class Search:
         options, span = self.options, self.record.times.span
         fixed = tuple(Mode(f * span, damped=bool(options.damped), fixed=True) for f in options.frequencies)
         shape = Shape(fixed, options.trend or 0)
+        if len(self.record.y) > LONG and (sketch := self._sketch()).modes:
+            return self.grown(sketch)
         found = self._from_any_start(shape)
-        if options.trend is None and _entangled(found):
-            bare = Search(self.record, dataclasses.replace(options, trend=0))
-            bare.spectra = self.spectra
-            other = bare.grown(shape._replace(start=found.shape.start), most=len(found.shape.modes) + 1)
+        if options.trend is None and _entangled(found) and self.work > 0:
+            bare = Search(self.record, dataclasses.replace(options, trend=0), len(found.shape.modes) + 1)
+            bare.spectra, bare.work = self.spectra, self.work / 2
+            other = bare.grown(shape._replace(start=found.shape.start))
             other = self.grown(other.shape) if other.shape.modes else found
             found = other if other.score < found.score else found
         return found
+
+    def _sketch(self) -> Shape:
+        """The model that a part of a long record shows, which leaves only faint or brief modes to the whole."""
+        record, periodogram = self.record, self.spectra.at(0.0, 0)
+        gains = periodogram.gains(record.weights * (record.y - np.average(record.y, weights=record.weights**2)))
+        strong = np.flatnonzero(gains > 100 * np.median(gains[::7]))
+        part, rows = thinned(record, 1.2 * periodogram.frequencies[strong[-1]] if len(strong) else 0)
+        most = MOST_FOUND_MODES if self.options.modes is None else self.options.modes
+        search = Search(part, dataclasses.replace(self.options, modes=None), most)
+        search.work /= 2
+        shape = search.run().shape
+        return shape._replace(start=int(record.times.x.searchsorted(record.times.x[rows[shape.start]])))
 
     def _from_any_start(self, shape: Shape) -> Scored:
         start = onsets.first_guess(self.record) if self.options.onset and self.options.modes != 0 else 0
         if not start:
             return self.grown(shape)
         found = self.grown(shape._replace(start=start))
-        if found.shape.modes and not found.correlation:
+        if found.shape.modes and (not found.correlation or self.work < 0):
             return found
         plain = self.grown(shape)
         return found if found.shape.modes and found.score < plain.score else plain
@@ -67,12 +87,16 @@ class Search:
     def scored(self, shape: Shape) -> Scored:
         """`shape` at its nearest optimum."""
         spare = self.options.degree - shape.degree
-        return Scored(refined(self.record, shape, spare))
+        fit = refined(self.record, shape, spare, *((0.1, 6) if len(self.record.y) > LONG else ()))
+        self.work -= (fit.evaluations + 1) * (len(self.record.y) + 5000) * len(fit.upper)
+        return Scored(fit)
 
     def best(self, shapes: Iterable[Shape], plain: bool = False) -> Scored | None:
         """The best of some shapes. `plain` judges by least squares alone."""
         best = None
         for shape in shapes:
+            if best and self.work < 0:
+                break
             if shape.size >= self.record.count - (0 if self.options.modes else 2) + bool(self.record.sigma):
                 continue
             found = self.scored(shape)
@@ -82,17 +106,18 @@ class Search:
                 best = found
         return best
 
-    def grown(self, shape: Shape, most: int = MOST_FOUND_MODES) -> Scored:
+    def grown(self, shape: Shape) -> Scored:
         """The best model that grows from `shape`."""
         wanted = self.options.modes
-        most = max(most, len(shape.modes)) if wanted is None else wanted
+        most = max(self.most, len(shape.modes)) if wanted is None else wanted
         best = current = self.revised(self.scored(shape), grow=False)
         misses = 0
         for _ in range(2 * most + 8):
             count = len(current.shape.modes)
             owed = wanted is not None and count < wanted
-            if (current.exact and not owed) or not math.isfinite(current.fit.cost):
+            if ((current.exact or self.work < 0) and not owed) or not math.isfinite(current.fit.cost):
                 break
+            self.work -= len(self.spectra.at(0.0, current.shape.start).frequencies) * 50
             more = self.best(new_modes(current, self.spectra, self.options), plain=owed) if count < most else None
             if more and not owed and not self._stands_out(more, current):
                 more = None
@@ -131,6 +156,8 @@ class Search:
             if not math.isfinite(current.fit.cost):
                 break
             for shape in revisions(current, self.options, grow):
+                if self.work < 0:
+                    return current
                 found = self.best([shape])
                 if found and _improves(found, current):
                     current = found
@@ -163,11 +190,11 @@ class Search:
     def rival(self, current: Scored, index: int) -> Scored | None:
         """The best fit with one mode at a clearly different frequency, if any comes near."""
         key = (current.shape, index)
-        if key not in self.tried:
+        if key not in self.tried and self.work > 0:
             found = self.best(rivals(current, index, self.spectra, self.options), plain=True)
             moved = found and abs(found.shape.modes[index].frequency - current.shape.modes[index].frequency) > 0.3
             self.tried[key] = found if moved else None
-        return self.tried[key]
+        return self.tried.get(key)
 
     def aliases(self, current: Scored) -> list[float]:
         """For each mode, another frequency that fits about as well, or NaN."""

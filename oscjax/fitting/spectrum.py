@@ -13,9 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oscjax.fitting.recording import Recording
+from oscjax.fitting.recording import LONG, Recording
 
 _FEWEST_SAMPLES = 10  # Under an envelope.
+_WIDE = 20_000  # Frequencies.
 _FOLDINGS = 4  # An envelope is cut off after this many e-foldings.
 
 
@@ -36,7 +37,7 @@ class Periodogram:
         x, weights = times.x[rows] - times.x[rows.start], record.weights[rows]
         self._weights = weights * np.exp(-decay * (x - x[-1] * (decay < 0))) if decay else weights
         low, high = times.band
-        step = 1 / ((5 if len(x) < 50_000 else 3) * max(x[-1], 1 / (high - low + 1)))
+        step = 1 / ((5 if len(times.x) < LONG else 3) * max(x[-1], 1 / (high - low + 1)))
         self._size = 0
         if high <= times.steps / 2 and times.steps <= 8 * (high - low) + 4096:
             self._size = _fast_size(times.steps / step)
@@ -47,10 +48,13 @@ class Periodogram:
             self.frequencies = step * np.arange(self._bins.start, self._bins.stop)
         else:
             if decay:  # A short-lived mode has too few samples for so wide a search.
-                high = min(high, low + times.nyquist * (20 if len(times.x) < 20_000 else 1.5))
+                high = min(high, low + times.nyquist * (20 if len(times.x) < LONG else 1.5))
             self._size, self._x = 0, x
             self.frequencies = np.linspace(low, high, max(math.ceil((high - low) / step), 8) + 1)
         square, total = self._weights**2, record.weights[start:] @ record.weights[start:]
+        self._s, self._q = 2 / (square.sum() + 1e-300), None
+        if len(self.frequencies) > _WIDE and len(times.x) > 5000:  # So many samples leave Q small, but at the edges.
+            return
         mean = self._sums(self._weights * weights) / math.sqrt(total)
         s, q = (1 + 1e-5) * square.sum() - _norm(mean), self._sums(square, 2) - mean**2
         factor = 2 / (s**2 - _norm(q))
@@ -59,7 +63,7 @@ class Periodogram:
     def gains(self, residuals: np.ndarray) -> np.ndarray:
         """The fall in the sum of squares at each frequency, for weighted residuals that hold no offset."""
         z = self._sums(self._weights * residuals[self._rows])
-        return self._s * _norm(z) - (self._q * z * z).real
+        return self._s * _norm(z) - (0 if self._q is None else (self._q * z * z).real)
 
     def peaks(self, gains: np.ndarray, most: int, share: float = 0.8) -> list[Peak]:
         """The highest peaks of `gains`, or of its first part, down to a `share` of the best. Each is interpolated."""
@@ -85,7 +89,9 @@ class Periodogram:
         step = (self.frequencies[-1] - self.frequencies[0]) / (count - 1)
         shifted = values * np.exp(-2j * np.pi * (self.frequencies[count // 2] * x % 1))
         angles = 2 * np.pi * ((step * x + 0.5) % 1 - 0.5)
-        return finufft.nufft1d1(angles, shifted, count, eps=1e-7, isign=-1, nthreads=1, upsampfac=1.25)
+        return finufft.nufft1d1(
+            angles, shifted, count, eps=1e-7 if count <= _WIDE else 1e-5, isign=-1, nthreads=1, upsampfac=1.25
+        )
 
 
 class Spectra:
@@ -106,7 +112,10 @@ class Spectra:
     def decays(self, start: int) -> list[float]:
         """Decays and growths a factor of 4 apart, which miss at most 11% of any mode's gain."""
         x = self._record.times.x
-        rates = [sign * 6 * 4.0**power / (1 - x[start]) for sign, most in ((1, 12), (-1, 3)) for power in range(most)]
+        least = 6 if len(x) < LONG else 12
+        rates = [
+            sign * least * 4.0**power / (1 - x[start]) for sign, most in ((1, 12), (-1, 3)) for power in range(most)
+        ]
         stretches = [_stretch(x, rate, start) for rate in rates]
         return [
             rate

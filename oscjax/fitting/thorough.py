@@ -33,8 +33,7 @@ def fit_one(
         aliases = search.aliases(best)
         best, drifts = _steadied(best) if options.damped is None else (best, [0.0] * len(aliases))
         if not best.exact or best.fit.cost > 1e-26 * record.count:
-            tol = 1e-13 if record.count < 10_000 else 1e-4
-            final = refined(search.record, best.shape, tol=tol, steps=100)
+            final = refined(search.record, best.shape, 0, *((1e-13, 200) if record.count < 5000 else (1e-3, 12)))
             final.converged |= best.fit.converged
             best = Scored(final)
         outliers = 0 if best.exact else int(np.sum(_deviations(record, best.fit) > outlying(record.count)))
@@ -59,14 +58,14 @@ def _robustly(record: Recording, options: Options) -> tuple[Search, Scored]:
     size = abs(record.y * record.weights)
     bulk = max(float(np.quantile(size, 0.75)), record.rounding)
     search, best = _plainly(reweighted(np.minimum(size / bulk, _CUTOFF * (size / bulk) ** 0.25)), options)
-    for attempt in range(4):
+    for _ in range(4):
         fit = best.fit
         for _ in range(30 if math.isfinite(fit.cost) else 0):
             before, fit = fit, refined(reweighted(_deviations(record, fit)), fit.shape)
-            if abs(fit.record.weights - before.record.weights).max() < 1e-2:
+            if np.mean((fit.record.weights - before.record.weights) ** 2) < 1e-6:
                 break
         search, best = _plainly(fit.record, options)
-        if best.shape.size == fit.shape.size and best.fit.cost > 0.99 * fit.cost and attempt:
+        if best.shape.size == fit.shape.size and best.fit.cost > 0.99 * fit.cost:
             break
     return search, best
 
