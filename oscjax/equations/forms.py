@@ -288,3 +288,10 @@ def _explained() -> Iterator[None]:
             "JAX cannot trace the problem's function. Use jax.numpy in place of numpy and math, "
             "and jnp.where in place of if."
         ) from error
+    except jax.errors.JaxRuntimeError as error:
+        if "incompatible size" not in str(error):
+            raise
+        raise ValueError(
+            "JAX still holds a float32 copy of an array that the problem's function uses, from an earlier jit. "
+            "Use a copy of that array here, or call jax.config.update('jax_enable_x64', True) first."
+        ) from error

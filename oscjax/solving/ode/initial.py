@@ -164,5 +164,6 @@ def _missed(axis: str, start: float, windows: fronts.Windows, relative: np.ndarr
     )
     return (
         f"The tolerance {tol:g} holds only {reach} to {axis} = {windows.start[first]:.6g}: rounding errors, grown "
-        f"along the solution, reach {min(relative.max(), 1):.1e} of its size. {advice}; throw=False returns it as it is."
+        f"along the solution, reach {min(relative.max(), 1):.1e} of its size. {advice}; "
+        "throw=False returns it as it is."
     )
