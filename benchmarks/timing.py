@@ -21,16 +21,17 @@ def timed(function):
 
 
 def timed_with_compilation(function):
-    """Seconds for one call, those of them spent on lowering and compiling, and its result."""
-    spent = []
+    """Seconds for one call, those of them spent on tracing, lowering and compiling, and its result."""
+    spans = []
 
-    def listen(event, seconds, **details):
-        spent.append(seconds * event.endswith(("backend_compile_duration", "to_mlir_module_duration")))
+    def listen(event, start, end, **details):
+        if event.startswith("/jax/core/compile/"):
+            spans[:] = [*(span for span in spans if span[0] < start), (start, end)]  # Inner spans end first.
 
-    jax.monitoring.register_event_duration_secs_listener(listen)
+    jax.monitoring.register_event_time_span_listener(listen)
     seconds, result = timed(function)
-    jax.monitoring.unregister_event_duration_listener(listen)
-    return seconds, sum(spent), result
+    jax.monitoring.unregister_event_time_span_listener(listen)
+    return seconds, sum(end - start for start, end in spans), result
 
 
 def best(function, seconds=0.3):

@@ -64,6 +64,15 @@ def on_host(tree: Any) -> Any:
     )
 
 
+def unshared(tree: Any) -> Any:
+    """`tree` with a new view of each NumPy array.
+
+    While a traced program holds an array, JAX remembers that object's conversion whatever the x64 setting, and so gives
+    float32 where float64 is due, or the reverse. A view is another object.
+    """
+    return jax.tree.map(lambda leaf: leaf.view() if isinstance(leaf, np.ndarray) else leaf, tree)
+
+
 def padded_size(count: int, least: int = 64) -> int:
     """The next of a few sizes (`least` times a power of two), so that a new length rarely recompiles."""
     return least << (max(count - 1, 0) // least).bit_length()

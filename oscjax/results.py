@@ -66,7 +66,7 @@ class Result(Record):
 
         Outside `bounds` this raises `ValueError`, or gives NaN under a trace, unless `extrapolate` is set.
         """
-        columns = _in_order(self.inputs, args, named)
+        self, columns = precision.unshared((self, _in_order(self.inputs, args, named)))
         checked = self.bounds is not None and not extrapolate
         if precision.tracing():
             return self._traced(columns, checked)
