@@ -12,13 +12,11 @@ from oscjax.equations.problem import Problem
 from oscjax.errors import ConvergenceError
 from oscjax.fitting.constants import verdicts
 from oscjax.fitting.constants.model import Model, model_of
-from oscjax.fitting.constants.optimum import optimum_near
+from oscjax.fitting.constants.optimum import optima_of
 from oscjax.fitting.constants.recordings import MAX_VARIABLES, Measurements, measurements_of
 from oscjax.fitting.constants.reporting import result_of
 from oscjax.fitting.constants.result import Identified
 from oscjax.fitting.constants.search import STARTS, search
-
-_STEPS = 40
 
 
 def identify(
@@ -78,14 +76,10 @@ def identify(
         model = model_of(problem, measured.channels, guess or {}, bounds or {})
         _require_enough(model, measured)
         found = search(model, measured, seed, starts)
-        hopeless = verdicts.misfit(found, found.path.misfits) is not None
-        optima = [
-            optimum_near(found, path, measured, 8 if hopeless else _STEPS)
-            for path in ([found.path] if hopeless else verdicts.contenders(found))
-        ]
-        best, notes = verdicts.chosen(found, optima)
+        hopeless = verdicts.misfit(found, found.path) is not None
+        best, notes = verdicts.chosen(found, optima_of(found, measured, hopeless))
         result = result_of(found.model, measured, best)
-        failure = verdicts.failure(found, best, result.solutions)
+        failure = verdicts.failure(found, best)
     result = result.replace(notes=(*result.notes, *notes), converged=np.bool_(not failure))
     if failure and throw:
         raise ConvergenceError(failure, result)

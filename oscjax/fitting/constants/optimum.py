@@ -1,27 +1,34 @@
 """From the search's path to the least-squares optimum of the true solution, and its uncertainty."""
 
-import functools
+import contextlib
 from typing import NamedTuple
 
 import numpy as np
 
 from oscjax.errors import ConvergenceError
+from oscjax.fitting.constants.objective import Objective
 from oscjax.fitting.constants.paths import Path
 from oscjax.fitting.constants.recordings import Measurements
 from oscjax.fitting.constants.search import Found
-from oscjax.fitting.constants.shooting import TOLERANCE, Shooting, Shot, Solver, Stretch, stretches_of
-from oscjax.optimize.covariance import Covariance, covariance
-from oscjax.optimize.levenberg import least_squares
+from oscjax.fitting.constants.shooting import Shooting, Shot, Solver, Stretch, sampled
+from oscjax.fitting.constants.stretches import divided
+from oscjax.optimize.covariance import Covariance
 
-_JUMPS = 10.0  # The weight of a jump between stretches, beside that of all the data of one.
-_ROUNDS = 6  # Of the augmented Lagrangian method that closes those jumps.
-_RCOND = 3e-7  # Central differences blur smaller singular values.
+_ROUNDS = 6  # Of the augmented Lagrangian method that closes the jumps between stretches.
+_DIVISIONS = 4
+_STEPS = 60
+_HOP = 0.12
 
 
 class Optimum(NamedTuple):
-    """The best z, with each stretch's shot. `jump` is the largest left between two, beside the state's size."""
+    """The best `z`, with each stretch's shot, and the same as a `path`.
+
+    `variance` is the noise's, `pinned` marks the constants at a bound, and `jump` is the largest gap that is left
+    between two stretches, beside the state's size.
+    """
 
     z: np.ndarray
+    path: Path
     stretches: list[Stretch]
     shots: list[Shot]
     cost: float
@@ -32,21 +39,38 @@ class Optimum(NamedTuple):
     converged: bool
 
 
-def optimum_near(found: Found, path: Path, data: Measurements, steps: int) -> Optimum:
+def optima_of(found: Found, data: Measurements, hopeless: bool) -> list[Optimum]:
+    """The optima near the search's paths. A `hopeless` one gets only a few steps, for the figure."""
+    first = _optimum_near(found, found.path, data, 5 if hopeless else _STEPS)
+    optima, paths = [first], list(found.rivals)
+    if found.path.stalled and not hopeless and first.path.cost > 1.3 * found.floor * first.path.grid.count:
+        # Switches put kinks in the cost, with false minima beside them that the search could not weigh.
+        hops = _HOP * np.eye(len(first.path.theta))[~found.dimensions.moments][:4]
+        paths += [
+            first.path._replace(theta=found.model.clipped(first.path.theta * (1 + hop))) for hop in (*hops, *-hops)
+        ]
+    for path in paths:
+        with contextlib.suppress(ConvergenceError):
+            optima.append(_optimum_near(found, path, data, _STEPS))
+    return optima
+
+
+def _optimum_near(found: Found, path: Path, data: Measurements, steps: int) -> Optimum:
     """Takes at most `steps` of Levenberg-Marquardt from `path`, in each round."""
     solver = Solver(found.model, 2000 + 10 * len(path.x))
-    stretches, z = stretches_of(solver, data, path, found.sizes)
     natural = np.where(found.dimensions.moments, found.scales, np.maximum(abs(path.theta), 1e-2 * found.scales))
-    scales = np.concatenate([natural, *(stretch.sizes[stretch.free] for stretch in stretches)])
-    problem = _Problem(Shooting(solver, data, stretches, scales))
-    if not np.isfinite(problem.residuals(z)).all():
-        raise ConvergenceError("With the best constants found, the equation has no solution over the whole record.")
+    for left in reversed(range(_DIVISIONS)):  # A few steps between cuts give a truer path, which needs fewer.
+        stretches, z, final = divided(solver, data, path, found.sizes)
+        scales = np.concatenate([natural, *(stretch.sizes[stretch.free] for stretch in stretches)])
+        problem = Objective(Shooting(solver, data, stretches, scales))
+        if not np.isfinite(problem.residuals(z)).all():
+            raise ConvergenceError("With the best constants found, the equation has no solution over the whole record.")
+        if final or not left:
+            break
+        path = _along(problem, problem.descend(z, min(steps, 6)).params, path)
     converged, jump = True, 0.0
-    for _ in range(_ROUNDS if len(z) else 0):
-        tol = 1e-5 / data.count  # The next step would move z by less than 0.003 of a standard error.
-        end = least_squares(
-            problem.residuals, z, linearize=problem.linearize, host=True, steps=steps, tol=tol, damping=1e-12
-        )
+    for _ in range(_ROUNDS):
+        end = problem.descend(z, steps)
         z, converged, jumps = end.params, bool(end.converged), problem.jumps(problem.shots(end.params))
         problem.targets += jumps
         if (jump := abs(jumps / problem.sizes).max(initial=0)) < 1e-7 or not converged:
@@ -58,90 +82,33 @@ def optimum_near(found: Found, path: Path, data: Measurements, steps: int) -> Op
     pinned = (z[:p] == found.model.low) | (z[:p] == found.model.high)
     spread = problem.covariance(z, variances)
     variance = max(variances @ data.counts / data.count, problem.floor**2)
-    return Optimum(z, stretches, shots, squares.sum(), variance, spread, pinned, jump, converged and jump < 1e-4)
+    return Optimum(
+        z,
+        _along(problem, z, path),
+        stretches,
+        shots,
+        squares.sum(),
+        variance,
+        spread,
+        pinned,
+        jump,
+        converged and jump < 1e-4,
+    )
+
+
+def _along(problem: Objective, z: np.ndarray, path: Path) -> Path:
+    """The shots from `z`, on the grid of `path`."""
+    grid, model = path.grid, problem.shooting.solver.model
+    table = np.empty((len(grid.t), len(model.entries) + len(model.channels)))
+    for stretch, shot in zip(problem.stretches, problem.shots(z), strict=True):
+        nodes = (grid.recording == stretch.recording) & (stretch.start <= grid.t) & (grid.t <= stretch.end)
+        table[nodes] = sampled(shot.solution, model.entries + model.channels, grid.t[nodes])
+    x, curves = np.hsplit(table, [len(model.entries)])
+    misfits = grid.weights * (curves - grid.values)
+    return Path(grid, x, model.clipped(z[: len(path.theta)]), np.sum(misfits**2), misfits)
 
 
 def _variances(squares: np.ndarray, data: Measurements, variables: int) -> np.ndarray:
     """Each channel's own, drawn towards the pooled one only where it has too few samples to tell."""
     freedom = data.counts * (1 - variables / data.count)
     return np.where(freedom >= 3, squares / freedom, squares.sum() / freedom.sum())
-
-
-class _Problem:
-    """The residuals of all stretches: misfits, then jumps plus their `targets`. It remembers its last shots."""
-
-    def __init__(self, shooting: Shooting) -> None:
-        self.shooting, self.stretches, data = shooting, shooting.stretches, shooting.data
-        self.joins = [i for i, stretch in enumerate(self.stretches[1:]) if stretch.recording == self.stretches[i].recording]
-        self.sizes = np.reshape([self.stretches[i + 1].sizes for i in self.joins], (-1, len(self.stretches[0].free)))
-        signal = sum(np.nansum((data.spreads / r.sigma + 0 * r.values) ** 2) for r in data.recordings)
-        self.weights = _JUMPS * np.sqrt(signal / len(self.stretches)) / self.sizes
-        self.floor = TOLERANCE * np.sqrt(signal * data.count)  # So that data without noise also come to an end.
-        self.targets = np.zeros(self.sizes.shape)
-        self.steps = [1e-6 * shooting.scales[stretch.columns] for stretch in self.stretches]
-        self.known: tuple[np.ndarray, list[Shot]] | None = None
-        self._shots = functools.lru_cache(maxsize=2)(self._fire)
-
-    def _fire(self, z: bytes) -> list[Shot]:
-        return [self.shooting.shot(stretch, np.frombuffer(z)[stretch.columns]) for stretch in self.stretches]
-
-    def shots(self, z: np.ndarray) -> list[Shot]:
-        return self._shots(z.tobytes())
-
-    def jumps(self, shots: list[Shot]) -> np.ndarray:
-        return np.reshape([shots[i].last - shots[i + 1].first for i in self.joins], self.sizes.shape)
-
-    def residuals(self, z: np.ndarray) -> np.ndarray:
-        shots = self.shots(z)
-        jumps = self.weights * (self.jumps(shots) + self.targets)
-        return np.concatenate([*(shot.misfits.ravel() for shot in shots), jumps.ravel(), [self.floor]])
-
-    def slopes(self, z: np.ndarray) -> list[Shot]:
-        """Those of the last call still serve if z has moved by less than the differences' own steps since."""
-        near = self.known is not None and all(
-            (abs(z - self.known[0])[stretch.columns] <= 3 * steps).all()
-            for stretch, steps in zip(self.stretches, self.steps, strict=True)
-        )
-        if self.known is None or not near:
-            parts = zip(self.stretches, self.shots(z), self.steps, strict=True)
-            self.known = z.copy(), [self.shooting.slopes(s, z[s.columns], shot, steps) for s, shot, steps in parts]
-        return self.known[1]
-
-    def blocks(self, z: np.ndarray) -> list[np.ndarray]:
-        """`[J, r]` for each channel, with each stretch's rows reduced by QR, and then for the jumps."""
-        shots, slopes = self.shots(z), self.slopes(z)
-
-        def placed(block: np.ndarray, columns: np.ndarray) -> np.ndarray:
-            wide = np.zeros((len(block), len(z) + 1))
-            wide[:, columns] = block
-            return wide
-
-        def reduced(index: int, channel: int) -> np.ndarray:
-            rows = np.column_stack([slopes[index].misfits[:, channel], shots[index].misfits[:, channel]])
-            return placed(np.linalg.qr(rows, "r") if len(rows) else rows, np.append(self.stretches[index].columns, -1))
-
-        channels = range(len(self.shooting.data.channels))
-        blocks = [np.vstack([reduced(index, channel) for index in range(len(shots))]) for channel in channels]
-        jumps = np.zeros((*self.sizes.shape, len(z) + 1))
-        for row, i in enumerate(self.joins):
-            before, after = self.stretches[i].columns, self.stretches[i + 1].columns
-            jumps[row] = placed(slopes[i].last, before) - placed(slopes[i + 1].first, after)
-        jumps[..., -1] = self.jumps(shots) + self.targets
-        return [*blocks, (self.weights[..., None] * jumps).reshape(-1, len(z) + 1)]
-
-    def linearize(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        model, rows = self.shooting.solver.model, np.vstack(self.blocks(z))
-        p, r, jacobian = len(model.names), rows[:, -1], rows[:, :-1]
-        jacobian[:, :p] *= ~model.pinned(z[:p], r @ jacobian[:, :p])
-        return r, jacobian
-
-    def covariance(self, z: np.ndarray, variances: np.ndarray) -> Covariance:
-        """A⁻¹ (Σ variance JᵀJ) A⁻¹ with A = Σ JᵀJ over channels, which is right whatever each one's noise."""
-        if not len(z):
-            return Covariance(np.zeros((0, 0)), np.zeros(0, bool))
-        *blocks, jumps = (block[:, :-1] for block in self.blocks(z))
-        jacobian = np.vstack([*blocks, 3 * jumps, np.zeros((len(z), len(z)))])
-        unseen = np.linalg.norm(jacobian, axis=0) * self.shooting.scales < 1e-9 * self.floor / TOLERANCE
-        inverse, free = covariance(jacobian * ~unseen, rcond=_RCOND)
-        roots = np.vstack([np.sqrt(variance) * block for variance, block in zip(variances, blocks, strict=True)]) @ inverse
-        return Covariance(roots.T @ roots, free)

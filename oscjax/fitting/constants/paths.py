@@ -18,13 +18,17 @@ _STRICTER = 10.0  # The extra weight on defects that no data can excuse: an unme
 
 
 class Path(NamedTuple):
-    """The state `x`, `[m, n]`, on a grid. `cost` is its sum of squares, of which `misfits`, `[m, channels]`, are part."""
+    """The state `x`, `[m, n]`, on a grid. `cost` is its sum of squares, of which `misfits`, `[m, channels]`, are part.
+
+    A path that `stalled` obeys the equation only loosely, and its cost serves only to rank it.
+    """
 
     grid: Grid
     x: np.ndarray
     theta: np.ndarray
     cost: float = np.inf
     misfits: np.ndarray = np.zeros(0)
+    stalled: bool = False
 
 
 class Banded:

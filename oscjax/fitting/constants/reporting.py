@@ -24,7 +24,9 @@ def result_of(model: Model, data: Measurements, best: Optimum) -> Identified:
     correlation = np.nan_to_num(matrix[:p, :p] / np.outer(errors, errors)) * np.outer(np.sign(slopes), np.sign(slopes))
     np.fill_diagonal(correlation, 1.0)
 
-    own = [[i for i, stretch in enumerate(best.stretches) if stretch.recording == k] for k in range(len(data.recordings))]
+    own = [
+        [i for i, stretch in enumerate(best.stretches) if stretch.recording == k] for k in range(len(data.recordings))
+    ]
     solutions = tuple(_joined([best.shots[i].solution for i in indices], best.jump) for indices in own)
     states = np.array([best.shots[indices[0]].first for indices in own])
     spreads, given = np.empty(states.shape), model.initial(theta)[1]
@@ -37,7 +39,10 @@ def result_of(model: Model, data: Measurements, best: Optimum) -> Identified:
 
     t, measured, sigma = map(np.concatenate, zip(*data.recordings, strict=True))
     misfits = np.concatenate([shot.misfits for shot in best.shots])
-    weights, levels = np.isfinite(measured) / sigma**2, np.nan_to_num(np.log(abs(measured)) if data.relative else measured)
+    weights, levels = (
+        np.isfinite(measured) / sigma**2,
+        np.nan_to_num(np.log(abs(measured)) if data.relative else measured),
+    )
     total = np.sum(weights * (levels - np.average(levels, 0, weights)) ** 2, axis=0)
     fitted = [sampled(solution, model.channels, r.t) for solution, r in zip(solutions, data.recordings, strict=True)]
     return Identified(

@@ -129,7 +129,10 @@ class Identified(Result):
                 bottom.plot(self.t[rows], residuals[rows, column], **dots)
                 top.plot(*_curve(solution, name), color=f"C{index}", linewidth=1, label="solution")
             bottom.axhline(0, color="0.6", linewidth=0.8)
-            top.set(ylabel=plain(name), yscale="log" if self.relative and np.nanmin(self.values[:, column]) > 0 else "linear")
+            top.set(
+                ylabel=plain(name),
+                yscale="log" if self.relative and np.nanmin(self.values[:, column]) > 0 else "linear",
+            )
             bottom.set(ylabel="log ratio" if self.relative else "residual")
         constants = [f"{name} = {_measured(self.params[name], self.stderr[name])}" for name in self.names]
         axes[0].set_title(plain(",   ".join(constants[:4])) + ", ..." * (len(constants) > 4), fontsize="medium")

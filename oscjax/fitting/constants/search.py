@@ -14,15 +14,16 @@ from oscjax.fitting.constants.paths import Path, refined, relaxed
 from oscjax.fitting.constants.recordings import Measurements
 from oscjax.fitting.constants.sketch import MAX_NODES, Sketch, sketch_of
 from oscjax.fitting.constants.starts import Starts
-from oscjax.fitting.constants.symmetry import require_separable
+from oscjax.fitting.constants.symmetry import conventional, require_separable
 
 STARTS = 60
+_CONTENDERS = 3
 _WINDOW = 1200  # Nodes on which the starts compete. The winner is then carried over a longer record.
 _LONGEST_MEMORY = 3e4  # Radians. Beyond it the normal equations lose their precision.
 
 
 class Found(NamedTuple):
-    """The best `path`, and its `rivals` from other starts.
+    """The best `path`, and its close `rivals`.
 
     `sizes` are typical of its entries and `scales` of its constants. Noise alone would leave `floor` at each node.
     """
@@ -53,34 +54,53 @@ def search(model: Model, data: Measurements, seed: int, starts: int) -> Found:
         if _enough(supply, tried):
             break
     tried.sort(key=lambda path: path.cost)
-    best = tried[0]
-    for window in windows[1:]:
-        supply = Starts(model, _within(sketch, window), dimensions, sizes, rng)
-        best = _annealed(supply, _extended(supply, best), np.inf)
-    if not np.isfinite(best.cost):
+    if not np.isfinite(tried[0].cost):
         raise ConvergenceError(
             "The equation is not finite along the data for any constants that were tried. Check that it is defined "
             "for the measured values, or give a guess."
         )
-    scales, rivals = _scales(model, dimensions, sketch), tuple(tried[1:]) if len(windows) == 1 else ()
-    return Found(model, best, _sizes(best.x, sizes), scales, dimensions, sketch.floor, rivals)
+    scales = _scales(model, dimensions, sketch)
+    paths = _contenders(supply, tried, scales)
+    for window in windows[1:]:
+        supply = Starts(model, _within(sketch, window), dimensions, sizes, rng)
+        paths = [_annealed(supply, _extended(supply, path), np.inf) for path in paths]
+    best, *rivals = paths
+    return Found(model, best, _sizes(best.x, sizes), scales, dimensions, sketch.floor, tuple(rivals))
+
+
+def _contenders(supply: Starts, tried: list[Path], scales: np.ndarray) -> list[Path]:
+    """The first path, and those with other constants that came close to it."""
+    best, paths = tried[0], list[Path]()
+    margin = best.cost * (1 + 10 / best.grid.count) + 1e-3 * supply.sketch.floor * best.grid.count
+    for path in tried[: len(tried) if best.cost < best.grid.spread / 2 else 1]:
+        if path.cost <= margin and len(paths) < _CONTENDERS:
+            path = conventional(supply.model, path, supply.dimensions)
+            if all((abs(path.theta - other.theta) > 0.03 * abs(other.theta) + 1e-4 * scales).any() for other in paths):
+                paths.append(path)
+    return paths
 
 
 def _annealed(supply: Starts, path: Path, ceiling: float) -> Path:
-    """The path at its longest memory. The cost only rises on the way, so one that passes `ceiling` is left there."""
+    """The path at its longest memory. The cost only rises on the way, so one that passes `ceiling` is left there.
+
+    Where the grid cannot follow a switch or a sudden turn, the defects stay and swamp the misfits. The path before that
+    is then kept for the true solver to finish, at a cost that ranks it behind any that explains the data outright.
+    """
     model, omega, sizes = supply.model, supply.sketch.omega, supply.sizes
     radians = omega * np.diff(path.grid.t)[np.diff(path.grid.recording) == 0].sum()
     nothing, most = np.zeros(len(path.theta), bool), min(4 * len(path.x) + 500, MAX_NODES)
     memories = np.geomspace(1, longest := min(30 * radians, _LONGEST_MEMORY), int(np.log(longest) / np.log(5)) + 2)
     path = relaxed(model, path, sizes, omega, 0.5, ~nothing, steps=4)
     for memory in memories:
-        path = relaxed(model, path, sizes, omega, memory, nothing)
+        before, path = path, relaxed(model, path, sizes, omega, memory, nothing, 80 if supply.hidden.any() else 30)
         sizes = np.where(supply.hidden, _sizes(path.x, supply.sizes), sizes)
         for _ in range(4 if memory > 3 and path.cost < 3 * ceiling else 0):
             finer = refined(model, path, sizes, 1e-3)
             if not len(path.x) < len(finer.x) <= most:
                 break
             path = relaxed(model, finer, sizes, omega, memory, nothing)
+        if memory > 3 and not path.cost < 10 * (np.sum(path.misfits**2) + supply.sketch.floor * path.grid.count):
+            return before._replace(cost=2 * before.cost + path.grid.spread / 20, stalled=True)
         if not path.cost < ceiling:
             break
     return path
@@ -90,15 +110,19 @@ def _enough(supply: Starts, tried: list[Path]) -> bool:
     best = min(tried, key=lambda path: path.cost)
     if not np.isfinite(best.cost):
         return False
+    if best.stalled and best.cost < best.grid.spread / 10 and not supply.hidden.any():
+        return sum(path.stalled for path in tried) >= 4
     seen = best.grid.weights > 0
-    agreeing = sum(path.cost <= 1.01 * best.cost + 1e-3 * supply.sketch.floor * seen.sum() for path in tried)
+    agreed = [path for path in tried if path.cost <= 1.01 * best.cost + 1e-3 * supply.sketch.floor * seen.sum()]
     explained = best.cost < 0.1 * best.grid.spread
     series = best.misfits.T[seen.T]
     white = series[1:] @ series[:-1] < 2.5 / np.sqrt(len(series)) * series @ series
     noise = best.cost < (1.5 if white else 0.3) * supply.sketch.floor * seen.sum()
+    if supply.hidden.any() and len(tried) < 20 and all((path.theta < 0).any() for path in agreed):
+        return False  # An unmeasured unknown often has a twin of the other sign, with other constants.
     if explained and noise:
-        return agreeing >= (3 if supply.hidden.any() else 1 if supply.linear.all() else 2)
-    return agreeing >= (4 if explained else 12) * (1 + supply.hidden.any())
+        return len(agreed) >= (5 if supply.hidden.any() else 1 if supply.linear.all() else 2)
+    return len(agreed) >= (4 if explained else 12) * (1 + supply.hidden.any())
 
 
 def _windows(sketch: Sketch, sizes: np.ndarray) -> list[slice]:

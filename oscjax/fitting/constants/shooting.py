@@ -15,14 +15,12 @@ from oscjax.equations.derivatives import d
 from oscjax.equations.forms import Form, form_of
 from oscjax.errors import ConvergenceError
 from oscjax.fitting.constants.model import Model
-from oscjax.fitting.constants.paths import Path
-from oscjax.fitting.constants.recordings import MAX_VARIABLES, Measurements, Recording
+from oscjax.fitting.constants.recordings import Measurements, Recording
 from oscjax.solving.ode.initial import solve_initial
 from oscjax.solving.ode.solution import OdeSolution
 
 TOLERANCE = 1e-9
 _STATE = "first state"  # The parameter that holds it. No equation can use this name.
-_DEPARTURE = 0.15  # A stretch ends where the true solution is this far from the search's path, beside its size.
 _CHANGE = 1e-4  # What a difference should change the solution by: it balances curvature against rounding.
 
 
@@ -86,48 +84,6 @@ def sampled(solution: OdeSolution, wanted: tuple[tuple[int, int], ...], t: np.nd
     return table
 
 
-def stretches_of(solver: Solver, data: Measurements, path: Path, sizes: np.ndarray) -> tuple[list[Stretch], np.ndarray]:
-    """Stretches along which the true solution stays near `path`, and the z that follows it."""
-    model, grid, p = solver.model, path.grid, len(path.theta)
-    stretches, z = [], list(path.theta)
-    for index, recording in enumerate(data.recordings):
-        first, last = np.flatnonzero(grid.recording == index)[[0, -1]]
-        free, reach = ~np.isin(np.arange(len(sizes)), model.given), last - first
-        while first < last:
-            stop = _departure(solver, path, sizes, first, min(first + reach, last))
-            start, end = grid.t[first], grid.t[stop]
-            rows = slice(np.searchsorted(recording.t, start), None if stop == last else recording.t.searchsorted(end))
-            columns = np.concatenate([np.arange(p), len(z) + np.arange(free.sum())])
-            samples = Recording(*(array[rows] for array in recording))
-            stretches.append(Stretch(index, start, end, samples, free, columns, sizes * grid.envelope[first]))
-            z += list(path.x[first, free])
-            if len(z) > MAX_VARIABLES:
-                raise ConvergenceError(
-                    "The equation's solutions part too quickly to be followed through these data. Use a shorter record."
-                )
-            first, free, reach = stop, np.ones(len(sizes), bool), 4 * (stop - first)
-    return stretches, np.array(z)
-
-
-def _departure(solver: Solver, path: Path, sizes: np.ndarray, first: int, last: int) -> int:
-    """The last node up to which the solution from node `first` keeps to the path."""
-    t, nodes = path.grid.t, slice(first, last + 1)
-    solution = solver(path.theta, path.x[first], t[first], t[last])
-    gaps = abs(sampled(solution, solver.model.entries, t[nodes]) - path.x[nodes]) / (sizes * path.grid.envelope[nodes])
-    # In a sudden turn, a slight delay opens a wide gap that closes again.
-    strides = abs(np.gradient(path.x[nodes], axis=0)) / (sizes * path.grid.envelope[nodes])
-    near = (gaps < _DEPARTURE * (1 + 2 * strides)).all(axis=1)
-    if near.all():
-        return last
-    if solution.bounds[0, 1] < t[min(first + 2, last)]:
-        raise ConvergenceError(
-            f"With the best constants found, the solution cannot be continued past {solution.inputs[0]} = "
-            f"{solution.bounds[0, 1]:.6g}: it becomes infinite, or its switches chatter, as dry friction does at rest. "
-            "End the record before that, or smooth the switch, as with tanh(y'/0.001) for sign(y')."
-        )
-    return min(first + max(int(near.argmin()) - 1, 2), last)
-
-
 class Shot(NamedTuple):
     """A stretch's `solution`, its `misfits`, `[samples, channels]`, and its `first` and `last` states."""
 
@@ -163,7 +119,9 @@ class Shooting:
     def slopes(self, stretch: Stretch, own: np.ndarray, centre: Shot, steps: np.ndarray) -> Shot:
         """The derivatives of a shot's arrays by `own`, as a last axis. It improves `steps` for the next call."""
         model, spreads = self.solver.model, self.data.spreads
-        low, high = (np.append(end, np.full(stretch.free.sum(), x)) for end, x in ((model.low, -np.inf), (model.high, np.inf)))
+        low, high = (
+            np.append(end, np.full(stretch.free.sum(), x)) for end, x in ((model.low, -np.inf), (model.high, np.inf))
+        )
         own, columns = np.clip(own, low, high), []
         for index, unit in enumerate(np.eye(len(own))):
             widest = 1e-2 * self.scales[stretch.columns[index]]
@@ -175,11 +133,12 @@ class Shooting:
                         ends[side], shots[side] = own, centre
                 changes = [after - before for before, after in zip(shots[0][1:], shots[1][1:], strict=True)]
                 seen = abs(changes[0] * stretch.samples.sigma / spreads).max(initial=0)
-                change, width = max(seen, abs(changes[2] / stretch.sizes).max()), (ends[1] - ends[0])[index]
+                change, width = (
+                    max(seen, abs(changes[2] / np.fmax(stretch.sizes, abs(centre.last))).max()),
+                    (ends[1] - ends[0])[index],
+                )
                 tried, steps[index] = steps[index], min(steps[index] * _CHANGE / max(change, 1e-9), widest)
                 if 0.1 < steps[index] / tried < 100:
                     break
             columns.append([change / (width or np.inf) for change in changes])
-        if not columns:
-            return Shot(None, *(np.zeros((*array.shape, 0)) for array in centre[1:]))
         return Shot(None, *(np.stack(parts, axis=-1) for parts in zip(*columns, strict=True)))

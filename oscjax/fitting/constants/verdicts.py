@@ -6,25 +6,15 @@ from oscjax.errors import ConvergenceError
 from oscjax.fitting.constants.optimum import Optimum
 from oscjax.fitting.constants.paths import Path
 from oscjax.fitting.constants.search import Found
-from oscjax.fitting.constants.shooting import sampled
-from oscjax.fitting.constants.symmetry import conventional, listed
-from oscjax.solving.ode.solution import OdeSolution
+from oscjax.fitting.constants.symmetry import listed
 
-_CONTENDERS = 3
 _TIE, _RIVAL = 1e-2, 4.0  # Differences in χ²: of a symmetry, and of an answer that the data cannot rule out.
-_UNEXPLAINED = 0.5
-
-
-def contenders(found: Found) -> list[Path]:
-    """The best path, and those with other constants that came close to it."""
-    best, paths = found.path, [conventional(found.model, found.path, found.dimensions)]
-    margin = best.cost * (1 + 10 / best.grid.count) + 1e-3 * found.floor * best.grid.count
-    for path in found.rivals:
-        if path.cost <= margin and len(paths) < _CONTENDERS:
-            path = conventional(found.model, path, found.dimensions)
-            close = [abs(path.theta - other.theta) <= 0.03 * abs(other.theta) + 1e-4 * found.scales for other in paths]
-            paths += [] if np.all(close, axis=1).any() else [path]
-    return paths
+_UNEXPLAINED = 0.5  # The largest share of the signal, apart from noise, that an answer may leave.
+_TIED = 0.9995  # A correlation.
+_DRIFTING = (
+    "The fit was still improving at its last step, as when a constant drifts towards zero or infinity. "
+    "Give bounds, or write the equation with fewer constants."
+)
 
 
 def chosen(found: Found, optima: list[Optimum]) -> tuple[Optimum, list[str]]:
@@ -41,19 +31,23 @@ def chosen(found: Found, optima: list[Optimum]) -> tuple[Optimum, list[str]]:
         sets = [", ".join(f"{n} = {x:.4g}" for n, x in zip(names, row, strict=True)) for row in (ours, theirs)]
         if excess > _TIE:
             notes.append(f"The data fit {sets[1]} almost as well (χ² is {excess:.2g} higher).")
-        elif np.isnan(guess := model.guess[apart]).all():
+        elif not np.isnan(guess := model.guess[apart]).all():
+            nearer = np.nansum((abs(theirs - guess) - abs(ours - guess)) / abs(theirs - ours)) < 0
+            best = other if nearer else best
+        elif (ours > 0).all() != (theirs > 0).all():
+            best, aside = (best, sets[1]) if (ours > 0).all() else (other, sets[0])
+            notes.append(f"The data fit {aside} equally well. The positive constants were taken; a guess can choose.")
+        else:
             raise ConvergenceError(
                 f"These data cannot separate {listed(names.tolist())}: {sets[0]} and {sets[1]} fit them equally well. "
                 "Choose with a guess or bounds."
             )
-        elif np.nansum(abs(theirs - guess) / abs(theirs - ours)) < np.nansum(abs(ours - guess) / abs(theirs - ours)):
-            best = other
     return best, notes
 
 
-def misfit(found: Found, misfits: np.ndarray) -> str | None:
-    """Why a curve with these weighted `misfits` at the path's nodes is no answer, if it is none."""
-    grid, cost = found.path.grid, np.sum(misfits**2)
+def misfit(found: Found, path: Path) -> str | None:
+    """Why `path` is no answer, if it is none."""
+    grid, cost = path.grid, np.sum(path.misfits**2)
     variables = len(found.path.theta) + len(grid.firsts) * found.path.x.shape[1]
     noise, freedom = found.floor * grid.count, max(grid.count - variables, 1)
     chance = (1 + 4 * np.sqrt(2 / freedom)) * noise
@@ -64,29 +58,48 @@ def misfit(found: Found, misfits: np.ndarray) -> str | None:
             "such as an offset or a drive; or give a guess, or more starts."
         )
     # Noise alone lends about this much to the best of all frequencies.
-    if cost > _UNEXPLAINED * grid.spread and (grid.spread - cost) * freedom < cost * (4 * np.log(grid.count) + variables):
+    if cost > _UNEXPLAINED * grid.spread and (grid.spread - cost) * freedom < cost * (
+        4 * np.log(grid.count) + variables
+    ):
         return "Nothing in the data stands clear of their noise, so they do not show the equation's constants."
     return None
 
 
-def failure(found: Found, best: Optimum, solutions: tuple[OdeSolution, ...]) -> str | None:
+def failure(found: Found, best: Optimum) -> str | None:
     """Why the optimum is no answer, if it is none. Raises `ConvergenceError` where its values would be arbitrary."""
-    model, grid, p = found.model, found.path.grid, len(found.model.names)
-    curves = [sampled(solution, model.channels, grid.t[grid.recording == i]) for i, solution in enumerate(solutions)]
-    reason = misfit(found, grid.weights * (np.concatenate(curves) - grid.values))
+    model, p, reason = found.model, len(found.model.names), misfit(found, best.path)
     if (free := best.covariance.free).any():
         names = np.array(model.names)[free[:p]].tolist()
         loose = {i for s in best.stretches for i in np.flatnonzero(s.free)[free[s.columns[p:]]]}
         names += [f"the initial value of {model.labels[i]}" for i in sorted(loose)]
-        problem = f"separate {listed(names)}: they can change together" if len(names) > 1 else f"show {names[0]}: it can change"
+        problem = (
+            f"separate {listed(names)}: they can change together"
+            if len(names) > 1
+            else f"show {names[0]}: it can change"
+        )
         raise ConvergenceError(
             reason
             or f"These data cannot {problem} without changing the fit. Give one a value in params or conditions, "
             "or measure more of the unknowns."
         )
-    if not reason and not best.converged:
+    return reason or _blurred(found, best) or (None if best.converged else _DRIFTING)
+
+
+def _blurred(found: Found, best: Optimum) -> str | None:
+    """Names the constants of which the noise leaves only a combination known, or no upper limit."""
+    model, p = found.model, len(found.model.names)
+    matrix = best.covariance.matrix[:p, :p]
+    errors = np.sqrt(matrix.diagonal())
+    vague = (errors > abs(best.z[:p]) / 2) & ~best.pinned
+    tied = (abs(matrix) > _TIED * np.outer(errors, errors)) & np.outer(vague, vague) & ~np.eye(p, dtype=bool)
+    if (endless := vague & model.inverted).any() and not tied.any():
         return (
-            "The fit was still improving at its last step, as when a constant drifts towards zero or infinity. "
-            "Give bounds, or write the equation with fewer constants."
+            f"These data do not show {listed(np.array(model.names)[endless].tolist())}: within the noise, an infinite "
+            "value fits them too. Leave that term out, give a value in params, or record more of the motion."
         )
-    return reason
+    if tied.any():
+        return (
+            f"These data cannot separate {listed(np.array(model.names)[tied.any(axis=0)].tolist())}: within the noise "
+            "they fix only a combination. Give one a value in params, or record more of the motion."
+        )
+    return None

@@ -1,0 +1,219 @@
+"""`identify` beside SciPy and DeepXDE: `python -m benchmarks.identify [real|random|scipy|deepxde|sizes] [count]`.
+
+Each part but `real` uses random records of four oscillators, with 5% noise on the position alone. A fit has reached the
+optimum if its sum of squares is within a tenth of the noise's variance of SciPy's, started from the true values.
+"""
+
+import os
+import sys
+import tempfile
+import time
+from typing import NamedTuple
+
+import numpy as np
+from scipy.integrate import odeint, solve_ivp
+from scipy.optimize import least_squares
+
+import oscjax
+from benchmarks.timing import ROOT, fresh, table, timed
+
+# The equation, and its acceleration for the peers, with `sin` from the library in use.
+FAMILIES = {
+    "damped": ("y'' + c*y' + k*y = 0", lambda y, v, p, sin: -p[0] * v - p[1] * y),
+    "Duffing": ("y'' + c*y' + k*y + b*y^3 = 0", lambda y, v, p, sin: -p[0] * v - p[1] * y - p[2] * y**3),
+    "Van der Pol": ("y'' - mu*(1 - y^2)*y' + k*y = 0", lambda y, v, p, sin: p[0] * (1 - y**2) * v - p[1] * y),
+    "pendulum": ("y'' + c*y' + k*sin(y) = 0", lambda y, v, p, sin: -p[0] * v - p[1] * sin(y)),
+}
+NOISE = 0.05
+
+
+class Record(NamedTuple):
+    """`truth` holds the constants, then the initial position and velocity."""
+
+    family: str
+    t: np.ndarray
+    y: np.ndarray
+    truth: np.ndarray
+
+    def rates(self, t, x, p):
+        return x[1], FAMILIES[self.family][1](x[0], x[1], p, np.sin)
+
+    def curve(self, z):
+        options = {"rtol": 1e-11, "atol": 1e-13 * abs(self.truth[-2]), "mxstep": 20000, "tfirst": True}
+        return odeint(self.rates, z[-2:], self.t, (z[:-2],), **options)[:, 0]
+
+    def cost(self, z):
+        return np.sum((self.curve(z) - self.y) ** 2)
+
+    def optimum(self):
+        """The least sum of squares near the truth."""
+        return 2 * least_squares(lambda x: self.curve(x * self.truth) - self.y, self.truth**0, diff_step=1e-7).cost
+
+    def reached(self, z):
+        return bool(self.cost(z) <= self.optimum() * (1 + 0.1 / len(self.t)))
+
+
+def record(family, seed, easy=False, cycles=None, samples=None):
+    """3 to 60 cycles at 0.01 to 10,000 radians a second, 8 to 40 samples in each; half are at random times.
+
+    An `easy` record has 2 to 5 cycles, and constants near 1.
+    """
+    rng = np.random.default_rng([seed, list(FAMILIES).index(family)])
+
+    def between(low, high):
+        return np.exp(rng.uniform(np.log(low), np.log(high)))
+
+    omega, cycles = between(*(0.7, 1.5) if easy else (0.01, 1e4)), cycles or between(*(2, 5) if easy else (3, 60))
+    span, size = 2 * np.pi * cycles / omega, between(*(0.5, 2) if easy else (1e-3, 1e3))
+    c = between(0.5, 6) / span
+    constants, position = {
+        "damped": ([c, omega**2], size),
+        "Duffing": ([c, omega**2, between(0.2, 3) * (omega / size) ** 2], size),
+        "Van der Pol": ([between(0.2, 4) * omega, omega**2], rng.uniform(0.3, 2.5)),
+        "pendulum": ([c, omega**2], rng.uniform(0.5, 2.6)),
+    }[family]
+    count = samples or max(int(cycles * between(8, 40)), 60)
+    t = span * (np.linspace(0, 1, count) if rng.random() < 0.5 else np.sort(np.append(0, rng.random(count - 1))))
+    truth = np.array([*constants, position, rng.uniform(-0.15, 0.15) * omega * position])
+    clean = Record(family, t, t, truth).curve(truth)
+    return Record(family, t, clean + NOISE * clean.std() * rng.normal(size=count), truth)
+
+
+def ours(case):
+    """The estimates and their standard errors."""
+    found = oscjax.identify(FAMILIES[case.family][0], case.t, case.y)
+    values = [*(found.params[name] for name in found.names), *found.initial.values()]
+    return np.array(values), np.array([*found.stderr.values(), *found.initial_stderr.values()])
+
+
+def by_scipy(case, start, seconds=5.0):
+    """`least_squares` over `solve_ivp`, stopped after `seconds`. Looser tolerances miss the optimum."""
+    deadline, best = time.perf_counter() + seconds, [np.inf, start]
+
+    def rates(t, x, p):
+        if time.perf_counter() > deadline:
+            raise TimeoutError
+        return case.rates(t, x, p)
+
+    def misfits(z):
+        options = {"t_eval": case.t, "args": (z[:-2],), "rtol": 1e-7, "atol": 1e-9 * case.y.std()}
+        y = solve_ivp(rates, case.t[[0, -1]], z[-2:], "LSODA", **options).y
+        misses = y[0] - case.y if np.shape(y) == (2, len(case.t)) else np.full(len(case.t), np.inf)
+        best[:] = min(best, [misses @ misses, z], key=lambda entry: entry[0])
+        return misses
+
+    with np.errstate(all="ignore"):
+        try:
+            least_squares(misfits, start, x_scale="jac")
+        except (TimeoutError, ValueError):
+            pass
+    return best[1]
+
+
+def by_deepxde(case):
+    """Its inverse mode as in its Lorenz example: Adam, then L-BFGS, from constants of 1."""
+    os.environ["DDE_BACKEND"] = "pytorch"
+    import deepxde as dde
+    import torch
+
+    dde.config.set_random_seed(0)
+    constants = [dde.Variable(1.0) for _ in case.truth[:-2]]
+
+    def equation(t, y):
+        return dde.grad.hessian(y, t) - FAMILIES[case.family][1](y, dde.grad.jacobian(y, t), constants, torch.sin)
+
+    t, span = case.t[:, None], case.t[-1]
+    data = dde.data.PDE(dde.geometry.TimeDomain(0, span), equation, dde.icbc.PointSetBC(t, case.y[:, None]), 200, 2)
+    network = dde.nn.FNN([1, 32, 32, 32, 1], "sin", "Glorot uniform")
+    network.apply_feature_transform(lambda t: t - span / 2)
+    model = dde.Model(data, network)
+    model.compile("adam", lr=3e-3, external_trainable_variables=constants, verbose=0)
+    model.train(iterations=3000, display_every=10**6, verbose=0)
+    dde.optimizers.set_LBFGS_options(maxiter=1000)
+    model.compile("L-BFGS", external_trainable_variables=constants, verbose=0)
+    model.train(verbose=0)
+    return np.array([constant.item() for constant in constants])
+
+
+def random(count=50):
+    rows = []
+    for family in FAMILIES:
+        ours(record(family, 10**6))  # Compiles.
+        reached, covered, times = [], [], []
+        for case in (record(family, seed) for seed in range(count)):
+            try:
+                seconds, (values, errors) = timed(lambda case=case: ours(case))
+            except oscjax.ConvergenceError:
+                reached.append(False)
+                continue
+            reached.append(case.reached(values))
+            covered += list(abs(values - case.truth)[:-2] < 1.96 * errors[:-2])
+            times.append(seconds)
+        rows.append([family, f"{sum(reached)} of {count}", f"{np.mean(covered):.1%}", np.median(times), max(times)])
+    table("identify, no guess", ["Equation", "Reached", "95% intervals cover", "Median s", "Slowest s"], rows)
+
+
+def scipy(count=5):
+    methods = {
+        "identify, no guess": lambda case: ours(case)[0],
+        "SciPy from ones": lambda case: by_scipy(case, case.truth**0),
+        "SciPy from the true values": lambda case: by_scipy(case, case.truth),
+    }
+    rows = []
+    for family in FAMILIES:
+        ours(record(family, 10**6))
+    for easy in (False, True):
+        cases = [record(family, seed, easy) for family in FAMILIES for seed in range(count)]
+        for name, method in methods.items():
+            times, values = zip(*(timed(lambda: method(case)) for case in cases), strict=True)  # noqa: B023
+            reached = sum(case.reached(z) for case, z in zip(cases, values, strict=True))
+            rows.append(["easy" if easy else "all scales", name, f"{reached} of {len(cases)}", np.median(times)])
+    table("Beside SciPy", ["Records", "Method", "Reached", "Median s"], rows)
+
+
+def deepxde(count=1):
+    rows = []
+    for case in (record(family, seed, easy=True) for family in FAMILIES for seed in range(count)):
+        ours(case)
+        row = [case.family]
+        for method in (lambda case: ours(case)[0][:-2], by_deepxde):
+            seconds, values = timed(lambda: method(case))  # noqa: B023
+            row += [f"{abs(values / case.truth[:-2] - 1).max():.1%}", seconds]
+        rows.append(row)
+    table("Worst constant's error", ["Easy record", "identify", "s", "DeepXDE", "s"], rows)
+
+
+def sizes():
+    rows, _ = [], ours(record("Duffing", 10**6))
+    for cycles, samples in ((10, 200), (100, 2000), (1000, 20_000), (10, 10**6)):
+        case = record("Duffing", 0, cycles=cycles, samples=samples)
+        seconds, (values, errors) = timed(lambda case=case: ours(case))
+        rows.append([cycles, f"{samples:,}", seconds, abs((values - case.truth) / errors).max()])
+    table("Duffing records", ["Cycles", "Samples", "s", "Worst miss, in standard errors"], rows)
+
+
+def real():
+    folder, rows = ROOT.parent / "shared" / "data", []
+    lynx = [f"--data={folder / 'hudson-bay-lynx-hare.csv'}", "--equation=h' = a*h - b*h*l; l' = d*h*l - c*l"]
+    pendulum = [f"--data={folder / 'real_pend_h_1.txt'}", "--equation=y'' + c*y' + k*sin(y) = 0"]
+    jobs = {
+        "pendulum": [*pendulum, "--time=2", "--signal=3"],
+        "lynx and hare": [*lynx, "--signal=h=hare; l=lynx"],
+        "lynx and hare, relative": [*lynx, "--signal=h=hare; l=lynx", "--noise=relative"],
+    }
+    for name, flags in jobs.items():
+        with tempfile.TemporaryDirectory() as run:
+            seconds = fresh(ROOT / "launch.py", "identify", *flags, f"--workdir={run}")[0]
+            params = oscjax.load(f"{run}/result.oscjax").params
+        rows.append([name, ", ".join(f"{key} = {value:.5g}" for key, value in sorted(params.items())), seconds])
+    table("The command, in a new process with no cache", ["Data", "Constants", "s"], rows)
+
+
+def main():
+    parts = {part.__name__: part for part in (real, random, scipy, deepxde, sizes)}
+    for name in sys.argv[1:2] or parts:
+        parts[name](*map(int, sys.argv[2:]))
+
+
+if __name__ == "__main__":
+    main()
