@@ -22,7 +22,7 @@ from oscjax.fitting.evidence import (
 from oscjax.fitting.kernel import Found, Lattice, fit_many
 from oscjax.fitting.options import Options
 from oscjax.fitting.oscillation import wrapped
-from oscjax.fitting.recording import TooFewSamples, sampling, usable
+from oscjax.fitting.recording import FILLED, TooFewSamples, sampling, usable
 from oscjax.fitting.signals import Signals
 
 _FEWEST_SAMPLES, _MOST_SAMPLES = 16, 1 << 15
@@ -133,7 +133,7 @@ class Plan:
         peaks = found.peaks / variance[:, None]
         checks = [
             found.converged,
-            samples > max(0.7 * times.steps, _FEWEST_SAMPLES - 1),
+            samples > max(FILLED * times.steps, _FEWEST_SAMPLES - 1),
             (frequency > np.maximum(times.band[0], width))
             & (frequency < np.minimum(times.band[1], times.steps / 2 - width)),
             found.cost > 1e-10 * found.total,

@@ -14,6 +14,7 @@ from oscjax.fitting.options import Options
 SLOWEST = 0.05  # Cycles. Anything slower is a parabola.
 MOST_CYCLES = 1 << 21  # The widest search, unless even samples hold more.
 LONG = 40_000  # Samples from which a record is first searched through a part of them.
+FILLED = 0.7  # The share of a lattice from which no alias can be half as strong as its original.
 _THINNED = 12_000
 _JITTER = 0.02  # Of a step: times this near to a lattice count as on it.
 _EPS = float(np.finfo(float).eps)
@@ -33,7 +34,7 @@ class Sampling:
         band: The lowest and highest frequency to search.
         rounding: The rounding error of x.
         clustered: Whether the samples come in bursts, which splits each peak of the spectrum into fringes.
-        unambiguous: Whether they fill nearly all of a lattice, with the band below its limit, which leaves no alias.
+        unambiguous: Whether they fill most of a lattice, with the band below its limit, which leaves no alias.
     """
 
     t: np.ndarray
@@ -99,7 +100,7 @@ def sampling(t: np.ndarray, options: Options, eps: float = _EPS) -> Sampling:
                 f"frequency_range spans {low:.3g} to {high:.3g} cycles in this record, but a search covers at most "
                 f"{MOST_CYCLES:,}. Give a narrower one, in cycles for each unit of t."
             )
-    unambiguous = 0 < steps < 1.1 * (count + 1) and high <= steps / 2
+    unambiguous = 0 < FILLED * steps < count and high <= steps / 2
     return Sampling(
         t, x, first, span, steps, min(nyquist, reach), (low, high), rounding, usual > 2 * count, unambiguous
     )

@@ -15,7 +15,7 @@ from oscjax.fitting.recording import LONG, Recording, thinned
 from oscjax.fitting.spectrum import Spectra
 
 _ALIAS_MARGIN = 9.0  # In χ²: a rival this near fits equally well.
-_WORK = 1e9
+_WORK = 1.5e9
 _NEAR_MISS = 6.0  # A mode that falls short by less may be hidden by further modes, so the search looks on.
 
 
@@ -42,7 +42,7 @@ class Search:
     """
 
     def __init__(self, record: Recording, options: Options, most: int = MOST_FOUND_MODES) -> None:
-        self.most, self.work = most, max(_WORK, 1200 * len(record.y))
+        self.most, self.work = most, max(_WORK, 1500 * len(record.y))
         self.record, self.options, self.spectra = record, options, Spectra(record)
         self.tried: dict[tuple[Shape, int], Scored | None] = {}
 
