@@ -118,7 +118,7 @@ def refined(grid: Grid, cuts: Sequence[Any], stages: int = 1) -> Grid:
     for axis, mesh, cut in zip(stated.space, grid.meshes, cuts, strict=True):
         least = 1e-12 * stated.lengths[axis] + 1e3 * np.spacing(np.abs(stated.bounds[axis]).max())
         if (tiny := (cut > 0) & (mesh.widths < least)).any():
-            place = f"{stated.axes[axis]} = {stated.origin[axis] + mesh.breaks[tiny.argmax()]:.6g}"
+            place = stated.face(axis, stated.origin[axis] + mesh.breaks[tiny.argmax()], 6)
             raise Stuck(f"the solution is singular at {place}")
         meshes.append(mesh.split(cut) if np.any(cut) else mesh)
     finer = Grid(stated, meshes, grid.points)
@@ -207,3 +207,7 @@ class Run(NamedTuple):
     def errors(self) -> np.ndarray:
         """Of each piece, outside the corners' regions."""
         return np.maximum(np.max([gap.outside for gap in self.gaps] / self.scales, axis=1), 1e-15)
+
+    def meets(self, tol: float) -> bool:
+        """Whether it covers the domain to `tol`."""
+        return not self.stuck and self.errors.max() <= tol

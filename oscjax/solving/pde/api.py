@@ -4,14 +4,12 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
 
 from oscjax import precision
 from oscjax.equations.problem import Problem
-from oscjax.equations.text import formula
 from oscjax.errors import ConvergenceError
-from oscjax.results import Result, real_array
+from oscjax.solving.guess import as_guess
 from oscjax.solving.pde.accuracy import Run
 from oscjax.solving.pde.budget import Budget
 from oscjax.solving.pde.corners import corners_of
@@ -19,10 +17,11 @@ from oscjax.solving.pde.marching import march
 from oscjax.solving.pde.packing import packed
 from oscjax.solving.pde.solution import PdeSolution
 from oscjax.solving.pde.statement import Statement, statement_of
-from oscjax.solving.pde.steady import Guess, solve_steady
+from oscjax.solving.pde.steady import solve_steady
 from oscjax.solving.pde.survey import survey
 
 _FINEST = 3e-14  # The least goal for a series' last coefficients; rounding is not far below.
+_LOOSE = 1e-4  # A looser tolerance is bettered to this where that is cheap.
 _ROUGH_WORK = 15.0  # For finding a rougher answer where the tolerance is out of reach.
 
 
@@ -39,7 +38,7 @@ def solve_pde(problem: Problem, *, tol: float, guess: Any = None, throw: bool = 
             raise ValueError("guess= chooses among the solutions of a steady problem; initial conditions fix this one.")
         seen = survey(stated)
         corners = corners_of(stated, seen.switches, tol)
-        start = None if guess is None else _guess(problem, guess)
+        start = None if guess is None else as_guess(guess, problem)
         driver = march if stated.time is not None else functools.partial(solve_steady, guess=start)
         run, reason = _best(functools.partial(driver, stated, seen, corners), stated, tol)
         solution = packed(stated, run, corners, tol) if run.pieces else None
@@ -50,35 +49,36 @@ def solve_pde(problem: Problem, *, tol: float, guess: Any = None, throw: bool = 
 
 def _best(attempt: Callable[[float, Budget], Run], stated: Statement, tol: float) -> tuple[Run, str]:
     """The best run, and why it is not good enough, if it is not."""
-    budget, goal = Budget(), max(min(tol, 1e-4) / 4, _FINEST)
+    if tol > _LOOSE and (run := attempt(_LOOSE / 4, Budget(_ROUGH_WORK / 5))).meets(tol):
+        return run, ""
+    budget, goal = Budget(), max(min(tol, 1e-2) / 4, _FINEST)
     best = last = attempt(goal, budget)
-    while last is best and last.pieces and not last.stuck and (error := last.errors.max()) > tol and goal > _FINEST:
-        goal = max(goal * tol / error / 5, _FINEST)
+    while last is best and not last.stuck and (error := last.errors.max()) > tol and goal > _FINEST:
+        goal = max(goal * tol / error / 3, _FINEST)
         last = attempt(goal, budget)
         if not last.stuck and last.errors.max() < max(error / 2, tol):
             best = last
-    if not best.stuck:
+    if not (stuck := best.stuck):
         return best, _missed(stated, best, tol, last)
-    reason = _stopped(stated, best, tol)
-    if best.stuck.final:
-        return best, reason
-    budget = Budget(_ROUGH_WORK)
-    for rough in (rough for rough in (1e-2, 1e-3, 1e-4, 1e-6, 1e-9, 1e-11) if rough > 3 * goal):
-        if (last := attempt(rough, budget)).stuck:
-            break
-        best = last if best.stuck or last.errors.max() < best.errors.max() else best
-    if best.stuck or best.errors.max() > 0.03:
-        return best, f"{reason} It may blow up or form a shock, or the domain may be too long."
-    return best, f"{reason} A rougher pass over the whole domain has an error of {best.errors.max():.1e}: raise tol."
+    if stuck.final:
+        return best, _stopped(stated, best, tol)
+    budget, rough = Budget(_ROUGH_WORK), 1e-2
+    while rough > 3 * goal and not best.meets(tol) and not (last := attempt(rough, budget)).stuck:
+        best, rough = last if best.stuck or last.errors.max() < best.errors.max() else best, rough / 10
+    if best.stuck:
+        return best, f"{_stopped(stated, best, tol)} It may blow up or form a shock, or the domain may be too long."
+    return best, (
+        f"tol = {tol:g} is out of reach: {stuck}. That happens where the solution has a jump or a kink, as a wave has "
+        f"if its data do. A rougher pass over the whole domain has an error of {best.errors.max():.1e}: raise tol."
+    )
 
 
 def _stopped(stated: Statement, run: Run, tol: float) -> str:
     why = str(run.stuck)
-    if not run.pieces or stated.time is None:
-        return (
-            f"{why[0].upper()}{why[1:]}." if run.stuck and run.stuck.final else f"tol = {tol:g} is out of reach: {why}."
-        )
-    end = f"{stated.axes[stated.time]} = {stated.origin[stated.time] + run.pieces[-1].span[1]:.6g}"
+    if stated.time is None:
+        final = run.stuck and run.stuck.final
+        return f"{why[0].upper()}{why[1:]}." if final else f"tol = {tol:g} is out of reach: {why}."
+    end = stated.face(stated.time, stated.origin[stated.time] + (run.pieces[-1].span[1] if run.pieces else 0), 6)
     return f"At tol = {tol:g}, the solution cannot be continued past {end}: {why}.{_holds(stated, run, tol)}"
 
 
@@ -89,28 +89,7 @@ def _missed(stated: Statement, run: Run, tol: float, last: Run) -> str:
 
 def _holds(stated: Statement, run: Run, tol: float) -> str:
     """Up to which time the tolerance is met, if it is at first and not to the end."""
-    if stated.time is None or not (first := int(np.argmax(run.errors > tol))):
+    if stated.time is None or not run.pieces or not (first := int(np.argmax(run.errors > tol))):
         return ""
     until = stated.origin[stated.time] + run.pieces[first].span[0]
-    return f" The tolerance holds only up to {stated.axes[stated.time]} = {until:.6g}: end the domain there."
-
-
-def _guess(problem: Problem, guess: Any) -> Guess:
-    """From a formula, a function of one point, a solution, or a number for each unknown."""
-    if isinstance(guess, str):
-        guess = formula(guess, problem.axes, problem.params)
-
-    def values(*point: np.ndarray) -> np.ndarray:
-        shape, flat = np.broadcast_shapes(*map(np.shape, point)), [x.ravel() for x in np.broadcast_arrays(*point)]
-        if isinstance(guess, Result):
-            found = guess(*flat)
-        elif callable(guess):
-            found = jax.vmap(lambda *point: jax.numpy.asarray(guess(*point)))(*flat)
-        else:
-            found = np.tile(real_array(guess, "guess"), (len(flat[0]), 1))
-        found = np.reshape(found, (*shape, -1))
-        if found.shape[-1] not in (1, len(problem.unknowns)) or not np.isfinite(found).all():
-            raise ValueError(f"guess must give one finite number for each of {', '.join(problem.unknowns)}.")
-        return np.broadcast_to(found, (*shape, len(problem.unknowns)))
-
-    return values
+    return f" The tolerance holds only up to {stated.face(stated.time, until, 6)}: end the domain there."

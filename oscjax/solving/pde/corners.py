@@ -96,8 +96,9 @@ def _clashes(
         misses = np.array([miss for miss, _, _ in rows]) / norms
         step = np.linalg.lstsq(matrix / norms[:, None], np.where(np.isfinite(misses), misses, 0))[0] * units
         values = {jet: values.get(jet, 0.0) - move for jet, move in zip(columns, step, strict=True)}
+    rounding = 1e-14 * max(abs(values[jet]) / unit for jet, unit in zip(columns, units, strict=True))
     for miss, (_, row, slack) in zip(misses, rows, strict=True):
-        yield from (at for unknown, _, at in row if not abs(miss) <= slack * least[unknown])
+        yield from (at for unknown, _, at in row if not abs(miss) <= slack * (least[unknown] + rounding))
 
 
 def _jumps(stated: Statement, residual: Residual, axis: int, switches: np.ndarray, slopes: bool) -> list[float]:

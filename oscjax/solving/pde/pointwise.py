@@ -1,13 +1,14 @@
 """One equation or condition at a time, on NumPy arrays of points.
 
-Programs made of elementwise operations run in NumPy: nothing compiles, and a coefficient that is constant stays a
-scalar. Any other program is compiled by JAX.
+Elementwise operations run in NumPy: nothing compiles, and a coefficient that is constant stays a scalar. Any other
+part, such as a table's interpolation, is compiled by JAX, and evaluated only along the axes that it reads.
 """
 
 import dataclasses
 import functools
 import math
 import operator
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ import numpy as np
 from scipy import special
 
 from oscjax.equations.forms import Relation, Term
-from oscjax.equations.programs import Operation, Program, trace
+from oscjax.equations.programs import Code, Operation, Program, trace
 
 CHUNK = 2048
 
@@ -108,13 +109,36 @@ def narrowed(program: Program, outputs: Sequence[int]) -> Program:
 
 def run(program: Program, *arrays: Any) -> list[Any]:
     """The outputs of a program of scalars, for arrays that broadcast."""
-    if not program.tables and all(map(_is_elementwise, program.code.operations)):
-        return program(*map(np.float64, arrays), run=_in_numpy)
-    shape = np.broadcast_shapes(*map(np.shape, arrays))
-    flat = np.stack([np.broadcast_to(array, shape).ravel() for array in arrays], axis=1, dtype=float)
-    chunks = np.pad(flat, ((0, -len(flat) % CHUNK), (0, 0)), "edge").reshape(-1, CHUNK, len(arrays))
-    outputs = [np.concatenate(parts) for parts in zip(*(_mapped(program, chunk) for chunk in chunks), strict=True)]
-    return [output[: math.prod(shape)].reshape(shape + output.shape[1:]) for output in outputs]
+    plain, compiled = _divided(program.code, len(arrays))
+    known = dict(plain.fixed)
+    for used, code in compiled:
+        shape = np.broadcast_shapes(*(np.shape(arrays[slot]) for slot in used))
+        flat = np.zeros((-(-math.prod(shape) // CHUNK) * CHUNK, len(arrays)))
+        for slot in used:
+            flat[: math.prod(shape), slot] = np.broadcast_to(arrays[slot], shape).ravel()
+        chunks = [_mapped(program.replace(code=code), chunk) for chunk in flat.reshape(-1, CHUNK, len(arrays))]
+        for slot, parts in zip(code.outputs, zip(*chunks, strict=True), strict=True):
+            known[slot] = np.concatenate(parts)[: math.prod(shape)].reshape(shape + parts[0].shape[1:])
+    if compiled:
+        plain = dataclasses.replace(plain, fixed=known)
+    return Program(code=plain, numbers=program.numbers, tables=program.tables)(*map(np.float64, arrays), run=_in_numpy)
+
+
+@functools.lru_cache(maxsize=1024)
+def _divided(code: Code, arguments: int) -> tuple[Code, list[tuple[frozenset[int], Code]]]:
+    """The last operations, which NumPy can run, and code for the values that they need, by the arguments it reads."""
+    needed, plain, rest = set(code.outputs), [], []
+    for operation in reversed(code.operations):
+        if _is_elementwise(operation) and needed.intersection(operation.writes):
+            needed.update(operation.reads)
+            plain.append(operation)
+        else:
+            rest += [slot for slot in operation.writes if slot in needed]
+    whole, groups = Program(code=code, numbers=(), tables=()), defaultdict(list)
+    for slot, used in zip(rest, narrowed(whole, rest).dependencies(arguments), strict=True):
+        groups[used].append(slot)
+    compiled = [(used, narrowed(whole, slots).code) for used, slots in groups.items()]
+    return dataclasses.replace(code, operations=tuple(plain[::-1])), compiled
 
 
 def _traced(function: Callable[..., Any], axes: int, terms: int) -> Program:
@@ -125,6 +149,8 @@ def _traced(function: Callable[..., Any], axes: int, terms: int) -> Program:
 
 def _is_elementwise(operation: Operation) -> bool:
     name = operation.primitive.name
+    if any(result.shape for result in operation.types) or (name == "div" and operation.types[0].dtype.kind != "f"):
+        return False
     if name == "convert_element_type":
         return operation.options["new_dtype"].kind != "i"  # NumPy would not divide integers as JAX does.
     return name == "integer_pow" or (name in _NUMPY and len(operation.reads) <= 3)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections import Counter
 from collections.abc import Sequence
 
@@ -90,9 +91,10 @@ class Statement:
         point = ",".join(f"{place:.12g}" if a == axis else name for a, name in enumerate(self.axes))
         return f"{self.names[unknown]}{'_' * (order > 0)}{self.axes[axis] * order}({point})"
 
-    def face(self, axis: int, place: float) -> str:
-        """Such as `x = 1`."""
-        return f"{self.axes[axis]} = {place:.12g}"
+    def face(self, axis: int, place: float, digits: int = 12) -> str:
+        """Such as `x = 1`, to `digits` of the axis's length."""
+        offset = round(math.log10(max(np.abs(self.bounds[axis]).max() / self.lengths[axis], 1)))
+        return f"{self.axes[axis]} = {place:.{digits + offset}g}"
 
 
 def places_of(terms: Sequence[Term], axis: int) -> set[float]:

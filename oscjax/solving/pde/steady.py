@@ -1,11 +1,12 @@
 """Problems without a time axis: damped Newton's method on the whole box, refining the mesh until it suffices."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from oscjax.solving.guess import Guess
 from oscjax.solving.pde import accuracy
 from oscjax.solving.pde import mesh as series
 from oscjax.solving.pde.accuracy import EXTRA_POINTS, Piece, Run
@@ -15,8 +16,6 @@ from oscjax.solving.pde.grid import Grid, Slopes
 from oscjax.solving.pde.iteration import Inverses, Settled, settle
 from oscjax.solving.pde.statement import Statement
 from oscjax.solving.pde.survey import Survey
-
-Guess = Callable[..., np.ndarray]  # From coordinates that broadcast to values, with a last axis of unknowns.
 
 _ROUNDING = 1e-13
 _SINGULAR = 1e9  # A response this many times its cause may be the reciprocal of a rounding error.
