@@ -130,8 +130,8 @@ def test_tabulated_forcing_and_a_new_table_without_compiling(compilations):
     )
 
     def exact(t):
-        since = np.maximum(t[:, None] - times[:-1], 0)
-        return (since - np.sin(since)) @ np.diff(np.diff(force) / np.diff(times), prepend=0)
+        since = np.maximum(t[:, None] - times[:-1].astype(np.longdouble), 0)
+        return (since - np.sin(since)) @ np.diff(np.diff(force) / np.diff(times.astype(since.dtype)), prepend=0)
 
     force[133] = 1
     assert_honest(solve(problem), exact)

@@ -62,7 +62,7 @@ def test_gradients_by_parameters_initial_values_and_a_switching_time(x64, compil
         return p["a"] * jnp.cos(9 * p["w"]) + (1 - jnp.cos(p["w"] * (9 - p["s"]))) / p["w"] ** 2
 
     gradient, first, second = jax.jit(jax.grad(found)), {"w": 2.0, "a": 1.0, "s": 3.0}, {"w": 1.0, "a": -2.0, "s": 7.0}
-    truths = [jax.device_get(jax.grad(exact)(p)) for p in (first, second)]
+    truths = [jax.tree.map(float, jax.grad(exact)(p)) for p in (first, second)]
     assert jax.device_get(gradient(first)) == pytest.approx(truths[0], rel=1e-7)
     with compilations() as seen:
         assert jax.device_get(gradient(second)) == pytest.approx(truths[1], rel=1e-7)

@@ -163,7 +163,7 @@ def _missed(axis: str, start: float, windows: fronts.Windows, relative: np.ndarr
         f"Shorten the domain, or set tol above {relative.max():.1e}" if relative.max() < 0.1 else "Shorten the domain"
     )
     return (
-        f"The tolerance {tol:g} holds only {reach} to {axis} = {windows.start[first]:.6g}: rounding errors, grown "
+        f"The tolerance holds only {reach} to {axis} = {windows.start[first]:.6g}: rounding errors, grown "
         f"along the solution, reach {min(relative.max(), 1):.1e} of its size. {advice}; "
         "throw=False returns it as it is."
     )

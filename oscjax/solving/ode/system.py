@@ -60,7 +60,7 @@ def places_of(relation: Relation, orders: tuple[int, ...]) -> tuple[tuple[int, i
 def state_places(orders: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
     """The rows and the columns of a grid that make up the state."""
     pairs = [(order - lower, unknown) for unknown, order in enumerate(orders) for lower in range(order)]
-    rows, columns = np.array(pairs, int).reshape(-1, 2).T
+    rows, columns = np.array(pairs, np.int32).reshape(-1, 2).T
     return rows, columns
 
 
