@@ -1,0 +1,97 @@
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.integrate import solve_ivp
+
+import oscjax
+from oscjax import d
+
+RANGES = {"c": (0.1, 0.5), "b": (0, 1), "y0": (-1, 1)}
+DECAY = "y' = -k*y", "y(0) = 1", {"t": (0, 2)}
+
+
+@pytest.fixture(scope="module")
+def duffing():
+    return oscjax.surrogate("y'' + c*y' + y + b*y^3 = 0", "y(0) = y0; y'(0) = 0", {"t": (0, 20)}, RANGES)
+
+
+def test_duffing_is_accurate_and_reports_its_true_error(duffing):
+    c, b, y0 = np.random.default_rng(0).uniform(*np.array(list(RANGES.values())).T, (1500, 3)).T
+    t = np.linspace(0, 20, 81)
+
+    def rates(_, state):
+        y, v = state.reshape(2, -1)
+        return np.r_[v, -c * v - y - b * y**3]
+
+    truth = solve_ivp(rates, (0, 20), np.r_[y0, 0 * y0], "DOP853", t, rtol=1e-10, atol=1e-12).y[: len(c)].T
+    errors = duffing(t=t[:, None], c=c, b=b, y0=y0) - truth
+    rms = np.sqrt(np.mean(errors**2))
+    assert rms < 3e-4 and rms / 2 < duffing.rms_error < 2 * rms
+    assert abs(errors).max() < 2 * duffing.error
+
+
+@given(st.floats(0, 20), st.floats(0.1, 0.5), st.floats(-1, 1))
+def test_its_linear_members_are_the_closed_form(duffing, t, c, y0):
+    omega = np.sqrt(1 - c**2 / 4)
+    exact = y0 * np.exp(-c * t / 2) * (np.cos(omega * t) + c / 2 / omega * np.sin(omega * t))
+    assert duffing(t, c, 0, y0) == pytest.approx(exact, abs=2 * duffing.error)
+
+
+@pytest.mark.parametrize("wide", [False, True])
+def test_it_differentiates_in_time_and_parameters(duffing, wide):
+    point = (7.3, 0.3, 0.5, 0.8)
+    with jax.enable_x64(wide):
+        y, slopes, bend = jax.jit(lambda *x: (duffing(*x), jax.grad(duffing, (0, 1))(*x), jax.hessian(duffing)(*x)))(
+            *point
+        )
+    assert abs(bend + 0.3 * slopes[0] + y + 0.5 * y**3) < 1e-3
+    assert slopes[1] == pytest.approx((duffing(7.3, 0.301, 0.5, 0.8) - duffing(7.3, 0.299, 0.5, 0.8)) / 0.002, rel=1e-2)
+
+
+def test_it_saves_plots_and_keeps_to_its_ranges(duffing, tmp_path):
+    oscjax.save(tmp_path / "family", duffing)
+    assert oscjax.load(tmp_path / "family")(3, 0.2, 0.5, 0.8) == duffing(3, 0.2, 0.5, 0.8)
+    assert len(duffing.plot().axes) == 2
+    with pytest.raises(ValueError, match="c = 0.6 is outside"):
+        duffing(3, 0.6, 0.5, 0.8)
+
+
+def test_the_saved_surrogate_gives_its_values():
+    family = oscjax.load(Path(__file__).parent / "saved" / "Surrogate.oscjax")
+    assert family(t=1.5, k=0.8) == pytest.approx(np.exp(-1.2), abs=1e-6)
+
+
+def test_a_driven_python_problem_in_odd_units_runs_both_ways_from_its_start():
+    problem = oscjax.Problem(
+        equation=lambda y, t, p: d(y, "t")(t) - 1e9 * p["w"] * jnp.cos(p["w"] * t),
+        conditions=lambda y, p: [y(0.0)],
+        domain={"t": (-2e-6, 5e-6)},
+        params={"w": 1e6},
+    )
+    family = oscjax.surrogate(problem, params={"w": (1e6, 2e6)}, width=64, tol=1e-4)
+    t, w = np.linspace(-2e-6, 5e-6, 99)[:, None], np.linspace(1e6, 2e6, 7)
+    np.testing.assert_allclose(family(t, w), 1e9 * np.sin(w * t), atol=1e5)
+
+
+def test_a_family_that_blows_up_is_refused():
+    with pytest.raises(oscjax.ConvergenceError, match="blow up"):
+        oscjax.surrogate("y' = y^2", "y(0) = y0", {"t": (0, 2)}, {"y0": (0.1, 1)}, width=64)
+
+
+@pytest.mark.parametrize(
+    ("args", "cause"),
+    [
+        ((*DECAY, {"k": 1}), "use solve"),
+        ((*DECAY, {"k": (2, 1)}), "k"),
+        ((*DECAY, {"k": 1, "c": (0, 1)}), "c"),
+        (("y'' = -k*y", "y(0) = 0; y(1) = 1", {"t": (0, 1)}, {"k": (1, 2)}), "initial-value"),
+    ],
+)
+def test_a_badly_stated_family_is_refused(args, cause):
+    with pytest.raises(ValueError, match=rf"\b{cause}\b"):
+        oscjax.surrogate(*args)
