@@ -23,12 +23,12 @@ _MOST_NUMBERS = 2 * 10**8
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings:
     starts: int = setting(32, "How many initialisations.")
-    widths: tuple[int, ...] = setting((20, 10), "The hidden layers' sizes.")
+    widths: tuple[int, ...] = setting((16, 8, 4), "The hidden layers' sizes.")
     activation: Literal["relu", "tanh", "logistic", "silu", "sine"] = setting("relu", "The activation.")
     features: int = setting(10, "The standardised powers of x that the network sees.")
     samples: int = setting(128, "Even points on [-10, 10].")
     steps: int = setting(5000, "Steps of full-batch gradient descent with momentum.")
-    learning_rate: float = setting(0.01, "Its first rate, which falls by 0.5% every 500 steps.", vmap=True)
+    learning_rate: float = setting(0.02, "Its first rate, which falls by 0.5% every 500 steps.", vmap=True)
     seed: int = setting(0, "For the first weights.", vmap=True)
 
     def __post_init__(self) -> None:

@@ -77,7 +77,9 @@ def _recipe(settings: Settings, key: Any, x: Any, y: Any) -> Any:
     def loss(weights: Any, _: None) -> Any:
         return ((network.apply(weights, x) - y) ** 2).mean()
 
-    done = oscjax.train(loss, jax.jit(network.init)(key, x), epochs=settings.steps, optimizer=optax.lbfgs(), name="L-BFGS")
+    done = oscjax.train(
+        loss, jax.jit(network.init)(key, x), epochs=settings.steps, optimizer=optax.lbfgs(), name="L-BFGS"
+    )
     return functools.partial(network.apply, done.params)
 
 

@@ -224,6 +224,24 @@ def test_times_count_from_another_tables_origin(read):
         read("t\n04/05/2024\n").time().since(origin)
 
 
+def test_a_spreadsheets_counts_of_days(read):
+    joined = read("Date,Time,y\n45370,23:00:00,1\n45373,01:00:00,2\n").time()
+    assert (joined.start, joined.values.tolist()) == ("2024-03-19 23:00:00", [0, 50 * 3600])
+    alone = read("Date,y\n45370.5,1\n45373,2\n").series()
+    assert alone.time.values.tolist() == [45370.5, 45373] and "in days" in alone.describe()
+    with pytest.raises(ValueError, match="Format it as dates"):
+        alone.time.since(joined.origin)
+
+
+def test_observations_leave_out_counters_words_and_error_bars(read):
+    table = read("id,who,t,gain,y,y error\n" + rows("{n},Ann,{t},{y},{y},0.{n}1").replace(",0.5,2.75,", ",0.5,,"))
+    found = table.observations(["y"])
+    assert [column.name for column in found.inputs] == ["t", "gain"] and found.unused == ("id", "who", "y error")
+    assert found.skipped == 1 and found.targets[0].values.tolist() == np.delete(Y, 2).tolist()
+    with pytest.raises(ValueError, match="--target"):
+        table.observations()
+
+
 def test_columns_by_name_or_number(read):
     table = read("Zeit t / s,Angle (rad),Angle error,note\n" + rows("{t},{y},0.1,fine"))
     assert [table.find(key) for key in ("t", "angle", "Angle [rad]", 3, "3", "column 4")] == [0, 1, 1, 2, 2, 3]

@@ -90,7 +90,9 @@ def _fitted(rows: Samples, layer: Layer, noise: float = 1.0) -> Fit:
     kernel = np.vstack([layer.frequencies, layer.frequencies, _SLOW * np.eye(inputs)]).T
     phases = np.repeat([0, np.pi / 2, 0], [count, count, inputs])
     factors = np.concatenate([np.ones(2 * count), layer.gains[:-1] / _SLOW])
-    weights = as_weights([(kernel, phases), (found.weights[:-1] * factors[:, None], found.weights[-1] * layer.gains[-1])])
+    weights = as_weights(
+        [(kernel, phases), (found.weights[:-1] * factors[:, None], found.weights[-1] * layer.gains[-1])]
+    )
     return Fit(MLP((len(phases),), outputs, "sine"), weights, found.score.mean(), found.noise.mean(), layer=layer)
 
 

@@ -146,6 +146,8 @@ def _fields(text: str) -> Fields | None:
         return "ymd", year, month, day
     if match := re.fullmatch(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)", text):
         return "d?y" if match[2] == "." else "??y", int(match[1]), int(match[3]), int(match[4])
+    if re.fullmatch(r"[2-7]\d{4}", text):  # A spreadsheet's count of days.
+        return "ymd", *(datetime.date(1899, 12, 30) + datetime.timedelta(int(text))).timetuple()[:3]
     if match := re.fullmatch(r"(\d\d?)[-/](\d{4})", text):
         return "ymd", int(match[2]), int(match[1]), 1
     words, digits = re.findall(r"[^\W\d_]+", text), re.findall(r"\d+", text)

@@ -45,8 +45,16 @@ class Column:
         """`origin` as a person writes it, or ""."""
         return clocks.as_text(self.clock.origin, self.clock.dated) if self.clock else ""
 
+    @property
+    def counts_days(self) -> bool:
+        """Whether it is named like a date and holds numbers such as 45370.5, as a spreadsheet stores dates."""
+        named = re.search(r"date|datum|fecha|stamp|\bday\b", " ".join(headers.words(self.name)))
+        return bool(named and not self.unit and not ((self.values < 20_000) | (self.values >= 80_000)).any())
+
     def since(self, origin: float) -> np.ndarray:
         """Clock times as seconds from another column's `origin`. Plain numbers are taken to be that already."""
+        if self.counts_days and not np.isnan(origin):
+            raise ValueError(f"Column {self.name!r} holds counts of days where dates are needed. Format it as dates.")
         if not self.clock:
             return self.values
         shift = self.clock.origin - origin
@@ -188,6 +196,9 @@ class Columns:
         else:
             values, written = cells.numbers(column, self._mark(place), kind is Kind.QUANTITY)
             read = self._checked(Column(name, values, written or unit, (place,)), column)
+        if read.counts_days:
+            remark = f"{read.remark} Column {name!r} looks like a spreadsheet's dates; its numbers are kept, in days."
+            return dataclasses.replace(read, remark=remark.strip())
         return as_dates(read) if headers.names_time(name) else read
 
     def _mark(self, place: int) -> str:

@@ -124,6 +124,8 @@ def choose_inputs(table: Columns, names: Sequence[str], keys: Sequence[str | int
     else:
         groups = [_completed(table, place, ()).places for place in table.kinds]
         places = [group[0] for group in dict.fromkeys(groups)]
+        if len(places) > len(names) and set(names) <= set(table.names):  # Learnt from a table like it: "column 2".
+            places = [table.match(name) for name in names]
     if len(places) != len(names):
         raise ValueError(f"There are {len(places)} columns for {len(names)} inputs. {wanted}")
     columns = []
@@ -215,7 +217,10 @@ def _is_date(table: Columns, place: int) -> bool:
     """Whether this column holds dates without times of day."""
     if table.kinds[place] is Kind.DATE:
         return not any(re.search(r"[1-9]\d?:|:\d?[1-9]", cell) for cell in table.text(place + 1)[:1000].tolist())
-    return table.kinds[place] is Kind.NUMBER and as_dates(table.column(place + 1)).clock is not None
+    if table.kinds[place] is not Kind.NUMBER:
+        return False
+    column = table.column(place + 1)
+    return as_dates(column).clock is not None or (column.counts_days and not (column.values % 1 > 0).any())
 
 
 def _looks_like_time(table: Columns, place: int) -> bool:
