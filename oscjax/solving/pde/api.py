@@ -53,11 +53,11 @@ def _best(attempt: Callable[[float, Budget], Run], stated: Statement, tol: float
         return run, ""
     budget, goal = Budget(), max(min(tol, 1e-2) / 4, _FINEST)
     best = last = attempt(goal, budget)
-    while last is best and not last.stuck and (error := last.errors.max()) > tol and goal > _FINEST:
+    idle = 0  # Passes that did not halve the error. Past a kink one may be unlucky.
+    while idle < 2 and not last.stuck and (error := best.errors.max()) > tol and goal > _FINEST:
         goal = max(goal * tol / error / 3, _FINEST)
-        last = attempt(goal, budget)
-        if not last.stuck and last.errors.max() < max(error / 2, tol):
-            best = last
+        if not (last := attempt(goal, budget)).stuck:
+            best, idle = last if last.errors.max() < error else best, idle + (last.errors.max() > error / 2)
     if not (stuck := best.stuck):
         return best, _missed(stated, best, tol, last)
     if stuck.final:

@@ -101,6 +101,7 @@ class _March:
         symbols.require_sides(grid, slopes, direction, growth)
         if wrong := symbols.wrong_face(grid, rates, times[0], direction, self.slack):
             raise ValueError(f"The conditions are on the wrong faces: {wrong}.")
+        self.stiffness = symbols.stiffness(grid, slopes)
         self.sizes, self.horizon = sizes[0], 2 / growth if growth else np.inf
         return min(abs(end) / 4, self.horizon)
 
@@ -147,7 +148,16 @@ class _March:
             last = self.stages - (self.stated.orders[unknown, self.stated.time] == 0)
             values = accuracy.at_gauss(grid, unknown, part[..., last - 1 : last + 1] * [0.3, 1])
             worst = max(worst, (accuracy.by_cell(grid, values) * weights).max() / scales[unknown])
-        return worst / self.goal, accuracy.tails(grid, self.state.rates[:, :1] + step.changes, scales, weights)
+        tails = accuracy.tails(grid, self.state.rates[:, :1] + step.changes, scales, weights)
+        if self.stiffness:  # A ripple in the velocity becomes one in the value, larger the slower it oscillates.
+            velocity = step.end.rates[:, 1:2] * grid.each(self.stated.orders[:, self.stated.time] > 1)
+            ripples = accuracy.tails(grid, velocity, scales, weights)
+            for axis, order, factor in self.stiffness:
+                lasts = (grid.meshes[axis].widths / (2 * grid.points)) ** (order / 2) / np.sqrt(factor)
+                tails[axis] = np.maximum(
+                    tails[axis], ripples[axis] * lasts.clip(0, self.stated.lengths[self.stated.time])
+                )
+        return worst / self.goal, tails
 
     def remeshed(self, step: Step) -> State:
         """The state at the end of `step`, on a mesh no finer than it needs."""

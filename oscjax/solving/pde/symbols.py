@@ -35,6 +35,19 @@ def growth_rate(grid: Grid, slopes: Slopes, direction: float) -> float:
     return max(float(rates[: _FINE + 1].max()), 0.0)
 
 
+def stiffness(grid: Grid, slopes: Slopes) -> list[tuple[int, int, float]]:
+    """`(axis of space, m, k)` for each term that makes an unknown oscillate, as in u_tt = k times derivative m of u."""
+    stated, found = grid.stated, []
+    for equation, own in zip(stated.equations, slopes, strict=False):
+        sizes = {(t.unknown, t.orders): np.abs(x).max() for t, x in zip(equation.terms, own, strict=True)}
+        for (unknown, orders), size in sizes.items():
+            mass = sizes.get((unknown, tuple(2 * (a == stated.time) for a in range(len(orders)))))
+            for index, axis in enumerate(stated.space):
+                if mass and size and sum(orders) == orders[axis] == stated.orders[unknown, axis] > 0:
+                    found.append((index, orders[axis], size / mass))
+    return found
+
+
 def require_sides(grid: Grid, slopes: Slopes, direction: float, growth: float) -> None:
     """Raises `ValueError` if a face has fewer conditions than there are waves that enter through it."""
     stated, time = grid.stated, grid.stated.time
