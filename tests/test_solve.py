@@ -5,6 +5,7 @@ import tomllib
 
 import hypothesis
 import hypothesis.strategies as st
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -139,6 +140,15 @@ def test_tabulated_forcing_and_a_new_table_without_compiling(compilations):
     with compilations() as seen:
         assert_honest(solve(problem), exact)
     assert not seen
+
+
+def test_a_table_stays_exact_beside_a_float32_jit():
+    times, force = np.linspace(0, 1, 3), np.full(3, 1 / 3)
+    own = jax.jit(lambda t: jnp.interp(t, times, force))
+    problem = Problem(lambda y, t, p: d(y, "t")(t) - jnp.interp(t, times, force), "y(0) = 0", UNIT)
+    for _ in range(2):
+        assert own(0.5).dtype == np.float32
+        assert solve(problem)(1.0) == pytest.approx(1 / 3, rel=1e-14)
 
 
 def test_new_numbers_do_not_compile(compilations):

@@ -36,6 +36,12 @@ def test_a_solution_differentiates_to_any_order(spring):
     assert spring.derivative().derivative()(1.0) == pytest.approx(-4 * np.cos(2), rel=1e-9)
 
 
+def test_a_float32_jit_leaves_a_solution_exact(spring):
+    closed = jax.jit(spring)
+    assert closed(1.0) == pytest.approx(np.cos(2), abs=1e-5)
+    assert d(spring, "t")(1.0) == pytest.approx(-2 * np.sin(2), abs=1e-10)
+
+
 def test_a_far_origin_refuses_float32():
     solution = solve("y'' + k*y = 0", "y(1.7e9) = a; y'(1.7e9) = 0", {"t": (1.7e9, 1.7e9 + 9)}, {"k": 4, "a": 1})
     assert solution(1.7e9 + 3) == pytest.approx(np.cos(6), abs=1e-8)

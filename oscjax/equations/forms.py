@@ -21,6 +21,8 @@ from oscjax.equations.programs import Program, trace
 from oscjax.equations.text import Relations
 from oscjax.errors import nearest
 
+_REALLY_FLOAT32: set[str] = set()
+
 
 class Term(NamedTuple):
     """A derivative of unknown number `unknown`, `orders[i]` times along axis i.
@@ -89,7 +91,9 @@ def form_of(problem: Problem) -> Form:
     Whether the conditions are enough is for each solver to say.
     """
     texts = (problem.equation, problem.conditions)
-    if any(not isinstance(text, Relations) or text.movable for text in texts):
+    if not all(isinstance(text, Relations) for text in texts):
+        return _python_form(problem)
+    if any(getattr(text, "movable", False) for text in texts):
         return _form(problem)
     shapes = tuple((name, getattr(value, "shape", ())) for name, value in problem.params.items())
     form = _text_form(*texts, tuple(problem.domain.items()), shapes, problem.unknowns, precision.x64())
@@ -102,6 +106,26 @@ def _text_form(equation: Any, conditions: Any, domain: Any, shapes: Any, unknown
     return _form(
         Problem(equation, conditions, dict(domain), {name: np.ones(shape) for name, shape in shapes}, unknowns)
     )
+
+
+def _python_form(problem: Problem) -> Form:
+    """While a float32 `jit` holds one of the function's arrays, JAX rounds it in float64 too, or fails on it.
+
+    Clearing JAX's caches frees it. A function whose tables really are float32 costs one such try.
+    """
+    if precision.tracing() or not precision.x64():
+        return _form(problem)
+    with contextlib.suppress(TypeError, jax.errors.JaxRuntimeError):
+        if _float32_code(form := _form(problem)) <= _REALLY_FLOAT32:
+            return form
+    jax.clear_caches()
+    _REALLY_FLOAT32.update(_float32_code(form := _form(problem)))
+    return form
+
+
+def _float32_code(form: Form) -> set[str]:
+    programs = (form.equation.program, form.conditions.program)
+    return {p.code.text for p in programs if any(type(x) is np.ndarray and x.dtype == np.float32 for x in p.tables)}
 
 
 def _form(problem: Problem) -> Form:
@@ -287,11 +311,4 @@ def _explained() -> Iterator[None]:
         raise ValueError(
             "JAX cannot trace the problem's function. Use jax.numpy in place of numpy and math, "
             "and jnp.where in place of if."
-        ) from error
-    except jax.errors.JaxRuntimeError as error:
-        if "incompatible size" not in str(error):
-            raise
-        raise ValueError(
-            "JAX still holds a float32 copy of an array that the problem's function uses, from an earlier jit. "
-            "Use a copy of that array here, or call jax.config.update('jax_enable_x64', True) first."
         ) from error

@@ -202,7 +202,7 @@ def _parameter(name: str, value: Any) -> Any:
         return float(value)
     if isinstance(value, str) or value is None or not np.isfinite(array := real_array(value, name)).all():
         raise ValueError(f"The parameter {name} must hold finite numbers, not {value!r}.")
-    return array if array.ndim else float(array)
+    return array.copy() if array.ndim else float(array)
 
 
 def _joined(relations: Any) -> Any:
