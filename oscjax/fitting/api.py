@@ -63,7 +63,7 @@ def fit(
     ring = oscillation(
         shaped,
         origins=None if math.isnan(given.origin) else np.full((*given.batch, 1), given.origin),
-        needs_x64=given.too_fine(rows),
+        needs_x64=_too_fine(given.t, rows),
         data=None if given.batch else np.array([given.t[0], given.y[0]]),
         **flags,
     )
@@ -74,3 +74,13 @@ def fit(
             ring,
         )
     return ring
+
+
+def _too_fine(t: np.ndarray, rows: Estimates) -> bool:
+    """Whether float32 would misplace a phase by a thousandth of a radian, or cannot hold the numbers."""
+    (degree, modes), sizes = rows.sizes, abs(t[np.isfinite(t)])
+    reach = float(sizes.max(initial=0))
+    span = reach - float(sizes.min(initial=reach))
+    fastest = float(np.fmax.reduce(rows.values[:, degree + 2 : degree + 2 + modes], axis=None, initial=0))
+    largest = float(np.fmax.reduce(abs(rows.values), axis=None, initial=0))
+    return reach * fastest > 2000 or reach > 2000 * span > 0 or max(largest, reach) > 1e30

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from oscjax import precision
+from oscjax.fitting.signals import seconds
 from oscjax.records import Record, static
 from oscjax.results import Result, _in_order, real_array
 
@@ -112,6 +113,7 @@ class Oscillation(Result):
         """The values at times t. For a batch, t's last axis is time and its others broadcast against the batch's."""
         (t,) = _in_order(self.inputs, args, named)
         if not precision.tracing():
+            t = t if self.origins is None else seconds(t, float(np.ravel(self.origins)[0]))[0]
             with np.errstate(all="ignore"):
                 return precision.on_host(self)._values(np, real_array(t, "t"))[()]
         if self.needs_x64:

@@ -4,7 +4,9 @@ Its tests are stricter than those of the thorough search, which gets every signa
 """
 
 import math
+import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
@@ -121,8 +123,15 @@ class Plan:
 
         chunks = spread(y, size)
         shares = spread(weights, size) if len(weights) > 1 else [spread(weights, 1)[0, 0]] * len(chunks)
-        with precision.float64():
-            parts = [fit_many(lattice, chunk, share, damped) for chunk, share in zip(chunks, shares, strict=True)]
+
+        def fitted(index: int) -> Found:
+            with precision.float64():
+                return fit_many(lattice, chunks[index], shares[index], damped)
+
+        parts = [fitted(0)]  # This one compiles. XLA gives so small a program one core, so threads run the rest.
+        if len(chunks) > 1:
+            with ThreadPoolExecutor(min(os.cpu_count() or 1, 8) if jax.default_backend() == "cpu" else 1) as pool:
+                parts += pool.map(fitted, range(1, len(chunks)))
         return Found(*(np.concatenate(field)[: len(y)] for field in zip(*parts, strict=True)))
 
     def _settled(self, found: Found, samples: np.ndarray, damped: bool) -> np.ndarray:

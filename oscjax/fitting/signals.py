@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oscjax.fitting.estimates import Estimates
 from oscjax.results import real_array
 
 _EPS = float(np.finfo(float).eps)
@@ -30,15 +29,6 @@ class Signals(NamedTuple):
         """The t, y and sigma of one signal."""
         sigma = None if self.sigma is None else self.sigma[index % len(self.sigma)]
         return self.t[index % len(self.t)], self.y[index], sigma
-
-    def too_fine(self, rows: Estimates) -> bool:
-        """Whether float32 would misplace a phase by a thousandth of a radian, or cannot hold the values."""
-        degree, modes = rows.sizes
-        reach = float(np.fmax.reduce(abs(self.t), axis=None, initial=0))
-        fastest = float(np.fmax.reduce(rows.values[:, degree + 2 : degree + 2 + modes], axis=None, initial=0))
-        largest = float(np.fmax.reduce(abs(rows.values), axis=None, initial=0))
-        span = reach - float(np.fmin.reduce(abs(self.t), axis=None, initial=reach))
-        return reach * fastest > 2000 or reach > 2000 * span > 0 or max(largest, reach) > 1e30
 
 
 def signals(t: Any, y: Any, sigma: Any) -> Signals:
