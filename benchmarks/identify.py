@@ -4,6 +4,7 @@ Each part but `real` uses random records of four oscillators, with 5% noise on t
 optimum if its sum of squares is within a tenth of the noise's variance of SciPy's, started from the true values.
 """
 
+import contextlib
 import os
 import sys
 import tempfile
@@ -102,11 +103,8 @@ def by_scipy(case, start, seconds=5.0):
         best[:] = min(best, [misses @ misses, z], key=lambda entry: entry[0])
         return misses
 
-    with np.errstate(all="ignore"):
-        try:
-            least_squares(misfits, start, x_scale="jac")
-        except (TimeoutError, ValueError):
-            pass
+    with np.errstate(all="ignore"), contextlib.suppress(TimeoutError, ValueError):
+        least_squares(misfits, start, x_scale="jac")
     return best[1]
 
 

@@ -3,7 +3,7 @@
     python launch.py lagaris
     python launch.py lagaris --problems=2,7
 
-Prints each problem's largest deviation from its closed form beside the paper's, and compares Adam and L-BFGS on
+Prints each problem's largest deviation from its closed form beside the paper's, and compares Adam and BFGS on
 problem 2 with the Euler, improved Euler and Runge-Kutta methods.
 """
 
@@ -85,7 +85,7 @@ CASES = {
 }
 TUTORIAL = CASES["2"]._replace(domain={"x": (0, 5)})
 POINTS, UNITS = 10, 10
-STEPS = {"lbfgs": 20000, "lm": 2000, "adam": 20000}
+STEPS = {"bfgs": 5000, "lbfgs": 20000, "lm": 2000, "adam": 20000}
 
 
 class Separate(nn.Module):
@@ -101,8 +101,10 @@ class Separate(nn.Module):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings:
     problems: tuple[int, ...] = oscjax.setting((1, 2, 3, 4, 5, 6, 7, 8), "Which of the paper's problems to solve.")
-    optimizer: Literal["lbfgs", "lm", "adam"] = oscjax.setting("lbfgs", "The paper uses BFGS.")
-    steps: int | None = oscjax.setting(None, "Steps of each training; by default 20,000, or 2,000 for lm.")
+    optimizer: Literal["bfgs", "lbfgs", "lm", "adam"] = oscjax.setting("bfgs", "The paper uses BFGS.")
+    steps: int | None = oscjax.setting(
+        None, "Steps of each training; by default 5,000 for bfgs, 2,000 for lm, else 20,000."
+    )
     seed: int = oscjax.setting(0, "For the starting weights.")
 
 
@@ -120,7 +122,7 @@ def run(settings: Settings) -> Outcome:
     solutions = {name: train(CASES[name], settings.optimizer, settings) for name in names}
     tutorial = {}
     if "2" in names:
-        for optimizer in ("adam", "lbfgs"):
+        for optimizer in ("adam", "bfgs"):
             (x,), deviation = deviations(TUTORIAL, train(TUTORIAL, optimizer, settings))
             tutorial[optimizer] = x, deviation[:, 0]
         for method in oscjax.baselines.METHODS:

@@ -11,6 +11,7 @@ import pytest
 
 import oscjax
 from oscjax import d
+from oscjax.solving.pinn.bfgs import bfgs
 
 SPRING = oscjax.Problem("y'' + k*y = 0", "y(0) = 1; y'(0) = 0", {"t": (0, 3)}, {"k": 4})
 DECAY = oscjax.Problem("y' = -y", "y(0) = 1", {"t": (0, 1)})
@@ -63,6 +64,14 @@ def test_adam_then_lbfgs_with_soft_conditions():
     found = oscjax.solve(DECAY, **SMALL, activation="tanh", trial="soft", optimizer=("adam", "lbfgs"), steps=200)
     assert "soft" in found.summary()
     np.testing.assert_allclose(found(T / 3), np.exp(-T / 3), atol=1e-3)
+
+
+def test_bfgs_finds_rosenbrocks_minimum(x64):
+    def valley(p, _):
+        return jnp.sum(100 * (p[1:] - p[:-1] ** 2) ** 2 + (1 - p[:-1]) ** 2)
+
+    done = oscjax.train(valley, jnp.zeros(6), epochs=80, optimizer=bfgs())
+    np.testing.assert_allclose(done.params, 1, atol=1e-8)
 
 
 def test_measurements_train_a_constant():
@@ -146,7 +155,7 @@ def test_the_papers_formula_for_the_derivatives(x64):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"optimizer": "bfgs"}, "lbfgs"),
+        ({"optimizer": "l-bfgs"}, "lbfgs"),
         ({"learning_rate": 0.1}, "only by optimizer='adam'"),
         ({"steps": 0}, "at least 1"),
         ({"optimizer": ("adam", "lm"), "steps": (1, 2, 3)}, "3 numbers for 2"),
@@ -158,6 +167,7 @@ def test_the_papers_formula_for_the_derivatives(x64):
         ({"width": 3}, "widths"),
         ({"network": oscjax.MLP(), "widths": (3,)}, "cannot go with network"),
         ({"widths": (2000, 2000)}, "limit"),
+        ({"widths": (100, 100), "optimizer": "bfgs"}, "limit"),
     ],
 )
 def test_bad_options(options, message):
@@ -193,5 +203,5 @@ def test_the_lagaris_experiment(launch):
     assert metrics["problem_2"] < 1e-4
     assert metrics["problem_7"] < 1e-3
     assert metrics["tutorial_rk4"] < metrics["tutorial_improved_euler"] < metrics["tutorial_euler"]
-    assert max(metrics["tutorial_adam"], metrics["tutorial_lbfgs"]) < metrics["tutorial_euler"]
+    assert max(metrics["tutorial_adam"], metrics["tutorial_bfgs"]) < metrics["tutorial_euler"]
     assert {"deviations.png", "methods.png", "deviations.csv"} <= {path.name for path in done.workdir.iterdir()}

@@ -1,8 +1,8 @@
 """The natural size of each constant, by dimensional analysis of the equation's operations.
 
 Every value's log-magnitude is linear in those of the constants and of the unmeasured unknowns. Values that are added
-or compared should be alike in size, and the argument of exp or sin should be near 1; least squares settles these wishes.
-A magnitude is a vector: a known part, a factor on the log-length of time, and one on each unknown log-magnitude.
+or compared should be alike in size, and the argument of exp or sin should be near 1; least squares settles these
+wishes. A magnitude is a vector: a known part, a factor on the log-length of time, and one on each unknown one.
 """
 
 from typing import Any, NamedTuple

@@ -34,7 +34,7 @@ class Matching:
         return misses, np.where(np.isfinite(jacobians), jacobians, 0)
 
     def stepped(self, thetas: np.ndarray, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each row of `thetas` after a Gauss-Newton step in the `free` constants, and the cost that the step promises."""
+        """Each row of `thetas` after a Gauss-Newton step in the `free` constants, and the cost that it promises."""
         moved, costs = thetas.copy(), np.empty(len(thetas))
         stride = _BATCH // (self.f.size * max(len(free), 1)) + 1
         for rows in (slice(first, first + stride) for first in range(0, len(thetas), stride)):

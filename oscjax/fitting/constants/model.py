@@ -73,6 +73,11 @@ class Model:
         both = [*self.entries, *((unknown, k + 1) for unknown, k in self.entries)]
         return np.array([both.index(channel) for channel in self.channels])
 
+    def listed(self, marked: np.ndarray, *more: str) -> str:
+        """The `marked` constants and any `more` words, as in a sentence: "m, c and k"."""
+        *most, last = (*np.array(self.names, str)[marked], *more)
+        return " and ".join(filter(None, [", ".join(most), last]))
+
     def values(self, theta: np.ndarray) -> np.ndarray:
         """The constants as the equation has them. It is its own inverse."""
         with np.errstate(divide="ignore"):

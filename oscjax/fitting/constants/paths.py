@@ -32,7 +32,7 @@ class Path(NamedTuple):
 
 
 class Banded:
-    """A Jacobian whose rows `[m, rows]` each read their own node, the next one and the constants: `[m, rows, 2n + p]`."""
+    """A Jacobian whose rows each read their own node, the next one and the constants: `[m, rows, 2n + p]`."""
 
     def __init__(self, blocks: np.ndarray, n: int) -> None:
         self.blocks, self.n = blocks, n
@@ -99,7 +99,7 @@ class Steps:
 def relaxed(
     model: Model, path: Path, sizes: np.ndarray, omega: float, memory: float, held: np.ndarray, steps: int = 30
 ) -> Path:
-    """The best path near `path`, whose entries vary by about `sizes`. The constants marked in `held` stay as they are."""
+    """The best path near `path`, whose entries vary by about `sizes`. The `held` constants stay as they are."""
     grid, (m, n), picks = path.grid, path.x.shape, model.picks
     radians = np.maximum(np.diff(grid.t) * omega, 1e-3)[:, None]
     spreads = np.concatenate([sizes * grid.envelope, omega * sizes * grid.envelope], axis=1)[:, picks]

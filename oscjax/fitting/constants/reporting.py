@@ -10,7 +10,6 @@ from oscjax.fitting.constants.optimum import Optimum
 from oscjax.fitting.constants.recordings import Measurements
 from oscjax.fitting.constants.result import Identified
 from oscjax.fitting.constants.shooting import sampled
-from oscjax.fitting.constants.symmetry import listed
 from oscjax.solving.ode.solution import OdeSolution
 
 
@@ -86,15 +85,16 @@ def _joined(parts: list[OdeSolution], jump: float) -> OdeSolution:
 def _notes(model: Model, data: Measurements, best: Optimum, misfits: np.ndarray, total: float) -> list[str]:
     notes = []
     if best.pinned.any():
-        names = listed(np.array(model.names)[best.pinned].tolist())
+        names = model.listed(best.pinned)
         notes.append(f"The bounds hold {names} back from the optimum. The standard errors ignore the bounds.")
     series = [column[~np.isnan(column)] for column in misfits.T]
     series = np.concatenate([column / (np.sqrt(np.mean(column**2)) or 1.0) for column in series])
     likeness = series[1:] @ series[:-1] / len(series)
     if likeness > max(3 / np.sqrt(len(series)), 0.2) and best.cost > 1e-12 * total:
+        factor = np.sqrt((1 + likeness) / (1 - likeness))  # For noise whose correlation falls geometrically.
         notes.append(
-            f"Neighbouring residuals are alike (correlation {likeness:.2f}): the equation misses something, or the noise "
-            f"is not independent. The standard errors may be up to {np.sqrt((1 + likeness) / (1 - likeness)):.1f} times too small."
+            f"Neighbouring residuals are alike (correlation {likeness:.2f}): the equation misses something, or the "
+            f"noise is not independent. The standard errors may be about {factor:.1f} times too small."
         )
     freedom = data.count - len(model.names) - len(data.recordings) * (len(model.entries) - len(model.given))
     if data.barred and abs(np.log(ratio := best.cost / freedom)) > 0.2 + 4 * np.sqrt(2 / freedom):

@@ -65,8 +65,8 @@ def _followed(solver: Solver, path: Path, sizes: np.ndarray, first: int, last: i
     solution, nudged = (solver(path.theta, state, t[0], t[-1]) for state in (x[0], x[0] + nudge))
     if (end := solution.bounds[0, 1]) < t[:3].max():
         raise ConvergenceError(
-            f"With the best constants found, the solution cannot be continued past {solution.inputs[0]} = {end:.6g}: it "
-            "becomes infinite there, or leaves the values for which the equation is defined. End the record before "
+            f"With the best constants found, the solution cannot be continued past {solution.inputs[0]} = {end:.6g}: "
+            "it becomes infinite there, or leaves the values for which the equation is defined. End the record before "
             "that, or give bounds."
         )
     ours, others = (sampled(curve, solver.model.entries, t) for curve in (solution, nudged))

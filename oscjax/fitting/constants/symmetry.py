@@ -1,6 +1,6 @@
 """Changes of the constants that leave the equation as it is."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -11,11 +11,6 @@ from oscjax.fitting.constants.paths import Path
 from oscjax.optimize.covariance import covariance
 
 _POINTS = 256
-
-
-def listed(names: Sequence[str]) -> str:
-    """As in a sentence: "m, c and k"."""
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
 def require_separable(model: Model, t: np.ndarray, dimensions: Dimensions) -> None:
@@ -32,8 +27,8 @@ def require_separable(model: Model, t: np.ndarray, dimensions: Dimensions) -> No
     tied = len(rows) > 2 * len(theta) and covariance(rows, rcond=1e-12).free & rows.any(axis=0)
     if np.any(tied):
         raise ValueError(
-            f"No data can separate {listed(np.array(model.names)[tied].tolist())}: they can change together and leave the "
-            "equation as it is. Give one of them a value in params, or write the equation with fewer constants."
+            f"No data can separate {model.listed(tied)}: they can change together and leave the equation as it is. "
+            "Give one of them a value in params, or write the equation with fewer constants."
         )
 
 

@@ -6,7 +6,6 @@ from oscjax.errors import ConvergenceError
 from oscjax.fitting.constants.optimum import Optimum
 from oscjax.fitting.constants.paths import Path
 from oscjax.fitting.constants.search import Found
-from oscjax.fitting.constants.symmetry import listed
 
 _TIE, _RIVAL = 1e-2, 4.0  # Differences in χ²: of a symmetry, and of an answer that the data cannot rule out.
 _UNEXPLAINED = 0.5  # The largest share of the signal, apart from noise, that an answer may leave.
@@ -39,7 +38,7 @@ def chosen(found: Found, optima: list[Optimum]) -> tuple[Optimum, list[str]]:
             notes.append(f"The data fit {aside} equally well. The positive constants were taken; a guess can choose.")
         else:
             raise ConvergenceError(
-                f"These data cannot separate {listed(names.tolist())}: {sets[0]} and {sets[1]} fit them equally well. "
+                f"These data cannot separate {model.listed(apart)}: {sets[0]} and {sets[1]} fit them equally well. "
                 "Choose with a guess or bounds."
             )
     return best, notes
@@ -54,8 +53,8 @@ def misfit(found: Found, path: Path) -> str | None:
     if not cost <= max(noise + _UNEXPLAINED * (grid.spread - noise), min(chance, grid.spread)):
         return (
             f"No solution that was found explains the data: the best leaves {cost / grid.spread:.0%} of their variance, "
-            f"where noise accounts for about {min(noise / grid.spread, 1):.0%}. Check the equation for a missing term, "
-            "such as an offset or a drive; or give a guess, or more starts."
+            f"where noise accounts for about {min(noise / grid.spread, 1):.0%}. Check the equation for a missing "
+            "term, such as an offset or a drive; or give a guess, or more starts."
         )
     # Noise alone lends about this much to the best of all frequencies.
     if cost > _UNEXPLAINED * grid.spread and (grid.spread - cost) * freedom < cost * (
@@ -69,14 +68,10 @@ def failure(found: Found, best: Optimum) -> str | None:
     """Why the optimum is no answer, if it is none. Raises `ConvergenceError` where its values would be arbitrary."""
     model, p, reason = found.model, len(found.model.names), misfit(found, best.path)
     if (free := best.covariance.free).any():
-        names = np.array(model.names)[free[:p]].tolist()
         loose = {i for s in best.stretches for i in np.flatnonzero(s.free)[free[s.columns[p:]]]}
-        names += [f"the initial value of {model.labels[i]}" for i in sorted(loose)]
-        problem = (
-            f"separate {listed(names)}: they can change together"
-            if len(names) > 1
-            else f"show {names[0]}: it can change"
-        )
+        names = model.listed(free[:p], *(f"the initial value of {model.labels[i]}" for i in sorted(loose)))
+        several = free[:p].sum() + len(loose) > 1
+        problem = f"separate {names}: they can change together" if several else f"show {names}: it can change"
         raise ConvergenceError(
             reason
             or f"These data cannot {problem} without changing the fit. Give one a value in params or conditions, "
@@ -94,12 +89,12 @@ def _blurred(found: Found, best: Optimum) -> str | None:
     tied = (abs(matrix) > _TIED * np.outer(errors, errors)) & np.outer(vague, vague) & ~np.eye(p, dtype=bool)
     if (endless := vague & model.inverted).any() and not tied.any():
         return (
-            f"These data do not show {listed(np.array(model.names)[endless].tolist())}: within the noise, an infinite "
+            f"These data do not show {model.listed(endless)}: within the noise, an infinite "
             "value fits them too. Leave that term out, give a value in params, or record more of the motion."
         )
     if tied.any():
         return (
-            f"These data cannot separate {listed(np.array(model.names)[tied.any(axis=0)].tolist())}: within the noise "
+            f"These data cannot separate {model.listed(tied.any(axis=0))}: within the noise "
             "they fix only a combination. Give one a value in params, or record more of the motion."
         )
     return None

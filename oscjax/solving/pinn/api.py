@@ -38,7 +38,7 @@ def solve_pinn(
         network: A Flax module from `[axes]` to `[unknowns]`.
         widths: Without `network`, the hidden layers of an `MLP`.
         activation: Without `network`, that MLP's activation.
-        optimizer: "adam", "lbfgs", "lm" (Levenberg-Marquardt) or an Optax optimiser, or several to use in turn.
+        optimizer: "adam", "lbfgs", "bfgs", "lm" (Levenberg-Marquardt) or an Optax optimiser, or several in turn.
         steps: For all optimisers, or for each.
         learning_rate: Adam's first rate, which then falls along a cosine.
         **options: `trial`, `points`, `data`, `learn`, `scale`, `condition_weight` and `data_weight`; see `loss`.

@@ -14,8 +14,8 @@ from oscjax.equations.forms import form_of, parameters_of
 from oscjax.equations.problem import Params, Problem, as_vector
 from oscjax.equations.text import Relations
 from oscjax.errors import require_choice
-from oscjax.networks import MLP
 from oscjax.keys import as_key
+from oscjax.networks import MLP
 from oscjax.records import Record, static
 from oscjax.solving.pinn.analysis import Scales, hard_fields, scales_of
 from oscjax.solving.pinn.points import collocation, measurements, spread

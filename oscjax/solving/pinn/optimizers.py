@@ -14,9 +14,10 @@ from oscjax.errors import require_choice
 from oscjax.optimize.levenberg import LeastSquares, least_squares
 from oscjax.optimize.training import train
 from oscjax.progress import resumable
+from oscjax.solving.pinn.bfgs import MAX_WEIGHTS, bfgs
 from oscjax.solving.pinn.losses import Loss
 
-STEPS = {"adam": 5000, "lbfgs": 2000, "lm": 300}
+STEPS = {"adam": 5000, "lbfgs": 2000, "bfgs": 2000, "lm": 300}
 LEARNING_RATE = 1e-2
 MAX_JACOBIAN = 10**8  # Entries, of 8 bytes; a step holds a few copies.
 _STRIDE = 20  # Levenberg-Marquardt steps between progress reports.
@@ -61,6 +62,8 @@ def trained(loss: Loss, weights: Any, stages: Sequence[Stage]) -> tuple[Any, str
             f"{rows:,} residuals of {size:,} weights pass the limit of {MAX_JACOBIAN:,} entries in the Jacobian. "
             "Use fewer points, a smaller network, or optimizer=('adam', 'lbfgs')."
         )
+    if any(stage.name == "bfgs" for stage in stages) and size > MAX_WEIGHTS:
+        raise ValueError(f"{size:,} weights pass the limit of {MAX_WEIGHTS:,} for bfgs. Use optimizer='lbfgs'.")
     for name, optimizer, steps in stages:
         if name == "lm":
             found = _levenberg(loss, weights, steps)
@@ -80,6 +83,8 @@ def trained(loss: Loss, weights: Any, stages: Sequence[Stage]) -> tuple[Any, str
 
 @functools.lru_cache(maxsize=32)  # The same object lets `train` reuse its compilation.
 def _optax(name: str, steps: int, learning_rate: float) -> Any:
+    if name == "bfgs":
+        return bfgs()
     if name == "lbfgs":
         return optax.lbfgs(memory_size=50)
     return optax.adam(optax.cosine_decay_schedule(learning_rate, steps, 1e-3), b2=0.99)
