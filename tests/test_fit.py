@@ -221,7 +221,7 @@ def test_bad_input_is_named(change, message):
         fit(**{"t": UNIT, "y": np.sin(40 * UNIT)} | change)
 
 
-@pytest.mark.parametrize("path", sorted(EXPORTS.iterdir()), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", sorted(EXPORTS.glob("[a-z]*.*")), ids=lambda path: path.name)
 def test_exports(path):
     series = oscjax.read_table(path).series()
     ring = fit(series.time.values, series.signal.values)

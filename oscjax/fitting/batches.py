@@ -5,7 +5,7 @@ import numpy as np
 from oscjax.fitting import quick
 from oscjax.fitting.estimates import Estimates, gathered
 from oscjax.fitting.options import Options
-from oscjax.fitting.recording import TooFewSamples
+from oscjax.fitting.recording import Unfittable
 from oscjax.fitting.signals import Signals
 from oscjax.fitting.thorough import fit_one
 
@@ -23,7 +23,7 @@ def fit_all(given: Signals, options: Options, compiled: bool = True) -> Estimate
     for index in np.flatnonzero(left):
         try:
             parts.append((np.array([index]), fit_one(*given.row(index), options, given.eps)))
-        except TooFewSamples as error:
+        except Unfittable as error:
             refusal = error
     if refusal and not parts and compiled:
         raise refusal

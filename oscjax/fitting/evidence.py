@@ -50,9 +50,10 @@ def outlying(count: float) -> float:
 
 
 class Scored:
-    """A fit and its scores. `plain` takes the noise to be white."""
+    """A fit and its scores. `plain` takes the noise to be white, and so does everything else if `white` is set."""
 
-    def __init__(self, fit: Fit) -> None:
+    def __init__(self, fit: Fit, white: bool = False) -> None:
+        self.white = white
         self.fit, self.shape, self.count = fit, fit.shape, fit.record.count
         self.spare = self.count - fit.shape.size
         self.floor = self.count * fit.record.rounding**2
@@ -71,7 +72,7 @@ class Scored:
     @functools.cached_property
     def correlation(self) -> float:
         """That of each residual with the next, if it is clear, else 0."""
-        if self.exact or not math.isfinite(self.fit.cost):
+        if self.white or self.exact or not math.isfinite(self.fit.cost):
             return 0.0
         r = self.fit.residuals
         value = float(r[1:] @ r[:-1] / (r @ r))

@@ -168,6 +168,14 @@ def revisions(current: Scored, options: Options, grow: bool) -> Iterator[Shape]:
                 if not shape.modes[index].damped and gains[index] > 0.6 * penalty:
                     yield shape.changing(index, shape.modes[index]._replace(damped=True))
     for index, mode in enumerate(shape.modes):
+        if (
+            options.trend is None
+            and options.modes is None
+            and not mode.fixed
+            and mode.frequency < 0.8 > abs(mode.decay) / 4
+        ):
+            for degree in range(max(shape.degree, 1), min(max(shape.degree + 1, 3), options.degree) + 1):
+                yield shape.without(index)._replace(degree=degree)
         if mode.fixed or mode.real:
             continue
         spread = 3 * np.sqrt(noise * variances[fit.linear + index]) + 0.06

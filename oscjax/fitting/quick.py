@@ -24,7 +24,7 @@ from oscjax.fitting.evidence import (
 from oscjax.fitting.kernel import Found, Lattice, fit_many
 from oscjax.fitting.options import Options
 from oscjax.fitting.oscillation import wrapped
-from oscjax.fitting.recording import FILLED, TooFewSamples, sampling, usable
+from oscjax.fitting.recording import FILLED, Unfittable, sampling, usable
 from oscjax.fitting.signals import Signals
 
 _FEWEST_SAMPLES, _MOST_SAMPLES = 16, 1 << 15
@@ -43,7 +43,7 @@ def planned(given: Signals, options: Options) -> "Plan | None":
         return None
     try:
         plan = Plan(given, options, kept[np.argsort(given.t[0, kept])])
-    except TooFewSamples:
+    except Unfittable:
         return None
     return plan if plan.times.unambiguous and np.diff(plan.places).all() else None
 

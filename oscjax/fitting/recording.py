@@ -20,8 +20,8 @@ _JITTER = 0.02  # Of a step: times this near to a lattice count as on it.
 _EPS = float(np.finfo(float).eps)
 
 
-class TooFewSamples(ValueError):
-    """A signal has too few samples for the model. In a batch, that signal alone fails."""
+class Unfittable(ValueError):
+    """The samples of a signal cannot determine the model. In a batch, that signal alone fails."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -75,7 +75,7 @@ def sampling(t: np.ndarray, options: Options, eps: float = _EPS) -> Sampling:
     """The sampling of sorted, finite times, whose relative rounding error is `eps`."""
     first, span = float(t[0]), float(t[-1]) - float(t[0])
     if not 0 < span < math.inf:
-        raise TooFewSamples(f"The times must cover a finite stretch, but run from {first:g} to {t[-1]:g}.")
+        raise Unfittable(f"The times must cover a finite stretch, but run from {first:g} to {t[-1]:g}.")
     x = (t - first) / span
     rounding = eps * max(abs(first), abs(float(t[-1]))) / span
     gaps = np.diff(x)
@@ -132,11 +132,11 @@ def recording(
         where = " inside the window" if options.window else ""
         cure = "Widen the window" if options.window else "Give more samples"
         cure += ", or ask for fewer modes or a lower trend." if needed > 2 else "."
-        raise TooFewSamples(f"There are {len(kept)} complete samples{where}, but this fit needs {needed}. {cure}")
+        raise Unfittable(f"There are {len(kept)} complete samples{where}, but this fit needs {needed}. {cure}")
     kept = kept[np.argsort(t[kept], kind="stable")]
     times, y = sampling(t[kept], options, eps[0]), y[kept]
     if (distinct := 1 + np.count_nonzero(np.diff(times.x))) < options.fewest_parameters:
-        raise TooFewSamples(f"There are only {distinct} different times. Ask for fewer modes or a lower trend.")
+        raise Unfittable(f"There are only {distinct} different times. Ask for fewer modes or a lower trend.")
     size = float(abs(y).max())
     ordered = np.sort(y)
     centre = float(ordered[len(y) // 2])

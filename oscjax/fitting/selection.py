@@ -1,21 +1,18 @@
 """Chooses the model: a mode or a term of the trend at a time, with every earlier choice open to revision."""
 
-import dataclasses
 import math
 from collections.abc import Iterable
 
 import numpy as np
 
-from oscjax.fitting import onsets
 from oscjax.fitting.evidence import Scored, mode_penalty
-from oscjax.fitting.options import MOST_FOUND_MODES, Options
-from oscjax.fitting.projection import Mode, Shape, refined
+from oscjax.fitting.options import Options
+from oscjax.fitting.projection import Shape, refined
 from oscjax.fitting.proposals import new_modes, revisions, rivals, trends
-from oscjax.fitting.recording import LONG, Recording, thinned
+from oscjax.fitting.recording import LONG
 from oscjax.fitting.spectrum import Spectra
 
 _ALIAS_MARGIN = 9.0  # In χ²: a rival this near fits equally well.
-_WORK = 1.5e9
 _NEAR_MISS = 6.0  # A mode that falls short by less may be hidden by further modes, so the search looks on.
 
 
@@ -26,70 +23,25 @@ def _improves(found: Scored, current: Scored) -> bool:
     return found.score < current.score - 1e-3
 
 
-def _entangled(found: Scored) -> bool:
-    """Whether the trend may have taken the place of a mode: one is as slow as the trend, or is only noise."""
-    modes, degree = found.shape.modes, found.shape.degree
-    if degree < 2 or not modes:
-        return False
-    return min(mode.frequency for mode in modes) < degree / 2 or found.energies.min() < 25 * found.variance
-
-
 class Search:
-    """The search for the best model of one recording, of `most` modes at most where the data decide.
+    """A greedy search for the model of one recording, of `most` modes at most where the data decide.
 
     `work` is what it may still spend on optional steps, in values computed: samples times columns. That bounds the
-    time for a signal that is no sum of a few modes, whose result then says that structure is left.
+    time for a signal that is no sum of a few modes, whose result then says that structure is left. A `hopeful` search
+    takes the noise to be white, so that it also follows slow modes, which one at a time look like drift.
     """
 
-    def __init__(self, record: Recording, options: Options, most: int = MOST_FOUND_MODES) -> None:
-        self.most, self.work = most, max(_WORK, 1500 * len(record.y))
-        self.record, self.options, self.spectra = record, options, Spectra(record)
+    def __init__(self, spectra: Spectra, options: Options, most: int, work: float, hopeful: bool = False) -> None:
+        self.record, self.spectra, self.options = spectra.record, spectra, options
+        self.most, self.work, self.hopeful = most, work, hopeful
         self.tried: dict[tuple[Shape, int], Scored | None] = {}
-
-    def run(self) -> Scored:
-        """The best model, with a quiet start if the data show one."""
-        options, span = self.options, self.record.times.span
-        fixed = tuple(Mode(f * span, damped=bool(options.damped), fixed=True) for f in options.frequencies)
-        shape = Shape(fixed, options.trend or 0)
-        if len(self.record.y) > LONG and (sketch := self._sketch()).modes:
-            return self.grown(sketch)
-        found = self._from_any_start(shape)
-        if options.trend is None and _entangled(found) and self.work > 0:
-            bare = Search(self.record, dataclasses.replace(options, trend=0), len(found.shape.modes) + 1)
-            bare.spectra, bare.work = self.spectra, self.work / 2
-            other = bare.grown(shape._replace(start=found.shape.start))
-            other = self.grown(other.shape) if other.shape.modes else found
-            found = other if other.score < found.score else found
-        return found
-
-    def _sketch(self) -> Shape:
-        """The model that a part of a long record shows, which leaves only faint or brief modes to the whole."""
-        record, periodogram = self.record, self.spectra.at(0.0, 0)
-        gains = periodogram.gains(record.weights * (record.y - np.average(record.y, weights=record.weights**2)))
-        strong = np.flatnonzero(gains > 100 * np.median(gains[::7]))
-        part, rows = thinned(record, 1.2 * periodogram.frequencies[strong[-1]] if len(strong) else 0)
-        most = MOST_FOUND_MODES if self.options.modes is None else self.options.modes
-        search = Search(part, dataclasses.replace(self.options, modes=None), most)
-        search.work /= 2
-        shape = search.run().shape
-        return shape._replace(start=int(record.times.x.searchsorted(record.times.x[rows[shape.start]])))
-
-    def _from_any_start(self, shape: Shape) -> Scored:
-        start = onsets.first_guess(self.record) if self.options.onset and self.options.modes != 0 else 0
-        if not start:
-            return self.grown(shape)
-        found = self.grown(shape._replace(start=start))
-        if found.shape.modes and (not found.correlation or self.work < 0):
-            return found
-        plain = self.grown(shape)
-        return found if found.shape.modes and found.score < plain.score else plain
 
     def scored(self, shape: Shape) -> Scored:
         """`shape` at its nearest optimum."""
         spare = self.options.degree - shape.degree
         fit = refined(self.record, shape, spare, *((0.1, 6) if len(self.record.y) > LONG else ()))
         self.work -= (fit.evaluations + 1) * (len(self.record.y) + 5000) * len(fit.upper)
-        return Scored(fit)
+        return Scored(fit, self.hopeful)
 
     def best(self, shapes: Iterable[Shape], plain: bool = False) -> Scored | None:
         """The best of some shapes. `plain` judges by least squares alone."""
@@ -124,6 +76,8 @@ class Search:
             steeper = self.best(trends(current, self.options))
             if steeper and steeper.score < current.score and (more is None or steeper.score < more.score):
                 more, owed = steeper, False
+            if self.hopeful and more and more.fit.cost > 0.9 * current.fit.cost and Scored(more.fit).correlation:
+                break  # So small a step will not bring the residuals down to white noise.
             if more is None or not (owed or more.score < current.score + _NEAR_MISS):
                 break
             if self.record.times.clustered and len(more.shape.modes) > count and more.score < current.score:

@@ -98,7 +98,7 @@ class Spectra:
     """The periodograms of one recording, each made when it is first needed."""
 
     def __init__(self, record: Recording) -> None:
-        self._record, self._start = record, 0
+        self.record, self._start = record, 0
         self._made: dict[float, Periodogram] = {}
 
     def at(self, decay: float, start: int) -> Periodogram:
@@ -106,12 +106,12 @@ class Spectra:
         if start != self._start:
             self._start, self._made = start, {}
         if decay not in self._made:
-            self._made[decay] = Periodogram(self._record, decay, start)
+            self._made[decay] = Periodogram(self.record, decay, start)
         return self._made[decay]
 
     def decays(self, start: int) -> list[float]:
         """Decays and growths a factor of 4 apart, which miss at most 11% of any mode's gain."""
-        x = self._record.times.x
+        x = self.record.times.x
         least = 6 if len(x) < LONG else 12
         rates = [
             sign * least * 4.0**power / (1 - x[start]) for sign, most in ((1, 12), (-1, 3)) for power in range(most)

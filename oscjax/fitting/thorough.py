@@ -9,8 +9,9 @@ from oscjax.fitting.estimates import Estimates, estimated
 from oscjax.fitting.evidence import Scored, is_structured, outlying
 from oscjax.fitting.options import Options
 from oscjax.fitting.projection import Fit, refined
-from oscjax.fitting.recording import Recording, recording
+from oscjax.fitting.recording import Recording, Unfittable, recording
 from oscjax.fitting.selection import Search
+from oscjax.fitting.strategy import best_model
 
 _SLIGHT = 0.3  # E-foldings in the whole record.
 _CUTOFF = 4.0  # Standard deviations at which a robust fit halves a sample's weight.
@@ -22,14 +23,14 @@ def fit_one(
     """The estimates for one signal. `eps` holds the relative rounding errors of t and y."""
     with np.errstate(all="ignore"):
         record = recording(t, y, sigma, options, eps)
-        search, best = _robustly(record, options) if options.robust else _plainly(record, options)
+        search, best = _robustly(record, options) if options.robust else best_model(record, options)
         if not math.isfinite(best.fit.cost):
-            raise ValueError(
+            raise Unfittable(
                 "These times cannot tell the model's terms apart: a fixed frequency may be an alias of another, or a "
                 "multiple of half the sampling rate. Change frequencies, or lower trend."
             )
         if len(best.shape.modes) < (options.modes or 0):
-            raise ValueError(f"These samples cannot hold {options.modes} distinct modes. Lower modes.")
+            raise Unfittable(f"These samples cannot hold {options.modes} distinct modes. Lower modes.")
         aliases = search.aliases(best)
         best, drifts = _steadied(best) if options.damped is None else (best, [0.0] * len(aliases))
         if not best.exact or best.fit.cost > 1e-26 * record.count:
@@ -38,11 +39,6 @@ def fit_one(
             best = Scored(final)
         outliers = 0 if best.exact else int(np.sum(_deviations(record, best.fit) > outlying(record.count)))
         return estimated(best, aliases, drifts, _structured(search, best), outliers)
-
-
-def _plainly(record: Recording, options: Options) -> tuple[Search, Scored]:
-    search = Search(record, options)
-    return search, search.run()
 
 
 def _robustly(record: Recording, options: Options) -> tuple[Search, Scored]:
@@ -57,14 +53,14 @@ def _robustly(record: Recording, options: Options) -> tuple[Search, Scored]:
 
     size = abs(record.y * record.weights)
     bulk = max(float(np.quantile(size, 0.75)), record.rounding)
-    search, best = _plainly(reweighted(np.minimum(size / bulk, _CUTOFF * (size / bulk) ** 0.25)), options)
+    search, best = best_model(reweighted(np.minimum(size / bulk, _CUTOFF * (size / bulk) ** 0.25)), options)
     for _ in range(4):
         fit = best.fit
         for _ in range(30 if math.isfinite(fit.cost) else 0):
             before, fit = fit, refined(reweighted(_deviations(record, fit)), fit.shape)
             if np.mean((fit.record.weights - before.record.weights) ** 2) < 1e-6:
                 break
-        search, best = _plainly(fit.record, options)
+        search, best = best_model(fit.record, options)
         if best.shape.size == fit.shape.size and best.fit.cost > 0.99 * fit.cost:
             break
     return search, best
