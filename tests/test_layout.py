@@ -10,9 +10,10 @@ ROOT = Path(__file__).parent.parent
 LAYERS = [  # Each part imports only from those in earlier rows.
     "errors experiment keys oscillators precision records",
     "io networks progress",
-    "equations optimize results sweeps",
-    "approximation models solving",
-    "fitting",
+    "optimize results sweeps",
+    "equations models",
+    "solving",
+    "approximation fitting",
     "launcher",
 ]
 RANK = {part: rank for rank, row in enumerate(LAYERS) for part in row.split()}

@@ -49,6 +49,7 @@ def test_it_differentiates_in_time_and_parameters(duffing, wide):
         y, slopes, bend = jax.jit(lambda *x: (duffing(*x), jax.grad(duffing, (0, 1))(*x), jax.hessian(duffing)(*x)))(
             *point
         )
+    y, slopes, bend = jax.device_get((y, slopes, bend))
     assert abs(bend + 0.3 * slopes[0] + y + 0.5 * y**3) < 1e-3
     assert slopes[1] == pytest.approx((duffing(7.3, 0.301, 0.5, 0.8) - duffing(7.3, 0.299, 0.5, 0.8)) / 0.002, rel=1e-2)
 
