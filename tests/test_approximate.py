@@ -93,8 +93,8 @@ def test_samples_that_span_decades():
 )
 def test_functions_report_their_true_error(source, span, function, bound):
     model, x = approximate(source, {"x": span}), np.linspace(*span, 1001)
-    largest = np.abs(model(x) - function(x)).max()
-    assert largest < bound and largest / 10 < model.max_error < 3 * largest
+    errors = np.abs(model(x) - function(x))
+    assert errors.max() < bound and errors[1:-1].max() / 2 < model.max_error < 3 * errors.max()
 
 
 def test_names_and_shapes():
@@ -114,7 +114,7 @@ def test_names_and_shapes():
         ({"widths": (8,), "optimizer": "lbfgs", "steps": 300}, 1e-2),
         ({"widths": (16,), "activation": "relu", "optimizer": "momentum", "starts": 4, "features": 3}, 3e-2),
         ({"widths": (16,), "optimizer": "adam", "learning_rate": 0.03}, 1e-2),
-        ({"widths": (16,), "optimizer": "soap", "steps": 1000}, 1e-2),
+        ({"widths": (16,), "optimizer": "soap", "steps": 1000, "learning_rate": 0.03}, 1e-2),
     ],
     ids=["lm", "lbfgs", "momentum", "adam", "soap"],
 )

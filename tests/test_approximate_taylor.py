@@ -42,7 +42,7 @@ def test_every_function_of_the_text_syntax(name):
 
 
 def test_order_30():
-    expected = [math.factorial(n - 1) * (0, 1, 0, -1)[n % 4] if n else 0 for n in range(31)]
+    expected = [math.factorial(n - 1) * (0.0, 1.0, 0.0, -1.0)[n % 4] if n else 0 for n in range(31)]
     np.testing.assert_allclose(series("atan(x)", 30).derivatives(), expected, rtol=1e-12)
 
 

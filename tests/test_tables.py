@@ -134,6 +134,15 @@ def test_bad_cells_are_skipped_and_counted(read, mark, row):
     assert series.skipped == 1 and "11 rows used, 1 skipped" in series.describe()
 
 
+@pytest.mark.parametrize("delimiter", ",\t ")
+@pytest.mark.parametrize("fault", ["", "\n", "# a note\n", "7,\n", "7,inf\n"])
+def test_long_tables_read_like_short_ones(read, delimiter, fault):
+    body = rows("{t},{y}") * 500
+    table = read(f"t,y\n{body}{fault}{body}".replace(",", delimiter))
+    np.testing.assert_array_equal(table.series().signal.values, np.tile(Y, 1000))
+    assert table.names == ("t", "y") and table.lines[[0, -1]].tolist() == [2, 12_001 + bool(fault)]
+
+
 def test_a_short_spaced_row_is_not_shifted(read):
     series = read("t a b\n" + rows("{t} {y} 9").replace("0.5 2.75 9", "0.5      9")).series(signal="a")
     assert series.skipped == 1 and 9 not in series.signal.values

@@ -12,6 +12,7 @@ from oscjax.io.cells import TEXT, Kind, kind, tidy
 from oscjax.io.sources import MOST_CELLS, Shape, Source, shape, typical
 
 MOST_COLUMNS = 10_000
+_LONG = 10_000  # Rows.
 _ROWS_AT_ONCE = 256  # Few enough that the rows' lists are freed before Python's collector looks at them.
 _TOTAL = re.compile(
     r"((grand |sub)?totals?|sum|summe|gesamt|mean|average|avg|mittelwert|median|(min|max)(imum)?|st\.? ?d(ev)?)\W*",
@@ -36,8 +37,8 @@ class Grid:
     delimiter: str = ""
 
 
-def find_grid(source: Source) -> Grid:
-    """The table in `source`."""
+def find_grid(source: Source, decimal: str | None) -> Grid:
+    """The table in `source`, whose decimal mark may be known."""
     source = _upright(source)
     sample = source.sample()
     usual, _ = typical(sample)
@@ -49,6 +50,9 @@ def find_grid(source: Source) -> Grid:
 
     first, last = _extent(source, usual)
     names = _header(source, first, usual, width)
+    numeric = usual == tuple((column, Kind.NUMBER) for column in range(width)) and len(names) <= width
+    if numeric and decimal != "," and (columns := _plain_numbers(source, first, last)):
+        return Grid(names + [""] * (width - len(names)), columns, source.skipped + np.arange(first + 1, last + 2))
     cells, counts = _split(source, first, last, min(max(width, len(names)) + 1, MOST_COLUMNS))
     keep, start = _body(source, first, cells, core)
     if start != first:
@@ -152,6 +156,17 @@ def _header(source: Source, first: int, usual: Shape, width: int) -> list[str]:
             return [*names[: column + 1], "", *names[column + 1 :]]
     numbered = source.row(first)[0] == "1" and source.lines[first].lstrip().startswith('"')  # R's row names.
     return ["", *names] if names and numbered else []
+
+
+def _plain_numbers(source: Source, first: int, last: int) -> list[np.ndarray]:
+    """The columns of a long table of nothing but numbers, which NumPy parses faster; else none."""
+    if last - first < _LONG or source.delimiter not in ",\t ":  # Beside semicolons, 1.234 may be 1234.
+        return []
+    try:
+        rows = np.loadtxt(source.lines[first : last + 1], delimiter=source.delimiter.strip(" ") or None, comments=None)
+    except ValueError:
+        return []
+    return list(rows.reshape(len(rows), -1).T) if len(rows) == last + 1 - first else []
 
 
 def _split(source: Source, first: int, last: int, width: int) -> tuple[list[np.ndarray], np.ndarray]:

@@ -131,7 +131,7 @@ def _grid(
             source = sources.from_workbook(path, sheet)
         else:
             source = sources.from_text(file.read(sources.MOST_BYTES), delimiter, decimal, encoding)
-    return layout.find_grid(sources.Source(source.lines[span], source.delimiter, span.start))
+    return layout.find_grid(sources.Source(source.lines[span], source.delimiter, span.start), decimal)
 
 
 def _from_array(array: np.ndarray, span: slice) -> layout.Grid:
