@@ -121,5 +121,5 @@ class Scored:
 def _penalty(record: Recording, mode: Mode) -> float:
     searched = 0 if mode.fixed else mode_penalty(record.times, mode.frequency) - 5 * mode.real
     if mode.frequency < 0.7 and not (mode.fixed or mode.real):  # It must do better than the parabola that it resembles.
-        searched = max(searched, trend_penalty(record.count, 2) + 3)
+        searched = max(searched, trend_penalty(record.count, 2) + 7)
     return searched + mode.damped * parameter_penalty(record.count)

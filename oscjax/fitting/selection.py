@@ -1,7 +1,9 @@
 """Chooses the model: a mode or a term of the trend at a time, with every earlier choice open to revision."""
 
+import dataclasses
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 
@@ -35,6 +37,14 @@ class Search:
         self.record, self.spectra, self.options = spectra.record, spectra, options
         self.most, self.work, self.hopeful = most, work, hopeful
         self.tried: dict[tuple[Shape, int], Scored | None] = {}
+
+    def aside(self, most: int, hopeful: bool, run: Callable[["Search"], Scored], **changes: Any) -> Scored:
+        """What `run` finds with a search under other options, which may spend a third of the work that is left."""
+        share = max(self.work, 0) / 3
+        other = Search(self.spectra, dataclasses.replace(self.options, **changes), most, share, hopeful)
+        found = run(other)
+        self.work -= share - other.work
+        return found
 
     def scored(self, shape: Shape) -> Scored:
         """`shape` at its nearest optimum."""

@@ -27,12 +27,7 @@ def best_model(
         if search.work < 0 or options.modes == 0 or not _doubtful(found, options):
             break
         room = options.modes or min(len(found.shape.modes) + 6, most)
-        other = Search(
-            search.spectra, dataclasses.replace(options, modes=None, trend=trend), room, search.work / 4, True
-        )
-        search.work -= other.work
-        hope = Scored(_from_any_start(other).fit)
-        search.work += other.work
+        hope = Scored(search.aside(room, True, _from_any_start, modes=None, trend=trend).fit)
         if hope.shape.modes and (not hope.correlation or hope.fit.cost < found.fit.cost / 4 or options.modes):
             hope = search.grown(hope.shape)
             found = hope if hope.score < found.score and len(hope.shape.modes) >= (options.modes or 0) else found
@@ -53,13 +48,13 @@ def _from_any_start(search: Search) -> Scored:
     fixed = (Mode(f * record.times.span, damped=bool(options.damped), fixed=True) for f in options.frequencies)
     shape = Shape(tuple(fixed), options.trend or 0)
     start = onsets.first_guess(record) if options.onset and options.modes != 0 else 0
-    if not start:
-        return search.grown(shape)
     found = search.grown(shape._replace(start=start))
+    if not (start or found.shape.start):
+        return found
     convincing = not 0 < found.shape.start < 20 and not Scored(found.fit).correlation
     if found.shape.modes and (convincing or search.work < 0):
         return found
-    plain = search.grown(shape)
+    plain = search.aside(search.most, search.hopeful, lambda other: other.grown(shape), onset=False)
     return found if found.shape.modes and found.score < plain.score else plain
 
 
