@@ -86,7 +86,7 @@ def run(settings: Settings) -> Models:
         rows = settings.table().observations(settings.target, settings.inputs)
         source, reading = (_named(rows.inputs), _named(rows.targets)), rows.describe()
         origins = np.array([column.origin for column in rows.inputs], float)
-    models = {}
+    models: dict[str, oscjax.Approximation] = {}
     for method in settings.method:
         options = settings.given((*_OPTIONS[method], "domain", "params", "test", *["samples"] * (method != "taylor")))
         model = oscjax.approximate(source, method=method, seed=settings.seed, **options)

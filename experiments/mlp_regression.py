@@ -84,7 +84,8 @@ def _recipe(settings: Settings, key: Any, x: Any, y: Any) -> Any:
 
 
 def report(settings: Settings, result: dict[str, Outcome]) -> oscjax.Report:
-    lines, metrics, figures = [], {}, {}
+    lines, figures = [], {}
+    metrics: dict[str, float] = {}
     for name, outcome in result.items():
         x, y, tests, true, recipe = map(np.asarray, outcome)
         default = oscjax.approximate((x, y), seed=settings.seed)(tests)  # Here, so that `run` can be vmapped.

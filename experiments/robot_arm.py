@@ -57,7 +57,7 @@ def tip(base: Any, elbow: Any) -> tuple[Any, Any]:
 
 def run(settings: Settings) -> dict[str, Learnt]:
     x, y = _targets(settings.radii)
-    learnt = {}
+    learnt: dict[str, Learnt] = {}
     for variant in settings.variants:
         start = time.perf_counter()
         base, elbow = _poses(settings, both_elbows=variant == "both_elbows")

@@ -57,6 +57,11 @@ def test_noise_is_not_fitted_and_shows_in_the_error(function, sigma, bound):
     assert 0.4 * sigma < model.mean_error < 2 * sigma and model.tested == 15
 
 
+def test_copies_of_rows_are_not_taken_for_exact_values():
+    model = approximate((np.tile(X[:40], 3), np.tile(X[:40] + 0.3 * noise(40), 3)))
+    assert miss(model, lambda x: x, X[:40]) < 0.12 < model.mean_error
+
+
 def test_a_trend_with_fast_harmonics():
     def level(t):
         return 40 * t + 3 * np.sin(150 * t) + 0.8 * np.sin(300 * t)

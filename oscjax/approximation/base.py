@@ -94,9 +94,10 @@ class Approximation(Result):
         spans = [
             f"{name} from {low:.6g} to {high:.6g}" for name, (low, high) in zip(self.inputs, self.domain, strict=True)
         ]
+        refitted = ", before a last fit to all" * self.refitted
         lines = [
             f"{self.described()}, for {', '.join(spans) if len(spans) <= 4 else f'{len(spans)} inputs'}",
-            f"Error on {int(self.tested):,} points that it did not train on{', before a last fit to all' * self.refitted}:",
+            f"Error on {int(self.tested):,} points that it did not train on{refitted}:",
         ]
         ranges = np.ptp(self.samples[:, len(self.inputs) :], axis=0)
         for name, mean, most, span in zip(

@@ -43,7 +43,7 @@ def _scale(model: "Approximation") -> str:
 
 def _curves(panel: Any, models: Sequence["Approximation"], output: int) -> None:
     first = models[0]
-    x = (np.geomspace if _scale(first) == "log" else np.linspace)(*first.domain[0], 2000)
+    x = (np.geomspace if _scale(first) == "log" else np.linspace)(first.domain[0, 0], first.domain[0, 1], 2000)
     true = first.samples[:, 1 + output]
     panel.plot(first.samples[:, 0], true, ".", color="0.6", markersize=5, label="samples")
     for model in models:

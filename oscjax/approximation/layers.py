@@ -48,4 +48,4 @@ def shaped(flat: np.ndarray, like: Any) -> Any:
     """Undoes `flattened`."""
     leaves, structure = jax.tree.flatten(like)
     parts = np.split(flat, np.cumsum([leaf.size for leaf in leaves])[:-1])
-    return structure.unflatten([part.reshape(leaf.shape) for part, leaf in zip(parts, leaves, strict=True)])
+    return jax.tree.unflatten(structure, [part.reshape(leaf.shape) for part, leaf in zip(parts, leaves, strict=True)])

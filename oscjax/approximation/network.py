@@ -40,7 +40,8 @@ class Network(Approximation):
             lambda leaf: jnp.asarray(leaf, points.dtype), (self.domain, self.warps, self.weights)
         )
         seen = _seen(points, domain, warps, self.features, jnp)
-        return jnp.concatenate([one.apply(own, seen) for one, own in zip(self.networks, weights, strict=True)], axis=1)
+        parts: list[Any] = [one.apply(own, seen) for one, own in zip(self.networks, weights, strict=True)]
+        return jnp.concatenate(parts, axis=1)
 
     def described(self) -> str:
         kinds = dict.fromkeys(f"{'-'.join(map(str, one.widths)) or 'no'} {one.activation}" for one in self.networks)

@@ -62,7 +62,8 @@ class Polynomial(Approximation):
         )
         factors: Any = 1.0
         for at, half, orders in zip(unit, np.ptp(self.domain, axis=1) / 2, self.exponents.T, strict=True):
-            columns, rows = np.eye(self.degree + 1), []
+            columns: np.ndarray = np.eye(self.degree + 1)
+            rows = []
             for _ in range(self.degree + 1):
                 rows.append(value(at, columns))
                 columns = derive(columns, scl=1 / (half or 1))
@@ -114,7 +115,7 @@ def regress(task: Task, degree: int | None = None, centre: Any = None) -> Polyno
 
     def fitted(rows: Samples) -> Polynomial:
         upper = triangle(functools.partial(_features, task.domain, exponents), rows)
-        coefficients = np.linalg.lstsq(*np.hsplit(upper, [len(exponents)]), rcond=1e-13)[0]
+        coefficients = np.linalg.lstsq(upper[:, : len(exponents)], upper[:, len(exponents) :], rcond=1e-13)[0]
         fields = shared_fields(task, np.abs(coefficients).sum(axis=0).max())
         return Polynomial(
             **fields, degree=int(degree), taylor=False, centre=point, exponents=exponents, coefficients=coefficients

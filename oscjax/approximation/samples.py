@@ -16,6 +16,7 @@ MOST_NUMBERS = 10**8
 MARGIN = 0.05
 _LEAST_ROWS = 4
 _MOST_HELD_OUT = 50_000
+_MOST_COMPARED = 200_000
 _CHECKS = 2048
 
 
@@ -72,7 +73,7 @@ def require_whole(name: str, value: Any, least: int, most: int) -> int:
     """`value` as an int. Raises `ValueError` unless it is a whole number in this range."""
     if not isinstance(value, numbers.Real) or not least <= float(value) <= most or value % 1:
         raise ValueError(f"{name} must be a whole number from {least} to {most:,}, but is {value!r}.")
-    return round(value)
+    return round(float(value))
 
 
 def is_table(values: Any) -> bool:
@@ -144,7 +145,7 @@ def from_function(
 def from_arrays(data: tuple[Any, Any], test: Any, seed: Any) -> Task:
     """The samples `data`, checked on `test`: other samples, or the share of the rows to hold out."""
     (inputs, x), (names, y) = _columns(data[0], "x"), _columns(data[1], "y")
-    rows = _paired(x, y, "The samples")
+    rows = _without_copies(_paired(x, y, "The samples"))
     if len(rows) < _LEAST_ROWS:
         raise ValueError(f"At least {_LEAST_ROWS} samples are needed, but there are {len(rows)}.")
     if not np.ptp(rows.x, axis=0).any():
@@ -157,10 +158,18 @@ def from_arrays(data: tuple[Any, Any], test: Any, seed: Any) -> Task:
         return task(rows[order], given)
     if test is not None and not (isinstance(test, numbers.Real) and 0 < float(test) <= 0.5):
         raise ValueError(f"test is the share of the rows to hold out, above 0 and at most 0.5, but is {test}.")
-    count = max(1, min(round(0.15 * len(rows)), _MOST_HELD_OUT) if test is None else round(test * len(rows)))
+    count = max(1, min(round(0.15 * len(rows)), _MOST_HELD_OUT) if test is None else round(float(test) * len(rows)))
     outermost = np.isin(order, [rows.x.argmin(axis=0), rows.x.argmax(axis=0)])  # Kept, so that no check extrapolates.
     order = np.concatenate([order[outermost], order[~outermost]])
     return task(rows[order[:-count]], rows[order[-count:]], held_out=True)
+
+
+def _without_copies(rows: Samples) -> Samples:
+    """Each row once, if equal inputs always have equal outputs. Copies would pass for proof that there is no noise."""
+    if len(rows) > _MOST_COMPARED:
+        return rows
+    _, first, which = np.unique(rows.x, axis=0, return_index=True, return_inverse=True)
+    return rows[np.sort(first)] if len(first) >= _LEAST_ROWS and (rows.y == rows.y[first[which]]).all() else rows
 
 
 def _box(domain: Mapping[str, Any]) -> np.ndarray:

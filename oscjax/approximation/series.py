@@ -96,7 +96,8 @@ class _Algebra:
             if (terms := self.arithmetic(order, operation, arrays, varying)) is not None:
                 return Series(terms)
         if name == "dot_general" and all(varying):
-            return Series(self.product(*map(self.terms, operands), jax.vmap(lambda *pair: perform(operation, pair))))
+            left, right = map(self.terms, operands)
+            return Series(self.product(left, right, jax.vmap(lambda *pair: perform(operation, pair))))
         centres = [operand.terms[0] if isinstance(operand, Series) else operand for operand in operands]
         values = jax.tree.map(np.asarray, perform(operation, centres))
         self.require_smooth(name, operands)
@@ -135,7 +136,8 @@ class _Algebra:
             )
             if key not in self.rules:  # The operation is kept too, so that no other can take the id in the key.
                 self.rules[key] = operation, _pruned(trace(derivative, centres, [centres[place] for place in places]))
-            slopes = map(self.terms, self.run(self.rules[key][1], [*operands, *map(Series, tangents)], order - 1))
+            found = self.run(self.rules[key][1], [*operands, *map(Series, tangents)], order - 1)
+            slopes = [self.terms(slope) for slope in found]
         return [by_degree(slope, 1 / np.maximum(self.degrees, 1)) for slope in slopes]
 
     def spread(self, value: Any, shape: tuple[int, ...]) -> np.ndarray:

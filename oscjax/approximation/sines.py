@@ -106,7 +106,7 @@ def _scanned(rows: Samples) -> Fit:
     tried: dict[tuple[float, float], Fit] = {}
     for trend in (0.5, _STRONG_TREND):
         fits: list[Fit] = []
-        for scale in _SCALES[_SCALES <= len(rows) / 2]:
+        for scale in _SCALES[: len(rows).bit_length()]:
             fits.append(at(scale, trend, fits[-1].noise if fits else 1.0))
             tried[scale, trend], best = fits[-1], min(fits, key=lambda fit: fit.score)
             if best.noise <= EXACT**2:
@@ -122,7 +122,7 @@ def _scanned(rows: Samples) -> Fit:
 
 
 def _with_fast_waves(fit: Fit, rows: Samples) -> Fit:
-    """For one input: `fit`, with evenly spaced frequencies added for as long as faster waves stand out in its errors."""
+    """For one input: `fit`, with evenly spaced frequencies added while faster waves stand out in its errors."""
     slow = fit.layer.frequencies if fit.layer.scales[0] < 32 else np.zeros((0, 1))
     reach = 0.0
     while fit.noise > EXACT**2 and (fastest := _fastest_wave(fit, rows)) > reach:

@@ -7,6 +7,7 @@ import dataclasses
 import datetime
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -87,7 +88,8 @@ def read(cells: np.ndarray, name: str, dated: bool, dayfirst: bool | None, clock
 
 def from_calendar(fields: Sequence[np.ndarray]) -> Clock | None:
     """The times given by columns of year, month, and perhaps day, hour, minute and second; None if any is no date."""
-    year, month, day, hour, minute, second = *fields, *(1, 0, 0, 0)[len(fields) - 2 :]
+    filled: list[Any] = [*fields, *(1, 0, 0, 0)[len(fields) - 2 :]]
+    year, month, day, hour, minute, second = filled
     valid = (year >= 1000) & (year <= 2300) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)
     valid &= (year % 1 == 0) & (month % 1 == 0) & (hour <= 24) & (minute < 60) & (second < 61)
     if not valid.any() or (~valid & np.isfinite(year + month + day + hour + minute + second)).any():

@@ -172,7 +172,8 @@ def _plain_numbers(source: Source, first: int, last: int) -> list[np.ndarray]:
 def _split(source: Source, first: int, last: int, width: int) -> tuple[list[np.ndarray], np.ndarray]:
     """The first `width` columns of these lines, and how many cells each line has."""
     count = last + 1 - first
-    cells, counts = [np.empty(count, TEXT) for _ in range(width)], np.empty(count, np.int32)
+    cells: list[np.ndarray] = [np.empty(count, TEXT) for _ in range(width)]
+    counts = np.empty(count, np.int32)
     for start in range(0, count, _ROWS_AT_ONCE):
         lines = source.lines[first + start : min(first + start + _ROWS_AT_ONCE, last + 1)]
         rows = list(source.rows(lines))
