@@ -1,8 +1,9 @@
 """Finding where a switch changes its mode, and sliding along one that the solution cannot leave.
 
 Where both sides of a jump push the solution back to it, as dry friction does at rest, the equation is Filippov's blend
-(1 - λ) F_a + λ F_b of the two sides, and λ is one more unknown, which keeps the gap at zero. The march's *modes* are
-therefore `[2, switches]`, one row for each side; they differ only during a slide.
+(1 - λ) F_a + λ F_b of the two sides, and λ is one more unknown, which keeps the gap at zero. Several slides add their
+parts λ (F_b - F_a). The march's *modes* are therefore `[1 + slides, switches]`: side a, then each slide's side b,
+which is the same as a while that slide is not in use.
 """
 
 from typing import Any, NamedTuple
@@ -34,35 +35,38 @@ class Event(NamedTuple):
     dip: Any
 
 
-def can_slide(system: System) -> bool:
-    """Whether the equation jumps on a condition that involves the unknowns."""
+def slides_of(system: System) -> int:
+    """How many slides there can be at once: one for each jump on a condition that involves the unknowns, or equation."""
     switches = switches_of(system)
-    return bool((switches.jumps & ~switches.timed).any())
+    return min(len(set(switches.kin[switches.jumps & ~switches.timed])), len(system.orders))
 
 
 def held(system: System, modes: Any, peaks: Any = 0.0) -> Equation:
-    """The equation with its switches held. If it can slide, its grids have λ as a last unknown.
+    """The equation with its switches held. Its grids end with a λ for each possible slide.
 
     What a slide holds still has no size of its own, so its rounding error is judged by the grid's `peaks` so far.
     """
+    slides = slides_of(system)
 
     def plain(t: Any, grid: Any, sizes: Any = None) -> Reading:
         return read(system, t, grid, sizes, modes[0])
 
     def blended(t: Any, grid: Any, sizes: Any = None) -> Reading:
-        apart, share = modes[0] != modes[1], grid[0, -1]
-        sliding, index = apart.any(), jnp.argmax(apart)
-        sizes = None if sizes is None else sizes + 1e-4 * sliding * peaks
-        a, b = (read(system, t, grid, sizes, side) for side in modes)
-        gap = a.gaps[index] + 1e-150 * (share - 0.5)  # Fixes λ where the two sides agree, as in sign(y)*sqrt(abs(y)).
-        residual = jnp.where(sliding, a.residual + share * (b.residual - a.residual), a.residual)
-        noise = a.noise + jnp.where(sliding, b.noise + abs(b.residual - a.residual), 0)
+        apart, shares = modes[1:] != modes[:1], grid[0, -slides:]
+        sliding, index = apart.any(axis=1), jnp.argmax(apart, axis=1)
+        sizes = None if sizes is None else sizes + 1e-4 * sliding.any() * peaks
+        sides = jax.vmap(lambda side: read(system, t, grid, sizes, side))(modes)
+        a = Reading(*(part[0] for part in sides))
+        steps = jnp.where(sliding[:, None], sides.residual[1:] - a.residual[None], 0)
+        noise = a.noise + (abs(steps) + jnp.where(sliding[:, None], sides.noise[1:], 0)).sum(axis=0)
+        gaps = a.gaps[index] + 1e-150 * (shares - 0.5)  # Fixes λ where the sides agree, as in sign(y)*sqrt(abs(y)).
         return a._replace(
-            residual=jnp.append(residual, jnp.where(sliding, gap, share)),
+            residual=jnp.append(a.residual + (shares[:, None] * steps).sum(axis=0), jnp.where(sliding, gaps, shares)),
             noise=jnp.append(noise, jnp.where(sliding, a.blur[index], 1)),
+            blur=jnp.where(apart.any(axis=0), jnp.inf, a.blur),
         )
 
-    return blended if can_slide(system) else plain
+    return blended if slides else plain
 
 
 def at_end(t: Any, start: Any, end: Any) -> jax.Array:
@@ -74,31 +78,34 @@ def first_event(
     system: System, modes: Any, rule: Rule, start: Any, end: Any, data: Any, sizes: Any, trusted: Any
 ) -> Event:
     """Searches a window, and a hair beyond, to the last bit. Unless `data` is `trusted`, only timed switches count."""
-    h, (timed, jumps), slides = end - start, switches_of(system), can_slide(system)
+    h, (timed, jumps, _), slides = end - start, switches_of(system), slides_of(system)
     series = jnp.einsum("mdc,mc,cu->dmu", rule.series, rule.scales(h), data)
     fractions = np.sort(rule.points)
-    apart = modes[0] != modes[1]
+    each = modes[1:] != modes[:1]
+    apart, last = each.any(axis=0), len(system.orders)
 
     def grid_at(t: Any) -> jax.Array:
         return jnp.tensordot(chebyshev.basis(2 * (t - start) / h - 1, len(series)), series, 1)
 
     def look(t: Any) -> tuple[Any, Any, Any]:
-        """Which switches have clearly changed, which clearly not, and the gaps. Last comes λ's leaving 0 to 1."""
+        """Which switches have clearly changed, which clearly not, and the gaps. Then each λ, for leaving 0 to 1."""
         grid = grid_at(t)
         reading = read(system, t, grid, sizes, modes[0])
         same, margin = reading.modes == modes[0], abs(reading.gaps) - 4 * EPS * finite(reading.blur)
-        room = jnp.where(apart.any() & trusted, grid[0, -1] * (1 - grid[0, -1]) + 1e-10, 1) if slides else 1.0
+        room = jnp.where(each.any(axis=1) & trusted, grid[0, last:] * (1 - grid[0, last:]) + 1e-10, 1)
         watched = ~apart & (timed | (trusted & (jumps | ~apart.any())))  # A kink may lie all along a slide.
         return (
             jnp.append(~same & (margin >= 0) & watched, room < 0),
-            jnp.append((same & (margin > 0)) | timed, True),
+            jnp.append((same & (margin > 0)) | timed, np.ones(slides, bool)),
             jnp.append(jnp.where(watched, reading.gaps, 1), room),
         )
 
     def narrow(search: tuple[Any, ...]) -> tuple[Any, ...]:
-        passes, low, high, _, _, _, dip, stayed = search
+        passes, low, high, _, index, _, dip, stayed = search
         t = jnp.where(fractions == 1, high, low + (high - low) * fractions)
         changed, same, gaps = jax.vmap(look)(t)
+        # The search closes in on the edge of what is clear, where rounding could undo what it has already seen.
+        changed |= (passes > 0) & (t == high)[:, None] & (np.arange(len(stayed)) == index)[None]
         seen = changed.any(axis=1) & (t != low)
         first = jnp.maximum(jnp.argmax(seen), 1)
         index = jnp.argmax(changed[first])
@@ -113,14 +120,16 @@ def first_event(
         return found & (passes < 16) & (jnp.nextafter(low, high) != high) & (abs(high - low) > 1e-19 * abs(h))
 
     beyond = jnp.nextafter(end + _NEAR * h, h * jnp.inf)
-    search = (0, start, beyond, True, jnp.argmax(apart), jnp.zeros(()), jnp.ones(()), np.zeros(len(timed) + 1, bool))
+    search = (0, start, beyond, True, jnp.argmax(apart), 0.0, 1.0, np.zeros(len(timed) + slides, bool))
     _, low, high, found, index, share, dip, stayed = jax.lax.while_loop(lambda s: (s[0] == 0) | wide(s), narrow, search)
     grid = grid_at(high)
     live = read(system, high, grid, sizes)
     clear = (abs(live.gaps) >= 4 * EPS * finite(live.blur)) | (jnp.arange(len(timed)) == index)
     new = jnp.where((apart | ~clear | ~(timed | trusted))[None], modes, live.modes[None])
     if slides:
-        new = jnp.where(index == len(timed), jnp.where(grid[0, -1] < 0.5, new[0], new[1])[None], new)
+        slide = jnp.maximum(index - len(timed), 0)
+        side = jnp.where(grid[0, last + slide] < 0.5, new[0], new[1 + slide])
+        new = jnp.where((each[slide] & (index >= len(timed)))[None], side[None], new)
     t = high + share * (high - low)
     return Event(found, jnp.where(stayed[index] & (abs(t - start) > 1e-18 * abs(h)), t, start), index, new, dip)
 
@@ -129,7 +138,7 @@ def delays(equation: Equation, index: Any, t: Any, grid: Any, probes: Any, signs
     """How much later the event at `t` comes for each of `probes`, `[M + 1, U, PROBES]`, and if it is a crossing."""
 
     def gap(t: Any, grid: Any) -> jax.Array:
-        return jnp.append(equation(t, grid).gaps, 1.0)[index]
+        return jnp.append(equation(t, grid).gaps, 1.0).at[index].get(mode="clip")
 
     value, (by_time, by_grid) = jax.value_and_grad(gap, (0, 1))(t, grid)
     speed = by_time + jnp.sum(finite(by_grid[1:]) * grid[:-1])

@@ -91,19 +91,19 @@ def rule_for(system: System) -> Rule:
 
 
 def orders_of(system: System) -> tuple[int, ...]:
-    """The orders of the march's unknowns, which include λ if the system can slide."""
-    return system.orders + (0,) * events.can_slide(system)
+    """The orders of the march's unknowns, which end with a λ for each possible slide."""
+    return system.orders + (0,) * events.slides_of(system)
 
 
 def first_front(system: System, t: Any, h: Any, grid: Any) -> Front:
     """The front at the initial values."""
     xp = np if isinstance(grid, np.ndarray) else jnp
-    if events.can_slide(system):
-        grid = xp.pad(grid, ((0, 0), (0, 1)))
+    if slides := events.slides_of(system):
+        grid = xp.pad(grid, ((0, 0), (0, slides)))
     switching, switches = None, len(switches_of(system).timed)
     if switches:
-        unset = np.full((2, switches), np.nan)
-        switching = Switching(unset, unset, np.zeros(PROBES), np.float64(np.nan), abs(grid))
+        unset = np.full((1 + slides, switches), np.nan)
+        switching = Switching(unset, unset[0], np.zeros(PROBES), np.float64(np.nan), abs(grid))
     probes = EPS / 2 * grid[1:, :, None] * random_signs((len(grid) - 1, grid.shape[1]))[-1]
     return Front(xp.float64(t), xp.float64(h), grid, probes, np.float64(0), np.int32(0), switching)
 
@@ -126,7 +126,7 @@ def unpacked(system: System, rows: Any) -> Windows:
 def _shapes(system: System) -> Windows:
     count, unknowns, switches = rule_for(system).count, len(system.orders), len(switches_of(system).timed)
     data = (count + max(system.orders), len(orders_of(system)))
-    return Windows((), (), data, (unknowns,), (unknowns,), (count,), (2, switches), ())
+    return Windows((), (), data, (unknowns,), (unknowns,), (count,), (1 + events.slides_of(system), switches), ())
 
 
 @functools.cache

@@ -60,7 +60,7 @@ def _attempt(system: System, front: Front, aim: Aim) -> tuple[Front, Any, Window
         end = jnp.where(jnp.isnan(switching.goal), end, switching.goal)
     h = end - start
     least = abs(h) <= 1.3 * shortest
-    equation = events.held(system, *((switching.modes, switching.peaks) if switching else (np.zeros((2, 0)),)))
+    equation = events.held(system, *((switching.modes, switching.peaks) if switching else (np.zeros((1, 0)),)))
 
     def probes(data: jax.Array) -> jax.Array:
         if not switching:
@@ -94,8 +94,11 @@ def _attempt(system: System, front: Front, aim: Aim) -> tuple[Front, Any, Window
         alike = (derivative[:, :, None, None] == derivative[None, None]) & counted[None, None]
         scales += aim.slack * jnp.max(jnp.where(alike, sizes[None, None], 0), axis=(2, 3))
     if switching:  # What is held still in a slide is rounding error, with no size of its own.
-        scales += 1e-4 * switching.peaks * (switching.modes[0] != switching.modes[1]).any()
+        scales += 1e-4 * switching.peaks * (switching.modes != switching.modes[:1]).any()
     excess = jnp.max(jnp.where(counted, made / scales, 0)) / aim.tol
+    if switching:  # A solution may be far smoother than the gaps and the λs that decide its next event.
+        excess = jnp.maximum(excess, jnp.max(made[0, unknowns:], initial=0) / 1e-7)
+        excess = jnp.maximum(excess, window.coarseness / 1e-4)
     rise = growth(system, window.slopes[:, :unknowns, :, :unknowns], h) / (0.5 * count)
     if window.signals.size:
         in_order = jnp.stack([window.signals[count:], window.signals[:count]], axis=1).reshape(2 * count, -1)
@@ -148,32 +151,37 @@ def _switched(
 ) -> tuple[Front, Any, Any]:
     """The next front, whether the window is kept, and whether an event ends it, once the switches are searched."""
     now, start, end = front.switching, front.t, following.t
-    h = end - start
+    h, (timed, jumps, kin) = end - start, switches_of(system)
+    index = jnp.minimum(event.index, len(timed) - 1)
+    sure = good | least | jnp.asarray(timed)[index] & (index == event.index)  # Else the window is too coarse to say.
     dips = (event.dip < 1 - 1e-6) & ~least & (abs(h) > 1e4 * EPS * abs(start))  # Rounded times fake a dip.
     at_end = event.found & (events.at_end(event.t, start, end) | ((event.t - end) * h > 0)) & ~dips
     inside = event.found & ~at_end & ~dips
-    at_start, modes, sure = inside & (event.t == start), event.modes, True
-    if events.can_slide(system):
-        switches = switches_of(system)
-        index = jnp.minimum(event.index, len(switches.timed) - 1)
-        returns = (event.modes == now.before).all() & jnp.asarray(switches.jumps & ~switches.timed)[index]
-        slides = inside & returns & (abs(event.t - start) < 1e-9 * abs(h)) & (now.modes[0] == now.modes[1]).all()
-        at_start, modes = at_start | slides, jnp.where(slides, jnp.stack([now.modes[0], modes[0]]), modes)
-        sure = good | least | jnp.asarray(np.append(switches.timed | ~switches.jumps, False))[event.index]
-    cut = (inside & ~at_start) | dips
-    at_start &= sure  # Which way the solution sets out is known only from a window that resolves it.
+    at_start, modes = inside & (event.t == start), event.modes
+    if events.slides_of(system):
+        free = (now.modes[1:] == now.modes[:1]).all(axis=1)
+        jump = jnp.asarray(jumps & ~timed)[index] & (index == event.index)
+        slides = inside & jump & (modes[0, index] == now.before[index]) & free.any()
+        slides &= abs(event.t - start) < 1e-9 * abs(h)
+        own = (kin == jnp.asarray(kin)[index])[None]  # Switches that set out together are settled one by one.
+        side = (np.arange(len(modes)) == 1 + jnp.argmax(free))[:, None]
+        at_start |= slides
+        modes = jnp.where(jnp.where(slides, own & side, own | ~(at_start & jump)), modes, now.modes)
+    goal = jnp.where(dips, start + event.dip * h, event.t)
+    cut = ((inside & ~at_start) | dips) & (sure | (abs(goal - start) < abs(following.h)))
+    at_start &= sure
     kept = kept & ~inside & ~dips
     ends = kept & at_end
     changes = ends | at_start
     switching = Switching(
         modes=jnp.where(changes, modes, now.modes),
-        before=jnp.where(changes | kept, now.modes, now.before),
+        before=jnp.where(kept | (changes & (modes[0] != now.modes[0])), now.modes[0], now.before),
         delays=jnp.where(kept, jnp.where(ends, delays, 0), now.delays),
-        goal=jnp.where(cut, jnp.where(dips, start + event.dip * h, event.t), jnp.nan),
+        goal=jnp.where(cut, goal, jnp.nan),
         peaks=jnp.where(kept | (at_start & good), jnp.maximum(now.peaks, sizes), now.peaks),
     )
-    resumed = cut | at_start | (kept & ~jnp.isnan(now.goal) & (abs(following.h) > abs(h)))  # An event costs no length.
-    h = jnp.where(resumed, jnp.maximum(abs(front.h), abs(following.h) * kept), following.h)
+    resumed = (cut & sure) | at_start | (kept & ~jnp.isnan(now.goal) & (abs(following.h) > abs(h)))
+    h = jnp.where(resumed, jnp.maximum(abs(front.h), abs(following.h) * kept), following.h)  # An event costs no length.
     brief = abs(end - start) < 1e-9 * abs(h)
     strain = jnp.where(
         kept & ~brief, following.strain, jnp.maximum(following.strain, front.strain + 0.25 * (changes | cut))

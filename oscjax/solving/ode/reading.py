@@ -52,10 +52,14 @@ class Reading(NamedTuple):
 
 
 class Switches(NamedTuple):
-    """For each switch, whether it depends on the axis alone, and whether the equation jumps where its gap is zero."""
+    """For each switch, whether it depends on the axis alone, and whether the equation jumps where its gap is zero.
+
+    Switches with the same number in `kin` depend on the same values, and so may be one condition written twice.
+    """
 
     timed: np.ndarray
     jumps: np.ndarray
+    kin: np.ndarray
 
 
 def read(system: System, t: Any, grid: Any, sizes: Any = None, modes: Any = None) -> Reading:
@@ -77,14 +81,17 @@ def switches_of(system: System) -> Switches:
 
 @functools.lru_cache(maxsize=256)
 def _switches(code: Code, terms: int) -> Switches:
-    varying, found = _varying(code, terms), []
+    varying, found, kin = _varying(code, terms), [], dict[Any, int]()
+    sources = {slot: frozenset([slot]) for slot in range(terms + 1)}
     for operation in code.operations:
+        read = frozenset[int]().union(*(sources.get(slot, ()) for slot in operation.reads))
+        sources |= dict.fromkeys(operation.writes, read)
         if kind := _switch(operation, varying):
             timed = not any(varying.get(slot) for slot in operation.reads)
-            found += [(timed, kind not in ("kink", "search"))] * sum(
-                int(np.prod(out.shape)) for out in _held(operation)
-            )
-    return Switches(*np.array(found, bool).reshape(-1, 2).T)
+            for entry in range(sum(int(np.prod(out.shape)) for out in _held(operation))):
+                found.append((timed, kind not in ("kink", "search"), kin.setdefault((read, entry), len(kin))))
+    timed, jumps, numbers = np.array(found, np.int32).reshape(-1, 3).T
+    return Switches(timed > 0, jumps > 0, numbers)
 
 
 def finite(x: Any) -> jax.Array:
@@ -142,7 +149,7 @@ def _holdable(code: Code, terms: int) -> frozenset[int]:
 
     A kink may be there to keep a function real, as in sqrt(abs(x)), and during a slide kinks go unwatched.
     """
-    timed, jumps = _switches(code, terms)
+    timed, jumps, _ = _switches(code, terms)
     guarding, kinks = set[int](), set[int]()
     for operation in reversed(code.operations):
         name = operation.primitive.name
@@ -185,7 +192,8 @@ class _Reader:
         if any(slot in self.varying for slot in operation.reads) and all(map(_is_real, operation.types)):
             self.signals += map(jnp.ravel, self.signals_of(operation, operands, result))
         if self.noisy and operation.writes[0] in self.varying and not operation.primitive.multiple_results:
-            self.errors[operation.writes[0]] = self.rounding(operation, operands, result)
+            if operation.writes[0] not in self.errors:  # A held kink has noted its own.
+                self.errors[operation.writes[0]] = self.rounding(operation, operands, result)
         elif self.noisy and operation.primitive.multiple_results:
             self.errors |= self.passed_through(operation, operands, result)
         return result
@@ -232,7 +240,9 @@ class _Reader:
             return mode.astype(result.dtype)
         if self.held is None or operation.writes[0] not in self.holdable:
             return result
-        above, below = {"abs": (x, -x), "max": operands, "min": operands[::-1]}[operation.primitive.name]
+        name, errors = operation.primitive.name, [self.errors.get(slot, 0.0) for slot in operation.reads]
+        above, below = {"abs": (x, -x), "max": operands, "min": operands[::-1]}[name]
+        self.errors[operation.writes[0]] = jnp.where((mode > 0) == (name == "max"), errors[0], errors[-1])
         return jnp.where(mode > 0, above, below)
 
     def note(self, live: Any, gap: Any, blur: Any) -> jax.Array:

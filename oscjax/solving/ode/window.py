@@ -33,6 +33,7 @@ class Window(NamedTuple):
         defect: `[K, U]`: the residuals at the check points.
         slopes: `[K, U, M + 1, U]`: the residuals' derivatives at the nodes.
         signals: `[2K, signals]`: at the nodes, then at the check points.
+        coarseness: The largest error of a polynomial through a switch's gap at the nodes, against the gap's size.
     """
 
     data: Any
@@ -42,6 +43,7 @@ class Window(NamedTuple):
     defect: Any
     slopes: Any
     signals: Any
+    coarseness: Any
 
 
 def contract(a: Any, b: Any, axis: int) -> jax.Array:
@@ -80,6 +82,11 @@ def solve_window(
     count, unknowns = rule.count, guess.shape[1]
     lift, (t, slip) = rule.lift(end - start)[:-2], times(rule, start, end)
 
+    def coarse(reading: Reading) -> jax.Array:
+        gaps = reading.gaps
+        misses = abs(gaps[count:] - contract(rule.values[count:-2, 0, :count, None], gaps[None, :count], 1))
+        return jnp.max(finite(misses / (abs(gaps) + 1e8 * EPS * reading.blur).max(axis=0, keepdims=True)), initial=0)
+
     def step(window: Window) -> Window:
         data = window.data
         parts = lift[..., None] * data[None, None]
@@ -101,11 +108,11 @@ def solve_window(
         moves = jnp.concatenate([moves, jnp.pad(entering, ((0, 0), (0, 0), (2, 0)))])
         worst = jnp.max(abs(misses) - SETTLED * noise[:count])
         steps = jnp.where(jnp.isfinite(worst), window.steps + 1, most)
-        return Window(data + moves[..., 0], worst <= 0, steps, moves[..., 1:], defect, slopes, signals)
+        return Window(data + moves[..., 0], worst <= 0, steps, moves[..., 1:], defect, slopes, signals, coarse(reading))
 
     signals = jax.eval_shape(equation, start, guess[count - 1 :]).signals
     shapes = ((*guess.shape, 1 + PROBES), (count, unknowns), (count, unknowns, lift.shape[1], unknowns))
-    blanks = (np.zeros(shape) for shape in (*shapes, (2 * count, len(signals))))
+    blanks = (np.zeros(shape) for shape in (*shapes, (2 * count, len(signals)), ()))
     first = Window(guess, np.False_, np.int32(0), *blanks)
     return jax.lax.while_loop(lambda window: ~window.solved & (window.steps < most), step, first)
 
