@@ -131,9 +131,7 @@ def estimated(
 
     dof = round(record.count) - shape.size
     variance = record.sigma**2 if record.sigma else fit.cost / max(dof, 1)
-    jacobian = np.column_stack([fit.upper[:, : fit.linear], fit.slopes[:, shape.free]])
-    change = change[:, np.r_[np.ones(fit.linear, bool), shape.free]]
-    inner = covariance(jacobian, rcond=1e-13)
+    change, inner = change[:, fit.kept], covariance(fit.jacobian, rcond=1e-13)
     matrix = change @ inner.matrix @ change.T
     spread = np.sqrt(abs(matrix.diagonal()))
     correlation = matrix / np.where(spread > 0, spread, 1) / np.where(spread > 0, spread, 1)[:, None]

@@ -8,23 +8,27 @@ from oscjax.fitting.recording import Recording
 FEWEST_QUIET, FEWEST_RINGING = 2, 10
 
 
-def first_guess(record: Recording) -> int:
-    """The sample at which the variance most clearly rises, or 0.
-
-    It minimises k log var(y[:k]) + (n - k) log var(y[k:]), Akaike's picker of seismic arrivals.
-    """
-    count = len(record.y)
-    if count < 2 * FEWEST_RINGING:
+def first_guess(record: Recording, degree: int) -> int:
+    """The sample at which the variance most clearly rises, with or without a trend of this degree, or 0."""
+    if len(record.y) < 2 * FEWEST_RINGING:
         return 0
-    weights, places = record.weights**2, np.arange(3, count - FEWEST_RINGING)
-    before = _scatter(record.y, weights)[places - 1] / (places - 1)
-    after = _scatter(record.y[::-1], weights[::-1])[::-1]
+    weights, basis = record.weights**2, record.polynomials[: degree + 1]
+    trend = np.linalg.lstsq(basis * weights @ basis.T, basis @ (weights * record.y))[0] @ basis
+    gain, place = max(_rise(record.y, weights), _rise(record.y - trend, weights))
+    return _earliest(record, place) if gain > 16 else 0
+
+
+def _rise(y: np.ndarray, weights: np.ndarray) -> tuple[float, int]:
+    """The gain and the k that minimise k log var(y[:k]) + (n - k) log var(y[k:]): Akaike's picker of seismic arrivals."""
+    count, places = len(y), np.arange(3, len(y) - FEWEST_RINGING)
+    before = _scatter(y, weights)[places - 1] / (places - 1)
+    after = _scatter(y[::-1], weights[::-1])[::-1]
     whole, after = after[0] / count, after[places] / (count - places)
     floor = 1e-6 * whole + 1e-300
     gains = places * np.log((whole + floor) / (before + floor))
     gains += (count - places) * np.log((whole + floor) / (after + floor))
     gains[after < 1.3 * before] = 0
-    return _earliest(record, int(places[gains.argmax()])) if gains.max() > 16 else 0
+    return float(gains.max()), int(places[gains.argmax()])
 
 
 def best_start(fit: Fit) -> int:

@@ -155,6 +155,16 @@ class Fit:
         by_decay = self.anchors * (a * cos + b * sin) - (a * x_cos + b * x_sin)
         return np.concatenate([2 * np.pi * (b * x_cos - a * x_sin), by_decay], axis=1)
 
+    @property
+    def kept(self) -> np.ndarray:
+        """Which of the linear parameters, the frequencies and the decays are fitted."""
+        return np.concatenate([np.ones(self.linear, bool), self.shape.free])
+
+    @property
+    def jacobian(self) -> np.ndarray:
+        """The model's derivatives by those, in the coordinates of R."""
+        return np.concatenate([self.upper[:, : self.linear], self.slopes], axis=1)[:, self.kept]
+
     @functools.cached_property
     def residuals(self) -> np.ndarray:
         """The weighted data less the model."""

@@ -10,8 +10,9 @@ import numpy as np
 from oscjax.fitting.evidence import Scored, mode_penalty
 from oscjax.fitting.options import Options
 from oscjax.fitting.projection import Shape, refined
-from oscjax.fitting.proposals import new_modes, revisions, rivals, trends
+from oscjax.fitting.proposals import new_modes, rivals
 from oscjax.fitting.recording import LONG
+from oscjax.fitting.revisions import revisions, trends
 from oscjax.fitting.spectrum import Spectra
 
 _ALIAS_MARGIN = 9.0  # In χ²: a rival this near fits equally well.

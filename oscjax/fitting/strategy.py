@@ -28,7 +28,7 @@ def best_model(
             break
         room = options.modes or min(len(found.shape.modes) + 6, most)
         hope = Scored(search.aside(room, True, _from_any_start, modes=None, trend=trend).fit)
-        if hope.shape.modes and (not hope.correlation or hope.fit.cost < found.fit.cost / 4 or options.modes):
+        if hope.shape.modes and (not hope.correlation or hope.fit.cost < found.fit.cost / 16 or options.modes):
             hope = search.grown(hope.shape)
             found = hope if hope.score < found.score and len(hope.shape.modes) >= (options.modes or 0) else found
     return search, found
@@ -39,7 +39,12 @@ def _doubtful(found: Scored, options: Options) -> bool:
     modes, degree = found.shape.modes, found.shape.degree if options.trend is None else 0
     slow = any(mode.frequency < max(degree / 2, 1) for mode in modes)
     faint = bool(modes) and found.energies.min() < 25 * found.variance
-    return bool(found.correlation > 0 or degree > 2 or found.contrived or (degree > 0 and (slow or faint)))
+    return bool(
+        found.correlation > 0
+        or (degree > 2 and not found.perfect)
+        or found.contrived
+        or (degree > 0 and (slow or faint))
+    )
 
 
 def _from_any_start(search: Search) -> Scored:
@@ -47,7 +52,7 @@ def _from_any_start(search: Search) -> Scored:
     options, record = search.options, search.record
     fixed = (Mode(f * record.times.span, damped=bool(options.damped), fixed=True) for f in options.frequencies)
     shape = Shape(tuple(fixed), options.trend or 0)
-    start = onsets.first_guess(record) if options.onset and options.modes != 0 else 0
+    start = onsets.first_guess(record, min(options.degree, 2)) if options.onset and options.modes != 0 else 0
     found = search.grown(shape._replace(start=start))
     if not (start or found.shape.start):
         return found
