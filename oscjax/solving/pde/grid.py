@@ -103,6 +103,14 @@ class Grid:
             parts.append(part)
         return self.joined(parts)
 
+    def unseen(self, array: np.ndarray) -> np.ndarray:
+        """The part of some coefficients that vanishes at the Gauss points, and that only seams and conditions fix."""
+        gauss, parts = series.legendre_points(self.points), []
+        for part, modes in zip(self.parts(array), self.modes.tolist(), strict=True):
+            blocks = (np.eye(count, self.points) @ series.fitted(gauss) @ series.local(gauss, count) for count in modes)
+            parts.append(series.across(list(map(series.repeated, blocks, map(np.ones, self.counts))), part))
+        return array - self.joined(parts)
+
     def matrix(self, unknown: int, axis: int, order: int = 0, place: float | None = None) -> Any:
         """To a derivative along one axis of space: at the Gauss points, or at one `place`."""
         mesh, modes = self.meshes[axis], int(self.modes[unknown, axis])

@@ -33,6 +33,15 @@ def march(stated: Statement, seen: Survey, corners: np.ndarray, goal: float, bud
     return Run(pieces, gaps, walk.lead.influence)
 
 
+def _nudged(state: State) -> State:
+    """Off by a few roundings, with no symmetry, so that the two solutions part if the problem amplifies rounding."""
+    grid, rates = state.grid, state.rates.copy()
+    for part, modes in zip(grid.parts(rates[:, 0]), grid.modes, strict=True):
+        middles = np.ix_(*(mesh.spread((0.0,)) / mesh.breaks[-1] for mesh in grid.meshes))
+        part[tuple(slice(None, None, count) for count in modes)] += 3e-16 * np.abs(part).max() * (1 + sum(middles))
+    return State(grid, rates)
+
+
 class _March:
     """One direction of time. `state` is the lead's, at offset `now`; `sizes` are the largest magnitudes so far."""
 
@@ -96,7 +105,10 @@ class _March:
             if not any(map(np.any, cuts)):
                 break
         rates, times = [*columns, 0 * columns[0]], stated.origin[stated.time, None] + 1e-9 * end
-        slopes = grid.slopes(rates, times)
+        if not any(np.isfinite(grid.rows(rates[:-1] + [rates[-1] + x] * 6, times)).all() for x in (0, 1)):
+            start = stated.face(stated.time, stated.origin[stated.time])
+            raise ValueError(f"The equation or a condition is not finite over part of the domain, already at {start}.")
+        self.state, slopes = _nudged(self.state), grid.slopes(rates, times)
         growth = symbols.growth_rate(grid, slopes, direction)
         symbols.require_sides(grid, slopes, direction, growth)
         if wrong := symbols.wrong_face(grid, rates, times[0], direction, self.slack):
@@ -130,11 +142,12 @@ class _March:
             taken, step = abs(span[1] - span[0]), self.lead.step(self.state, span, self.sizes)
             excess, tails = self.judged(step) if step else (np.inf, [])
             factor = 0.85 * max(excess, 1e-30) ** (-1 / (self.stages - 1))
-            if step is None or excess > 1:
+            blurred = failures > 1 and max(map(np.max, tails), default=0) > max(excess / 3, 1) * self.goal
+            if step is None or (excess > 1 and not blurred):  # Where space is as bad, a shorter window is no help.
                 length, failures = taken * min(max(factor, 0.25), 0.7 * 0.3 ** min(failures, 3)), failures + 1
             elif any(map(np.any, cuts := accuracy.cuts_for(self.state.grid, tails, self.goal))):
                 grid = accuracy.refined(self.state.grid, cuts, self.stages + 2)
-                self.state = self.state.on(grid) if self.now else initial_state(grid)
+                self.state = self.state.on(grid) if self.now else _nudged(initial_state(grid))
             else:
                 steady = 0.9 < factor < 1.25 or (failures and factor > 1)
                 return step, taken if steady else max(taken * min(factor, 4), length * (count == 1 and factor > 1))

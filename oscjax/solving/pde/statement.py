@@ -233,5 +233,6 @@ def _require_initial(stated: Statement, time: int) -> None:
         for lower in range(order):
             if (unknown, lower) not in given:
                 raise ValueError(
-                    f"No condition at {stated.face(time, start)} gives {stated.spelled(unknown, time, lower, start)}."
+                    f"All conditions along {stated.axes[time]} are at {stated.face(time, start)}, as for a start in time, "
+                    f"but none gives {stated.spelled(unknown, time, lower, start)}. Give that, or move one to the other face."
                 )
