@@ -40,6 +40,7 @@ RECORDINGS = {
     "three, noise-free": (UNIT, [(20, 1, 3), (53, 0.5, 8), (131, 0.3, 20)], 0),
     "ten alike": (UNIT, [(7 + 17.3 * i, 1, 0) for i in range(10)], 0.3),
     "a faint one": (UNIT, [(20, 1, 0), (53, 1e-5, 0)], 1e-6),
+    "slow, so like drift": (UNIT, [(1.3, 1, 2), (4.5, 0.6, 5), (13, 0.5, 14)], 0.001),
     "growing": (UNIT, [(12, 0.01, -5)], 0.02),
     "over in a moment": (np.linspace(0, 1, 5000), [(200, 1, 150)], 0.05),
     "hardly ringing": (UNIT, [(2, 1, 10)], 0.01),
@@ -149,6 +150,12 @@ def test_options_narrow_the_model():
     assert "edge of the frequency range" in fit(UNIT, y, frequency_range=(10, 19.9), modes=1).summary()
 
 
+def test_a_fixed_nyquist_frequency_has_no_sine():
+    t = np.arange(48.0)
+    ring = fit(t, ringing(t, (0.25, 1, 0), noise=0.1) + 2 * np.cos(np.pi * t), frequencies=[0.25, 0.5])
+    np.testing.assert_allclose(ring.amplitude, [2, 1], atol=0.1)
+
+
 def test_a_robust_fit_sets_outliers_aside():
     y = 30 * UNIT + ringing(UNIT, (9, 1, 2), (31, 0.3, 0), noise=0.05)
     y[5::10] += 20 * np.random.default_rng(0).choice([-1, 1], 40)
@@ -201,6 +208,7 @@ def test_the_summary_names_an_alias_and_structure():
         ({"y": UNIT * 1j}, "real numbers"),
         ({"y": ["a"] * 400}, "real numbers"),
         ({"t": 0 * UNIT}, "finite stretch"),
+        ({"t": np.r_[0, 1.7e9 + UNIT[1:]]}, "gap after t = 0"),
         ({"sigma": 0}, "sigma must be positive"),
         ({"sigma": [1, 2]}, "do not broadcast"),
         ({"modes": 1.5}, "whole number"),

@@ -113,7 +113,8 @@ def estimated(
     x0, (frequency, decay), (a, b) = (t0 - times.first) / times.span, fit.rates, (fit.cosines, fit.sines)
     size = np.hypot(a, b)
     fade, safe = np.exp(-decay * (x0 - fit.anchors)), np.where(size > 0, size, 1)
-    phase = wrapped(2 * np.pi * (frequency * x0 % 1) - np.arctan2(b, a))
+    real = np.array([mode.real for mode in shape.modes], bool)
+    phase = wrapped(2 * np.pi * (frequency * x0 % 1) - np.arctan2(b * ~real, a))
 
     # The derivatives of the public parameters by the inner ones: linear, then frequencies, then decays.
     change = np.zeros((first + 4 * count, fit.linear + 2 * count))
@@ -122,7 +123,6 @@ def estimated(
     baseline = change[:first, : fit.linear] @ fit.coefficients
     f, amplitude, angle, g = first + count * np.arange(4)[:, None] + order.argsort()
     by_a, by_b, by_f, by_g = shape.baseline + count * np.arange(4)[:, None] + np.arange(count)
-    real = np.array([mode.real for mode in shape.modes], bool)
     change[f, by_f] = change[g, by_g] = 1
     change[amplitude, by_a], change[amplitude, by_b] = a / safe, b / safe * ~real
     change[amplitude, by_g] = size * (fit.anchors - x0)

@@ -19,7 +19,7 @@ def first_guess(record: Recording, degree: int) -> int:
 
 
 def _rise(y: np.ndarray, weights: np.ndarray) -> tuple[float, int]:
-    """The gain and the k that minimise k log var(y[:k]) + (n - k) log var(y[k:]): Akaike's picker of seismic arrivals."""
+    """The gain and the k of the least k log var(y[:k]) + (n - k) log var(y[k:]), as in picking seismic arrivals."""
     count, places = len(y), np.arange(3, len(y) - FEWEST_RINGING)
     before = _scatter(y, weights)[places - 1] / (places - 1)
     after = _scatter(y[::-1], weights[::-1])[::-1]

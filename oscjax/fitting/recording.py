@@ -17,6 +17,7 @@ LONG = 40_000  # Samples from which a record is first searched through a part of
 FILLED = 0.7  # The share of a lattice from which no alias can be half as strong as its original.
 _THINNED = 12_000
 _JITTER = 0.02  # Of a step: times this near to a lattice count as on it.
+_ROUNDED = 0.33  # The RMS error of rounding to whole steps, 1/√12, and a margin.
 _EPS = float(np.finfo(float).eps)
 
 
@@ -82,13 +83,23 @@ def sampling(t: np.ndarray, options: Options, eps: float = _EPS) -> Sampling:
     gaps = gaps[gaps > 4 * _EPS]
     steps, count = _lattice(x, gaps), len(gaps)
     if steps and abs(x * steps - np.rint(x * steps)).max() > 4 * (rounding + _EPS) * steps:
-        rounding = max(rounding, 0.4 * min(_last_digit(t) / span, 2 * _JITTER / steps))  # Even times, printed short.
+        rounding = max(
+            rounding, _ROUNDED * min(_last_digit(t) / span, 2 * _JITTER / steps)
+        )  # Even times, printed short.
     usual = 0.5 / np.partition(gaps, count // 2)[count // 2]
     nyquist = min(usual if usual > count else count / 2, MOST_CYCLES)
     reach = max(min(250 * count, 100_000), 20_000 * (count > 20), min(4 * count, 500_000), count, nyquist)
     if steps and (steps <= 2 * reach or steps <= 2 * count):
         reach = steps / 2
     low, high = SLOWEST, reach
+    if usual > MOST_CYCLES and count > 40 and not options.frequency_range:
+        stretches = np.sort(gaps)[:-10].sum()
+        if stretches * reach < count / 20:
+            after = t[np.diff(x).argmax()]
+            raise Unfittable(
+                f"The gap after t = {after:.15g} is so long that a search would span {usual:.2g} cycles, and the limit "
+                f"is {MOST_CYCLES:,}. Drop a stray time, fit one stretch with window, or give a frequency_range."
+            )
     if options.frequency_range:
         low, high = (frequency * span for frequency in options.frequency_range)
         high = reach if high == math.inf else high
@@ -142,7 +153,7 @@ def recording(
     centre = float(ordered[len(y) // 2])
     scale = float(abs(y - centre).max()) or size or 1.0
     quantum = max(_quantum((ordered - centre) / scale), _last_digit(y) / scale)
-    rounding = max(2 * eps[1] * size / scale, 1e-14, 0.4 * quantum * (quantum < 1 / 16))
+    rounding = max(2 * eps[1] * size / scale, 1e-14, _ROUNDED * quantum * (quantum < 1 / 16))
     weights, unit = np.ones(len(y)), None
     if sigma is not None:
         least = float(sigma[kept].min())

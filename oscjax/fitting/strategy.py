@@ -50,7 +50,9 @@ def _doubtful(found: Scored, options: Options) -> bool:
 def _from_any_start(search: Search) -> Scored:
     """The better of the models with and without a quiet start."""
     options, record = search.options, search.record
-    fixed = (Mode(f * record.times.span, damped=bool(options.damped), fixed=True) for f in options.frequencies)
+    cycles, steps = record.times.span * np.array(options.frequencies), record.times.steps
+    real = abs(cycles % max(steps, 1) - steps / 2) < 1e-6 * bool(steps)
+    fixed = (Mode(f, 0.0, bool(options.damped), True, bool(r)) for f, r in zip(cycles, real, strict=True))
     shape = Shape(tuple(fixed), options.trend or 0)
     start = onsets.first_guess(record, min(options.degree, 2)) if options.onset and options.modes != 0 else 0
     found = search.grown(shape._replace(start=start))

@@ -50,7 +50,7 @@ def summary(ring: Oscillation) -> str:
         lines.append(f"Mode {mode + 1}" + " (growing)" * bool(ring.decay[mode] < 0))
         for name in names:
             text = measured(getattr(ring, name)[mode], getattr(errors, name)[mode])
-            held = " (fixed)" * (name == "frequency" and not errors.frequency[mode] and bool(errors.amplitude[mode]))
+            held = " (fixed)" * bool(name == "frequency" and ring.frequency[mode] and not errors.frequency[mode])
             lines.append(f"  {name.replace('_', ' '):<11}{text}{held}")
     lines.append(f"{'offset':<13}{measured(ring.offset, errors.offset)}")
     lines += [f"{f'trend τ^{j + 1}':<13}{measured(ring.trend[j], errors.trend[j])}" for j in range(degree)]
