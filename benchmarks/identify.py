@@ -48,7 +48,8 @@ class Record(NamedTuple):
 
     def optimum(self):
         """The least sum of squares near the truth."""
-        return 2 * least_squares(lambda x: self.curve(x * self.truth) - self.y, self.truth**0, diff_step=1e-7).cost
+        options = {"diff_step": 1e-7, "ftol": 1e-6, "x_scale": "jac"}
+        return 2 * least_squares(lambda x: self.curve(x * self.truth) - self.y, self.truth**0, **options).cost
 
     def reached(self, z):
         return bool(self.cost(z) <= self.optimum() * (1 + 0.1 / len(self.t)))

@@ -31,7 +31,7 @@ class Case(NamedTuple):
 
 
 def dirichlet(equation: str, edge: Callable[[str, str], str], published: float) -> Case:
-    """A problem on the unit square whose sides take the values of the formula `edge(x, y)`. A blends those four sides."""
+    """A problem on the unit square whose sides take the values of the formula `edge(x, y)`. A blends them."""
     sides = "; ".join(f"u({x},{y}) = {edge(x, y)}" for x, y in ("0y", "1y", "x0", "x1"))
 
     def across(y: str) -> str:
@@ -188,9 +188,8 @@ def draw_deviations(found: dict[str, tuple[tuple[np.ndarray, ...], np.ndarray]])
         else:
             most = abs(deviation).max()
             page.colorbar(panel.pcolormesh(*points, deviation[..., 0], cmap="RdBu_r", vmin=-most, vmax=most))
-        panel.set(
-            title=f"Problem {name.replace('_', ', ')}", xlabel="x", ylabel="deviation" if len(points) == 1 else "y"
-        )
+        panel.set(xlabel="x", ylabel="deviation" if len(points) == 1 else "y")
+        panel.set_title(f"Problem {name.replace('_', ', ')}", loc="right")
     for panel in panels[len(found) :]:
         panel.remove()
     return page
@@ -201,5 +200,5 @@ def draw_methods(tutorial: dict[str, tuple[np.ndarray, np.ndarray]]) -> Any:
     for method, (x, deviation) in tutorial.items():
         panel.semilogy(x[1:], abs(deviation[1:]), "o-" if len(x) == POINTS else "-", label=method.replace("_", " "))
     panel.set(title=f"Problem 2 from {POINTS} points", xlabel="x", ylabel="|deviation|")
-    page.legend(loc="outside right")
+    page.legend(loc="outside right center")
     return page

@@ -5,6 +5,7 @@ The state x has n entries and obeys x' = f(t, x, θ), with p constants θ. A cha
 
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -75,7 +76,7 @@ class Model:
 
     def listed(self, marked: np.ndarray, *more: str) -> str:
         """The `marked` constants and any `more` words, as in a sentence: "m, c and k"."""
-        *most, last = (*np.array(self.names, str)[marked], *more)
+        *most, last = [*itertools.compress(self.names, marked), *more]
         return " and ".join(filter(None, [", ".join(most), last]))
 
     def values(self, theta: np.ndarray) -> np.ndarray:

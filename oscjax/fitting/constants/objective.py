@@ -65,7 +65,9 @@ class Objective:
 
         def reduced(index: int, channel: int) -> np.ndarray:
             rows = np.column_stack([slopes[index].misfits[:, channel], shots[index].misfits[:, channel]])
-            return placed(np.linalg.qr(rows, "r") if len(rows) else rows, np.append(self.stretches[index].columns, -1))
+            return placed(
+                np.asarray(np.linalg.qr(rows, "r")) if len(rows) else rows, np.append(self.stretches[index].columns, -1)
+            )
 
         channels = range(len(self.shooting.data.channels))
         blocks = [np.vstack([reduced(index, channel) for index in range(len(shots))]) for channel in channels]

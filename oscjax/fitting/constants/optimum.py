@@ -77,7 +77,7 @@ def _optimum_near(found: Found, path: Path, data: Measurements, steps: int) -> O
             break
     p, shots = len(path.theta), problem.shots(z)
     z[:p] = found.model.clipped(z[:p])
-    squares = sum(np.sum(shot.misfits**2, axis=0) for shot in shots)
+    squares = np.sum([np.sum(shot.misfits**2, axis=0) for shot in shots], axis=0)
     variances = np.ones(len(squares)) if data.barred else _variances(squares, data, len(z) - problem.targets.size)
     pinned = (z[:p] == found.model.low) | (z[:p] == found.model.high)
     spread = problem.covariance(z, variances)

@@ -5,7 +5,7 @@ weighted so that the path remembers its past for `memory` radians. A short memor
 false minima; a long one asks for a true solution. Nothing is integrated, so nothing blows up on the way.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import LinAlgError, solveh_banded
@@ -110,7 +110,7 @@ def relaxed(
     on_defects = stiffness / grid.envelope[1:] / np.sqrt(radians) * (np.diff(grid.recording) == 0)[:, None]
     firsts, given = grid.firsts[grid.t[grid.firsts] == model.origin], list(model.given)
     on_given = _STRICTER * stiffness[given] / grid.envelope[firsts][:, given]
-    fixed, last = slice(n + len(picks), None), {}
+    fixed, last = slice(n + len(picks), None), dict[str, Any]()
 
     def residuals(z: np.ndarray) -> np.ndarray:
         x, theta = z[: m * n].reshape(m, n), model.clipped(z[m * n :])

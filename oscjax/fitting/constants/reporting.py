@@ -87,8 +87,8 @@ def _notes(model: Model, data: Measurements, best: Optimum, misfits: np.ndarray,
     if best.pinned.any():
         names = model.listed(best.pinned)
         notes.append(f"The bounds hold {names} back from the optimum. The standard errors ignore the bounds.")
-    series = [column[~np.isnan(column)] for column in misfits.T]
-    series = np.concatenate([column / (np.sqrt(np.mean(column**2)) or 1.0) for column in series])
+    columns = [column[~np.isnan(column)] for column in misfits.T]
+    series = np.concatenate([column / (np.sqrt(np.mean(column**2)) or 1.0) for column in columns])
     likeness = series[1:] @ series[:-1] / len(series)
     if likeness > max(3 / np.sqrt(len(series)), 0.2) and best.cost > 1e-12 * total:
         factor = np.sqrt((1 + likeness) / (1 - likeness))  # For noise whose correlation falls geometrically.

@@ -122,7 +122,7 @@ def _enough(supply: Starts, tried: list[Path]) -> bool:
         return False  # An unmeasured unknown often has a twin of the other sign, with other constants.
     if explained and noise:
         return len(agreed) >= (5 if supply.hidden.any() else 1 if supply.linear.all() else 2)
-    return len(agreed) >= (4 if explained else 12) * (1 + supply.hidden.any())
+    return len(agreed) >= (4 if explained else 12) * (1 + bool(supply.hidden.any()))
 
 
 def _windows(sketch: Sketch, sizes: np.ndarray) -> list[slice]:

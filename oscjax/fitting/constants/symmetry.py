@@ -24,8 +24,7 @@ def require_separable(model: Model, t: np.ndarray, dimensions: Dimensions) -> No
     rows = rows[np.isfinite(rows).all(axis=1) & rows.any(axis=1)]
     rows /= abs(rows).max(axis=1, keepdims=True)
     # The place of a switch has no slope here, though the data may well show it.
-    tied = len(rows) > 2 * len(theta) and covariance(rows, rcond=1e-12).free & rows.any(axis=0)
-    if np.any(tied):
+    if len(rows) > 2 * len(theta) and (tied := covariance(rows, rcond=1e-12).free & rows.any(axis=0)).any():
         raise ValueError(
             f"No data can separate {model.listed(tied)}: they can change together and leave the equation as it is. "
             "Give one of them a value in params, or write the equation with fewer constants."

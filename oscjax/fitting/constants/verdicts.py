@@ -52,9 +52,9 @@ def misfit(found: Found, path: Path) -> str | None:
     chance = (1 + 4 * np.sqrt(2 / freedom)) * noise
     if not cost <= max(noise + _UNEXPLAINED * (grid.spread - noise), min(chance, grid.spread)):
         return (
-            f"No solution that was found explains the data: the best leaves {cost / grid.spread:.0%} of their variance, "
-            f"where noise accounts for about {min(noise / grid.spread, 1):.0%}. Check the equation for a missing "
-            "term, such as an offset or a drive; or give a guess, or more starts."
+            f"No solution that was found explains the data: the best leaves {cost / grid.spread:.0%} of their "
+            f"variance, where noise accounts for about {min(noise / grid.spread, 1):.0%}. Check the equation for a "
+            "missing term, such as an offset or a drive; or give a guess, or more starts."
         )
     # Noise alone lends about this much to the best of all frequencies.
     if cost > _UNEXPLAINED * grid.spread and (grid.spread - cost) * freedom < cost * (

@@ -53,9 +53,9 @@ def _first_tol(problem: Problem) -> float:
     return 1e-8 if len(problem.axes) == 1 else 1e-3
 
 
-def _reference(problem: Problem, tol: float, **options: Solution) -> Solution | None:
+def _reference(problem: Problem, tol: float, guess: Solution | None = None) -> Solution | None:
     try:
-        return solve(problem, tol=tol, **options)
+        return solve(problem, tol=tol, guess=guess)
     except ConvergenceError as error:
         return error.result
     except ValueError:  # Data may stand in for conditions, and a network takes more axes.

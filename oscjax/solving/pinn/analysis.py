@@ -105,7 +105,7 @@ def hard_fields(form: Form, points: np.ndarray, middle: np.ndarray, half: np.nda
 
 
 def _roots(form: Form, rows: Sequence[int], axis: int) -> list[float]:
-    """The roots of an F that vanishes just as the conditions `rows` ask of every unknown; none if there is no such F."""
+    """The roots of an F that vanishes just as the conditions `rows` ask of every unknown, if there is such an F."""
     uses = [form.conditions.uses[row] for row in rows]
     if len(form.orders[0]) == 1 or any(len(use) > 1 for use in uses):  # On one axis, correcting N costs nothing.
         return []

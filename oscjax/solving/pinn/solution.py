@@ -63,4 +63,4 @@ def shown_points(axes: tuple[str, ...], bounds: Any) -> list[np.ndarray]:
     """For each axis, the coordinates at which the figure shows the residual."""
     if len(axes) > 1:
         return plane(bounds, axes.index("t") if "t" in axes else None)
-    return [np.linspace(*bounds[0], 2001)[1::2]]
+    return [np.linspace(bounds[0, 0], bounds[0, 1], 2001)[1::2]]
