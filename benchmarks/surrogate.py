@@ -1,7 +1,7 @@
 """The Duffing family: training, and scattered queries beside Diffrax and plain RK4 at the same accuracy."""
 
+import bisect
 import functools
-import itertools
 
 import diffrax
 import jax
@@ -52,13 +52,13 @@ def rms(values, truth):
 
 
 def fastest(method, efforts, points, truth, error):
-    """The least effort that reaches `error` in float32, at its best batch size."""
-    for effort in efforts:
-        function = jax.vmap(functools.partial(method, effort))
-        if (reached := rms(batched(function, QUERIES)(points), truth)) <= error:
-            break
-    seconds = min(best(functools.partial(batched(function, size), points)) for size in BATCHES)
-    return effort, reached, seconds
+    """The least of the rising `efforts` that reaches `error` in float32, its error, and its best batch size's time."""
+
+    def compiled(effort, size):
+        return functools.partial(batched(jax.vmap(functools.partial(method, effort)), size), points)
+
+    effort = efforts[bisect.bisect(efforts, False, key=lambda effort: rms(compiled(effort, 2000)(), truth) <= error)]
+    return effort, rms(compiled(effort, 2000)(), truth), min(best(compiled(effort, size)) for size in BATCHES)
 
 
 def main():
@@ -67,7 +67,7 @@ def main():
         truth = np.asarray(batched(jax.vmap(functools.partial(tsit5, 1e-11)), 2000)(points.astype(float)))
     points, rows, (axis, *names) = jnp.asarray(points), [], RANGES
     problem = "y'' + c*y' + y + b*y^3 = 0", "y(0) = y0; y'(0) = 0", {axis: RANGES[axis]}, {n: RANGES[n] for n in names}
-    for name, options in {"defaults": {}, "width=64, windows=7": {"width": 64, "windows": 7}}.items():
+    for name, options in {"defaults": {}, "width=64, windows=8": {"width": 64, "windows": 8}}.items():
         training, family = timed(functools.partial(oscjax.surrogate, *problem, **options))
         query = batched(family, QUERIES)
         error, ours = rms(query(points), truth), best(functools.partial(query, points))
@@ -76,12 +76,12 @@ def main():
         plain = functools.partial(family, *np.asarray(points).T)
         rows.append(["surrogate, a plain call", "float64", rms(plain(), truth), best(plain) * 1e3, best(plain) / ours])
         peers = [
-            ("Diffrax Tsit5", tsit5, (round(12 * 1.2**n) for n in range(15)), "{} even steps"),
-            ("Diffrax Tsit5", tsit5, (error * 8 / 2**n for n in range(8)), "adaptive, tolerance {:.1g}"),
-            ("plain RK4", rk4, (round(20 * 1.15**n) for n in itertools.count()), "{} even steps"),
+            ("Diffrax Tsit5", tsit5, range(16, 64), "{} even steps"),
+            ("Diffrax Tsit5", tsit5, error * np.geomspace(8, 1 / 8, 15), "adaptive, tolerance {:.1g}"),
+            ("plain RK4", rk4, range(30, 150), "{} even steps"),
         ]
         for peer, method, efforts, label in peers:
-            effort, reached, seconds = fastest(method, itertools.islice(efforts, 25), points, truth, error)
+            effort, reached, seconds = fastest(method, efforts, points, truth, error)
             rows.append([peer, label.format(effort), reached, seconds * 1e3, seconds / ours])
     table(f"{QUERIES:,} scattered queries", ["method", "setting", "RMS error", "ms", "time over the surrogate's"], rows)
 

@@ -18,7 +18,7 @@ from oscjax.solving.solution import Solution
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_BLOCK = 256  # Queries that pass through the windows together on a CPU.
+_BLOCK = 512  # Queries that pass through the windows together on a CPU.
 
 
 class Surrogate(Solution):
@@ -52,17 +52,17 @@ class Surrogate(Solution):
         rising = jnp.argsort(lows)
         windows = rising[jnp.searchsorted(lows[rising][1:], points[:, 0], side="right", method="compare_all")]
         ends = jax.vmap(lambda h: flows.grids(self.orders, h, [1.0])[0][state_places(self.orders)])(self.lengths)
-        if jax.default_backend() != "cpu" or len(points) < 4 * _BLOCK:
+        count = len(points)
+        if jax.default_backend() != "cpu" or not 4 * _BLOCK <= count < 2**31 // len(ends):
             found = self._composed(ends, points, windows)
-        else:  # In order of their windows, most blocks can stop early.
-            order = jnp.argsort(windows.astype(jnp.int32))
-            blocks = jnp.pad(order, (0, -len(points) % _BLOCK), "edge").reshape(-1, _BLOCK)
-            found = jax.lax.map(lambda rows: self._composed(ends, points[rows], windows[rows]), blocks)
-            found = (
-                jnp.empty((len(points), len(self.names)), found.dtype)
-                .at[order]
-                .set(found.reshape(-1, len(self.names))[: len(points)], unique_indices=True)
+        else:  # In order of their windows, most blocks can stop early. One key sorts far faster than `argsort`'s two.
+            order = jax.lax.sort(
+                windows.astype(jnp.int32) * count + jnp.arange(count, dtype=jnp.int32), is_stable=False
             )
+            blocks = jnp.pad(order % count, (0, -count % _BLOCK), "edge").reshape(-1, _BLOCK)
+            parts = jax.lax.map(lambda rows: self._composed(ends, points[rows], windows[rows]), blocks)
+            parts = parts.reshape(-1, len(self.names))[:count]
+            found = jnp.empty_like(parts).at[order % count].set(parts, unique_indices=True)
         return found[:, 0] if len(self.names) == 1 else found
 
     def _composed(self, ends: jax.Array, points: jax.Array, windows: jax.Array) -> jax.Array:
