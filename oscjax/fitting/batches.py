@@ -11,7 +11,7 @@ from oscjax.fitting.thorough import fit_one
 
 
 def fit_all(given: Signals, options: Options, compiled: bool = True) -> Estimates:
-    """A row for each signal. In a batch, one with too few samples gets NaN and is not `converged`."""
+    """A row for each signal. In a batch, one that cannot be fitted gets NaN and is not `converged`."""
     plan = quick.planned(given, options) if compiled else None
     parts = list(plan.run()) if plan else []
     if not given.batch:
@@ -20,7 +20,7 @@ def fit_all(given: Signals, options: Options, compiled: bool = True) -> Estimate
     for rows, _ in parts:
         left[rows] = False
     refusal = None
-    for index in np.flatnonzero(left):
+    for index in np.flatnonzero(left).tolist():
         try:
             parts.append((np.array([index]), fit_one(*given.row(index), options, given.eps)))
         except Unfittable as error:

@@ -75,7 +75,7 @@ class Scored:
         if self.white or self.exact or not math.isfinite(self.fit.cost):
             return 0.0
         r = self.fit.residuals
-        value = float(r[1:] @ r[:-1] / (r @ r))
+        value = float(r[1:] @ r[:-1] / (r @ r - (r[0] ** 2 + r[-1] ** 2) / 2))  # Burg's, which the ends do not bias.
         return value if -self.count * math.log1p(1e-15 - value**2) > CORRELATION_PENALTY else 0.0
 
     @functools.cached_property

@@ -24,7 +24,8 @@ def plot(ring: Oscillation, t: Any, y: Any) -> "Figure":
         raise ValueError("Plot one signal of a batch at a time: ring[0].plot(t, y[0]).")
     if (t is None or y is None) and ring.data is None:
         raise ValueError("This result does not hold its samples. Pass them: plot(t, y).")
-    t, y, _ = signals(*(ring.data if t is None or y is None else (t, y)), None).row(0)
+    t, y = ring.data if t is None or y is None else (t, y)
+    t, y, _ = signals(t, y, None).row(0)
     kept = np.flatnonzero(np.isfinite(t) & np.isfinite(y))
     kept = kept[np.argsort(t[kept])]
     t, y = t[kept], y[kept]

@@ -91,7 +91,8 @@ class Fit:
         self.coefficients = np.linalg.solve(upper[:linear, :linear], upper[:linear, -1]) if sound else np.zeros(linear)
         self.left = upper[linear:, -1] if sound else np.full(len(upper) - linear, np.inf)
         self.cost = float(self.left @ self.left)
-        self.cosines, self.sines = self.coefficients[self.shape.baseline :].reshape(2, count)
+        self.cosines: np.ndarray = self.coefficients[self.shape.baseline :][:count]
+        self.sines: np.ndarray = self.coefficients[self.shape.baseline + count :]
 
     def waves(self, x: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         """`[2, modes, x]`: the cosines and sines under their envelopes, before the onset too."""
@@ -143,7 +144,7 @@ class Fit:
                 if min(factor.diagonal()[: self.linear].min(), np.linalg.norm(factor[self.linear :, -1])) > 1e-3:
                     return factor * norms
         for block in self.blocks():
-            upper = np.linalg.qr(np.concatenate([upper.T, block], axis=1).T, "r")
+            upper = np.asarray(np.linalg.qr(np.concatenate([upper.T, block], axis=1).T, "r"))
         return upper
 
     @functools.cached_property

@@ -6,6 +6,7 @@ and a decay counts e-foldings.
 
 import dataclasses
 import math
+from typing import Any
 
 import numpy as np
 
@@ -174,7 +175,11 @@ def thinned(record: Recording, highest: float) -> tuple[Recording, np.ndarray]:
     rows[[0, -1]] = 0, len(record.y) - 1
     band = times.band[0], min(times.band[1], max(highest, times.band[0] + 1000))
     nyquist = min(times.nyquist * _THINNED / len(record.y), band[1])
-    part = {"y": record.y[rows], "weights": record.weights[rows], "polynomials": record.polynomials[:, rows]}
+    part: dict[str, Any] = {
+        "y": record.y[rows],
+        "weights": record.weights[rows],
+        "polynomials": record.polynomials[:, rows],
+    }
     times = dataclasses.replace(times, t=times.t[rows], x=times.x[rows], band=band, nyquist=nyquist)
     return dataclasses.replace(record, times=times, count=record.count * _THINNED / len(record.y), **part), rows
 

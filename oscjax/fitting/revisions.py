@@ -33,7 +33,7 @@ def _gains(current: Scored, columns: np.ndarray, nested: bool) -> np.ndarray:
         basis = np.linalg.qr(searched)[0]
         both = both - basis @ (basis.T @ both)
     if nested:
-        explained = np.cumsum(np.linalg.qr(both, "r")[:-1, -1] ** 2)
+        explained = np.cumsum(np.asarray(np.linalg.qr(both, "r"))[:-1, -1] ** 2)
     else:
         explained = (both[:, -1] @ both[:, :-1]) ** 2 / ((both[:, :-1] ** 2).sum(axis=0) + 1e-300)
     return -current.count * np.log(np.maximum(1 - explained / (fit.cost + current.floor), 1e-30))

@@ -101,8 +101,10 @@ class Search:
         return self.reseated(best)
 
     def _stands_out(self, more: Scored, current: Scored) -> bool:
-        """Whether the newest mode rests on more than a few outliers, and rises above coloured noise around it."""
+        """Whether the newest mode is more than a harmonic of rounding, a few outliers, or the coloured noise around it."""
         mode = more.shape.modes[-1]
+        if current.fit.cost < 2 * current.floor and current.fit.cost - more.fit.cost < 0.04 * current.floor:
+            return False
         if abs(mode.decay) > 5 and len(self.record.y) > 20:
             gains = current.fit.residuals**2 - more.fit.residuals**2
             if np.partition(gains, -3)[:-3].sum() < 8 * more.variance:

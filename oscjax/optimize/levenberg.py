@@ -184,7 +184,9 @@ class _Dense:
         return self.array @ step
 
     def damped_step(self, r: np.ndarray, penalty: np.ndarray) -> np.ndarray:
-        upper = np.linalg.qr(np.block([[self.array, r[:, None]], [np.diag(penalty**0.5), 0 * penalty[:, None]]]), "r")
+        stacked = np.zeros((len(r) + len(penalty), len(penalty) + 1))
+        stacked[: len(r), :-1], stacked[: len(r), -1], stacked[len(r) :, :-1] = self.array, r, np.diag(penalty**0.5)
+        upper = np.asarray(np.linalg.qr(stacked, "r"))
         return -np.linalg.solve(upper[:-1, :-1], upper[:-1, -1])
 
 
