@@ -123,8 +123,8 @@ def from_samples(settings: Settings) -> tuple[Any, Any]:
 def from_equation(settings: Settings) -> Any:
     """A surrogate, trained on the equation's residual, for the y0 and v0 that the amplitudes and phases imply."""
     omega0, gamma, phi, amplitude = np.meshgrid(
-        np.linspace(*settings.omega0, 5),
-        np.linspace(*settings.gamma, 65),
+        np.linspace(settings.omega0[0], settings.omega0[1], 5),
+        np.linspace(settings.gamma[0], settings.gamma[1], 65),
         np.linspace(settings.phi[0], min(settings.phi[1], settings.phi[0] + 2 * np.pi), 257),
         settings.amplitude,
     )
@@ -163,7 +163,7 @@ def run(settings: Settings) -> Learnt:
 
 def report(settings: Settings, result: Learnt) -> oscjax.Report:
     models = {"from_samples": result.from_samples, "from_equation": result.from_equation}
-    lines, metrics = [], {}
+    lines, metrics = [], dict[str, float]()
     for name, model in models.items():
         error = float(result.mse[name])
         relative = math.sqrt(error) / settings.peak
@@ -190,7 +190,7 @@ def report(settings: Settings, result: Learnt) -> oscjax.Report:
 
 def _draw_motion(settings: Settings, models: dict[str, Any]) -> Any:
     page, panels = oscjax.figure(2, 3, size=(4.2, 2.6), sharex=True, sharey="row")
-    t = np.linspace(*settings.t, max(500, round(5 * settings.radians)))
+    t = np.linspace(settings.t[0], settings.t[1], max(500, round(5 * settings.radians)))
     drawn = oscjax.oscillators.sample(oscjax.as_key(3), 3, **settings.ranges)
     for index, (above, below) in enumerate(zip(panels[:3], panels[3:], strict=True)):
         one = drawn._make(np.asarray(column)[index] for column in drawn)._replace(t=t)

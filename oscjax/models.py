@@ -86,13 +86,15 @@ class Model(Result):
     def summary(self) -> str:
         count = sum(np.size(leaf) for leaf in jax.tree.leaves(self.weights))
         ranges = (f"{name} {low:.4g}:{high:.4g}" for name, (low, high) in zip(self.inputs, self.bounds, strict=True))
-        return f"{type(self.network).__name__} of {count:,} weights for {', '.join(self.names)} over {', '.join(ranges)}"
+        return (
+            f"{type(self.network).__name__} of {count:,} weights for {', '.join(self.names)} over {', '.join(ranges)}"
+        )
 
     def plot(self) -> "Figure":
         """Each output along the first input, for four random values of the others."""
         page, panels = figure(len(self.names), size=(8, 3.2), sharex=True)
-        first, *others = np.asarray(self.bounds)
-        x, random = np.linspace(*first, 1001), np.random.default_rng(0)
+        (low, high), *others = np.asarray(self.bounds)
+        x, random = np.linspace(low, high, 1001), np.random.default_rng(0)
         for _ in range(4 if others else 1):
             draw = [random.uniform(*ends) for ends in others]
             label = plain(", ".join(f"{name}={value:.3g}" for name, value in zip(self.inputs[1:], draw, strict=True)))

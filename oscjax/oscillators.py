@@ -67,7 +67,8 @@ def initial_values(
     omega: ArrayLike, gamma: ArrayLike, phi: ArrayLike, amplitude: ArrayLike
 ) -> tuple[jax.Array, jax.Array]:
     """y(0) and y'(0) of `underdamped`."""
-    return amplitude * jnp.cos(phi), -(amplitude * (gamma * jnp.cos(phi) + omega * jnp.sin(phi)))
+    y0 = jnp.cos(phi) * amplitude
+    return y0, -y0 * gamma - jnp.sin(phi) * omega * amplitude
 
 
 def from_physical(mass: ArrayLike, spring: ArrayLike, damper: ArrayLike) -> tuple[jax.Array, jax.Array]:

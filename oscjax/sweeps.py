@@ -57,14 +57,15 @@ def sweep(
     points = points_of(grid)
 
     def absorb(done: list[Any], rows: Sequence[int], results: Sequence[Any]) -> list[Any]:
-        outputs = [{} if isinstance(result, ConvergenceError) else result for result in results]
+        outputs: list[Any] = [{} if isinstance(result, ConvergenceError) else result for result in results]
         for output in outputs:
             if not isinstance(output, Mapping):
                 raise ValueError(f"run must return a dict, not a {type(output).__name__}.")
         done.extend(zip(rows, outputs, strict=True))
         return done
 
-    outputs = [output for _, output in sorted(fold(run, points, set(grid) - set(static), absorb, []))]
+    done: list[Any] = fold(run, points, set(grid) - set(static), absorb, [])
+    outputs = [output for _, output in sorted(done)]
     table = {name: column([point[name] for point in points]) for name in grid}
     for name in dict.fromkeys(name for output in outputs for name in output):
         values = column([output.get(name) for output in outputs])
@@ -211,7 +212,7 @@ def _vmapped(
             for name, values in columns.items()
         }
         leaves, structure = jax.tree.flatten(jax.device_get(chunk(settings)))
-        return [structure.unflatten([leaf[index] for leaf in leaves]) for index in range(len(rows))]
+        return [jax.tree.unflatten(structure, [leaf[index] for leaf in leaves]) for index in range(len(rows))]
 
     return size, results_of
 

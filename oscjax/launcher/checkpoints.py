@@ -81,7 +81,8 @@ class Checkpointer:
             kept = load(path)
             if kept["loop"] != identity:
                 raise ValueError(f"{path} was made for {kept['loop']}, not {identity}.")
-            return kept["done"], structure.unflatten([_like(*pair) for pair in zip(kept["leaves"], fresh, strict=True)])
+            leaves = [_like(*pair) for pair in zip(kept["leaves"], fresh, strict=True)]
+            return kept["done"], jax.tree.unflatten(structure, leaves)
         except ValueError as error:
             print(f"{error} That part of the run starts again.", file=sys.stderr)
             return 0, state

@@ -60,7 +60,7 @@ def prepare(
 
 def _scalars(metrics: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """The single numbers and words among `metrics`. Those in dicts and short lists get names like `modes.1.decay`."""
-    found = {}
+    found: dict[str, Any] = {}
     for name, value in metrics.items():
         value = value.tolist() if hasattr(value, "tolist") and np.size(value) <= 8 else value
         if isinstance(value, list | tuple) and len(value) <= 8:

@@ -19,7 +19,7 @@ class _Block(NamedTuple):
 
 
 class _State(NamedTuple):
-    count: jax.Array
+    steps: jax.Array
     blocks: list[_Block]
 
 
@@ -46,7 +46,7 @@ def soap(
         return _State(jnp.zeros((), jnp.int32), [block(matrix) for matrix in _matrices(params)])
 
     def update(grads: Any, state: _State, params: Any = None) -> tuple[Any, _State]:
-        count, matrices = state.count + 1, _matrices(grads)
+        count, matrices = state.steps + 1, _matrices(grads)
         blocks = [
             block._replace(
                 squares=tuple(  # type: ignore[arg-type]
@@ -58,7 +58,7 @@ def soap(
         ]
         due = (count % refresh == 0) | (count < 8)
         blocks = jax.lax.cond(due, lambda blocks: list(map(_refreshed, blocks)), lambda blocks: blocks, blocks)
-        rate = learning_rate(state.count) if callable(learning_rate) else learning_rate
+        rate = learning_rate(state.steps) if callable(learning_rate) else learning_rate
         size = -rate * jnp.sqrt(1 - b2**count) / (1 - b1**count)
         steps = []
         for index, (block, grad) in enumerate(zip(blocks, matrices, strict=True)):
@@ -111,9 +111,12 @@ def _matrices(tree: Any) -> list[jax.Array]:
 
 def _like(tree: Any, matrices: list[jax.Array]) -> Any:
     nodes, structure = jax.tree.flatten(tree, _is_layer)
-    return structure.unflatten(
-        {"kernel": matrix[:-1].reshape(node["kernel"].shape), "bias": matrix[-1]}
-        if _is_layer(node)
-        else matrix.reshape(node.shape)
-        for node, matrix in zip(nodes, matrices, strict=True)
+    return jax.tree.unflatten(
+        structure,
+        [
+            {"kernel": matrix[:-1].reshape(node["kernel"].shape), "bias": matrix[-1]}
+            if _is_layer(node)
+            else matrix.reshape(node.shape)
+            for node, matrix in zip(nodes, matrices, strict=True)
+        ],
     )

@@ -23,6 +23,7 @@ USELESS = 0.02  # With no `tol`, an RMS error above this is refused.
 MAX_WIDTH = 1024
 _WIDTHS = (128, 256, 512)
 _GOOD, _HOPELESS = 1e-4, 0.1  # The RMS errors between which a wider network is worth a try.
+_TRUSTED = 1e-5  # A member that `solve` cannot follow this closely counts as missed.
 _DRAWS, _EXTREMES, _TIMES = 1024, 256, 97
 
 
@@ -93,7 +94,10 @@ def surrogate(
                 felt=family.felt,
                 opening=opening,
                 **chain._asdict(),
-                **dict.fromkeys(("error", "rms_error", "converged", "profile")),
+                error=None,
+                rms_error=None,
+                converged=None,
+                profile=None,
             )
             return precision.on_host(_measured(result, truth, tol))
 
@@ -103,8 +107,9 @@ def surrogate(
             if (result.error > tol if tol else result.rms_error > _GOOD) and result.rms_error < _HOPELESS:
                 result = min(result, trained(units), key=lambda result: result.error)
     if throw and not precision.tracing() and not result.converged:
+        size = f"{result.rms_error:.1e} RMS and {result.error:.1e} at worst"
         raise ConvergenceError(
-            f"The surrogate's error is {result.rms_error:.1e} RMS and {result.error:.1e} at worst"
+            f"The surrogate's error is {size if np.isfinite(result.error) else 'unknown, as solve misses some members'}"
             f"{f', above tol={tol:g}' if tol else ''}. Narrow the ranges, shorten the domain or raise the width. "
             "No surrogate can follow a family that is chaotic.",
             result,
@@ -125,7 +130,7 @@ def _truth(
         system = family.member(points[0, 1:])
         solution = trajectory(system, start, initial_state(form, system.params), domain, names=names, windows=windows)
         values = solution.evaluate(points[:, :1]).reshape(_TIMES, -1)
-        return jnp.where(solution.converged, values, jnp.nan), solution.converged
+        return jnp.where(solution.error < _TRUSTED, values, jnp.nan), jnp.isfinite(solution.error)
 
     @jax.jit
     def measured(key: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:

@@ -91,7 +91,7 @@ def switching_times(family: Family, low: float, high: float) -> list[float]:
         return jnp.stack([jax.vmap(lambda t, s=system: read(s, t, ones).modes[watched])(times) for system in members])
 
     def changed(before: np.ndarray, after: np.ndarray) -> np.ndarray:
-        return np.asarray(modes(before) != modes(after)).all(axis=0).any(axis=1)
+        return np.asarray((modes(before) != modes(after)).all(axis=0).any(axis=1))
 
     times = np.linspace(low, high, _SCAN)
     found = changed(times[:-1], times[1:])

@@ -106,7 +106,7 @@ class Surrogate(Solution):
         """Six members, and the measured error over time."""
         page, panels = figure(len(self.names) + 1, size=(8, 2.8), sharex=True)
         t, bounds = self.grid()[0], np.asarray(self.bounds)
-        for draw in np.random.default_rng(0).uniform(*bounds[1:].T, (6, len(bounds) - 1)):
+        for draw in np.random.default_rng(0).uniform(bounds[1:, 0], bounds[1:, 1], (6, len(bounds) - 1)):
             label = plain(", ".join(f"{name}={x:.3g}" for name, x in zip(self.inputs[1:], draw, strict=True)))
             for panel, name, values in zip(panels, self.names, self(t, *draw).reshape(len(t), -1).T, strict=False):
                 panel.plot(t, values, linewidth=1, label=label)
