@@ -106,6 +106,21 @@ def test_friction_holds_until_the_force_breaks_it():
     assert_honest(solution, lambda t: np.maximum(t - 2, 0) ** 3 / 12)
 
 
+def test_two_masses_stick_at_once():
+    both = "x'' + sign(x') = t/2; y'' + sign(y') = -t/3"
+    solution = solve(both, "x(0) = 0; x'(0) = 0; y(0) = 0; y'(0) = 0", {"t": (0, 5)})
+    assert_honest(solution, lambda t: np.maximum(t[:, None] - [2, 3], 0) ** 3 / [12, -18])
+
+
+def test_no_crossing_is_lost():
+    """A rectifier charges while sin(wt) > y, and otherwise decays. Its equation must hold between the nodes."""
+    t = np.linspace(0, 30, 3001)
+    for k, c, w in 10 ** np.random.default_rng(0).uniform([0, -2, -0.5], [5, 0, 1], (40, 3)):
+        solution = solve("y' = k*max(sin(w*t) - y, 0) - c*y", "y(0) = 0", {"t": (0, 30)}, {"k": k, "c": c, "w": w})
+        y = solution(t)
+        assert abs(solution.derivative()(t) - k * np.maximum(np.sin(w * t) - y, 0) + c * y).max() < 1e-6 * (k + w)
+
+
 def test_a_population_that_almost_dies_out_comes_back():
     solution = solve("x' = x*(1 - y); y' = y*(x - 1)", "x(0) = 150; y(0) = 1", {"t": (0, 400)})
     values = solution(solution.edges)

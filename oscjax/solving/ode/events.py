@@ -36,7 +36,7 @@ class Event(NamedTuple):
 
 
 def slides_of(system: System) -> int:
-    """How many slides there can be at once: one for each jump on a condition that involves the unknowns, or equation."""
+    """How many slides there can be at once: one for each jump that depends on the unknowns, up to their number."""
     switches = switches_of(system)
     return min(len(set(switches.kin[switches.jumps & ~switches.timed])), len(system.orders))
 
@@ -101,11 +101,11 @@ def first_event(
         )
 
     def narrow(search: tuple[Any, ...]) -> tuple[Any, ...]:
-        passes, low, high, _, index, _, dip, stayed = search
+        passes, low, high, _, suspects, _, dip, stayed = search
         t = jnp.where(fractions == 1, high, low + (high - low) * fractions)
         changed, same, gaps = jax.vmap(look)(t)
         # The search closes in on the edge of what is clear, where rounding could undo what it has already seen.
-        changed |= (passes > 0) & (t == high)[:, None] & (np.arange(len(stayed)) == index)[None]
+        changed = suspects[None] & (changed | ((passes > 0) & (t == high)[:, None]))
         seen = changed.any(axis=1) & (t != low)
         first = jnp.maximum(jnp.argmax(seen), 1)
         index = jnp.argmax(changed[first])
@@ -113,16 +113,18 @@ def first_event(
         before = ~seen.any() | (jnp.arange(len(t)) < first)
         dip = jnp.where(passes == 0, first_dip(fractions[1:], gaps[1:], before[1:, None]).min(), dip)
         stayed |= (same & before[:, None]).any(axis=0)
-        return passes + 1, t[first - 1], t[first], seen.any(), index, jnp.clip(share, -1, 0), dip, stayed
+        return passes + 1, t[first - 1], t[first], seen.any(), changed[first], jnp.clip(share, -1, 0), dip, stayed
 
     def wide(search: tuple[Any, ...]) -> Any:
         passes, low, high, found, *_ = search
-        return found & (passes < 16) & (jnp.nextafter(low, high) != high) & (abs(high - low) > 1e-19 * abs(h))
+        divisible = (jnp.nextafter(low, high) != high) & (abs(high - low) > 1e-19 * abs(h))
+        return (passes == 0) | (found & (passes < 16) & divisible)
 
     beyond = jnp.nextafter(end + _NEAR * h, h * jnp.inf)
-    search = (0, start, beyond, True, jnp.argmax(apart), 0.0, 1.0, np.zeros(len(timed) + slides, bool))
-    _, low, high, found, index, share, dip, stayed = jax.lax.while_loop(lambda s: (s[0] == 0) | wide(s), narrow, search)
-    grid = grid_at(high)
+    everything = np.ones(len(timed) + slides, bool)
+    search = (0, start, beyond, True, everything, 0.0, 1.0, ~everything)
+    _, low, high, found, changed, share, dip, stayed = jax.lax.while_loop(wide, narrow, search)
+    grid, index = grid_at(high), jnp.argmax(changed)
     live = read(system, high, grid, sizes)
     clear = (abs(live.gaps) >= 4 * EPS * finite(live.blur)) | (jnp.arange(len(timed)) == index)
     new = jnp.where((apart | ~clear | ~(timed | trusted))[None], modes, live.modes[None])

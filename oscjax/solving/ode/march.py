@@ -97,7 +97,7 @@ def _attempt(system: System, front: Front, aim: Aim) -> tuple[Front, Any, Window
         scales += 1e-4 * switching.peaks * (switching.modes != switching.modes[:1]).any()
     excess = jnp.max(jnp.where(counted, made / scales, 0)) / aim.tol
     if switching:  # A solution may be far smoother than the gaps and the λs that decide its next event.
-        excess = jnp.maximum(excess, jnp.max(made[0, unknowns:], initial=0) / 1e-7)
+        excess = jnp.maximum(excess, jnp.max(made[0, unknowns:], initial=0) / (1e-7 + 1e4 * EPS * abs(end / h)))
         excess = jnp.maximum(excess, window.coarseness / 1e-4)
     rise = growth(system, window.slopes[:, :unknowns, :, :unknowns], h) / (0.5 * count)
     if window.signals.size:
@@ -156,8 +156,10 @@ def _switched(
     sure = good | least | jnp.asarray(timed)[index] & (index == event.index)  # Else the window is too coarse to say.
     dips = (event.dip < 1 - 1e-6) & ~least & (abs(h) > 1e4 * EPS * abs(start))  # Rounded times fake a dip.
     at_end = event.found & (events.at_end(event.t, start, end) | ((event.t - end) * h > 0)) & ~dips
+    leeway = 3e-8 * abs(front.h) * (event.index >= len(timed))  # A slide ends smoothly, so this costs its square.
+    at_end |= event.found & ~dips & (abs(event.t - end) < leeway)
     inside = event.found & ~at_end & ~dips
-    at_start, modes = inside & (event.t == start), event.modes
+    at_start, modes = inside & (abs(event.t - start) <= leeway), event.modes
     if events.slides_of(system):
         free = (now.modes[1:] == now.modes[:1]).all(axis=1)
         jump = jnp.asarray(jumps & ~timed)[index] & (index == event.index)
