@@ -62,6 +62,10 @@ def test_a_batch_is_padded_and_each_signal_fails_alone():
     assert fit(T, np.zeros((0, 120)), modes=2).frequency.shape == (0, 2)
 
 
+def test_the_first_pass_takes_no_short_noise_for_a_mode():
+    assert np.mean(fit(T[:20], np.random.default_rng(2).normal(size=(500, 20)), damped=False).modes > 0) < 0.01
+
+
 def test_each_signal_may_have_its_own_times():
     t = np.array([T, 100 + 2 * T])
     ring = fit(t, np.cos(9 * t))

@@ -146,7 +146,8 @@ class Plan:
             (frequency > np.maximum(times.band[0], width))
             & (frequency < np.minimum(times.band[1], times.steps / 2 - width)),
             found.cost > 1e-10 * found.total,
-            found.energy > np.maximum(2 * found.peaks[:, 0], (1.5 * needed + penalty * damped) * variance),
+            found.energy > 2 * found.peaks[:, 0],
+            (samples - 5 - damped) * np.log(found.total / found.cost) > 1.2 * (needed + penalty * damped),
             found.largest < (outlying(len(self.kept)) - 0.5) ** 2 * variance,
         ]
         if options.modes is None:

@@ -101,7 +101,7 @@ class Search:
         return self.reseated(best)
 
     def _stands_out(self, more: Scored, current: Scored) -> bool:
-        """Whether the newest mode is more than a harmonic of rounding, a few outliers, or the coloured noise around it."""
+        """Whether the newest mode is more than a harmonic of rounding, a few outliers or coloured noise."""
         mode = more.shape.modes[-1]
         if current.fit.cost < 2 * current.floor and current.fit.cost - more.fit.cost < 0.04 * current.floor:
             return False
