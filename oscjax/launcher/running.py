@@ -94,7 +94,7 @@ def _carry_out(experiment: Experiment, job: Callable[[], Report], held: folder.F
 def _flag_file(
     experiment: Experiment, known: Mapping[str, flags.Flag], values: Mapping[str, Any], grid: grids.Grid
 ) -> str:
-    """All that decides a run's result: its flags, and in comments the version and the contents of the files it reads."""
+    """All that decides a run's result: its flags, and in comments the version and the files that it reads."""
     lines = [f"--experiment={experiment.source or experiment.name}", *flags.as_lines(known, values)]
     if grid:
         lines.append(f"--sweep={grids.as_text(grid)}")

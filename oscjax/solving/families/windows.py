@@ -34,8 +34,8 @@ class Members(NamedTuple):
 class Verdict(NamedTuple):
     """RMS errors of the state on held-out members, relative to its size: from the network, and from the series' end.
 
-    `rate` is how fast a typical member's state turns or decays. `losses` is the square of `misfit` at the start and after
-    each round, `[MAX_ROUNDS + 1]`, and zero for rounds that were not run.
+    `rate` is how fast a typical member's state turns or decays. `losses` is the square of `misfit` at the start and
+    after each round, `[MAX_ROUNDS + 1]`, and zero for rounds that were not run.
     """
 
     misfit: Any
