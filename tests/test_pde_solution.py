@@ -3,10 +3,12 @@
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import oscjax
+from oscjax import d
 
 STRING = ("u_tt = u_xx", "u(0,t) = 0; u(1,t) = 0; u(x,0) = sin(pi*x); u_t(x,0) = 0", {"x": (0, 1), "t": (0, 1)})
 X, T = np.random.default_rng(0).uniform(size=(2, 50))
@@ -67,3 +69,20 @@ def test_the_command_on_a_hot_bar(launch):
     assert "except near corners" in run.out and (run.workdir / "solution.png").stat().st_size > 10_000
     saved = oscjax.load(run.workdir / "result.oscjax")
     assert saved(0.5, 0.5) == pytest.approx(4 / np.pi * np.exp(-(np.pi**2) / 2), abs=1e-5)
+
+
+def test_float32_use_in_between_changes_nothing(string):
+    before = string(X, T)
+    jax.jit(lambda x: string(x, 0.5))(X.copy())
+    np.testing.assert_array_equal(string(X, T), before)
+
+
+def test_a_users_arrays_stay_usable_in_float32():
+    knots, values = np.array([0, 0.5, 1]), np.array([0.1, 0.7, 0.7])
+
+    def equation(u, x, t, p):
+        return d(u, "t")(x, t) - x * jnp.interp(t, knots, p["values"])
+
+    solution = oscjax.solve(equation, "u(x,0) = 0", STRING[2], {"values": values})
+    assert solution(1, 1) == pytest.approx(0.55, abs=1e-12)
+    assert jnp.interp(0.25, knots, values) == pytest.approx(0.4)

@@ -51,7 +51,7 @@ def _best(attempt: Callable[[float, Budget], Run], stated: Statement, tol: float
     """The best run, and why it is not good enough, if it is not."""
     if tol > _LOOSE and (run := attempt(_LOOSE / 4, Budget(_ROUGH_WORK / 5))).meets(tol):
         return run, ""
-    budget, goal = Budget(), max(min(tol, 1e-2) / 4, _FINEST)
+    budget, goal = Budget(), max(min(tol, 1e-3) / 4, _FINEST)
     best = last = attempt(goal, budget)
     idle = 0  # Passes that did not halve the error. Past a kink one may be unlucky.
     while idle < 2 and not last.stuck and (error := best.errors.max()) > tol and goal > _FINEST:

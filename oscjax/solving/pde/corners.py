@@ -22,6 +22,7 @@ def corners_of(stated: Statement, switches: Sequence[np.ndarray], tol: float) ->
     """`[corners, axes]`: where two faces' conditions cannot both hold, or the data on one face jump.
 
     Slopes that disagree count only with two or more axes of space; with one, the mesh can afford to resolve them.
+    An unknown with no time derivative, such as a flux, may jump at the start on any face or switch, so all are listed.
     """
     count, found = len(stated.axes), set[tuple[tuple[int, float], ...]]()
     slopes, least = len(stated.space) > 1, max(tol / 10, 1e-12) * _sizes(stated)
@@ -33,6 +34,10 @@ def corners_of(stated: Statement, switches: Sequence[np.ndarray], tol: float) ->
         for residual in stated.conditions[face]:
             for switch in _jumps(stated, residual, axis, switches[axis], slopes):
                 found |= {tuple(sorted([(face, x), (axis, switch)])) for x in places_of(residual.terms, face)}
+    if stated.time is not None and not stated.orders[:, stated.time].all():
+        for axis in stated.space:
+            places = [*stated.places(axis), *switches[axis]]
+            found |= {tuple(sorted([(axis, x), (stated.time, stated.origin[stated.time])])) for x in places}
     return np.array([[dict(c).get(a, np.nan) for a in range(count)] for c in sorted(found)]).reshape(-1, count)
 
 

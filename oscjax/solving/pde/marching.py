@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from oscjax.solving.pde import accuracy, symbols
+from oscjax.solving.pde import accuracy, refining, symbols
 from oscjax.solving.pde.accuracy import EXTRA_POINTS, Gap, Piece, Run
 from oscjax.solving.pde.budget import MAX_STORED, Budget, Stuck
 from oscjax.solving.pde.grid import Grid
@@ -93,15 +93,15 @@ class _March:
         grid = Grid(stated, [seen.first[axis] for axis in stated.space], accuracy.points_for(self.goal))
         cuts = [np.zeros(count) for count in grid.counts]
         while True:
-            grid = accuracy.refined(grid, cuts, self.stages + 2)
-            self.state, weights = initial_state(grid), accuracy.importance(grid, self.corners)
+            grid = refining.refined(grid, cuts, self.stages + 2)
+            self.state, weights = initial_state(grid), refining.importance(grid, self.corners)
             columns = np.hsplit(self.state.rates, self.state.rates.shape[1])
             sizes = [accuracy.magnitudes(grid, column) for column in columns]
             scales = [
                 accuracy.units(x + sizes[0] / abs(end) ** j * (j > 0), self.lead.influence) for j, x in enumerate(sizes)
             ]
-            each = [accuracy.tails(grid, *pair, weights) for pair in zip(columns, scales, strict=True)]
-            cuts = accuracy.cuts_for(grid, [np.max(tails, axis=0) for tails in zip(*each, strict=True)], self.goal)
+            each = [refining.tails(grid, *pair, weights) for pair in zip(columns, scales, strict=True)]
+            cuts = refining.cuts_for(grid, [np.max(tails, axis=0) for tails in zip(*each, strict=True)], self.goal)
             if not any(map(np.any, cuts)):
                 break
         rates, times = [*columns, 0 * columns[0]], stated.origin[stated.time, None] + 1e-9 * end
@@ -145,8 +145,8 @@ class _March:
             blurred = failures > 1 and max(map(np.max, tails), default=0) > max(excess / 3, 1) * self.goal
             if step is None or (excess > 1 and not blurred):  # Where space is as bad, a shorter window is no help.
                 length, failures = taken * min(max(factor, 0.25), 0.7 * 0.3 ** min(failures, 3)), failures + 1
-            elif any(map(np.any, cuts := accuracy.cuts_for(self.state.grid, tails, self.goal))):
-                grid = accuracy.refined(self.state.grid, cuts, self.stages + 2)
+            elif any(map(np.any, cuts := refining.cuts_for(self.state.grid, tails, self.goal))):
+                grid = refining.refined(self.state.grid, cuts, self.stages + 2)
                 self.state = self.state.on(grid) if self.now else _nudged(initial_state(grid))
             else:
                 steady = 0.9 < factor < 1.25 or (failures and factor > 1)
@@ -155,16 +155,16 @@ class _March:
     def judged(self, step: Step) -> tuple[float, list[np.ndarray]]:
         """The last coefficients in time as a multiple of the goal, and those along each axis of space."""
         grid, coefficients, span = step.piece
+        weights, worst = refining.importance(grid, self.corners, span), 0.0
         scales = self.scales(np.maximum(self.sizes, accuracy.magnitudes(grid, step.end.rates[:, :1])))
-        weights, worst = accuracy.importance(grid, self.corners, span), 0.0
         for unknown, part in enumerate(grid.parts(coefficients)):
             last = self.stages - (self.stated.orders[unknown, self.stated.time] == 0)
             values = accuracy.at_gauss(grid, unknown, part[..., last - 1 : last + 1] * [0.3, 1])
-            worst = max(worst, (accuracy.by_cell(grid, values) * weights).max() / scales[unknown])
-        tails = accuracy.tails(grid, self.state.rates[:, :1] + step.changes, scales, weights)
+            worst = max(worst, (refining.by_cell(grid, values) * weights).max() / scales[unknown])
+        tails = refining.tails(grid, self.state.rates[:, :1] + step.changes, scales, weights)
         if self.stiffness:  # A ripple in the velocity becomes one in the value, larger the slower it oscillates.
             velocity = step.end.rates[:, 1:2] * grid.each(self.stated.orders[:, self.stated.time] > 1)
-            ripples = accuracy.tails(grid, velocity, scales, weights)
+            ripples = refining.tails(grid, velocity, scales, weights)
             for axis, order, factor in self.stiffness:
                 lasts = (grid.meshes[axis].widths / (2 * grid.points)) ** (order / 2) / np.sqrt(factor)
                 tails[axis] = np.maximum(
@@ -176,8 +176,8 @@ class _March:
         """The state at the end of `step`, on a mesh no finer than it needs."""
         grid, _, (_, end) = step.piece
         values = self.state.rates[:, :1] + step.changes[:, [self.stages // 2, -1]]
-        weights = accuracy.importance(grid, self.corners, (end, end))
-        coarse = accuracy.coarsened(grid, values, self.scales(self.sizes), weights, self.goal / 2, self.goal / 100)
+        weights = refining.importance(grid, self.corners, (end, end))
+        coarse = refining.coarsened(grid, values, self.scales(self.sizes), weights, self.goal / 2, self.goal / 100)
         return step.end if coarse is grid else step.end.on(coarse)
 
     def require_progress(self, length: float, end: float) -> None:

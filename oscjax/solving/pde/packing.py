@@ -33,8 +33,8 @@ def packed(stated: Statement, run: Run, corners: np.ndarray, tol: float) -> PdeS
         for row, mesh in zip(rows, own, strict=True):
             row[: len(mesh.breaks)] = mesh.breaks
     inside = np.max([gap.inside for gap in run.gaps] / run.scales, axis=(0, 2))
-    harmless, error = inside <= tol / 100, run.errors.max()
-    error = np.max(10 * inside[harmless], initial=error)
+    harmless = inside <= max(tol / 100, min(error := run.errors.max(), tol))
+    error = np.max(inside[harmless], initial=error)
     return PdeSolution(
         inputs=stated.axes,
         bounds=bounds,

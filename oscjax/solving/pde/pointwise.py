@@ -88,7 +88,9 @@ def residuals_of(relation: Relation, params: dict[str, Any]) -> list[Residual]:
         def function(point: list[Any], values: list[Any]) -> Any:
             given = dict(zip(uses, values, strict=True))
             everything = [given.get(index, 0.0) for index in range(len(relation.terms))]
-            return narrowed(relation.program, [output])(point, everything, jax.tree.map(np.float64, params))
+            return narrowed(relation.program, [output])(
+                point, everything, jax.tree.map(lambda x: np.array(x, float)[()], params)
+            )
 
         return residual_of(function, [relation.terms[index] for index in uses])
 

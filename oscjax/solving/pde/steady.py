@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from oscjax.solving.guess import Guess
-from oscjax.solving.pde import accuracy
+from oscjax.solving.pde import accuracy, refining
 from oscjax.solving.pde import mesh as series
 from oscjax.solving.pde.accuracy import EXTRA_POINTS, Piece, Run
 from oscjax.solving.pde.budget import Budget, Stuck
@@ -28,22 +28,22 @@ def solve_steady(
     newton = _Newton(Inverses(budget), goal, np.ones((len(stated.names),) * 2))
     try:
         grid = Grid(stated, seen.meshes, accuracy.points_for(goal))
-        grid = accuracy.refined(grid, [0.0] * len(grid.meshes))
+        grid = refining.refined(grid, [0.0] * len(grid.meshes))
         if stated.linear:
             newton.require_unique(grid, np.zeros((grid.size, 1)))
         grid, coefficients = _first(newton, grid, guess)
         for level in itertools.count():
-            scales, weights = newton.scales(grid, coefficients), accuracy.importance(grid, corners)
-            tails = accuracy.tails(grid, coefficients, scales, weights)
+            scales, weights = newton.scales(grid, coefficients), refining.importance(grid, corners)
+            tails = refining.tails(grid, coefficients, scales, weights)
             if max(map(np.max, tails)) <= goal:
                 break
             slack = goal * 0.9 ** (level + 1)  # Falling, so that no element is joined and cut for ever.
-            last, grid = grid, accuracy.coarsened(grid, coefficients, scales, weights, slack, slack)
+            last, grid = grid, refining.coarsened(grid, coefficients, scales, weights, slack, slack)
             if grid is not last:
-                tails = accuracy.tails(
-                    grid, grid.taken_from(last, coefficients), scales, accuracy.importance(grid, corners)
+                tails = refining.tails(
+                    grid, grid.taken_from(last, coefficients), scales, refining.importance(grid, corners)
                 )
-            grid = accuracy.refined(grid, accuracy.cuts_for(grid, tails, goal))
+            grid = refining.refined(grid, refining.cuts_for(grid, tails, goal))
             coefficients = newton.solved(grid, grid.taken_from(last, coefficients))
         if not stated.linear:
             newton.require_unique(grid, coefficients)
@@ -70,7 +70,7 @@ def _first(newton: "_Newton", grid: Grid, guess: Guess | None) -> tuple[Grid, np
                 return grid, newton.solved(grid, _interpolated(grid, start))
             except _Diverged:
                 continue
-        grid = accuracy.refined(grid, [0.5] * len(grid.meshes))
+        grid = refining.refined(grid, [0.5] * len(grid.meshes))
     raise _Diverged
 
 
@@ -182,7 +182,7 @@ class _Newton:
                 raise Stuck(self.why_singular(grid, x, gain), final=True)
             if grid.size > 5000:
                 return
-            coarse, grid = grid, accuracy.refined(grid, [0.5] * len(grid.meshes))
+            coarse, grid = grid, refining.refined(grid, [0.5] * len(grid.meshes))
             x = grid.taken_from(coarse, x)
 
     def response(self, grid: Grid, x: np.ndarray, scales: np.ndarray) -> np.ndarray:

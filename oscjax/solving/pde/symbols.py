@@ -1,7 +1,7 @@
 """What the equations do to plane waves, with coefficients frozen at the start: how fast they can grow, and which side
 of the domain their conditions belong on."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
