@@ -1,6 +1,8 @@
 """`approximate` and the table reader beside their peers.
 
-python -m benchmarks.approximate [published|noise|problems|taylor|commands]...
+python -m benchmarks.approximate [commands|published|noise|problems|taylor]...
+
+`commands` goes first, since a new process's peak memory is never below that of the one that starts it.
 """
 
 import functools
@@ -170,8 +172,8 @@ def commands():
             "the symmetric arm": ["robot_arm", "--variants=symmetric"],
         }
         for index, (label, flags) in enumerate(jobs.items()):
-            rows.append([label, *fresh(ROOT / "launch.py", *flags, f"--workdir={folder / str(index)}")])
-        table("Whole commands, with nothing cached", ["job", "seconds", "GB", "last line"], rows)
+            rows.append([label, *fresh(ROOT / "launch.py", *flags, f"--workdir={folder / str(index)}")[:2]])
+        table("Whole commands, with nothing cached", ["job", "seconds", "GB"], rows)
         tests = random.random((10_000, 5))
         error = np.abs(oscjax.load(folder / "2" / "result.oscjax")(tests) - friedman(tests)).mean()
         print(f"\nMean error from a million rows against the true function: {error:.2g}")
@@ -186,7 +188,7 @@ def commands():
 
 def main():
     warnings.filterwarnings("ignore", module="sklearn")
-    parts = {part.__name__: part for part in (published, noise, problems, taylor, commands)}
+    parts = {part.__name__: part for part in (commands, published, noise, problems, taylor)}
     for name in sys.argv[1:] or parts:
         parts[name]()
 

@@ -4,7 +4,7 @@
     oscjax mlp_regression --sweep="seed=0,1,2,3,4,5,6,7,8,9; activation=logistic,tanh,relu"
 
 The recipe is four tanh layers of 10 on unscaled inputs, trained by 200 steps of L-BFGS. On x² + sin 5x it reaches a
-mean error near 1e-2, and `oscjax.approximate` one near 1e-11.
+mean error near 4e-2, and `oscjax.approximate` one near 1e-11.
 """
 
 import dataclasses

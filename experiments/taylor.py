@@ -4,7 +4,7 @@
     oscjax taylor --parts=series,regression
     oscjax taylor --samples=500 --widths=40,20 --sweep="seed=0,1,2,3; learning_rate=0.003,0.01"
 
-The regression's coefficients match the published tables to 1e-3. The two networks take a minute each on two cores;
+The regression's coefficients match the published tables to 1e-3. The two networks take about a minute together;
 the other parts take seconds.
 """
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from oscjax.approximation.layers import Fit, as_layers, as_weights
-from oscjax.approximation.linear import Ridge, precise_ridge, products, quick_ridge, triangle
+from oscjax.approximation.linear import LEAST_NOISE, Ridge, precise_ridge, products, quick_ridge, triangle
 from oscjax.approximation.samples import Samples, low_discrepancy
 from oscjax.networks import MLP
 
@@ -109,15 +109,15 @@ def _scanned(rows: Samples) -> Fit:
         for scale in _SCALES[: len(rows).bit_length()]:
             fits.append(at(scale, trend, fits[-1].noise if fits else 1.0))
             tried[scale, trend], best = fits[-1], min(fits, key=lambda fit: fit.score)
-            if best.noise <= EXACT**2:
+            if best.noise <= 100 * LEAST_NOISE:
                 return best
             passed = best.noise < 0.01 and len(fits) > 2 and fits[-3].score < fits[-2].score < fits[-1].score
-            if passed or (scale >= 32 and best.score < fits[-1].score + 0.02):
+            if passed or (scale >= 32 and fits[-1].score > min(fit.score for fit in fits[:-1]) - 0.02):
                 break
         if best.noise < 1e-3:
             break
     (scale, trend), best = min(tried.items(), key=lambda item: item[1].score)
-    between = [at(scale * factor, trend, best.noise) for factor in (0.7, 1.4) if scale * factor <= _SCALES[-1]]
+    between = [at(scale * factor, trend, best.noise) for factor in (0.7, 1.4) if best.noise > EXACT**2 and scale < 128]
     return min([best, *between], key=lambda fit: fit.score)
 
 
@@ -167,7 +167,7 @@ def _tuned(rows: Samples, random: np.random.Generator) -> np.ndarray:
 
 
 def _with_slopes(rows: Samples, layer: Layer) -> tuple[Ridge, np.ndarray]:
-    """The ridge solution, and in proportion the derivatives of its score by the logarithms of scales and trends."""
+    """The ridge solution, and the derivatives of -log evidence by the logarithms of scales and trends."""
     features, count = layer.features(rows.x), len(layer.frequencies)
     both = np.hstack([features, rows.y])
     found = quick_ridge(both.T @ both, 1, len(rows))
