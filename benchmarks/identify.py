@@ -152,7 +152,7 @@ def random(count=50):
     table("identify, no guess", ["Equation", "Reached", "95% intervals cover", "Median s", "Slowest s"], rows)
 
 
-def scipy(count=5):
+def scipy(count=3):
     methods = {
         "identify, no guess": lambda case: ours(case)[0],
         "SciPy from ones": lambda case: by_scipy(case, case.truth**0),

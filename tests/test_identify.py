@@ -75,6 +75,22 @@ def test_exact_data_on_a_unix_clock():
         jax.jit(exact)(1.7e9)
 
 
+def test_dates_count_in_seconds(found):
+    dated = identify(DAMPED, np.datetime64("2024-01-01") + (T * 1e9).astype("m8[ns]"), Y)
+    assert dated.params == pytest.approx(found.params, rel=1e-5)
+    assert dated.origins == [1704067200]
+
+
+def test_initial_values_alone():
+    start = identify(DAMPED, T, ringing(T, v0=2), params={"c": 0.2, "k": 9})
+    assert start.initial == pytest.approx({"y": 1, "y'": 2})
+    assert not start.names
+
+
+def test_an_outlier_is_pointed_out():
+    assert f"y at t = {T[50]:.10g} is" in identify(DAMPED, T, Y + (T[50] == T)).summary()
+
+
 def test_recordings_share_constants_and_may_have_gaps():
     times = [T, np.random.default_rng(1).uniform(100, 110, 80)]
     values = [Y.copy(), noisy(ringing(times[1] - times[1].min(), y0=-2, v0=3), seed=1)]
@@ -202,9 +218,10 @@ def test_a_limit_that_the_data_never_near():
 
 
 def test_a_wrong_equation_and_mere_noise_are_refused():
-    with pytest.raises(ConvergenceError, match="missing term"):
+    with pytest.raises(ConvergenceError, match="missing term") as caught:
         identify(DAMPED, T, Y + 3)
-    assert not identify(DAMPED, T, Y + 3, throw=False).converged
+    assert not caught.value.result.converged
+    assert not identify(DAMPED, T, Y + 3, starts=1, throw=False).converged
     with pytest.raises(ConvergenceError, match="stands clear of their noise"):
         identify(DAMPED, T[:100], noisy(0 * T[:100], 1))
     assert "residuals are alike" in identify(DAMPED, T, Y + 0.05).summary()
@@ -231,6 +248,8 @@ def test_a_wrong_equation_and_mere_noise_are_refused():
         ({"conditions": "y(0) = 1; y(3) = 0"}, "at one time"),
         ({"conditions": "y(3) = 0"}, "after the first sample"),
         ({"params": {"c": 1, "k": 1}, "conditions": "y(0) = 1; y'(0) = 0"}, "nothing to estimate"),
+        ({"data": Y * 1e300}, "Change its unit"),
+        ({"guess": [1, 2]}, "must be a dict"),
         ({"starts": 0}, "starts"),
         ({"equation": PREY}, "must name"),
     ],

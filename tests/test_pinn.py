@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from scipy.special import ellipj, ellipk
 
 import oscjax
 from oscjax import d
@@ -58,12 +59,20 @@ def test_a_missed_tolerance_raises_with_the_network():
         oscjax.solve(SPRING, **SMALL, steps=1, tol=1e-6)
     assert caught.value.result.error > 1e-6
     assert not caught.value.result.converged
+    assert ("has not found" in caught.value.result.summary()) == (caught.value.result.error > 0.1)
 
 
 def test_adam_then_lbfgs_with_soft_conditions():
     found = oscjax.solve(DECAY, **SMALL, activation="tanh", trial="soft", optimizer=("adam", "lbfgs"), steps=200)
     assert "soft" in found.summary()
     np.testing.assert_allclose(found(T / 3), np.exp(-T / 3), atol=1e-3)
+
+
+def test_a_nonlinear_oscillator_keeps_to_its_orbit():
+    swing = oscjax.solve("y'' + 9*sin(y) = 0", "y(0) = 2; y'(0) = 0", {"t": (0, 5)}, method="pinn")
+    m = np.sin(1) ** 2
+    exact = 2 * np.arcsin(np.sqrt(m) * ellipj(ellipk(m) - 5 * T, m)[0])
+    np.testing.assert_allclose(swing(5 * T / 3), exact, atol=5e-3)
 
 
 def test_bfgs_finds_rosenbrocks_minimum(x64):

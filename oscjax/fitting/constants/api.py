@@ -39,7 +39,7 @@ def identify(
 
     Args:
         equation: Text such as `"y'' + c*y' + k*y = 0"`, a Python function as `Problem` takes, or a `Problem`.
-        t: The times, in any order and spacing. For several recordings, a list with an array for each.
+        t: The times, in any order and spacing; dates count in seconds. For several recordings, a list of arrays.
         data: `{name: values}` for each measured unknown or derivative, such as "y" or "y'", with NaN for a gap. For
             several recordings, a list of such dicts, or a list of arrays for each name.
         conditions: Initial values that are known, such as `"y'(0) = 0"`, at or before the first sample.
@@ -68,6 +68,9 @@ def identify(
     for name, value, least in (("starts", starts, 1), ("seed", seed, 0)):
         if not isinstance(value, numbers.Integral) or value < least:
             raise ValueError(f"{name} must be a whole number from {least}, not {value!r}.")
+    for name, value in (("params", params), ("guess", guess), ("bounds", bounds)):
+        if value is not None and not isinstance(value, Mapping):
+            raise ValueError(f"{name} must be a dict by the constants' names, not {value!r}.")
     with precision.float64(host=True), np.errstate(all="ignore"):
         problem = _problem(equation, conditions, axis, params)
         measured = measurements_of(t, data, sigma, noise, problem.unknowns[0] if len(problem.unknowns) == 1 else None)

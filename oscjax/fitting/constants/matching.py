@@ -79,10 +79,11 @@ def divisors(model: Model, t: np.ndarray, x: np.ndarray, dimensions: Dimensions)
     """Which constants without bounds f depends on through their reciprocal alone, and linearly."""
     theta = generic(dimensions, t)
     base, bounded = model.slopes(t, x, theta), np.isfinite(model.low) | np.isfinite(model.high)
-    return ~bounded & [
+    reciprocal = [
         _agree(base, model.slopes(t, x, theta * (1 + 0.5 * unit)), unit, 1.5**2)
         for unit in np.eye(len(theta), dtype=bool)
     ]
+    return ~bounded & np.array(reciprocal, bool)
 
 
 def linear_constants(model: Model, t: np.ndarray, x: np.ndarray, dimensions: Dimensions) -> np.ndarray:

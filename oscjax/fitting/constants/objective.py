@@ -9,6 +9,7 @@ from oscjax.optimize.covariance import Covariance, covariance
 from oscjax.optimize.levenberg import LeastSquares, least_squares
 
 _JUMPS = 10.0  # The weight of a jump between stretches, beside that of all the data of one.
+_NEAR = 20  # Steps of a difference within which the slopes change by only a few parts in a thousand.
 _RCOND = 3e-7  # Central differences blur smaller singular values.
 
 
@@ -44,9 +45,9 @@ class Objective:
         return np.concatenate([*(shot.misfits.ravel() for shot in shots), jumps.ravel(), [self.floor]])
 
     def slopes(self, z: np.ndarray) -> list[Shot]:
-        """Those of the last call still serve if z has moved by less than the differences' own steps since."""
+        """Those of the last call still serve if z has hardly moved since."""
         near = self.known is not None and all(
-            (abs(z - self.known[0])[stretch.columns] <= 3 * steps).all()
+            (abs(z - self.known[0])[stretch.columns] <= _NEAR * steps).all()
             for stretch, steps in zip(self.stretches, self.steps, strict=True)
         )
         if self.known is None or not near:

@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oscjax.errors import require_choice
+from oscjax.fitting.signals import seconds
 from oscjax.results import real_array
 
 MAX_VALUES = 10**7
 MAX_RECORDINGS = 500
 MAX_VARIABLES = 2000  # Constants and initial values together.
+_LARGEST = 1e120
 _OTHER_UNITS = 1e3  # Channels whose sizes differ more than this cannot be in the same unit.
 
 
@@ -26,6 +28,7 @@ class Measurements(NamedTuple):
     """Recordings of the `channels`, such as "y" or "y'". Without error bars (`barred`), sigma is only a weight.
 
     `counts` says how many values each channel has, and `spreads` how much they vary, or 1 for relative noise.
+    `origin` is the Unix second from which dates count, or NaN.
     """
 
     channels: tuple[str, ...]
@@ -34,6 +37,7 @@ class Measurements(NamedTuple):
     relative: bool
     counts: np.ndarray
     spreads: np.ndarray
+    origin: float
 
     @property
     def count(self) -> int:  # type: ignore[override]
@@ -63,12 +67,17 @@ def measurements_of(t: Any, data: Any, sigma: Any, noise: str, only: str | None)
         raise ValueError(f"The limits are {MAX_RECORDINGS} recordings and {MAX_VALUES:,} values.")
     channels = tuple(dict.fromkeys(name for entry in named for name in entry))
     bars = [_bars(sigma, index, len(named), channels) for index in range(len(named))]
+    firsts = [seconds(part)[1] for part in times]
+    origin = float(np.fmin.reduce(firsts))
+    times = [seconds(part, origin)[0] for part in times]
     recordings = tuple(_recording(*parts, channels) for parts in zip(times, named, bars, strict=True))
     values = np.concatenate([recording.values for recording in recordings])
     for name, column in zip(channels, values.T, strict=True):
         seen = column[~np.isnan(column)]
         if not len(seen):
             raise ValueError(f"Every value of {name} is missing. Leave it out of the data.")
+        if (largest := abs(seen).max()) and not 1 / _LARGEST < largest < _LARGEST:
+            raise ValueError(f"{name} reaches {largest:g}, whose square float64 cannot work with. Change its unit.")
         if noise == "relative" and not ((seen > 0).all() or (seen < 0).all()):
             raise ValueError(
                 f"noise='relative' compares logarithms, so {name} must keep one sign and never be zero. "
@@ -81,7 +90,7 @@ def measurements_of(t: Any, data: Any, sigma: Any, noise: str, only: str | None)
     if sigma is None and spreads.max() > _OTHER_UNITS * spreads.min():
         recordings = tuple(recording._replace(sigma=recording.sigma * spreads) for recording in recordings)
     counts = np.isfinite(values).sum(axis=0)
-    return Measurements(channels, recordings, sigma is not None, noise == "relative", counts, spreads)
+    return Measurements(channels, recordings, sigma is not None, noise == "relative", counts, spreads, origin)
 
 
 def _is_nested(values: Any) -> bool:

@@ -47,6 +47,7 @@ def result_of(model: Model, data: Measurements, best: Optimum) -> Identified:
     return Identified(
         inputs=model.problem.axes,
         bounds=solutions[0].bounds,
+        origins=None if np.isnan(data.origin) else np.array([data.origin]),
         needs_x64=solutions[0].needs_x64,
         names=model.names,
         params={**model.problem.params, **dict(zip(model.names, values, strict=True))},
@@ -88,6 +89,14 @@ def _notes(model: Model, data: Measurements, best: Optimum, misfits: np.ndarray,
         names = model.listed(best.pinned)
         notes.append(f"The bounds hold {names} back from the optimum. The standard errors ignore the bounds.")
     columns = [column[~np.isnan(column)] for column in misfits.T]
+    for name, column, own in zip(data.channels, misfits.T, columns, strict=True):
+        typical = 1.4826 * np.median(abs(own))  # The standard deviation, unswayed by outliers.
+        if len(own) >= 20 and 0 < typical < abs(own).max() / 10 and np.mean(abs(own) > 5 * typical) < 0.03:
+            when = np.concatenate([recording.t for recording in data.recordings])[np.nanargmax(abs(column))]
+            notes += [
+                f"{name} at {model.problem.axes[0]} = {when:.10g} is {abs(own).max() / typical:.0f} times the usual "
+                "distance from the solution. If it is an outlier, mark it as missing."
+            ] * bool(best.cost > 1e-12 * total)
     series = np.concatenate([column / (np.sqrt(np.mean(column**2)) or 1.0) for column in columns])
     likeness = series[1:] @ series[:-1] / len(series)
     if likeness > max(3 / np.sqrt(len(series)), 0.2) and best.cost > 1e-12 * total:

@@ -60,7 +60,7 @@ def misfit(found: Found, path: Path) -> str | None:
     if cost > _UNEXPLAINED * grid.spread and (grid.spread - cost) * freedom < cost * (
         4 * np.log(grid.count) + variables
     ):
-        return "Nothing in the data stands clear of their noise, so they do not show the equation's constants."
+        return "Nothing in the data stands clear of their noise. If some values are wild, mark them as missing."
     return None
 
 

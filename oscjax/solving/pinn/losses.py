@@ -10,20 +10,22 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from oscjax import precision
-from oscjax.equations.forms import form_of, parameters_of
+from oscjax.equations.forms import Form, form_of, parameters_of
 from oscjax.equations.problem import Params, Problem, as_vector
 from oscjax.equations.text import Relations
 from oscjax.errors import require_choice
 from oscjax.keys import as_key
 from oscjax.networks import MLP
 from oscjax.records import Record, static
+from oscjax.solving.ode.system import start_of
 from oscjax.solving.pinn.analysis import Scales, hard_fields, scales_of
 from oscjax.solving.pinn.points import collocation, measurements, spread
 from oscjax.solving.pinn.solution import PinnSolution, shown_points
 from oscjax.solving.pinn.trials import Trial, as_fields
 
-WIDTHS, ACTIVATION = (64,), "sine"
+WIDTHS, DEEPER, ACTIVATION = (64,), (16, 16), "sine"
 STRETCH = (8.0, 100.0)  # The least and most radians that the first layer of a sine MLP spans over half of an axis.
+NONLINEAR_STRETCH = (8.0, 25.0)
 
 # A group of residuals: the function of the weights and one row of the arrays, and those arrays.
 Group = tuple[Callable[..., jax.Array], tuple[Any, ...]]
@@ -34,11 +36,13 @@ class Loss(Record):
 
     The weights are `{"network": ..., "constants": {name: value / its starting size}}`. The loss is the mean squared
     residual of the equations, plus those of the conditions that are not built in and of the data, each scaled.
+    `start` is the point from which training should spread, if there is one.
     """
 
     problem: Problem = static()
     learnt: tuple[str, ...] = static()
     soft: bool = static()
+    start: float | None = static()
     trial: Trial
     params: dict[str, Any]
     points: Any
@@ -166,8 +170,7 @@ def loss(
     count, own = len(problem.unknowns), trial not in (None, "hard", "soft")
     if own and not callable(trial) and not (isinstance(trial, str) and "N" in trial):
         raise ValueError(f"trial is 'hard', 'soft', a formula in the network N or a function, not {trial!r}.")
-    network = MLP(WIDTHS, count, ACTIVATION, "torch") if network is None else network
-    if not hasattr(network, "init") or not hasattr(network, "apply"):
+    if network is not None and not (hasattr(network, "init") and hasattr(network, "apply")):
         raise ValueError(f"network must be a Flax module, such as oscjax.MLP((32, 32)), not {network!r}.")
     bounds = np.array(list(problem.domain.values()))
     middle, half = (bounds.mean(axis=1), np.ptp(bounds, axis=1) / 2) if scale else (0 * bounds[:, 0], bounds[:, 0] ** 0)
@@ -176,7 +179,9 @@ def loss(
 
     with precision.float64():
         form = form_of(problem)
-        conditions = len(form.conditions.uses)
+        conditions, start = len(form.conditions.uses), _start(form)
+        if network is None:  # A second layer makes the harmonics that a nonlinear oscillator has.
+            network = MLP(WIDTHS if start is None else DEEPER, count, ACTIVATION, "torch")
         spare = len(bounds) == 1 and conditions > sum(order for (order,) in form.orders)
         if data is None and (data_weight != 1 or (learnt and not spare)):
             raise ValueError("learn needs data, or for an ODE an extra condition; data_weight needs data too.")
@@ -184,11 +189,16 @@ def loss(
         scales = scales_of(form, probes, half, measured[1]) if scale else plain
         offset, size = (plain if own else scales)[:2]
         waves = scale and isinstance(network, MLP) and network.activation == "sine"
-        stretch = np.clip(1.3 * scales.radians, *STRETCH) if waves else np.float64(1)
+        stretch = (
+            np.clip(1.3 * scales.radians, *(STRETCH if start is None else NONLINEAR_STRETCH))
+            if waves
+            else np.float64(1)
+        )
         soft = Loss(
             problem=problem,
             learnt=learnt,
             soft=conditions > 0,
+            start=start if data is None and not np.ndim(points) else None,
             trial=Trial(
                 network=network,
                 trial=trial if own else None,
@@ -221,6 +231,12 @@ def loss(
             "the faces of one axis, and agree at the corners. Use trial='soft', or write a trial solution."
         )
     return soft
+
+
+def _start(form: Form) -> float | None:
+    """Where the conditions are, if this is a nonlinear initial-value problem on one axis."""
+    linear = form.equation.program.is_linear(frozenset(range(1, len(form.equation.terms) + 1)))
+    return None if linear or len(form.orders[0]) > 1 else start_of(form)
 
 
 def _with_starts(problem: Problem, learn: Sequence[str] | Mapping[str, Any]) -> tuple[Problem, tuple[str, ...]]:

@@ -20,7 +20,8 @@ from oscjax.solving.pinn.losses import Loss
 STEPS = {"adam": 5000, "lbfgs": 2000, "bfgs": 2000, "lm": 300}
 LEARNING_RATE = 1e-2
 MAX_JACOBIAN = 10**8  # Entries, of 8 bytes; a step holds a few copies.
-_STRIDE = 20  # Levenberg-Marquardt steps between progress reports.
+_DAMPING = 1e-4
+_STRIDE = 10  # Levenberg-Marquardt steps between progress reports.
 
 
 class Stage(NamedTuple):
@@ -64,9 +65,9 @@ def trained(loss: Loss, weights: Any, stages: Sequence[Stage]) -> tuple[Any, str
         )
     if any(stage.name == "bfgs" for stage in stages) and size > MAX_WEIGHTS:
         raise ValueError(f"{size:,} weights pass the limit of {MAX_WEIGHTS:,} for bfgs. Use optimizer='lbfgs'.")
-    for name, optimizer, steps in stages:
+    for index, (name, optimizer, steps) in enumerate(stages):
         if name == "lm":
-            found = _levenberg(loss, weights, steps)
+            found = _levenberg(loss, weights, steps, spreading=index == 0 and loss.start is not None)
             weights, finite = found.params, np.isfinite(found.cost)
         else:
             done = train(
@@ -90,17 +91,26 @@ def _optax(name: str, steps: int, learning_rate: float) -> Any:
     return optax.adam(optax.cosine_decay_schedule(learning_rate, steps, 1e-3), b2=0.99)
 
 
-def _levenberg(loss: Loss, weights: Any, steps: int) -> LeastSquares:
+def _levenberg(loss: Loss, weights: Any, steps: int, spreading: bool) -> LeastSquares:
+    """If `spreading`, the points start near the initial values and cover the domain after two thirds of the steps.
+
+    Trained on all of it at once, a network settles on another orbit of a nonlinear equation, far from the start.
+    """
+    growing = 2 * steps // _STRIDE // 3 if spreading else 0
+
     def advance(state: LeastSquares, stage: int) -> LeastSquares:
-        if state.converged:
-            return state
-        return _search(loss, state.params, state.damping, min(_STRIDE, steps - stage * _STRIDE))
+        count = min(_STRIDE, steps - stage * _STRIDE)
+        if stage < growing:
+            near = loss.replace(points=loss.start + (loss.points - loss.start) * (stage + 1) / (growing + 1))
+            found = _search(near, state.params, state.damping, count)
+            return found.replace(converged=np.False_, damping=np.float64(_DAMPING))
+        return state if state.converged else _search(loss, state.params, state.damping, count)
 
     def describe(state: LeastSquares, done: int) -> str:
         return f"step {min(done * _STRIDE, steps)}/{steps}, loss {float(state.cost):.2e}"
 
     start = LeastSquares(
-        params=weights, cost=np.float64(np.inf), steps=np.int32(0), converged=np.False_, damping=np.float64(1e-2)
+        params=weights, cost=np.float64(np.inf), steps=np.int32(0), converged=np.False_, damping=np.float64(_DAMPING)
     )
     return resumable("lm", advance, start, math.ceil(steps / _STRIDE), describe)
 

@@ -44,6 +44,10 @@ class PinnSolution(Solution):
         learnt = "".join(f", {name} = {np.array2string(np.asarray(self.params[name]))}" for name in self.learnt)
         return f"a network of {count:,} weights with {kind}, loss {float(self.loss):.1e}{learnt}"
 
+    def summary(self) -> str:
+        advice = "\n  The network has not found the solution. Try more steps, another network or the default method."
+        return super().summary() + advice * bool(self.error > 0.1)
+
     def plot(self) -> "Figure":
         """The solution and its residual; with several axes, heat maps of them and slices."""
         if len(self.inputs) > 1:
