@@ -11,6 +11,13 @@ from pathlib import Path
 import jax
 
 ROOT = Path(__file__).parent.parent
+# A process starts with its parent's peak memory, so the one measured is the child of a small one.
+_METER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20)
+"""
 
 
 def timed(function):
@@ -48,13 +55,10 @@ def fresh(*args, env=None):
     Returns its wall seconds, its peak memory in GB, and its last line of output, read as JSON if it is an object.
     """
     settings = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false", "PYTHONPATH": str(ROOT)} | (env or {})
-    start = time.perf_counter()
-    with subprocess.Popen([sys.executable, *map(str, args)], env=settings, stdout=subprocess.PIPE, text=True) as child:
-        last = ["", *child.stdout.read().splitlines()][-1]
-        _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        raise RuntimeError(f"{args} failed with status {status}")
-    return time.perf_counter() - start, usage.ru_maxrss / 2**20, json.loads(last) if last.startswith("{") else last
+    line = [sys.executable, "-S", "-c", _METER, sys.executable, *map(str, args)]
+    output = subprocess.run(line, env=settings, stdout=subprocess.PIPE, text=True, check=True).stdout
+    *_, last, measured = ["", *output.splitlines()]
+    return *map(float, measured.split()), json.loads(last) if last.startswith("{") else last
 
 
 def table(title, header, rows):

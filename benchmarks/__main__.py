@@ -1,0 +1,9 @@
+"""`python -m benchmarks` runs every benchmark, each in a process of its own."""
+
+import subprocess
+import sys
+
+NAMES = ("verbs", "oscillator", "solve", "pde", "fit", "approximate", "identify", "surrogate", "sweeps")
+
+failed = [name for name in NAMES if subprocess.run([sys.executable, "-m", f"benchmarks.{name}"]).returncode]
+sys.exit(f"These failed: {', '.join(failed)}" if failed else 0)
