@@ -19,6 +19,7 @@ from oscjax import d
 UNIT, TURN = (0, 1), (0, 2 * np.pi)
 SQUARE, BAR, WIDE = {"x": UNIT, "y": UNIT}, {"x": UNIT, "t": UNIT}, {"x": (-1, 1), "t": UNIT}
 ENDS = "u(0,t) = 0; u(1,t) = 0"
+ROOT = (2j * np.pi) ** 0.5
 
 
 def faces(exact, domain):
@@ -49,12 +50,14 @@ GIVEN_ON_FACES = {
         "(1 + u_y^2)*u_xx - 2*u_x*u_y*u_xy + (1 + u_x^2)*u_yy = 0", "log(cos(y)/cos(x))", {"x": (-1.2, 1.2), "y": UNIT},
     ),
     "nonlinear_cube": (
-        "u_xx + u_yy + u_zz + u_xy + u^2 = 4*exp(x + y + z) + exp(2*(x + y + z))", "exp(x + y + z)", SQUARE | {"z": UNIT},
+        "u_xx + u_yy + u_zz + u_xy + u^2 = 4*exp(x + y + z) + exp(2*(x + y + z))", "exp(x + y + z)",
+        SQUARE | {"z": UNIT},
     ),
     "moving_front": ("u_t + u*u_x = 0.01*u_xx", "0.5 - 0.5*tanh(25*(x - 0.5*t - 0.2))", BAR),
     "front_in_a_plane": (
         "u_t + u*(u_x + u_y) = u_xx + u_yy", "1 - tanh((x + y - 2*t)/2)", {"x": (-5, 5), "y": (-5, 5), "t": UNIT},
     ),
+    "fisher_front": ("u_t = u_xx + 6*u*(1 - u)", "1/(1 + exp(x - 5*t))^2", {"x": (-5, 25), "t": (0, 3.5)}),
     "flow_in_at_both_ends": ("u_t = x*u_x", "sin(9*x*exp(t))", WIDE),
 }  # fmt: skip
 
@@ -113,11 +116,11 @@ STATED = {
     ),
     "just_before_a_shock": (
         "u_t + u*u_x = 0", "u(x,0) = -sin(pi*x); u(-1,t) = 0; u(1,t) = 0", {"x": (-1, 1), "t": (0, 0.3)},
-        lambda x, t: np.array([optimize.brentq(lambda u, x, t: u + np.sin(np.pi * (x - u * t)), -2, 2, z) for z in zip(x, t, strict=True)]),
+        np.vectorize(lambda x, t: optimize.brentq(lambda u: u + np.sin(np.pi * (x - u * t)), -2, 2, xtol=1e-15)),
     ),
     "periodic_in_time": (
         "u_t = u_xx", "u(0,t) = cos(2*pi*t); u(1,t) = 0; u(x,0) = u(x,1)", BAR,
-        lambda x, t: (np.sinh((2j * np.pi) ** 0.5 * (1 - x)) / np.sinh((2j * np.pi) ** 0.5) * np.exp(2j * np.pi * t)).real,
+        lambda x, t: (np.sinh(ROOT * (1 - x)) / np.sinh(ROOT) * np.exp(ROOT**2 * t)).real,
     ),
     "light_in_si_units": (
         "u_tt = 9e16*u_xx", "u(x,0) = 1e-20*sin(1e6*pi*x); u_t(x,0) = 0; u(0,t) = 0; u(1e-6,t) = 0",
@@ -176,6 +179,12 @@ def test_remeshing_does_not_excite_a_string_shaken_from_rest():
     conditions = "u(x,0) = 0; u_t(x,0) = 0; u(0,t) = sin(5*t); u(1,t) = 0"
     solution = oscjax.solve("u_tt = u_xx", conditions, {"x": UNIT, "t": (0, 0.02)}, tol=1e-3)
     require_accurate(solution, "where(t > x, sin(5*(t - x)), 0)", 1e-3)
+
+
+def test_a_flux_may_jump_at_the_start():
+    solution = oscjax.solve("u_t = q_x; q = u_x", "u(x,0) = x; q(0,t) = 0; q(1,t) = 0", BAR, tol=1e-4)
+    x, t = np.meshgrid(np.linspace(0, 1, 41), np.geomspace(0.01, 1, 20))
+    np.testing.assert_allclose(solution(x, t)[..., 1], hot_bar(x, t), atol=1e-4)
 
 
 def test_torsion_of_a_square_bar():

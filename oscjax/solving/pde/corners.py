@@ -109,8 +109,8 @@ def _clashes(
 def _jumps(stated: Statement, residual: Residual, axis: int, switches: np.ndarray, slopes: bool) -> list[float]:
     """Those of `switches` at which a condition's data, or its coefficients, are not continuous."""
     point: list[Any] = [low + (high - low) * _SAMPLES for low, high in stated.bounds]
-    jumped, nudge = np.zeros(len(switches), bool), _nudge(stated, axis)
-    point[axis] = np.r_[switches - nudge, switches + nudge, np.linspace(*stated.bounds[axis], 33)][:, None]
+    jumped, nudge, (low, high) = np.zeros(len(switches), bool), _nudge(stated, axis), stated.bounds[axis]
+    point[axis] = np.r_[switches - nudge, switches + nudge, np.linspace(low, high, 33)][:, None]
     for values in (np.zeros(len(residual.terms)), 1 + _SAMPLES[: len(residual.terms)]) if len(switches) else ():
         for data in [residual(point, values), *([residual.drifts(point, values)[axis]] if slopes else [])]:
             data = np.nan_to_num(np.broadcast_to(data, (len(point[axis]), len(_SAMPLES))), posinf=0, neginf=0)

@@ -43,7 +43,8 @@ def draw(
     stepped = len(inputs) - 1 if clock is None else clock
     line = next(axis for axis in range(len(inputs)) if axis != stepped)
     cuts: list[Any] = list(bounds.mean(axis=1))
-    cuts[line], cuts[stepped] = np.linspace(*bounds[line], 801), np.linspace(*bounds[stepped], _SLICES)[:, None]
+    cuts[line] = np.linspace(bounds[line, 0], bounds[line, 1], 801)
+    cuts[stepped] = np.linspace(bounds[stepped, 0], bounds[stepped, 1], _SLICES)[:, None]
     slices = solution(*cuts).reshape(_SLICES, len(cuts[line]), -1)
     fixed = "".join(f" at {plain(inputs[a])} = {x:.6g}" for a, x in enumerate(cuts) if a not in (line, stepped))
     page, panels = figure(len(names), 3, size=(4.6, 3.4))
@@ -52,10 +53,11 @@ def draw(
         page.colorbar(left.imshow(values[..., index].T, **options))
         sizes = np.nan_to_num(np.abs(np.reshape(residual, (*np.shape(residual)[:2], -1))[..., index]), posinf=0)
         top = sizes.max() or 1e-16
-        norm = colors.LogNorm(max(sizes.min(), 1e-8 * top) / 1.01, top)
-        page.colorbar(middle.imshow(np.maximum(sizes, norm.vmin).T, norm=norm, cmap="magma", **options))
+        norm = colors.LogNorm(least := max(sizes.min(), 1e-8 * top) / 1.01, top)
+        page.colorbar(middle.imshow(np.maximum(sizes, least).T, norm=norm, cmap="magma", **options))
         number = f" of equation {index + 1}" * (len(solution.names) > 1)
         for panel, title in ((left, plain(name)), (middle, f"|residual|{number}")):
+            panel.locator_params(axis="x", nbins=4)
             panel.set(title=title + where, xlabel=plain(inputs[shown[0]]), ylabel=plain(inputs[shown[1]]))
         for box in map(np.asarray, corners):
             if all(
@@ -63,7 +65,8 @@ def draw(
                 for a, (x, (low, high)) in enumerate(zip(points, box, strict=True))
                 if a not in shown
             ):
-                left.add_patch(patches.Rectangle(box[shown, 0], *np.ptp(box[shown], axis=1), fill=False, color="red"))
+                (x0, x1), (y0, y1) = box[shown]
+                left.add_patch(patches.Rectangle((x0, y0), x1 - x0, y1 - y0, fill=False, color="red"))
         shades = pyplot.get_cmap("viridis")(np.linspace(0, 0.9, _SLICES))
         for level, curve, shade in zip(cuts[stepped][:, 0], slices[..., index], shades, strict=True):
             right.plot(cuts[line], curve, color=shade, label=f"{plain(inputs[stepped])} = {level:.6g}")

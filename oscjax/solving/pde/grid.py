@@ -173,7 +173,7 @@ class Grid:
         return blocks
 
     def rows(self, rates: Sequence[np.ndarray], times: Any = None, slopes: Slopes | None = None) -> np.ndarray:
-        """The residuals, where `rates[j]` are the coefficients of time derivative j. With `slopes`, their linear part."""
+        """The residuals, or with `slopes` their linear part. `rates[j]` are the coefficients of time derivative j."""
         result = np.empty_like(rates[0])
         parts = self.parts(result)
         for index, (block, point, values) in enumerate(self._arguments(rates, times)):
@@ -186,7 +186,7 @@ class Grid:
         return result
 
     def slopes(self, rates: Sequence[np.ndarray], times: Any = None) -> Slopes:
-        """The derivatives of `rows` with respect to what they read. Each has an axis for stages, perhaps of length 1."""
+        """The derivatives of `rows` by what they read. Each has an axis for stages, perhaps of length 1."""
         rank = len(self.meshes) + 1
         return [
             [

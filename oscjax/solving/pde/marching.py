@@ -1,7 +1,7 @@
 """Problems with a time axis: windows one after another, each with a mesh fitted to the solution there.
 
-Two solutions march side by side and never exchange their states. The one of lower degree chooses the windows and meshes;
-the other is the answer. Their difference therefore grows and decays as an error does.
+Two solutions march side by side and never exchange their states. The lead, of lower degree, chooses the windows and
+meshes; the other is the answer. Their difference therefore grows and decays as an error does.
 """
 
 import bisect
@@ -38,7 +38,8 @@ def _nudged(state: State) -> State:
     grid, rates = state.grid, state.rates.copy()
     for part, modes in zip(grid.parts(rates[:, 0]), grid.modes, strict=True):
         middles = np.ix_(*(mesh.spread((0.0,)) / mesh.breaks[-1] for mesh in grid.meshes))
-        part[tuple(slice(None, None, count) for count in modes)] += 3e-16 * np.abs(part).max() * (1 + sum(middles))
+        means = part[tuple(slice(None, None, count) for count in modes)]
+        means += 3e-16 * refining.by_cell(grid, part) * (1 + sum(middles))
     return State(grid, rates)
 
 
@@ -106,8 +107,7 @@ class _March:
                 break
         rates, times = [*columns, 0 * columns[0]], stated.origin[stated.time, None] + 1e-9 * end
         if not any(np.isfinite(grid.rows(rates[:-1] + [rates[-1] + x] * 6, times)).all() for x in (0, 1)):
-            start = stated.face(stated.time, stated.origin[stated.time])
-            raise ValueError(f"The equation or a condition is not finite over part of the domain, already at {start}.")
+            raise ValueError(f"The equation or a condition is not finite over part of the domain from the start.")
         self.state, slopes = _nudged(self.state), grid.slopes(rates, times)
         growth = symbols.growth_rate(grid, slopes, direction)
         symbols.require_sides(grid, slopes, direction, growth)
@@ -181,7 +181,7 @@ class _March:
         return step.end if coarse is grid else step.end.on(coarse)
 
     def require_progress(self, length: float, end: float) -> None:
-        """Gives up early if the end is out of reach, should the windows go on growing as in the later half of the work."""
+        """Gives up early if the end is out of reach, with windows that grow as in the later half of the work."""
         self.history.append((self.budget.spent, self.now, length))
         spent, left = self.budget.spent - self.history[0][0], self.budget.limit - self.budget.spent
         if spent < self.budget.limit / 40 or len(self.history) < 30:

@@ -24,7 +24,7 @@ def packed(stated: Statement, run: Run, corners: np.ndarray, tol: float) -> PdeS
     pieces = sorted(map(_rising, run.pieces), key=lambda piece: piece.span)
     if time is None:
         first, *rest = pieces[0].grid.meshes
-        slabs, meshes = first.breaks, [rest] * len(first.widths)
+        slabs, meshes = first.breaks, [tuple(rest)] * len(first.widths)
     else:
         slabs, meshes = np.array([pieces[0].span[0], *(p.span[1] for p in pieces)]), [p.grid.meshes for p in pieces]
         bounds[time] = stated.origin[time] + slabs[[0, -1]] if run.stuck else bounds[time]
@@ -69,7 +69,7 @@ def _cells(pieces: Sequence[Piece]) -> np.ndarray:
         for unknown, (part, modes) in enumerate(zip(grid.parts(coefficients), grid.modes, strict=True)):
             split = part.reshape(*np.column_stack([grid.counts, modes]).ravel(), stages)
             ordered = split.transpose(*range(0, 2 * axes + 1, 2), *range(1, 2 * axes, 2))
-            own[:, :, *map(slice, modes), unknown] = ordered.reshape(-1, stages, *modes)
+            own[..., unknown][tuple(map(slice, (None, None, *modes)))] = ordered.reshape(-1, stages, *modes)
     return cells[:, 0] if grid.stated.time is None else cells
 
 
@@ -98,7 +98,8 @@ def _derivative(piece: Piece, term: Term, offsets: np.ndarray) -> Any:
     space, time = grid.stated.space, grid.stated.time
     modes = grid.modes[term.unknown].tolist()
     matrices = [
-        series.sampled_at(*own, lines[a], term.orders[a]) for *own, a in zip(grid.meshes, modes, space, strict=True)
+        series.sampled_at(mesh, count, lines[a], term.orders[a])
+        for mesh, count, a in zip(grid.meshes, modes, space, strict=True)
     ]
     values = series.across(matrices, grid.parts(coefficients)[term.unknown])
     if time is None:

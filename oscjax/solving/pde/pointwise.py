@@ -9,7 +9,7 @@ import functools
 import math
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
@@ -40,14 +40,14 @@ class Residual:
     program: Program
     axes: int
 
-    def __call__(self, point: Sequence[Any], values: Sequence[Any]) -> Any:
+    def __call__(self, point: Iterable[Any], values: Iterable[Any]) -> Any:
         return run(self.program, *point, *values)[0]
 
-    def slopes(self, point: Sequence[Any], values: Sequence[Any]) -> list[Any]:
+    def slopes(self, point: Iterable[Any], values: Iterable[Any]) -> list[Any]:
         """The derivative with respect to each term; zero where there is none, as for the root of zero."""
         return [np.where(np.isfinite(x), x, 0) for x in run(self._slopes, *point, *values)]
 
-    def drifts(self, point: Sequence[Any], values: Sequence[Any]) -> list[Any]:
+    def drifts(self, point: Iterable[Any], values: Iterable[Any]) -> list[Any]:
         """The derivative along each axis, with the terms held fixed."""
         return run(self._drifts, *point, *values)
 

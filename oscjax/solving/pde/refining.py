@@ -61,7 +61,7 @@ def by_element(cells: np.ndarray, axis: int) -> np.ndarray:
 
 
 def refined(grid: Grid, cuts: Sequence[Any], stages: int = 1) -> Grid:
-    """With each element cut at its fraction in `cuts`, unless that is 0. Raises `Stuck` at the limits of precision and memory."""
+    """With each mesh split at its `cuts`. Raises `Stuck` at the limits of precision and memory."""
     stated, meshes = grid.stated, []
     for axis, mesh, cut in zip(stated.space, grid.meshes, cuts, strict=True):
         least = 1e-12 * stated.lengths[axis] + 1e3 * np.spacing(np.abs(stated.bounds[axis]).max())

@@ -74,7 +74,7 @@ def _solver(grid: Grid, slopes: Slopes, unknown: int, shifts: np.ndarray, budget
         if (conditions := _conditions(grid, slopes, unknown, axis)) is None:
             return None
         lines.append(_line(grid, unknown, axis, profiles, conditions, budget))
-    diagonal = diagonal + sum(np.ix_(*(line.eigenvalues for line in lines)))[..., None]
+    diagonal = sum((x[..., None] for x in np.ix_(*(line.eigenvalues for line in lines))), diagonal)
     gauss = grid.blocks[unknown].where
 
     def beside(axis: int, rows: slice) -> tuple[slice, ...]:

@@ -46,7 +46,7 @@ class PdeSolution(Solution):
 
         def one(offsets: jax.Array) -> jax.Array:
             slab, inside = _located(lambda index: slabs[index], len(slabs), len(slabs) - 1, offsets[first])
-            cell, places = 0, [inside]
+            cell, places = jnp.zeros((), int), [inside]
             for axis, x in enumerate(x for index, x in enumerate(offsets) if index != first):
                 ends = lambda index, axis=axis: breaks[slab, axis, index]  # noqa: E731
                 element, inside = _located(ends, breaks.shape[2], counts[slab, axis], x)

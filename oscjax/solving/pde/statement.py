@@ -171,7 +171,7 @@ def _is_periodic(stated: Statement, residual: Residual, axis: int) -> bool:
     terms = residual.terms
     if len(terms) != 2 or terms[0][:2] != terms[1][:2] or places_of(terms, axis) != set(stated.bounds[axis]):
         return False
-    point = np.random.default_rng(0).uniform(*stated.bounds.T, (4096, len(stated.axes))).T
+    point = np.random.default_rng(0).uniform(stated.bounds[:, :1], stated.bounds[:, 1:], (len(stated.axes), 4096))
     return residual.linear and not any(np.any(residual(point, [value, value])) for value in (0.0, 1.0))
 
 
@@ -233,6 +233,7 @@ def _require_initial(stated: Statement, time: int) -> None:
         for lower in range(order):
             if (unknown, lower) not in given:
                 raise ValueError(
-                    f"All conditions along {stated.axes[time]} are at {stated.face(time, start)}, as for a start in time, "
-                    f"but none gives {stated.spelled(unknown, time, lower, start)}. Give that, or move one to the other face."
+                    f"All conditions along {stated.axes[time]} are at {stated.face(time, start)}, as for a start in "
+                    f"time, but none gives {stated.spelled(unknown, time, lower, start)}. Give that, or move one to "
+                    "the other face."
                 )

@@ -26,7 +26,7 @@ _SIGNALS: dict[str, Callable[..., Any]] = {  # For each operation that switches,
 
 
 class Survey(NamedTuple):
-    """For each axis: where the data switch; a mesh that sees them; and that mesh refined to see the initial data too."""
+    """For each axis: where the data switch; a mesh that sees them; and one that sees the initial data too."""
 
     switches: list[np.ndarray]
     meshes: list[Mesh]
@@ -112,7 +112,7 @@ def _switches(stated: Statement, residuals: Sequence[Residual], axis: int) -> tu
 def _seeing(stated: Statement, mesh: Mesh, axis: int, bumps: Sequence[_Watch], hints: Sequence[np.ndarray]) -> Mesh:
     """Halves each element whose interpolant of some bump is far worse than its own last coefficients admit."""
     origin, length = stated.origin[axis], stated.lengths[axis]
-    probes = np.r_[np.linspace(*stated.bounds[axis], PROBES), hints[axis]]
+    probes = np.r_[np.linspace(stated.bounds[axis, 0], stated.bounds[axis, 1], PROBES), hints[axis]]
     fractions = np.r_[0, np.arange(1, 6) * 0.6180339887498949 % 1, 1]
     others = [
         np.r_[low + (high - low) * fractions, np.unique(near)[:: len(near) // 8 + 1]]
@@ -121,7 +121,7 @@ def _seeing(stated: Statement, mesh: Mesh, axis: int, bumps: Sequence[_Watch], h
 
     def values(bump: _Watch, x: np.ndarray) -> np.ndarray:
         lines = [x if a == axis else line[: None if a in bump.axes else 1] for a, line in enumerate(others)]
-        return np.moveaxis(np.float64(bump.values(np.ix_(*lines))[0]), axis, 0).reshape(len(x), -1)
+        return np.moveaxis(np.asarray(bump.values(np.ix_(*lines))[0], float), axis, 0).reshape(len(x), -1)
 
     for bump in (bump for bump in bumps if axis in bump.axes):
         if not np.isfinite(truth := values(bump, probes)).all():

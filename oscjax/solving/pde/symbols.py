@@ -90,7 +90,7 @@ def wrong_face(grid: Grid, rates: Sequence[np.ndarray], time: float, direction: 
         values = [series.across(read.matrices, grid.parts(rates[read.rate])[0]) for read in reads]
         slopes = equation.slopes([x if at is None else at for x, at in zip(point, there, strict=True)], values)
         first = {t.orders.index(1): x for t, x in zip(equation.terms, slopes, strict=True) if sum(t.orders) == 1}
-        return np.nan_to_num(first[axis] / first.get(stated.time, np.inf), posinf=0, neginf=0)
+        return np.nan_to_num(first[axis] / first.get(stated.time or 0, np.inf), posinf=0, neginf=0)
 
     wrong = []
     for axis in stated.carried:

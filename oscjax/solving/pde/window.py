@@ -181,7 +181,7 @@ class Stepper:
         coefficients[:, 0] += state.rates[:, 0]
         ends = [rate[:, -1] for rate in rates(found.value, state.rates.shape[1] - 1)]
         if stated.orders[:, time].max() > 1:
-            # A new mesh leaves the seams a little open. Their closing is no velocity, though a later mesh would see one.
+            # A new mesh leaves the seams ajar. Their closing is no velocity, though a later mesh would see one.
             slope = method.free_series @ np.arange(self.stages + 1) ** 2 * 2 / length
             ends[1] += grid.unseen((found.value @ slope - ends[1])[:, None])[:, 0]
         return Step(found.value, Piece(grid, coefficients, span), State(grid, np.column_stack(ends)))
