@@ -121,6 +121,16 @@ def test_no_crossing_is_lost():
         assert abs(solution.derivative()(t) - k * np.maximum(np.sin(w * t) - y, 0) + c * y).max() < 1e-6 * (k + w)
 
 
+def test_no_graze_or_thin_pulse_is_stepped_over():
+    graze = ("y' = where(x > 1 - s, 1, 0); x'' = -w^2*x", "y(0) = 0; x(0) = 0; x'(0) = w", {"t": (0, 100)})
+    for turns in range(1, 20):
+        solution = solve(*graze, {"w": 0.02 * np.pi * turns, "s": 2.0**-21}, tol=1e-6)
+        assert solution(100.0)[0] == pytest.approx(200 * np.arcsin(2.0**-11) / np.pi, rel=1e-6)
+    for a in np.random.default_rng(0).uniform(1, 99, 20):
+        pulses = "y' = where(abs(t - a) < 1e-5, 1, 0) + sech(1e5*(t - a + 0.5))^2"
+        assert solve(pulses, "y(0) = 0", {"t": (0, 100)}, {"a": a})(100.0) == pytest.approx(4e-5, rel=1e-8)
+
+
 def test_a_population_that_almost_dies_out_comes_back():
     solution = solve("x' = x*(1 - y); y' = y*(x - 1)", "x(0) = 150; y(0) = 1", {"t": (0, 400)})
     values = solution(solution.edges)

@@ -19,13 +19,14 @@ from oscjax.solving.ode.system import System
 from oscjax.solving.ode.window import Equation
 
 _NEAR = 2e-14  # An event within this fraction of a window's end is at its end.
+_HAIR = 1e-6  # How far past its end a window is searched: the next one could miss what begins at its very start.
 
 
 class Event(NamedTuple):
     """The first change of mode in a window, if `found`: that of switch `index`, at `t`, to `modes`.
 
     `t` is the window's start if the switch was never clearly in its old mode. `dip` is the fraction of the window at
-    which a gap may touch zero between two samples, or 1.
+    which a gap may touch zero between two samples, or 1. `at_end` says whether `t` is as good as the window's end.
     """
 
     found: Any
@@ -33,6 +34,7 @@ class Event(NamedTuple):
     index: Any
     modes: Any
     dip: Any
+    at_end: Any
 
 
 def slides_of(system: System) -> int:
@@ -69,18 +71,13 @@ def held(system: System, modes: Any, peaks: Any = 0.0) -> Equation:
     return blended if slides else plain
 
 
-def at_end(t: Any, start: Any, end: Any) -> jax.Array:
-    """Whether an event at `t` is as good as at the end of its window."""
-    return abs(t - end) <= _NEAR * abs(end - start)
-
-
 def first_event(
     system: System, modes: Any, rule: Rule, start: Any, end: Any, data: Any, sizes: Any, trusted: Any
 ) -> Event:
     """Searches a window, and a hair beyond, to the last bit. Unless `data` is `trusted`, only timed switches count."""
     h, (timed, jumps, _), slides = end - start, switches_of(system), slides_of(system)
     series = jnp.einsum("mdc,mc,cu->dmu", rule.series, rule.scales(h), data)
-    fractions = np.sort(rule.points)
+    fractions = np.append(np.sort(rule.points)[:-2], [1, 1 + _HAIR])
     each = modes[1:] != modes[:1]
     apart, last = each.any(axis=0), len(system.orders)
 
@@ -102,7 +99,8 @@ def first_event(
 
     def narrow(search: tuple[Any, ...]) -> tuple[Any, ...]:
         passes, low, high, _, suspects, _, dip, stayed = search
-        t = jnp.where(fractions == 1, high, low + (high - low) * fractions)
+        edge = jnp.where(passes == 0, end, high)
+        t = jnp.where(fractions > 1, high, jnp.where(fractions == 1, edge, low + (edge - low) * fractions))
         changed, same, gaps = jax.vmap(look)(t)
         # The search closes in on the edge of what is clear, where rounding could undo what it has already seen.
         changed = suspects[None] & (changed | ((passes > 0) & (t == high)[:, None]))
@@ -111,7 +109,8 @@ def first_event(
         index = jnp.argmax(changed[first])
         share = finite(gaps[first - 1, index] / (gaps[first - 1, index] - gaps[first, index]) - 1)
         before = ~seen.any() | (jnp.arange(len(t)) < first)
-        dip = jnp.where(passes == 0, first_dip(fractions[1:], gaps[1:], before[1:, None]).min(), dip)
+        usable = before[:, None] & (same | (fractions > 0)[:, None])  # A gap that has just been crossed starts at zero.
+        dip = jnp.where(passes == 0, first_dip(fractions, gaps, usable).min(), dip)
         stayed |= (same & before[:, None]).any(axis=0)
         return passes + 1, t[first - 1], t[first], seen.any(), changed[first], jnp.clip(share, -1, 0), dip, stayed
 
@@ -120,12 +119,12 @@ def first_event(
         divisible = (jnp.nextafter(low, high) != high) & (abs(high - low) > 1e-19 * abs(h))
         return (passes == 0) | (found & (passes < 16) & divisible)
 
-    beyond = jnp.nextafter(end + _NEAR * h, h * jnp.inf)
+    beyond = jnp.nextafter(end + _HAIR * h, h * jnp.inf)
     everything = np.ones(len(timed) + slides, bool)
     search = (0, start, beyond, True, everything, 0.0, 1.0, ~everything)
     _, low, high, found, changed, share, dip, stayed = jax.lax.while_loop(wide, narrow, search)
     grid, index = grid_at(high), jnp.argmax(changed)
-    live = read(system, high, grid, sizes)
+    live, final = read(system, high, grid, sizes), read(system, end, grid_at(end), sizes, modes[0])
     clear = (abs(live.gaps) >= 4 * EPS * finite(live.blur)) | (jnp.arange(len(timed)) == index)
     new = jnp.where((apart | ~clear | ~(timed | trusted))[None], modes, live.modes[None])
     if slides:
@@ -133,7 +132,10 @@ def first_event(
         side = jnp.where(grid[0, last + slide] < 0.5, new[0], new[1 + slide])
         new = jnp.where((each[slide] & (index >= len(timed)))[None], side[None], new)
     t = high + share * (high - low)
-    return Event(found, jnp.where(stayed[index] & (abs(t - start) > 1e-18 * abs(h)), t, start), index, new, dip)
+    t = jnp.where(stayed[index] & (abs(t - start) > 1e-18 * abs(h)), t, start)
+    touching = jnp.append(abs(final.gaps) <= 8 * EPS * finite(final.blur), np.zeros(slides, bool))[index]
+    near = abs(t - end) <= jnp.where(touching, _HAIR, _NEAR) * abs(h)
+    return Event(found, t, index, new, dip, near | (t == jnp.nextafter(end, beyond)))
 
 
 def delays(equation: Equation, index: Any, t: Any, grid: Any, probes: Any, signs: Any, most: Any) -> tuple[Any, Any]:

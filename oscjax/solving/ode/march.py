@@ -124,6 +124,7 @@ def _attempt(system: System, front: Front, aim: Aim) -> tuple[Front, Any, Window
     event = -1.0
     if switching:
         found = events.first_event(system, switching.modes, rule, start, end, columns[..., 0], sizes, solved | least)
+        found = found._replace(found=found.found & ((found.t - aim.end) * h <= 0))
         delays, crossing = events.delays(
             equation, found.index, end, last[..., 0], last[..., 2:], signs[0, 0], abs(front.h)
         )
@@ -155,9 +156,8 @@ def _switched(
     index = jnp.minimum(event.index, len(timed) - 1)
     sure = good | least | jnp.asarray(timed)[index] & (index == event.index)  # Else the window is too coarse to say.
     dips = (event.dip < 1 - 1e-6) & ~least & (abs(h) > 1e4 * EPS * abs(start))  # Rounded times fake a dip.
-    at_end = event.found & (events.at_end(event.t, start, end) | ((event.t - end) * h > 0)) & ~dips
     leeway = 3e-8 * abs(front.h) * (event.index >= len(timed))  # A slide ends smoothly, so this costs its square.
-    at_end |= event.found & ~dips & (abs(event.t - end) < leeway)
+    at_end = event.found & ~dips & (event.at_end | (abs(event.t - end) < leeway))
     inside = event.found & ~at_end & ~dips
     at_start, modes = inside & (abs(event.t - start) <= leeway), event.modes
     if events.slides_of(system):

@@ -127,9 +127,10 @@ def evaluate(statement: Statement, pieces: Pieces) -> Evaluation:
     gradients, conditions = _conditions(statement.conditions, system.params, grids[terms])
     misses = Misses(reading.residual[:, :count], (grids[:-1, -1] - grids[1:, -2])[:, rows, columns], conditions)
     around = sizes.max(axis=1)
+    placing = abs(edges[1:-1, None] * (grids[:-1, -1] - grids[1:, -2])[:, rows - 1, columns]) / 4  # Of a switch.
     noise = Misses(
         EPS * reading.noise[:, :count],
-        EPS * (sizes[:-1, -1] + sizes[1:, -2])[:, rows, columns],
+        EPS * ((sizes[:-1, -1] + sizes[1:, -2])[:, rows, columns] + placing),
         EPS * abs(gradients) @ around[terms[0], *statement.places],
     )
     return Evaluation(pieces, lift, grids, reading, slopes * boost, gradients, misses, noise)

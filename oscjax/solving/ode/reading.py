@@ -199,7 +199,13 @@ class _Reader:
         return result
 
     def smooth(self, operation: Operation, operands: list[Any]) -> Any:
-        steep = operation.primitive.name in _ROOTS and self.varying.get(operation.reads[0])
+        name = operation.primitive.name
+        if (name == "div" or (name == "integer_pow" and operation.options["y"] < 0)) and operation.reads[
+            -1
+        ] in self.varying:
+            x = operands[-1]  # A divisor that overflows, as in 1/cosh(t), gives zero, whose slope must not be NaN.
+            operands = [*operands[:-1], jnp.where(abs(x) < 1e200, x, jax.lax.stop_gradient(x))]
+        steep = name in _ROOTS and self.varying.get(operation.reads[0])
         return (_root if steep else perform)(operation, operands)
 
     def signals_of(self, operation: Operation, operands: list[Any], result: Any) -> list[Any]:
