@@ -16,7 +16,7 @@ from jax.flatten_util import ravel_pytree
 
 from oscjax import precision
 from oscjax.approximation.layers import Fit, Layers, as_layers, as_weights, flattened, shaped
-from oscjax.approximation.linear import LEAST_NOISE, quick_ridge
+from oscjax.approximation.linear import LEAST_NOISE, one_thread, quick_ridge
 from oscjax.approximation.samples import Samples
 from oscjax.networks import MLP
 from oscjax.optimize.levenberg import least_squares
@@ -27,6 +27,7 @@ _LARGEST_VARIANCE = 1e3  # Larger weights would cancel one another, which float3
 _FASTEST_CHANGE = 30.0  # Of a variance in one round.
 
 
+@one_thread()
 def start(
     networks: tuple[MLP, ...],
     choice: int,
@@ -64,6 +65,7 @@ def start_at(network: MLP, weights: Any, noise: float = 1e-3) -> Fit:
     return Fit(network, weights, np.inf, noise, np.maximum(variances, 0.05)[groups])
 
 
+@one_thread()
 def anneal(networks: tuple[MLP, ...], fit: Fit, rows: Samples, rounds: int, rival: float = np.inf) -> Fit:
     """The best of up to `rounds` rounds of Levenberg-Marquardt, each followed by new estimates of the variances.
 

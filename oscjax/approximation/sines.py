@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from oscjax.approximation.layers import Fit, as_layers, as_weights
-from oscjax.approximation.linear import LEAST_NOISE, Ridge, precise_ridge, products, quick_ridge, triangle
+from oscjax.approximation.linear import LEAST_NOISE, Ridge, one_thread, precise_ridge, products, quick_ridge, triangle
 from oscjax.approximation.samples import Samples, low_discrepancy
 from oscjax.networks import MLP
 
@@ -48,6 +48,7 @@ class Layer(NamedTuple):
         return np.hstack([np.sin(angles), np.cos(angles), x * gains[:-1], np.full((len(x), 1), gains[-1])])
 
 
+@one_thread()
 def search(rows: Samples, random: np.random.Generator) -> Fit:
     """The layer with the best evidence, for one output."""
     if rows.x.shape[1] == 1:
