@@ -107,7 +107,7 @@ class _March:
                 break
         rates, times = [*columns, 0 * columns[0]], stated.origin[stated.time, None] + 1e-9 * end
         if not any(np.isfinite(grid.rows(rates[:-1] + [rates[-1] + x] * 6, times)).all() for x in (0, 1)):
-            raise ValueError(f"The equation or a condition is not finite over part of the domain from the start.")
+            raise ValueError("The equation or a condition is not finite over part of the domain from the start.")
         self.state, slopes = _nudged(self.state), grid.slopes(rates, times)
         growth = symbols.growth_rate(grid, slopes, direction)
         symbols.require_sides(grid, slopes, direction, growth)
