@@ -1,6 +1,6 @@
 """`fit` against SciPy, HOBIT, Astropy and bicfit, and our least squares against Optimistix.
 
-    python -m benchmarks.fit [batch] [single] [statistics] [peers] [scale] [solver]
+    python -m benchmarks.fit [scale] [single] [batch] [statistics] [peers] [solver]
 
 `batch` needs only SciPy, and uses the GPU if there is one.
 """
@@ -209,7 +209,8 @@ def solver():
 
 
 def main():
-    parts = {part.__name__: part for part in (single, batch, statistics, peers, scale, solver)}
+    """`scale` is first, since a new process's peak memory counts that of its parent."""
+    parts = {part.__name__: part for part in (scale, single, batch, statistics, peers, solver)}
     for name in sys.argv[1:] or parts:
         parts[name]()
 

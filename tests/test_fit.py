@@ -164,6 +164,13 @@ def test_a_robust_fit_sets_outliers_aside():
     assert ring.outliers == 40 and ring.noise == pytest.approx(0.05, rel=0.1)
 
 
+def test_lines_are_found_beside_a_stronger_broad_band():
+    t = np.linspace(0, 1, 4000)
+    y = np.cos(2 * np.pi * (100 * t + 30 * t**2)) + ringing(t, (700, 0.1, 0), (1300, 0.03, 0), noise=0.02)
+    ring = fit(t, y)
+    assert ring.structured and all(abs(ring.frequency - line).min() < 0.2 for line in (700, 1300))
+
+
 def test_a_spike_is_no_mode():
     y = ringing(UNIT, (9, 1, 0), noise=0.05)
     y[[1, 200, -2]] += 3

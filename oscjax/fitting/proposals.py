@@ -10,6 +10,8 @@ from oscjax.fitting.projection import Mode, Shape
 from oscjax.fitting.recording import LONG
 from oscjax.fitting.spectrum import Peak, Periodogram, Spectra
 
+_BLOCK = 160  # Frequencies whose median is the level of the spectrum there.
+
 
 def new_modes(current: Scored, spectra: Spectra, options: Options) -> Iterator[Shape]:
     """Models with one more mode: at a peak of the residuals, beside another mode, or in the place of the trend."""
@@ -60,6 +62,11 @@ def _peaks(periodogram: Periodogram, residuals: np.ndarray, current: Scored, for
     if current.correlation:
         for peak in periodogram.peaks(gains / _colour(current, periodogram.frequencies), 1):
             peaks.append(peak._replace(gain=peak.gain * float(_colour(current, peak.frequency))))
+    if current.correlation and len(blocks := gains[: len(gains) // _BLOCK * _BLOCK].reshape(-1, _BLOCK)) > 2:
+        heights = blocks.max(axis=1) / (np.median(blocks[:, ::4], axis=1) + 1e-300)  # A line beside a broad band.
+        if heights.max() > 30:
+            place = heights.argmax() * _BLOCK + blocks[heights.argmax()].argmax()
+            peaks.append(Peak(gains[place], periodogram.frequencies[place], periodogram.decay))
     return peaks
 
 

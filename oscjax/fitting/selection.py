@@ -54,8 +54,8 @@ class Search:
         self.work -= (fit.evaluations + 1) * (len(self.record.y) + 5000) * len(fit.upper)
         return Scored(fit, self.hopeful)
 
-    def best(self, shapes: Iterable[Shape], plain: bool = False) -> Scored | None:
-        """The best of some shapes. `plain` judges by least squares alone."""
+    def best(self, shapes: Iterable[Shape], plain: bool = False, over: Scored | None = None) -> Scored | None:
+        """The best of some shapes. `plain` judges by least squares alone; a new mode must stand out `over` a fit."""
         best = None
         for shape in shapes:
             if best and self.work < 0:
@@ -65,7 +65,8 @@ class Search:
             found = self.scored(shape)
             if not math.isfinite(found.fit.cost) or (self.options.modes is None and found.contrived):
                 continue
-            if best is None or (found.plain < best.plain if plain else found.score < best.score):
+            better = best is None or (found.plain < best.plain if plain else found.score < best.score)
+            if better and (over is None or self._stands_out(found, over)):
                 best = found
         return best
 
@@ -81,9 +82,8 @@ class Search:
             if ((current.exact or self.work < 0) and not owed) or not math.isfinite(current.fit.cost):
                 break
             self.work -= len(self.spectra.at(0.0, current.shape.start).frequencies) * 50
-            more = self.best(new_modes(current, self.spectra, self.options), plain=owed) if count < most else None
-            if more and not owed and not self._stands_out(more, current):
-                more = None
+            proposed = new_modes(current, self.spectra, self.options) if count < most else ()
+            more = self.best(proposed, plain=owed, over=None if owed else current)
             steeper = self.best(trends(current, self.options))
             if steeper and steeper.score < current.score and (more is None or steeper.score < more.score):
                 more, owed = steeper, False
@@ -115,6 +115,7 @@ class Search:
         reach = min(max(mode.frequency, 6), 20) + abs(mode.decay) / 2
         around = periodogram.gains(more.fit.residuals)[abs(periodogram.frequencies - mode.frequency) < reach]
         level = np.quantile(around, 0.6) / 1.83 if len(around) > 20 else 0  # That quantile of χ² with 2 degrees.
+        level *= 1 + (mode.frequency < 20)  # There the fit has already taken much of the noise out of the spectrum.
         return bool(current.fit.cost - more.fit.cost > level * mode_penalty(self.record.times, mode.frequency))
 
     def revised(self, current: Scored, grow: bool) -> Scored:

@@ -3,8 +3,8 @@
 Each step solves min |r + J s|² + λ |D s|², with Nielsen's rule for the damping λ. D holds the largest column norms of
 J so far, which makes the steps independent of each parameter's unit, or is a multiple of the identity.
 
-Why not Optimistix: once compiled the two are as fast, but its first call takes 1.2 to 1.8 times as long (see
-docs/benchmarks/fit.md), and it has no way to run on the host or to take a compressed Jacobian, as the verbs need.
+Why not Optimistix: once compiled it is as fast or a little faster, but with compilation it takes 1.4 to 1.7 times as
+long (docs/benchmarks/fit.md). The verbs also need this one to run in NumPy, and to take a compressed Jacobian.
 """
 
 import functools
