@@ -31,7 +31,7 @@ def second(f, axis):
 
 CASES = {  # Box, widths, activation, first layer's scale, points along each axis, ridge, trial solution, residual.
     "lagaris8": (
-        ((0, 1), (0, 1)), (12, 12), jnp.sin, 2, 22, 1e-14,
+        ((0, 1), (0, 1)), (16, 12), jnp.sin, 3, 22, 1e-12,
         lambda n, x, y: 2 * y * sin(pi * x) + x * (1 - x) * y * (n(x, y) - n(x, 1.0) - along(n, 1)(x, 1.0)),
         lambda u, x, y: second(u, 0)(x, y) + second(u, 1)(x, y) + u(x, y) * along(u, 1)(x, y)
         - sin(pi * x) * (2 - pi**2 * y**2 + 2 * y**3 * sin(pi * x)),
