@@ -6,15 +6,18 @@ python -m benchmarks.approximate [commands|published|noise|problems|taylor]...
 """
 
 import functools
+import itertools
 import math
 import sys
 import tempfile
+import time
 import warnings
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 import oscjax
 from benchmarks.timing import ROOT, best, fresh, table, timed
@@ -77,17 +80,19 @@ def process(x, y, seed):
     return GaussianProcessRegressor(kernel, normalize_y=True).fit(x, y).predict
 
 
-def compared(learners, function, inputs, samples, noise, draws, high=np.pi):
+def compared(learners, function, inputs, samples, noise, draws, high=np.pi, clock=time.perf_counter):
     """For each learner, the medians of the mean error against the true function and of the seconds once compiled."""
     found = np.zeros((draws, len(learners), 2))
-    for seed in [0, *range(draws)]:
+    for (place, learner), seed in itertools.product(enumerate(learners), [0, *range(draws)]):
         random = np.random.default_rng(seed)
         x = random.uniform(0, high, (samples, inputs))
         tests = random.uniform(x.min(axis=0), x.max(axis=0), (1000, inputs))
         y = function(x) + noise * random.normal(size=function(x).shape)
-        for place, learner in enumerate(learners):
-            seconds, model = timed(functools.partial(learner, x, y, seed))
-            found[seed, place] = np.abs(model(tests) - function(tests)).mean(), seconds
+        with threadpool_limits(None if learner is ours else 1):  # At these sizes the peers are fastest on one thread.
+            start = clock()
+            model = learner(x, y, seed)
+            seconds = clock() - start
+        found[seed, place] = np.abs(model(tests) - function(tests)).mean(), seconds
     return np.median(found, axis=0)
 
 
@@ -119,10 +124,10 @@ def noise():
 def problems():
     rows = []
     for name, problem in PROBLEMS.items():
-        found = compared((ours, recipe, process), *problem, draws=3, high=1)
+        found = compared((ours, recipe, process), *problem, draws=3, high=1, clock=time.process_time)
         rows.append([name, *problem[1:], *(f"{error:.2g} ({seconds:.2g} s)" for error, seconds in found)])
     header = ["problem", "inputs", "samples", "noise", "oscjax", "scikit-learn, published", "Gaussian process"]
-    table("Mean error against the true function, median of 3 draws", header, rows)
+    table("Mean error against the true function and CPU time, median of 3 draws", header, rows)
 
 
 def taylor(order=30):

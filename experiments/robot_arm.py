@@ -7,8 +7,8 @@ Four networks are compared by how far the tip lands from its target, all the way
 
 - symmetric: turning the base turns the tip, so a network of the radius alone gives the elbow's angle and the base's
   offset from the bearing. The tip lands within 1e-5.
-- raw: a network of (x, y). The base angle jumps by 2π along a ray, so it learns that angle's cosine and sine.
-- wrapped: the same, but learning the angle itself. It misses along the ray.
+- raw: a network of (x, y). The base angle jumps by 2π along a curve, so it learns that angle's cosine and sine.
+- wrapped: the same, but learning the angle itself. It misses along that curve.
 - both_elbows: like symmetric, with samples of both elbow branches. Least squares learns their mean, a straight arm.
 """
 

@@ -6,6 +6,7 @@ frequencies and the weight of the trend along each input, so an input that does 
 of a few inputs comes out near rounding error, with nothing to compile.
 """
 
+import contextlib
 import statistics
 from typing import NamedTuple
 
@@ -67,7 +68,8 @@ def search(rows: Samples, random: np.random.Generator) -> Fit:
 
 def refit(fit: Fit, rows: Samples) -> Fit:
     """`fit` with its output layer fitted to other samples, which may have any number of outputs."""
-    return _fitted(rows, fit.layer, fit.noise)
+    with one_thread() if len(rows) < _PRECISE_ROWS else contextlib.nullcontext():
+        return _fitted(rows, fit.layer, fit.noise)
 
 
 def _directions(units: int, inputs: int, random: np.random.Generator | None = None) -> np.ndarray:
