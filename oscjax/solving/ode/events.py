@@ -99,7 +99,7 @@ def first_event(
 
     def narrow(search: tuple[Any, ...]) -> tuple[Any, ...]:
         passes, low, high, _, suspects, _, dip, stayed = search
-        edge = jnp.where(passes == 0, end, high)
+        edge = jnp.where(passes == 0, just, high)
         t = jnp.where(fractions > 1, high, jnp.where(fractions == 1, edge, low + (edge - low) * fractions))
         changed, same, gaps = jax.vmap(look)(t)
         # The search closes in on the edge of what is clear, where rounding could undo what it has already seen.
@@ -119,7 +119,7 @@ def first_event(
         divisible = (jnp.nextafter(low, high) != high) & (abs(high - low) > 1e-19 * abs(h))
         return (passes == 0) | (found & (passes < 16) & divisible)
 
-    beyond = jnp.nextafter(end + _HAIR * h, h * jnp.inf)
+    just, beyond = (jnp.nextafter(end + share * h, h * jnp.inf) for share in (_NEAR, _HAIR))
     everything = np.ones(len(timed) + slides, bool)
     search = (0, start, beyond, True, everything, 0.0, 1.0, ~everything)
     _, low, high, found, changed, share, dip, stayed = jax.lax.while_loop(wide, narrow, search)
@@ -135,7 +135,7 @@ def first_event(
     t = jnp.where(stayed[index] & (abs(t - start) > 1e-18 * abs(h)), t, start)
     touching = jnp.append(abs(final.gaps) <= 8 * EPS * finite(final.blur), np.zeros(slides, bool))[index]
     near = abs(t - end) <= jnp.where(touching, _HAIR, _NEAR) * abs(h)
-    return Event(found, t, index, new, dip, near | (t == jnp.nextafter(end, beyond)))
+    return Event(found, t, index, new, dip, near | ((t - end) * (just - t) >= 0))
 
 
 def delays(equation: Equation, index: Any, t: Any, grid: Any, probes: Any, signs: Any, most: Any) -> tuple[Any, Any]:
