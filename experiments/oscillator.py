@@ -50,6 +50,8 @@ class Settings:
             raise ValueError("amplitude * exp(-gamma * t) must reach a size between 1e-100 and 1e100.")
         if self.steps < EPOCH or self.steps % EPOCH or not 1 <= self.batch_size <= 1 << 16:
             raise ValueError(f"--steps must be a positive multiple of {EPOCH}, and --batch_size from 1 to 65536.")
+        if not 64 <= self.units <= 1024:
+            raise ValueError("--units must be from 64 to 1024.")
         if isinstance(self.learning_rate, float) and self.learning_rate <= 0:
             raise ValueError("--learning_rate must be positive.")
 

@@ -84,6 +84,11 @@ def test_a_family_that_blows_up_is_refused():
         oscjax.surrogate("y' = y^2", "y(0) = y0", {"t": (0, 2)}, {"y0": (0.1, 1)}, width=64)
 
 
+def test_a_domain_far_too_long_is_refused_early():
+    with pytest.raises(oscjax.ConvergenceError, match="over 2000 windows"):
+        oscjax.surrogate("y' = w*cos(w*t)", "y(0) = 0", {"t": (0, 1e9)}, {"w": (1, 2)}, width=64)
+
+
 @pytest.mark.parametrize(
     ("args", "cause"),
     [

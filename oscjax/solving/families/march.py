@@ -21,6 +21,7 @@ MAX_WINDOWS = 2000
 _MEMBERS_PER_UNIT = 16
 _ROUNDS, _FIRST_ROUNDS = 4, MAX_ROUNDS
 _STAGES = 50
+_STEADY = 30  # After so many windows of about one length, their number is foreseen.
 _WORST_OVER_RMS = 25  # The worst error of a family is typically this many times its RMS error.
 
 
@@ -100,12 +101,12 @@ def adaptive_chain(
 
     def one_window(march: _March) -> _March:
         index, stop = len(march.done.value), next(t for t in stops if (t - march.t) / span * abs(span) > near)
-        if index == MAX_WINDOWS:
-            raise ConvergenceError(
-                f"The family needs over {MAX_WINDOWS} windows. Shorten the domain to end near {march.t:.4g}."
-            )
+        steady = index >= _STEADY and 0.5 < march.h / march.done.value[-_STEADY][1] < 2
+        if index == MAX_WINDOWS or (steady and (end - march.t) / march.h > 5 * MAX_WINDOWS):
+            reach = march.t + (MAX_WINDOWS - index) * march.h / 2
+            raise ConvergenceError(f"The family needs over {MAX_WINDOWS} windows. End the domain near {reach:.4g}.")
         wanted, rounds = march.h, _ROUNDS if index else _FIRST_ROUNDS
-        while abs(wanted) > near:
+        while abs(wanted) > 1e-9 * abs(march.t - start) + 4 * np.spacing(max(abs(march.t), 1e-6 * abs(span))):
             h = (stop - march.t) / math.ceil(0.95 * (stop - march.t) / wanted)
             layer, members, verdict = train_window(
                 family, *march[:2], march.t, h, jax.random.fold_in(key, index), rounds
