@@ -150,13 +150,19 @@ def test_other_kinds_of_condition(name):
     require_accurate(oscjax.solve(*problem), exact)
 
 
-@pytest.mark.parametrize("name", [name for name in HARDER if name != "hot plate"])
-def test_corners_kinks_and_waves(name):
+@pytest.mark.parametrize("name", [name for name in HARDER if name not in ("hot plate", "plucked string")])
+def test_corners_and_waves(name):
     case = HARDER[name]
     tol = 10 * case["tol"] if "string" in name else case["tol"]
     solution = oscjax.solve(case["equation"], case["conditions"], case["domain"], tol=tol)
     require_accurate(solution, case["exact"][0], tol)
     assert len(solution.corners) == 2 * name.startswith("hot")
+
+
+def test_the_error_holds_on_the_very_path_of_a_kink():
+    case, t = HARDER["plucked string"], np.linspace(0, 0.7, 500)
+    solution = oscjax.solve(case["equation"], case["conditions"], case["domain"], tol=4e-3)
+    assert abs(solution(0.3 + t, t) - case["exact"][0](0.3 + t, t)).max() < 4e-3
 
 
 def test_a_hot_plate_has_a_region_along_each_edge():

@@ -90,12 +90,16 @@ def gap(piece: Piece, check: Piece, corners: np.ndarray) -> Gap:
 
 
 class Run(NamedTuple):
-    """One pass over the domain, or as far as it got before it was `stuck`. There is one gap for each piece."""
+    """One pass over the domain, or as far as it got before it was `stuck`. There is one gap for each piece.
+
+    Where the higher degree gains little, as at a kink, both solutions err alike, and gaps count `doubt` times.
+    """
 
     pieces: list[Piece]
     gaps: list[Gap]
     influence: np.ndarray
     stuck: Stuck | None = None
+    doubt: float = 1.0
 
     @property
     def scales(self) -> np.ndarray:
@@ -105,7 +109,7 @@ class Run(NamedTuple):
     @property
     def errors(self) -> np.ndarray:
         """Of each piece, outside the corners' regions."""
-        return np.maximum(np.max([gap.outside for gap in self.gaps] / self.scales, axis=1), 1e-15)
+        return np.maximum(self.doubt * np.max([gap.outside for gap in self.gaps] / self.scales, axis=1), 1e-15)
 
     def meets(self, tol: float) -> bool:
         """Whether it covers the domain to `tol`."""

@@ -23,14 +23,17 @@ def march(stated: Statement, seen: Survey, corners: np.ndarray, goal: float, bud
     """Marches from the initial time to each end of the time axis."""
     assert stated.time is not None
     stops, pieces, gaps = seen.meshes[stated.time].breaks, list[Piece](), list[Gap]()
-    for side in (stops[stops > 0], stops[stops < 0][::-1]):
-        if len(side):
-            walk = _March(stated, corners, goal, budget)
-            try:
-                walk.run(seen, side, pieces, gaps)
-            except Stuck as stuck:
-                return Run(pieces, gaps, walk.lead.influence, stuck)
-    return Run(pieces, gaps, walk.lead.influence)
+    stuck, doubt = None, 1.0
+    for side in filter(len, (stops[stops > 0], stops[stops < 0][::-1])):
+        walk = _March(stated, corners, goal, budget)
+        try:
+            walk.run(seen, side, pieces, gaps)
+        except Stuck as error:
+            stuck = error
+        doubt = float(np.clip(8 * np.mean(walk.ratios or 0), doubt, 3))
+        if stuck:
+            break
+    return Run(pieces, gaps, walk.lead.influence, stuck, doubt)
 
 
 def _nudged(state: State) -> State:
@@ -55,6 +58,7 @@ class _March:
         self.lead, self.answer = (Stepper(self.stages + extra, inverses, goal, influence) for extra in (0, 2))
         self.slack = max(100 * goal, 1e-6)
         self.now, self.sizes = 0.0, np.zeros(len(stated.names))
+        self.ratios: list[float] = []
         self.history: list[tuple[float, float, float]] = []
 
     def run(self, seen: Survey, stops: np.ndarray, pieces: list[Piece], gaps: list[Gap]) -> None:
@@ -76,6 +80,7 @@ class _March:
                 answer, self.now, self.state = better.end, span[1], self.remeshed(step)
                 largest = np.maximum(largest, gaps[-1].size)
                 self.sizes = np.maximum(self.sizes, largest)
+                self.ratios.append(self.ratio(better, step))
                 if np.any(gaps[-1].outside > 0.3 * self.scales(self.sizes)):
                     raise Stuck("errors have grown as large as the solution", final=True)
                 if (stored := stored + better.piece.coefficients.size) > MAX_STORED:
@@ -172,11 +177,19 @@ class _March:
                 )
         return worst / self.goal, tails
 
+    def ratio(self, better: Step, step: Step) -> float:
+        """The answer's last coefficients over the lead's: small for a smooth solution, and near 1 at a kink."""
+        scales, weights = self.scales(self.sizes), self.weights_after(step)
+        answer, lead = (refining.tails(own.end.grid, own.end.rates[:, :1], scales, weights) for own in (better, step))
+        return max(map(np.max, answer)) / max(*map(np.max, lead), self.goal / 4)
+
+    def weights_after(self, step: Step) -> np.ndarray:
+        return refining.importance(step.piece.grid, self.corners, (step.piece.span[1],) * 2)
+
     def remeshed(self, step: Step) -> State:
         """The state at the end of `step`, on a mesh no finer than it needs."""
-        grid, _, (_, end) = step.piece
+        grid, weights = step.piece.grid, self.weights_after(step)
         values = self.state.rates[:, :1] + step.changes[:, [self.stages // 2, -1]]
-        weights = refining.importance(grid, self.corners, (end, end))
         coarse = refining.coarsened(grid, values, self.scales(self.sizes), weights, self.goal / 2, self.goal / 100)
         return step.end if coarse is grid else step.end.on(coarse)
 
