@@ -165,7 +165,7 @@ class _Recorder(Mapping[str, Any]):
 
     def __getitem__(self, name: str) -> Any:
         self.used[name] = None
-        value = self.params.get(name)
+        value = self.params.get(name, 0.0)
         return np.full(np.shape(value), self.made_up)[()] if self.invents(name) else np.float64(value)
 
     def invents(self, name: str) -> bool:

@@ -132,7 +132,7 @@ def trace(function: Callable[..., Any], *args: Any, watched: bool = False) -> Pr
         where |= {var: hold(value, var.aval.dtype) for var, value in zip(jaxpr.constvars, closed.consts, strict=True)}
 
         def read(var: Any, lift: bool = True) -> int:
-            return hold(var.val, var.aval.dtype, lift) if isinstance(var, core.Literal) else where[var]
+            return where[var] if isinstance(var, core.Var) else hold(var.val, var.aval.dtype, lift)
 
         for equation in jaxpr.eqns:
             name = equation.primitive.name

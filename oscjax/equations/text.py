@@ -44,7 +44,7 @@ class Relations:
 @functools.lru_cache(maxsize=256)
 def unknowns_of(equation: str, axes: tuple[str, ...], params: tuple[str, ...]) -> tuple[str, ...]:
     """The names that `equation` differentiates, in order of first appearance."""
-    found = {}
+    found: dict[str, None] = {}
     for node in (node for sides in parse(equation) for side in sides for node in walk(side)):
         if isinstance(node.value, str):
             name, along = _derivative(equation, node, axes, params)

@@ -60,6 +60,6 @@ def _traced(
     with jax.ensure_compile_time_eval():
         near = grid_at(guess, orders, start, problem.domain[axis]) if guess else None
     state = initial_state(form, form.params, None if near is None else near[state_places(orders)])
-    options = {"names": problem.unknowns, "axis": axis, "tol": tol, "windows": windows}
+    options: dict[str, Any] = {"names": problem.unknowns, "axis": axis, "tol": tol, "windows": windows}
     highest = None if near is None else near[0]
     return tracing.trajectory(system, start, state, problem.domain[axis], highest=highest, **options)

@@ -35,7 +35,7 @@ def solve_traced(
     """The solution, with room for `windows`. Where none is found, it is NaN and not `converged`."""
     statement, domain = boundary.statement_of(form, system), problem.domain[problem.axes[0]]
     rule, count = gauss(node_count(system), max(system.orders)), windows or WINDOWS
-    blank = {
+    blank: dict[str, Any] = {
         "edges": np.full(count + 1, domain[1]),
         "data": np.full((count, rule.values.shape[2], len(system.orders)), np.nan),
         "modes": np.zeros((count, len(switches_of(system).timed))),
@@ -46,7 +46,9 @@ def solve_traced(
     shape = dataclasses.replace(statement, system=None, conditions=None)  # type: ignore[arg-type]
 
     def on_host(*words: Any) -> dict[str, Any]:
-        system, conditions = tree.unflatten([_from_words(x, leaf) for x, leaf in zip(words, kinds, strict=True)])
+        system, conditions = jax.tree.unflatten(
+            tree, [_from_words(x, leaf) for x, leaf in zip(words, kinds, strict=True)]
+        )
         found = {name: np.array(value) for name, value in blank.items()}
         with jax.core.eval_context(), precision.float64(host=True), np.errstate(all="ignore"):
             try:

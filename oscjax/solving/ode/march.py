@@ -121,7 +121,7 @@ def _attempt(system: System, front: Front, aim: Aim) -> tuple[Front, Any, Window
         tries=front.tries + 1,
         switching=None,
     )
-    event = -1.0
+    event: Any = -1.0
     if switching:
         found = events.first_event(system, switching.modes, rule, start, end, columns[..., 0], sizes, solved | least)
         found = found._replace(found=found.found & ((found.t - aim.end) * h <= 0))

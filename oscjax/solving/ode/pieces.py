@@ -224,7 +224,7 @@ class Linear:
         windows, states = len(ends), ends.shape[-1]
         index = np.arange(windows * states).reshape(windows, states)
         condition, term = np.nonzero(self.at.gradients)
-        blocks = [  # Each is its rows, its columns and its values.
+        blocks: list[tuple[Any, ...]] = [  # Each is its rows, its columns and its values.
             (index[:-1, :, None], index[:-1, None], ends[:-1, -1][:, *self.state]),
             (index[:-1], index[1:], -1.0),
             (

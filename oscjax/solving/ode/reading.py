@@ -90,8 +90,8 @@ def _switches(code: Code, terms: int) -> Switches:
             timed = not any(varying.get(slot) for slot in operation.reads)
             for entry in range(sum(int(np.prod(out.shape)) for out in _held(operation))):
                 found.append((timed, kind not in ("kink", "search"), kin.setdefault((read, entry), len(kin))))
-    timed, jumps, numbers = np.array(found, np.int32).reshape(-1, 3).T
-    return Switches(timed > 0, jumps > 0, numbers)
+    columns = np.array(found, np.int32).reshape(-1, 3).T
+    return Switches(columns[0] > 0, columns[1] > 0, columns[2])
 
 
 def finite(x: Any) -> jax.Array:

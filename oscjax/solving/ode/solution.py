@@ -67,7 +67,8 @@ class OdeSolution(Solution):
 
     def grid(self) -> tuple[np.ndarray, ...]:
         """Evenly spaced points: 1,001, or about twenty for each window."""
-        return (np.linspace(*self.bounds[0], min(1000 * max(1, int(self.windows) // 50) + 1, _MOST_ROWS)),)
+        low, high = self.bounds[0]
+        return (np.linspace(low, high, min(1000 * max(1, int(self.windows) // 50) + 1, _MOST_ROWS)),)
 
     def plot(self) -> "Figure":
         """The solution, its residual and, for an oscillator or a system, its phase portrait."""
@@ -83,10 +84,8 @@ class OdeSolution(Solution):
             axes[0].legend(frameon=False)
         if self.residuals is not None:
             places, sizes = self.residuals.T
-            axes[1].plot(places, sizes, ".", markersize=3, color="C3")
-            axes[1].set_yscale(
-                "log" if (sizes > 0).any() else "linear", **{"nonpositive": "mask"} if (sizes > 0).any() else {}
-            )
+            axes[1].plot(places, np.maximum(sizes, 1e-12 * np.nanmax(sizes)), ".", markersize=3, color="C3")
+            axes[1].set_yscale("log" if (sizes > 0).any() else "linear")
         axes[1].set(xlabel=plain(self.inputs[0]), title="Residual between training points")
         if portrait:
             second = self.orders[0] >= 2

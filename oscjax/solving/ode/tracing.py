@@ -134,13 +134,11 @@ def moving_jvp(function: Any, primals: tuple[Any, ...], tangents: tuple[Any, ...
     """`jax.jvp` for those leaves alone whose tangents are not symbolic zeros: y^n has no derivative by n for y < 0."""
     leaves, tree = jax.tree.flatten(primals)
     moving = {
-        i: x
-        for i, x in enumerate(tree.flatten_up_to(tangents))
-        if not isinstance(x, jax.custom_derivatives.SymbolicZero)
+        i: x for i, x in enumerate(jax.tree.leaves(tangents)) if not isinstance(x, jax.custom_derivatives.SymbolicZero)
     }
 
     def of_moving(values: dict[int, Any]) -> Any:
-        return function(*tree.unflatten([values.get(index, leaf) for index, leaf in enumerate(leaves)]))
+        return function(*jax.tree.unflatten(tree, [values.get(index, leaf) for index, leaf in enumerate(leaves)]))
 
     return jax.jvp(of_moving, ({index: leaves[index] for index in moving},), (moving,))
 
