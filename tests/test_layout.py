@@ -8,7 +8,7 @@ import oscjax
 
 ROOT = Path(__file__).parent.parent
 LAYERS = [  # Each part imports only from those in earlier rows.
-    "errors experiment keys oscillators precision records",
+    "compiling errors experiment keys oscillators precision records",
     "io networks progress",
     "optimize results sweeps",
     "equations models",

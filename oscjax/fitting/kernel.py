@@ -12,9 +12,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from oscjax.compiling import quickly
 from oscjax.networks import sine
 from oscjax.optimize.levenberg import least_squares
-from oscjax.solving.ode.compiling import quickly
 
 OVERSAMPLING = 3
 

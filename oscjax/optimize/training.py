@@ -12,6 +12,7 @@ import optax
 from jax.tree_util import Partial
 
 from oscjax import precision
+from oscjax.compiling import SMALL_NETWORKS, tuned
 from oscjax.errors import ConvergenceError
 from oscjax.keys import as_key, shuffled
 from oscjax.progress import resumable
@@ -200,4 +201,4 @@ def _run(
 
 
 _jit_start = jax.jit(_start, static_argnums=(0, 1))
-_jit_run = jax.jit(_run, static_argnums=(0, 1, 2))
+_jit_run = tuned(_run, SMALL_NETWORKS, static=(0, 1, 2))

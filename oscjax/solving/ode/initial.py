@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from oscjax.compiling import quickly
 from oscjax.equations.forms import Form
 from oscjax.equations.problem import Problem
 from oscjax.errors import ConvergenceError
 from oscjax.solving.guess import Guess
 from oscjax.solving.ode import fronts, march
-from oscjax.solving.ode.compiling import quickly
 from oscjax.solving.ode.guess import grid_at
 from oscjax.solving.ode.reading import EPS
 from oscjax.solving.ode.solution import OdeSolution, assembled, relative_errors

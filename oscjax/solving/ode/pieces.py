@@ -16,10 +16,10 @@ import numpy as np
 import scipy.sparse
 import scipy.sparse.linalg
 
+from oscjax.compiling import quickly
 from oscjax.equations.programs import Program
 from oscjax.solving import chebyshev
 from oscjax.solving.ode.collocation import Rule
-from oscjax.solving.ode.compiling import quickly
 from oscjax.solving.ode.reading import EPS, TINY, Reading, read
 from oscjax.solving.ode.system import System, state_places
 from oscjax.solving.ode.window import SETTLED, sample

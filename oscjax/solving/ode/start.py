@@ -6,11 +6,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from oscjax.compiling import quickly
 from oscjax.equations.forms import Form
 from oscjax.equations.problem import Problem
 from oscjax.equations.programs import Code
 from oscjax.errors import ConvergenceError
-from oscjax.solving.ode.compiling import quickly
 from oscjax.solving.ode.reading import EPS, read
 from oscjax.solving.ode.system import (
     System,
