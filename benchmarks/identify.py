@@ -89,7 +89,10 @@ def ours(case):
 
 
 def by_scipy(case, start, seconds=5.0):
-    """`least_squares` over `solve_ivp`, stopped after `seconds`. Looser tolerances miss the optimum."""
+    """`least_squares` over `solve_ivp`, stopped after `seconds`.
+
+    Of six settings with LSODA, DOP853 and RK45, this is the fastest that nearly always reaches the optimum.
+    """
     deadline, best = time.perf_counter() + seconds, [np.inf, start]
 
     def rates(t, x, p):
@@ -99,13 +102,13 @@ def by_scipy(case, start, seconds=5.0):
 
     def misfits(z):
         options = {"t_eval": case.t, "args": (z[:-2],), "rtol": 1e-7, "atol": 1e-9 * case.y.std()}
-        y = solve_ivp(rates, case.t[[0, -1]], z[-2:], "LSODA", **options).y
+        y = solve_ivp(rates, case.t[[0, -1]], z[-2:], "DOP853", **options).y
         misses = y[0] - case.y if np.shape(y) == (2, len(case.t)) else np.full(len(case.t), np.inf)
         best[:] = min(best, [misses @ misses, z], key=lambda entry: entry[0])
         return misses
 
     with np.errstate(all="ignore"), contextlib.suppress(TimeoutError, ValueError):
-        least_squares(misfits, start, x_scale="jac")
+        least_squares(misfits, start, x_scale="jac", diff_step=1e-7, ftol=1e-6)
     return best[1]
 
 
