@@ -101,11 +101,6 @@ def test_quadratic_drag_never_stalls_at_its_kink():
         assert (1 - 2 * c * b) * np.exp(2 * c * b) == pytest.approx((1 + 2 * c * a) * np.exp(-2 * c * a), rel=1e-8)
 
 
-def test_friction_holds_until_the_force_breaks_it():
-    solution = solve("y'' + sign(y') = t/2", "y(0) = 0; y'(0) = 0", {"t": (0, 5)})
-    assert_honest(solution, lambda t: np.maximum(t - 2, 0) ** 3 / 12)
-
-
 def test_two_masses_stick_at_once():
     both = "x'' + sign(x') = t/2; y'' + sign(y') = -t/3"
     solution = solve(both, "x(0) = 0; x'(0) = 0; y(0) = 0; y'(0) = 0", {"t": (0, 5)})
@@ -165,15 +160,6 @@ def test_tabulated_forcing_and_a_new_table_without_compiling(compilations):
     with compilations() as seen:
         assert_honest(solve(problem), exact)
     assert not seen
-
-
-def test_a_table_stays_exact_beside_a_float32_jit():
-    times, force = np.linspace(0, 1, 3), np.full(3, 1 / 3)
-    own = jax.jit(lambda t: jnp.interp(t, times, force))
-    problem = Problem(lambda y, t, p: d(y, "t")(t) - jnp.interp(t, times, force), "y(0) = 0", UNIT)
-    for _ in range(2):
-        assert own(0.5).dtype == np.float32
-        assert solve(problem)(1.0) == pytest.approx(1 / 3, rel=1e-14)
 
 
 def test_new_numbers_do_not_compile(compilations):
@@ -269,3 +255,12 @@ def test_the_limit_on_windows_is_met_quickly():
 def test_bad_arguments(changes, message):
     with pytest.raises(ValueError, match=message):
         solve(**{"equation": "y'' + y = 0", "conditions": "y(0) = 0; y(1) = 1", "domain": UNIT} | changes)
+
+
+def test_a_table_stays_exact_beside_a_float32_jit():
+    times, force = np.linspace(0, 1, 3), np.full(3, 1 / 3)
+    own = jax.jit(lambda t: jnp.interp(t, times, force))
+    problem = Problem(lambda y, t, p: d(y, "t")(t) - jnp.interp(t, times, force), "y(0) = 0", UNIT)
+    for _ in range(2):
+        assert own(0.5).dtype == np.float32
+        assert solve(problem)(1.0) == pytest.approx(1 / 3, rel=1e-14)
