@@ -40,7 +40,7 @@ class Settings(oscjax.TableSettings):
 class Outcome(NamedTuple):
     """The best fit, how the table was read, and why the fit is not good enough, if so."""
 
-    found: oscjax.Identified
+    found: "oscjax.Identified"
     reading: str
     failure: str | None
 

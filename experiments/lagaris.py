@@ -11,9 +11,6 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
-import flax.linen as nn
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 import oscjax
@@ -88,14 +85,17 @@ POINTS, UNITS = 10, 10
 STEPS = {"bfgs": 5000, "lbfgs": 20000, "lm": 2000, "adam": 20000}
 
 
-class Separate(nn.Module):
+def network(unknowns: int) -> Any:
     """The paper's network, one hidden layer of sigmoid units, once for each unknown."""
+    import flax.linen as nn  # Here, so that --help is quick.
+    import jax.numpy as jnp
 
-    unknowns: int
+    class Separate(nn.Module):
+        @nn.compact
+        def __call__(self, x: Any) -> Any:
+            return jnp.concatenate([oscjax.MLP((UNITS,), 1, "logistic", "torch")(x) for _ in range(unknowns)])
 
-    @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
-        return jnp.concatenate([oscjax.MLP((UNITS,), 1, "logistic", "torch")(x) for _ in range(self.unknowns)])
+    return Separate()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -136,7 +136,7 @@ def train(case: Case, optimizer: str, settings: Settings) -> Any:
     return oscjax.solve(
         problem,
         method="pinn",
-        network=Separate(len(problem.unknowns)),
+        network=network(len(problem.unknowns)),
         trial=case.trial,
         points=np.stack([x.ravel() for x in grid(case, POINTS)], axis=1),
         scale=False,

@@ -268,6 +268,14 @@ def test_the_result_under_transforms(found, wide):
     np.testing.assert_allclose(slopes, found.solution.derivative()(T), atol=1e-4)
 
 
+def test_a_float32_trace_leaves_the_result_exact(found):
+    before = found(T)
+    traced = jax.jit(lambda t: found(t))
+    np.testing.assert_allclose(traced(T), before, atol=1e-4)
+    np.testing.assert_array_equal(found(T), before)
+    assert identify(DAMPED, T, Y).params == found.params
+
+
 def test_saving_and_the_figure(found, tmp_path):
     oscjax.save(tmp_path / "found.oscjax", found)
     again = oscjax.load(tmp_path / "found.oscjax")

@@ -41,6 +41,13 @@ def test_transforms(spring, wide):
     np.testing.assert_allclose(slopes, -2 * np.sin(2 * T), atol=2e-3)
 
 
+def test_a_float32_trace_leaves_the_solution_exact(spring):
+    before = spring(T)
+    traced = jax.jit(lambda t: spring(t))
+    np.testing.assert_allclose(traced(T), before, atol=1e-3)
+    np.testing.assert_array_equal(spring(T), before)
+
+
 def test_saving_and_the_figure(spring, tmp_path):
     oscjax.save(tmp_path / "spring.oscjax", spring)
     again = oscjax.load(tmp_path / "spring.oscjax")

@@ -68,9 +68,9 @@ def identify(
     for name, value, least in (("starts", starts, 1), ("seed", seed, 0)):
         if not isinstance(value, numbers.Integral) or value < least:
             raise ValueError(f"{name} must be a whole number from {least}, not {value!r}.")
-    for name, value in (("params", params), ("guess", guess), ("bounds", bounds)):
-        if value is not None and not isinstance(value, Mapping):
-            raise ValueError(f"{name} must be a dict by the constants' names, not {value!r}.")
+    for name, given in (("params", params), ("guess", guess), ("bounds", bounds)):
+        if given is not None and not isinstance(given, Mapping):
+            raise ValueError(f"{name} must be a dict by the constants' names, not {given!r}.")
     with precision.float64(host=True), np.errstate(all="ignore"):
         problem = _problem(equation, conditions, axis, params)
         measured = measurements_of(t, data, sigma, noise, problem.unknowns[0] if len(problem.unknowns) == 1 else None)

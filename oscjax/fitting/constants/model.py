@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from oscjax import precision
 from oscjax.equations.forms import Form, form_of, parameters_of
 from oscjax.equations.problem import Problem
 from oscjax.equations.programs import Program
@@ -126,7 +127,7 @@ def model_of(
         if name in problem.params:
             raise ValueError(f"{name} has a value in params, so it is not estimated and takes no guess or bounds.")
         require_choice("constant", name, names)
-    problem = problem.replace(params={**problem.params, **dict.fromkeys(names, 1.0)})
+    problem = problem.replace(params={**precision.unshared(dict(problem.params)), **dict.fromkeys(names, 1.0)})
     form = form_of(problem)
     system = system_of(form)
     if 0 in system.orders:

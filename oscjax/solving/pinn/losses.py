@@ -103,7 +103,7 @@ class Loss(Record):
         )
 
     def _groups(self, points: Any) -> list[Group]:
-        problem, self = self.problem, _viewed(self)
+        problem, self = self.problem, precision.unshared(self)
         if precision.beyond_float32(*np.transpose(list(problem.domain.values()))) and not precision.x64():
             raise ValueError("This domain is too fine for float32. Call jax.config.update('jax_enable_x64', True).")
 
@@ -275,10 +275,6 @@ def _outcome(loss: Loss, weights: Any, points: jax.Array) -> tuple[jax.Array, di
     """The loss, the parameters, and the equations' own residuals at `points`."""
     rows, arrays = loss.replace(equation_factor=math.sqrt(len(points)))._groups(points)[0]
     return loss(weights), loss.constants(weights), _on_rows(rows, weights, arrays)
-
-
-def _viewed(tree: Any) -> Any:
-    return jax.tree.map(lambda x: x.view() if isinstance(x, np.ndarray) else x, tree)
 
 
 def _unit(start: Any) -> jax.Array:

@@ -33,7 +33,7 @@ def collocation(bounds: np.ndarray, points: Any) -> np.ndarray:
         if not isinstance(points, int | np.integer) or not 1 <= points <= MAX_POINTS:
             raise ValueError(f"points must be a whole number from 1 to {MAX_POINTS:,}, or an array, not {points!r}.")
         return spread(bounds, int(points))
-    array = real_array(points, "points")
+    array = real_array(points, "points").copy()
     array = array[:, None] if array.ndim == 1 and len(bounds) == 1 else array
     if array.shape[1:] != (len(bounds),) or not len(array):
         raise ValueError(f"points must have the shape [n, {len(bounds)}], not {list(array.shape)}.")
