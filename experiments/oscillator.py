@@ -31,7 +31,7 @@ class Settings:
     phi: Range = setting(Range(0, 1), "Phases at t = 0, in radians.")
     amplitude: Range = setting(Range(0, 1), "Amplitudes at t = 0.")
     widths: tuple[int, ...] = setting((64, 64, 64, 64), "from_samples: the sine layers' sizes.")
-    steps: int = setting(16_000, f"from_samples: training steps, a multiple of {EPOCH}.")
+    steps: int = setting(18_000, f"from_samples: training steps, a multiple of {EPOCH}.")
     batch_size: int = setting(512, "from_samples: fresh samples in each step.")
     learning_rate: float = setting(5e-3, "from_samples: the optimiser's highest rate.", vmap=True)
     units: int = setting(128, "from_equation: the units in each window's network.")

@@ -32,7 +32,7 @@ class Settings:
     widths: tuple[int, ...] | None = setting(None, "For pinn: the hidden layers, such as 16,16.")
     activation: str | None = setting(None, "For pinn: the activation, such as tanh, sin or sigmoid.")
     trial: str | None = setting(None, 'For pinn: hard or soft conditions, or a formula in the network: "1 + t*N".')
-    optimizer: tuple[str, ...] | None = setting(None, "For pinn: adam, lbfgs or lm, or several in turn: adam,lbfgs.")
+    optimizer: tuple[str, ...] | None = setting(None, "For pinn: adam, lbfgs, bfgs or lm, or several in turn: adam,lm.")
     steps: tuple[int, ...] | None = setting(None, "For pinn: the steps of all optimisers, or of each: 2000,500.")
     learning_rate: float | None = setting(None, "For pinn: Adam's first rate.")
     points: int | None = setting(None, "For pinn: the number of training points.")

@@ -14,8 +14,8 @@ from .experiment import Report as Report
 from .experiment import setting as setting
 from .fitting.api import fit as fit
 from .fitting.constants.api import identify as identify
-from .fitting.oscillation import Oscillation as Oscillation
 from .fitting.constants.result import Identified as Identified
+from .fitting.oscillation import Oscillation as Oscillation
 from .io.archive import load as load
 from .io.archive import save as save
 from .io.figures import figure as figure

@@ -66,7 +66,7 @@ class Result(Record):
 
         Outside `bounds` this raises `ValueError`, or gives NaN under a trace, unless `extrapolate` is set.
         """
-        self, columns = precision.unshared((self, _in_order(self.inputs, args, named)))
+        self, columns = precision.unshared((self, in_order(self.inputs, args, named)))
         checked = self.bounds is not None and not extrapolate
         if precision.tracing():
             return self._traced(columns, checked)
@@ -129,7 +129,8 @@ def _outside(points: Any, bounds: Any) -> Any:
     return (points < low - slack) | (points > high + slack)
 
 
-def _in_order(inputs: tuple[str, ...], args: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
+def in_order(inputs: tuple[str, ...], args: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
+    """A call's values, by position and by name, in the order of `inputs`."""
     given = dict(zip(inputs, args, strict=False))
     for name, value in named.items():
         if name not in inputs:

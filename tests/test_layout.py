@@ -8,12 +8,12 @@ import oscjax
 
 ROOT = Path(__file__).parent.parent
 LAYERS = [  # Each part imports only from those in earlier rows.
-    "compiling errors experiment keys oscillators precision records",
+    "chebyshev compiling errors experiment keys oscillators precision records",
     "io networks progress",
     "optimize results sweeps",
     "equations models",
-    "solving",
-    "approximation fitting",
+    "approximation solving",
+    "fitting",
     "launcher",
 ]
 RANK = {part: rank for rank, row in enumerate(LAYERS) for part in row.split()}

@@ -13,8 +13,8 @@ from numpy.polynomial import chebyshev, polynomial
 from oscjax.approximation.base import Approximation, shared_fields
 from oscjax.approximation.linear import triangle
 from oscjax.approximation.samples import Samples, Task, require_whole, standard, to_unit
+from oscjax.chebyshev import basis
 from oscjax.records import static
-from oscjax.solving.chebyshev import basis
 
 MOST_DEGREE = 100
 MOST_TERMS = 6000

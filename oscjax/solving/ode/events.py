@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from oscjax.solving import chebyshev
+from oscjax import chebyshev
 from oscjax.solving.ode.collocation import Rule
 from oscjax.solving.ode.reading import EPS, Reading, finite, read, switches_of
 from oscjax.solving.ode.system import System

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.polynomial import chebyshev as series
 
-from oscjax.solving import chebyshev
+from oscjax import chebyshev
 from oscjax.solving.guess import Guess
 
 

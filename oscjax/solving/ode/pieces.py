@@ -16,9 +16,9 @@ import numpy as np
 import scipy.sparse
 import scipy.sparse.linalg
 
+from oscjax import chebyshev
 from oscjax.compiling import quickly
 from oscjax.equations.programs import Program
-from oscjax.solving import chebyshev
 from oscjax.solving.ode.collocation import Rule
 from oscjax.solving.ode.reading import EPS, TINY, Reading, read
 from oscjax.solving.ode.system import System, state_places

@@ -6,10 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from oscjax import precision
+from oscjax import chebyshev, precision
 from oscjax.io.figures import figure, plain
 from oscjax.records import static
-from oscjax.solving import chebyshev
 from oscjax.solving.solution import Solution
 
 if TYPE_CHECKING:

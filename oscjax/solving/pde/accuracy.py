@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oscjax.solving import chebyshev
+from oscjax import chebyshev
 from oscjax.solving.pde import mesh as series
 from oscjax.solving.pde.budget import Stuck
 from oscjax.solving.pde.corners import regions

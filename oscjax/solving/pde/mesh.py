@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from oscjax.solving import chebyshev
+from oscjax import chebyshev
 
 Points = tuple[float, ...]
 _quadrature = functools.cache(np.polynomial.legendre.leggauss)

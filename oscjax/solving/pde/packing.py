@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from oscjax import precision
+from oscjax import chebyshev, precision
 from oscjax.equations.forms import Term
-from oscjax.solving import chebyshev
 from oscjax.solving.pde import mesh as series
 from oscjax.solving.pde.accuracy import Piece, Run
 from oscjax.solving.pde.corners import regions

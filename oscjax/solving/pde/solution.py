@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from oscjax import chebyshev
 from oscjax.records import static
-from oscjax.solving import chebyshev
 from oscjax.solving.pde.figures import draw
 from oscjax.solving.solution import Solution
 

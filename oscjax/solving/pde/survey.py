@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from oscjax import chebyshev
 from oscjax.equations.programs import Operation
-from oscjax.solving import chebyshev
 from oscjax.solving.pde import mesh as series
 from oscjax.solving.pde.mesh import Mesh
 from oscjax.solving.pde.pointwise import Residual, narrowed, run

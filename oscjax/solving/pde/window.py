@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from oscjax.solving import chebyshev
+from oscjax import chebyshev
 from oscjax.solving.pde import accuracy
 from oscjax.solving.pde import mesh as series
 from oscjax.solving.pde.accuracy import Piece, Span
