@@ -56,6 +56,7 @@ def report(settings: Settings, result: Fitted) -> oscjax.Report:
     modes: dict[str, Any] = {}
     for name in _PER_MODE:
         modes |= {name: getattr(ring, name), f"{name}_stderr": getattr(ring.stderr, name)}
+    modes["wander"] = ring.wander
 
     def samples() -> dict[str, Any]:
         t, y = ring.data
@@ -63,8 +64,8 @@ def report(settings: Settings, result: Fitted) -> oscjax.Report:
         return {"time": t, "data": y, "fit": fitted, "residual": y - fitted}
 
     lines = [series.describe(), ring.summary()]
-    if series.time.clock and ring.modes:
-        periods = ", ".join(_duration(period) for period in ring.period if np.isfinite(period))
+    if series.time.clock and ring.frequency[~ring.wander].any():
+        periods = ", ".join(_duration(period) for period in ring.period[~ring.wander] if np.isfinite(period))
         lines.append(f"Frequencies and decays are per second. Periods: {periods}.")
     metrics = {name: getattr(ring, name) for name in _OVERALL} | modes
     metrics |= {"offset_stderr": ring.stderr.offset, "trend": ring.trend, "alias": ring.alias}

@@ -265,3 +265,19 @@ def test_measured_data(shared):
     assert "drifts by +" in co2.summary()
     assert sunspots.period[0] == pytest.approx(11, abs=0.2) and "does not explain" in sunspots.summary()
     assert fitted("LINEAR_11375941.csv").period[0] * 24 == pytest.approx(2.58014, abs=4e-5)
+
+
+@pytest.mark.parametrize("seed", [3, 7])
+@pytest.mark.parametrize("sums", [1, 2])
+def test_a_wandering_baseline_does_not_come_before_the_ringing(sums, seed):
+    baseline = np.random.default_rng(seed).normal(size=len(UNIT))
+    for _ in range(sums):
+        baseline = baseline.cumsum()
+    ring = fit(UNIT, 2 * baseline / baseline.std() + ringing(UNIT, (45, 1, 1), noise=0.05), throw=False)
+    assert ring.frequency[0] == pytest.approx(45, abs=0.1) and not ring.wander[0] and ring.wander[1:].all()
+    assert ("wandering baseline" in ring.summary()) == (ring.modes > 1)
+
+
+def test_a_true_slow_mode_is_no_wander():
+    ring = fit(UNIT, ringing(UNIT, (2.2, 3, 0), (45, 1, 1), noise=0.05))
+    assert ring.frequency == pytest.approx([2.2, 45], abs=0.05) and not ring.wander.any()

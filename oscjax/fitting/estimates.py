@@ -9,6 +9,7 @@ import numpy as np
 
 from oscjax.fitting.evidence import Scored
 from oscjax.fitting.oscillation import Oscillation, StandardErrors, unflattened, wrapped
+from oscjax.fitting.wander import wandering
 from oscjax.optimize.covariance import covariance
 
 
@@ -105,7 +106,8 @@ def estimated(
 ) -> Estimates:
     """The one row for a fit."""
     fit, shape, record, times = best.fit, best.shape, best.fit.record, best.fit.record.times
-    count, first, order = len(shape.modes), shape.degree + 2, np.argsort(-best.energies, kind="stable")
+    energies = best.energies * ~wandering(best)
+    count, first, order = len(shape.modes), shape.degree + 2, np.lexsort((-best.energies, -energies))
     t = times.t
     t0 = origin(float(t[shape.start]), float(t[-1]))
     if shape.start and t[shape.start - 1] <= 0 < t0:  # The strike came after the last quiet sample, or with it.
@@ -148,7 +150,7 @@ def estimated(
         values=values,
         errors=errors * units,
         correlation=correlation,
-        remarks=np.array([rate * np.array(aliases), drifts, np.sqrt(best.energies / variance)])[:, order],
+        remarks=np.array([rate * np.array(aliases), drifts, np.sqrt(energies / variance)])[:, order],
         t0=t0,
         onset=t[shape.start] if shape.start else -np.inf,
         modes=count,

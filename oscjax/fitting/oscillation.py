@@ -9,7 +9,7 @@ import numpy as np
 from oscjax import precision
 from oscjax.fitting.signals import seconds
 from oscjax.records import Record, static
-from oscjax.results import Result, _in_order, real_array
+from oscjax.results import Result, in_order, real_array
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -97,6 +97,11 @@ class Oscillation(Result):
         return wrapped(self.phase + np.pi / 2)
 
     @property
+    def wander(self) -> Any:
+        """Whether each mode only follows a wandering baseline. Such modes come last."""
+        return (self.snr == 0) & (self.amplitude > 0)
+
+    @property
     def parameters(self) -> tuple[str, ...]:
         """The names of the rows of `covariance`."""
         trend = (f"trend[{power}]" for power in range(self.trend.shape[-1]))
@@ -111,7 +116,7 @@ class Oscillation(Result):
 
     def __call__(self, /, *args: Any, extrapolate: bool = False, **named: Any) -> Any:
         """The values at times t. For a batch, t's last axis is time and its others broadcast against the batch's."""
-        (t,) = _in_order(self.inputs, args, named)
+        (t,) = in_order(self.inputs, args, named)
         if not precision.tracing():
             t = t if self.origins is None else seconds(t, float(np.ravel(self.origins)[0]))[0]
             with np.errstate(all="ignore"):

@@ -31,7 +31,9 @@ def summary(ring: Oscillation) -> str:
     if np.ndim(ring.offset):
         return _batch(ring)
     count, errors = int(ring.modes), ring.stderr
-    title = f"{count or 'No'} mode{'s' * (count != 1)} in {int(ring.samples):,} samples"
+    clear = count - int(ring.wander.sum())
+    title = f"{clear or 'No'} mode{'s' * (clear != 1)}{' and a wandering baseline' * (clear < count)}"
+    title += f" in {int(ring.samples):,} samples"
     quality = f"R² = {float(ring.r_squared):.6g}, residual noise {float(ring.noise):.3g}"
     if ring.weighted and ring.dof > 0:
         quality += f", χ²/dof = {float(ring.chi_squared / ring.dof):.3g}"
@@ -43,7 +45,7 @@ def summary(ring: Oscillation) -> str:
     lines = [f"{title}: {quality}", f"{ring.output} = {formula}"]
     if count or degree:
         lines[-1] += f", τ = {ring.inputs[0]}" + f" {'+-'[int(ring.t0 > 0)]} {abs(ring.t0):.15g}" * bool(ring.t0)
-    for mode in range(count):
+    for mode in range(clear):
         names = ["frequency", "period", "omega", "amplitude", "phase", "sine_phase"]
         names = names if ring.frequency[mode] else ["frequency", "amplitude", "phase"]
         names += ["decay", "quality"][: 1 + bool(ring.frequency[mode])] * bool(errors.decay[mode] or ring.decay[mode])
@@ -66,7 +68,14 @@ def _remarks(ring: Oscillation) -> list[str]:
         remarks.append(
             f"The ringing begins at {float(ring.onset):.15g}. Before that it is quiet, {level} from the offset."
         )
-    for mode in range(count):
+    if (clear := count - int(ring.wander.sum())) < count:
+        which = f"Mode {count} follows" if clear + 1 == count else f"Modes {clear + 1} to {count} follow"
+        slow = ", ".join(f"{frequency:.3g}" for frequency in ring.frequency[clear:count])
+        remarks.append(
+            f"{which} the baseline, at frequency {slow}: random drift explains that as well as an oscillation does. "
+            "A frequency range above it leaves it out."
+        )
+    for mode in range(clear):
         frequency, name = float(ring.frequency[mode]), f"Mode {mode + 1}"
         if np.isfinite(alias := float(ring.alias[mode])):
             remarks.append(
