@@ -29,7 +29,7 @@ class Settings(oscjax.TableSettings):
     frequency_range: Range | None = setting(None, "The frequencies to search, low:high, in cycles per unit of time.")
     frequencies: tuple[float, ...] | None = setting(None, "Known frequencies to hold fixed, such as 50,1/12.")
     window: Range | None = setting(None, "The times to fit, first:last.")
-    robust: bool = setting(False, "Give outliers next to no weight.")
+    robust: bool | None = setting(None, "Set all outliers aside, or none. Default: only glitches and clipped peaks.")
     onset: bool = setting(True, "Look for a quiet stretch before the ringing begins.")
 
 
@@ -68,7 +68,7 @@ def report(settings: Settings, result: Fitted) -> oscjax.Report:
         periods = ", ".join(_duration(period) for period in ring.period[~ring.wander] if np.isfinite(period))
         lines.append(f"Frequencies and decays are per second. Periods: {periods}.")
     metrics = {name: getattr(ring, name) for name in _OVERALL} | modes
-    metrics |= {"offset_stderr": ring.stderr.offset, "trend": ring.trend, "alias": ring.alias}
+    metrics |= {"offset_stderr": ring.stderr.offset, "trend": ring.trend, "faults": ring.faults, "alias": ring.alias}
     return oscjax.Report(
         summary="\n".join(lines),
         metrics=metrics | {"rows": ring.samples, "skipped_rows": series.skipped},

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import oscjax
 from oscjax import fit
+from oscjax.fitting.faults import faulty
 
 EXPORTS = Path(__file__).parent / "exports"
 UNIT = np.linspace(0, 1, 400)
@@ -281,3 +282,43 @@ def test_a_wandering_baseline_does_not_come_before_the_ringing(sums, seed):
 def test_a_true_slow_mode_is_no_wander():
     ring = fit(UNIT, ringing(UNIT, (2.2, 3, 0), (45, 1, 1), noise=0.05))
     assert ring.frequency == pytest.approx([2.2, 45], abs=0.05) and not ring.wander.any()
+
+
+@pytest.mark.parametrize("robust", [None, True])
+@pytest.mark.parametrize(("code", "rows"), [(-9999, [50]), (9.9e37, slice(7, None, 50)), (-999, slice(100, 130))])
+def test_overload_codes_are_left_out(code, rows, robust):
+    y = ringing(UNIT, (7, 1, 2), noise=0.02)
+    y[rows] = code
+    ring = fit(UNIT, y, robust=robust)
+    assert_modes(ring, (7, 1, 2))
+    assert ring.faults == np.sum(y == code) and "Left out" in ring.summary()
+    assert max(map(abs, ring.plot().axes[0].get_ylim())) < 2
+    assert fit(UNIT, y, robust=False, modes=0).samples == len(y)
+
+
+def test_clipped_peaks_are_left_out():
+    y = np.clip(ringing(UNIT, (7, 3, 2), noise=0.02), -1, 1.2)
+    ring = fit(UNIT, y)
+    assert_modes(ring, (7, 3, 2))
+    assert abs(ring.amplitude[0] - 3) < 4 * ring.stderr.amplitude[0] < 0.1
+    assert ring.t0 == 0 and ring.faults == np.isin(y, [-1, 1.2]).sum()
+
+
+@given(st.floats(1, 150), st.floats(0, 300), st.integers(2, 3000), st.sampled_from([0, 0.001, 0.1]))
+def test_a_sound_recording_has_no_faults(frequency, decay, levels, noise):
+    assert not faulty(np.round(levels * ringing(UNIT, (frequency, 1, decay), noise=noise))).any()
+
+
+@pytest.mark.parametrize("kind", [np.float32, np.float64])
+def test_peaks_that_repeat_exactly_are_not_clipped(kind):
+    for period in (4, 8, 50, 1000):
+        assert not faulty(np.cos(2 * np.pi * np.arange(10_000, dtype=kind) / period).astype(float)).any()
+
+
+def test_a_window_may_be_dates_or_durations():
+    start, day = np.datetime64("2024-01-01"), np.timedelta64(1, "D")
+    dates, y = start + day * np.arange(400), ringing(UNIT, (20, 1, 0), noise=0.1)
+    for window in [(start + 31 * day, "2024-03-01"), (31 * day, (start + 60 * day).item()), (31 * 86400, 60 * 86400)]:
+        assert fit(dates, y, window=window).samples == 30
+    with pytest.raises(ValueError, match="but t does not"):
+        fit(UNIT, y, window=(start, None))

@@ -11,7 +11,7 @@ from oscjax.fitting import batches
 from oscjax.fitting.estimates import Estimates, oscillation
 from oscjax.fitting.options import checked
 from oscjax.fitting.oscillation import Oscillation
-from oscjax.fitting.signals import signals
+from oscjax.fitting.signals import in_seconds, signals
 
 
 def fit(
@@ -24,8 +24,8 @@ def fit(
     trend: int | None = None,
     frequency_range: tuple[float, float] | None = None,
     frequencies: Any = None,
-    window: tuple[float, float] | None = None,
-    robust: bool = False,
+    window: tuple[Any, Any] | None = None,
+    robust: bool | None = None,
     onset: bool = True,
     throw: bool = True,
 ) -> Oscillation:
@@ -40,8 +40,9 @@ def fit(
         trend: The degree of the polynomial trend, 0 for an offset alone. By default the data decide.
         frequency_range: The lowest and highest frequency to search, in cycles for each unit of t.
         frequencies: Frequencies that are known, and held fixed.
-        window: The first and last time to fit.
-        robust: Give outliers next to no weight.
+        window: The first and last time to fit. With dates, these are dates too, or seconds from the earliest.
+        robust: True gives all outliers next to no weight, and False fits every sample. By default, only gross glitches
+            and clipped peaks are left out.
         onset: Look for a quiet stretch before the ringing begins, unless `damped` is False.
         throw: Raise `ConvergenceError` if a single signal's fit ends short of its optimum. Else see `converged`.
 
@@ -50,7 +51,7 @@ def fit(
     >>> int(ring.modes), ring.frequency.round(9).tolist(), ring.decay.round(9).tolist()
     (1, [1.7], [0.35])
     """
-    options = checked(modes, damped, trend, frequency_range, frequencies, window, robust, onset)
+    options = checked(modes, damped, trend, frequency_range, frequencies, in_seconds(window, t), robust, onset)
     flags = {"weighted": sigma is not None, "robust": options.robust}
     if precision.tracing():
         from oscjax.fitting.traced import fit_traced, is_traced

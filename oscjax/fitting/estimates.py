@@ -34,6 +34,7 @@ class Estimates(NamedTuple):
     dof: Any
     structured: Any
     outliers: Any
+    faults: Any
     searched: Any
 
     @property
@@ -53,7 +54,8 @@ def failed(count: int, degree: int, modes: int) -> Estimates:
         "remarks": (3, modes),
         "searched": (2,),
     }
-    kinds = dict.fromkeys(("modes", "samples", "dof", "outliers"), int) | {"converged": bool, "structured": bool}
+    kinds: dict[str, type] = dict.fromkeys(("modes", "samples", "dof", "outliers", "faults"), int)
+    kinds |= {"converged": bool, "structured": bool}
     return Estimates(
         *(
             np.zeros(count, kinds[name]) if name in kinds else np.full((count, *shapes.get(name, ())), np.nan)
@@ -109,7 +111,7 @@ def estimated(
     energies = best.energies * ~wandering(best)
     count, first, order = len(shape.modes), shape.degree + 2, np.lexsort((-best.energies, -energies))
     t = times.t
-    t0 = origin(float(t[shape.start]), float(t[-1]))
+    t0 = origin(float(t[shape.start] if shape.start else record.faults.min(initial=t[0])), float(t[-1]))
     if shape.start and t[shape.start - 1] <= 0 < t0:  # The strike came after the last quiet sample, or with it.
         t0 = 0.0
     x0, (frequency, decay), (a, b) = (t0 - times.first) / times.span, fit.rates, (fit.cosines, fit.sines)
@@ -155,13 +157,14 @@ def estimated(
         onset=t[shape.start] if shape.start else -np.inf,
         modes=count,
         converged=fit.converged or best.exact,
-        r_squared=1 - fit.cost / total if total > 0 else 1.0,
+        r_squared=max(1 - fit.cost / total, 0.0) if total > 0 else 1.0,
         noise=record.scale * math.sqrt(fit.cost / max(dof, 1)),
         chi_squared=fit.cost * np.float64(1 / record.sigma if record.sigma else record.scale) ** 2,
         samples=len(t),
         dof=dof,
         structured=structured,
         outliers=outliers,
+        faults=len(record.faults),
         searched=np.array(times.band) * rate,
     )
     return Estimates(*(np.asarray(field)[None] for field in row))

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from oscjax.fitting.faults import faulty
 from oscjax.fitting.options import checked
 from oscjax.fitting.oscillation import Oscillation
 from oscjax.fitting.recording import recording
@@ -28,6 +29,7 @@ def plot(ring: Oscillation, t: Any, y: Any) -> "Figure":
     t, y, _ = signals(t, y, None).row(0)
     kept = np.flatnonzero(np.isfinite(t) & np.isfinite(y))
     kept = kept[np.argsort(t[kept])]
+    kept = kept[~faulty(y[kept])] if ring.faults else kept
     t, y = t[kept], y[kept]
     residuals = y - ring(t)
     page, (whole, close, left, spectrum) = figure(2, 2, size=(5.6, 3.1))
@@ -48,12 +50,14 @@ def plot(ring: Oscillation, t: Any, y: Any) -> "Figure":
     left.set(xlabel=time, ylabel="data - fit", title="Residuals")
     _closer(close, ring, t, y, shown, dots)
     _spectrum(spectrum, ring, t, y, residuals)
+    for panel in page.axes:
+        panel.ticklabel_format(axis="x", scilimits=(-2, 4))  # Longer labels run into each other.
     return page
 
 
 def _closer(panel: Any, ring: Oscillation, t: np.ndarray, y: np.ndarray, shown: Any, dots: dict[str, Any]) -> None:
     """A steady mode folded on its period; else the few cycles where the signal is largest."""
-    frequency = float(ring.frequency[0]) if ring.modes else 0.0
+    frequency = float(ring.frequency[0]) if ring.modes and not ring.wander[0] else 0.0
     if frequency and not ring.decay[0] and frequency * (t[-1] - t[0]) > 5:
         ringing = t[shown] >= ring.onset
         t, y = t[shown][ringing], y[shown][ringing]

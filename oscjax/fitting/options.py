@@ -25,6 +25,7 @@ class Options:
     frequencies: tuple[float, ...]
     window: tuple[float, float] | None
     robust: bool
+    screen: bool  # Whether to leave out glitches and clipped samples.
     onset: bool
 
     @property
@@ -51,8 +52,8 @@ def checked(
     modes = _count("modes", modes, MOST_MODES)
     if modes is not None and modes < len(fixed):
         raise ValueError(f"modes={modes} counts the fixed frequencies too, and there are {len(fixed)} of them.")
-    for name, value in {"damped": False if damped is None else damped, "robust": robust, "onset": onset}.items():
-        if value not in (True, False):
+    for name, value in {"damped": damped, "robust": robust, "onset": onset}.items():
+        if value not in (True, False) and (value is not None or name == "onset"):
             raise ValueError(f"{name} must be True or False, not {value!r}.")
     band = _range("frequency_range", frequency_range)
     if band and band[0] < 0:
@@ -65,6 +66,7 @@ def checked(
         frequencies=fixed,
         window=_range("window", window),
         robust=bool(robust),
+        screen=robust is None or bool(robust),
         onset=bool(onset) and (damped is None or bool(damped)),
     )
 
@@ -82,7 +84,13 @@ def _range(name: str, value: Any) -> tuple[float, float] | None:
         return None
     if np.shape(value) != (2,):
         raise ValueError(f"{name} must be a pair (low, high), not {value!r}.")
-    low, high = (-math.inf if value[0] is None else float(value[0])), math.inf if value[1] is None else float(value[1])
+    try:
+        low, high = (
+            -math.inf if value[0] is None else float(value[0]),
+            math.inf if value[1] is None else float(value[1]),
+        )
+    except (TypeError, ValueError):
+        raise ValueError(f"The ends of {name} must be numbers or None, not {value!r}.") from None
     if not low < high:
         raise ValueError(f"{name} must run from low to high, not from {low:g} to {high:g}.")
     return (0.0 if value[0] is None and name == "frequency_range" else low), high

@@ -70,6 +70,7 @@ class Oscillation(Result):
     structured: Any
     outliers: Any
     searched: Any
+    faults: Any = 0
     data: Any = None
     output: str = static(default="y")
     weighted: bool = static(default=False)

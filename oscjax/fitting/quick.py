@@ -198,5 +198,6 @@ class Plan:
             dof=dof,
             structured=is_structured(self.times, samples, found.correlation, found.peaks[:, 0] * dof / found.cost),
             outliers=np.zeros(count, int),
+            faults=np.zeros(count, int),
             searched=np.array([self.times.band]).repeat(count, axis=0) * rate,
         )

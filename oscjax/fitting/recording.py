@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from oscjax.fitting.faults import faulty
 from oscjax.fitting.options import Options
 
 SLOWEST = 0.05  # Cycles. Anything slower is a parabola.
@@ -71,6 +72,7 @@ class Recording:
     rounding: float
     count: float
     polynomials: np.ndarray
+    faults: np.ndarray  # The times of glitches and clipped samples, which are left out.
 
 
 def sampling(t: np.ndarray, options: Options, eps: float = _EPS) -> Sampling:
@@ -142,10 +144,15 @@ def recording(
     kept = np.flatnonzero(usable(t, options) & np.isfinite(y) & (True if sigma is None else np.isfinite(sigma)))
     if len(kept) < (needed := max(options.fewest_parameters + (sigma is None), 2)):
         where = " inside the window" if options.window else ""
-        cure = "Widen the window" if options.window else "Give more samples"
+        known = t[np.isfinite(t)]
+        span = f"the times run from {known.min():.10g} to {known.max():.10g}" if known.size else "no time is known"
+        cure = f"Widen the window ({span})" if options.window else "Give more samples"
         cure += ", or ask for fewer modes or a lower trend." if needed > 2 else "."
         raise Unfittable(f"There are {len(kept)} complete samples{where}, but this fit needs {needed}. {cure}")
     kept = kept[np.argsort(t[kept], kind="stable")]
+    faults = faulty(y[kept]) if options.screen else np.zeros(len(kept), bool)
+    faults &= len(kept) - faults.sum() > 2 * needed
+    lost, kept = t[kept[faults]], kept[~faults]
     times, y = sampling(t[kept], options, eps[0]), y[kept]
     if (distinct := 1 + np.count_nonzero(np.diff(times.x))) < options.fewest_parameters:
         raise Unfittable(f"There are only {distinct} different times. Ask for fewer modes or a lower trend.")
@@ -162,7 +169,8 @@ def recording(
         mean = math.sqrt(np.mean(weights**2))
         weights, unit = weights / mean, least / mean / scale
     polynomials = np.polynomial.legendre.legvander(2 * times.x - 1, options.degree).T
-    return Recording(times, (y - centre) / scale, weights, centre, scale, unit, rounding, len(y), polynomials)
+    scaled = (y - centre) / scale
+    return Recording(times, scaled, weights, centre, scale, unit, rounding, len(y), polynomials, lost)
 
 
 def thinned(record: Recording, highest: float) -> tuple[Recording, np.ndarray]:

@@ -52,10 +52,13 @@ def signals(t: Any, y: Any, sigma: Any) -> Signals:
 
 def common_shape(t: tuple[int, ...], y: tuple[int, ...], sigma: tuple[int, ...]) -> tuple[int, ...]:
     """The shape to which the three broadcast, with samples last."""
+    hint = " Time runs along the last axis: transpose columns." * (len(y) == 2 and t[:1] == y[:1])
     if not t or not y or t[-1] != y[-1]:
-        raise ValueError(f"t and y must have the same length along their last axis, but their shapes are {t} and {y}.")
+        raise ValueError(
+            f"t and y must have the same length along their last axis, but their shapes are {t} and {y}.{hint}"
+        )
     if y[-1] < 2:
-        raise ValueError(f"A fit needs at least 2 samples along the last axis, but y has the shape {y}.")
+        raise ValueError(f"A fit needs at least 2 samples along the last axis, but y has the shape {y}.{hint}")
     try:
         return y if t in (y, y[-1:]) and not sigma else np.broadcast_shapes(t, y, sigma)
     except ValueError:
@@ -79,6 +82,19 @@ def seconds(t: Any, origin: float | None = None) -> tuple[np.ndarray, float]:
         known = t[~np.isnat(t)]
         origin = float(known.min().astype("datetime64[s]").astype(np.int64)) if known.size else 0.0
     return (t - np.datetime64(int(origin), "s")) / np.timedelta64(1, "s"), origin
+
+
+def in_seconds(window: Any, t: Any) -> Any:
+    """`window`, with any date or duration in it counted as the times `t` are."""
+    if np.shape(window) != (2,) or all(end is None or np.asarray(end).dtype.kind in "iuf" for end in window):
+        return window
+    origin, ends = seconds(t)[1], []
+    for end in window:
+        end = np.datetime64(end) if isinstance(end, str) and np.isfinite(origin) else end
+        if np.isnan(origin) and (isinstance(end, np.datetime64) or hasattr(end, "year")):
+            raise ValueError("window holds a date, but t does not. Give the window in the units of t.")
+        ends.append(seconds(end, origin)[0][()])
+    return ends
 
 
 def _numbers(values: Any, name: str) -> np.ndarray:

@@ -102,6 +102,11 @@ def _remarks(ring: Oscillation) -> list[str]:
     if ring.weighted and ring.dof > 0 and ring.chi_squared > ring.dof + 4 * math.sqrt(2 * ring.dof) + 4:
         factor = math.sqrt(ring.chi_squared / ring.dof)
         remarks.append(f"The residuals are {factor:.3g} times the error bars, so the errors are too small by as much.")
+    if ring.faults:
+        remarks.append(
+            f"Left out: {int(ring.faults):,} sample{'s' * int(ring.faults > 1)} clipped at the highest or lowest "
+            "value, or far beyond all others. With robust off, every sample is fitted."
+        )
     if ring.outliers:
         what = f"{int(ring.outliers):,} sample{'s lie' if ring.outliers > 1 else ' lies'} far from the fit"
         remarks.append(what + (" and got next to no weight." if ring.robust else "; a robust fit sets outliers aside."))
@@ -119,5 +124,6 @@ def _batch(ring: Oscillation) -> str:
     doubts = {
         "an alias that fits equally well": np.isfinite(ring.alias).any(axis=-1),
         "structure left in the residuals": ring.structured,
+        "glitches or clipped samples left out": np.asarray(ring.faults) > 0,
     }
     return "\n".join(lines + [f"  {int(flags.sum()):,} with {what}" for what, flags in doubts.items() if flags.any()])

@@ -1,5 +1,6 @@
 """`fit` inside `jit`, `vmap` or `grad`: the search runs on the host, and the optimum is differentiated implicitly."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -24,6 +25,7 @@ def fit_traced(t: Any, y: Any, sigma: Any, options: Options) -> Oscillation:
     """The fit, with room for `options.modes` modes and the highest trend allowed."""
     if options.modes is None:
         raise ValueError("Inside jit, vmap or grad the shapes must be fixed: pass modes=, or call fit outside.")
+    options = dataclasses.replace(options, screen=options.robust)  # The derivative takes in every sample.
     known = t[np.isfinite(t)] if not is_traced(t := t if is_traced(t) else np.asarray(t, float)) else np.zeros(0)
     if known.size and precision.beyond_float32(known.min(), known.max()):
         precision.require_x64("A fit to times so far from 0")

@@ -53,7 +53,7 @@ def _suspect(best: Scored, group: list[int]) -> bool:
 
 
 def _coefficients(best: Scored) -> np.ndarray:
-    """A row for each mode and the residuals: coefficients of cosines made orthonormal on the samples, past the trend."""
+    """For each mode and the residuals, the coefficients of cosines made orthonormal to the trend and each other."""
     record, degree = best.fit.record, best.shape.degree
     x, weights = record.times.x, record.weights
     bins = np.minimum(x * _BINS, _BINS - 1).astype(int)
