@@ -19,6 +19,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from oscjax import precision
 from oscjax.errors import ConvergenceError, require_choice
 from oscjax.progress import Kept, resumable
+from oscjax.results import Result
 
 MAX_RUNS = 1_000_000
 _CPU_BYTES = 1 << 24  # Runs vmapped on a core gain only while their arrays stay near its cache.
@@ -44,8 +45,8 @@ def sweep(
 
     Returns:
         A dict of NumPy arrays with a row for each run: the settings, the outputs, and `diverged`, which marks runs that
-        gave a number that is not finite or `converged=False`, or raised `ConvergenceError`. An output whose shape
-        differs between runs is an array of objects.
+        gave a number that is not finite or `converged=False`, or raised `ConvergenceError` or `ArithmeticError`.
+        An output whose shape differs between runs is an array of objects.
 
     >>> table = sweep(lambda x, n: {"power": x**n}, {"n": [2, 3], "x": [1.0, 2.0]}, static=("n",))
     >>> table["power"].tolist()
@@ -77,9 +78,11 @@ def sweep(
 
 def points_of(grid: Mapping[str, Iterable[Any]]) -> list[Point]:
     """Every combination of the values in `grid`."""
+    if not isinstance(grid, Mapping):
+        raise ValueError(f'The grid must be a dict such as {{"seed": range(8)}}, not a {type(grid).__name__}.')
     axes = {}
     for name, values in grid.items():
-        if isinstance(values, str) or not isinstance(values, Iterable):
+        if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
             raise ValueError(f"The sweep needs a list of values for {name}, not {values!r}.")
         values = np.asarray(values) if isinstance(values, jax.Array) and values.dtype.kind in "biuf" else values
         axes[name] = [x.item() if isinstance(x, np.generic) else x for x in itertools.islice(values, MAX_RUNS + 1)]
@@ -154,19 +157,29 @@ def _same(output: np.ndarray, setting: np.ndarray) -> bool:
 
 
 def _sound(output: Mapping[str, Any]) -> bool:
-    floats = (leaf for leaf in map(np.asarray, jax.tree.leaves(dict(output))) if leaf.dtype.kind in "fc")
-    return bool(output and np.all(output.get("converged", True)) and all(np.isfinite(leaf).all() for leaf in floats))
+    def judges_itself(value: Any) -> bool:  # Such a result may hold NaN by design, as padding.
+        return isinstance(value, Result) and hasattr(value, "converged")
+
+    def sound(value: Any) -> bool:
+        if judges_itself(value):
+            return bool(np.all(value.converged))
+        return np.asarray(value).dtype.kind not in "fc" or bool(np.isfinite(value).all())
+
+    leaves = jax.tree.leaves(dict(output), judges_itself)
+    return bool(output and np.all(output.get("converged", True)) and all(map(sound, leaves)))
 
 
 def _numbers(values: list[Any]) -> np.ndarray | None:
-    """The values as an array that JAX can hold without overflow, if they are all numbers."""
+    """The values as an array that JAX can hold without overflow or blurring them together, if they are all numbers."""
     if not all(isinstance(value, numbers.Real) and not isinstance(value, bool) for value in values):
         return None
     array = np.array(values)
     if array.dtype.kind not in "if":
         return None
     held = array.astype(jax.dtypes.canonicalize_dtype(array.dtype))
-    return held if np.allclose(held, array, 1e-6, 0) else None
+    distinct, places = np.unique(array, return_index=True)
+    apart = np.allclose(np.diff(held[places].astype(array.dtype)), np.diff(distinct), 0.1, 0)
+    return held if apart and np.allclose(held, array, 1e-6, 0) else None
 
 
 def _caught(run: Callable[..., Any], point: Point) -> Any:
@@ -174,6 +187,8 @@ def _caught(run: Callable[..., Any], point: Point) -> Any:
         return precision.on_host(run(**point))
     except ConvergenceError as error:
         return error
+    except ArithmeticError as error:  # Python's way to diverge: under vmap, the same run gives inf or NaN.
+        return ConvergenceError(f"{type(error).__name__}: {error}")
 
 
 def _vmapped(

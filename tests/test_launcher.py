@@ -70,6 +70,7 @@ def test_help_lists_experiments_and_flags_without_importing_jax(command):
         (["solve"], "--equation is required"),
         (["absent.py"], "no file absent.py"),
         (["--platform=tpu" if "TPU_NAME" not in os.environ else "--platform=gpu"], "JAX finds only"),
+        (["--sweep=seed=0,1", "--sweep=steps=1,2"], "Give --sweep once"),
         (["--sweep=seed=0..2000000"], "at most 1,000,000"),
     ],
 )
@@ -138,3 +139,14 @@ def test_the_compilation_cache_is_private_or_unused(tmp_path, monkeypatch):
     (tmp_path / "oscjax").chmod(0o777)
     assert devices._private_cache() is None
     shutil.rmtree(tmp_path / "oscjax")
+
+
+@given(st.lists(st.text("a,;'\"=.", min_size=1), min_size=1, max_size=3))
+def test_any_swept_text_survives_a_flag_file(labels):
+    assert grids.parse(grids.as_text({"label": labels}), {"label": Flag(str, None, "", False)}) == {"label": labels}
+
+
+def test_a_figure_that_cannot_be_drawn_does_not_cost_the_run(tmp_path, capsys):
+    with folder.claim(tmp_path, "study", "--flags") as held:
+        assert held.write(Report(figures={"huge": lambda: 10.0**400}), {}) == ["metrics.json", "flags.txt"]
+    assert "huge.png could not be drawn" in capsys.readouterr().err and not (tmp_path / "huge.png").exists()

@@ -1,3 +1,4 @@
+import math
 import os
 import signal
 import socket
@@ -112,3 +113,23 @@ def test_a_killed_sweep_resumes_without_repeating_finished_chunks(launch, tmp_pa
     assert (tmp_path / "second").stat().st_size == 64  # The first chunk of 32 was done.
     table = pd.read_csv(resumed.workdir / "sweep.csv")
     assert table["seed"].tolist() == list(range(1, 97)) and table["loss"].nunique() == 96
+
+
+def test_overflow_is_divergence_and_a_results_padding_is_not():
+    t = np.linspace(0, 1, 50)
+    table = oscjax.sweep(lambda a: {"big": math.exp(a), "ring": oscjax.fit(t, np.cos(20 * t))}, {"a": [1.0, 2000.0]})
+    assert table["diverged"].tolist() == [False, True]
+
+
+def test_values_that_float32_would_merge_stay_apart():
+    table = oscjax.sweep(lambda start: {"since": start - 1.7e9}, {"start": [1.7e9 + 0.25, 1.7e9 + 1.5]})
+    assert table["since"].tolist() == [0.25, 1.5]
+
+
+def test_a_run_that_refuses_its_settings_spoils_no_other(launch):
+    data = f"--data={STUDY.parent / 'exports' / 'clean.csv'}"
+    done = launch("fit", data, "--sweep=modes=1,50")
+    assert done.status == 0 and "modes=50. modes must be" in done.out, done.err
+    assert pd.read_csv(done.workdir / "sweep.csv")["diverged"].tolist() == [False, True]
+    hopeless = launch("fit", "--data=absent.csv", "--sweep=modes=1,2")
+    assert hopeless.status == 2 and not hopeless.workdir.exists()

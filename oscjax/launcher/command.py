@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, NoReturn
 
+import oscjax
 from oscjax.errors import ConvergenceError
 from oscjax.experiment import setting
 from oscjax.launcher import catalog, flags
@@ -57,6 +58,11 @@ def main(folder: Path | None = None, args: Sequence[str] | None = None) -> NoRet
 
 
 def _launch(folder: Path, args: Sequence[str]) -> int:
+    if "--version" in args:
+        print(f"oscjax {oscjax.__version__}")
+        return 0
+    if sum(arg.partition("=")[0] == "--sweep" for arg in args) > 1:
+        raise ValueError('Give --sweep once, with ; between its settings: --sweep="seed=0..7; width=8,16".')
     helping = {"-h", "--help", "-help", "--helpfull"}
     common = flags.flags_of(Launch)
     given, rest = flags.read(common, [arg for arg in args if arg not in helping])
@@ -64,7 +70,7 @@ def _launch(folder: Path, args: Sequence[str]) -> int:
     name = rest.pop(0) if rest and not rest[0].startswith("-") else launch.experiment
     if helping & set(args):
         print(_overview(folder) if name is None else _help(name, catalog.load(name, folder)))
-        print(f"\nFlags of every experiment, besides --flagfile=FILE:\n{flags.explained(common)}")
+        print(f"\nFlags of every experiment, besides --flagfile=FILE and --version:\n{flags.explained(common)}")
         return 0
 
     from oscjax.launcher import devices, running  # Only now, so that --help need not wait for JAX.

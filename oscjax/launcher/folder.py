@@ -7,6 +7,7 @@ import itertools
 import json
 import math
 import shutil
+import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -56,8 +57,12 @@ class Folder:
         for stem, table in report.tables.items():
             write_csv(free(stem, ".csv"), table() if callable(table) else table)
         for stem, draw in report.figures.items():
-            with atomic(free(stem, ".png")) as file:
-                draw().savefig(file, format="png", dpi=120)
+            path = free(stem, ".png")
+            try:
+                with atomic(path) as file:
+                    draw().savefig(file, format="png", dpi=120)
+            except (ArithmeticError, ValueError) as error:  # Numbers that no axis can hold must not cost the run.
+                print(f"{names.pop()} could not be drawn: {error}", file=sys.stderr)
         _write_text(self.path / METRICS, json.dumps(as_plain(record), indent=2, ensure_ascii=False))
         shutil.rmtree(self.checkpoints)
         return [*names, METRICS, FLAGS]
@@ -71,6 +76,8 @@ def claim(path: Path | None, name: str, flags: str) -> Iterator[Folder]:
     """
     created = path is None or not path.exists()
     path = path or _new_folder(name)
+    if path.exists() and not path.is_dir():
+        raise ValueError(f"--workdir must be a folder, but {path} is a file.")
     path.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(path / _LOCK, blocking=False)
     try:

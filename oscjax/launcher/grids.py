@@ -1,7 +1,7 @@
 """The text of `--sweep`: `name=value,value; name=value,...`.
 
-A value that holds `,` or `;` goes in quotes. `0..7` stands for those whole numbers, and `params.k` names one entry of
-a setting that is a dict.
+A value that holds `,` or `;` goes in quotes, where `""` stands for `"`. `0..7` stands for those whole numbers, and
+`params.k` names one entry of a setting that is a dict.
 """
 
 import re
@@ -17,7 +17,7 @@ from oscjax.sweeps import MAX_RUNS
 Grid = dict[str, list[Any]]
 
 _NAME = re.compile(r"[\s;]*([\w.]+)\s*=")
-_VALUE = re.compile(r"""\s*(?:"(.*?)"|'(.*?)'|([^,;]*?))\s*(,|;|\Z)""", re.DOTALL)
+_VALUE = re.compile(r"""\s*(?:"((?:""|[^"])*)"|'(.*?)'|([^,;]*?))\s*(,|;|\Z)""", re.DOTALL)
 
 
 def parse(text: str, known: Mapping[str, Flag]) -> Grid:
@@ -37,7 +37,8 @@ def parse(text: str, known: Mapping[str, Flag]) -> Grid:
             word, separator, at = next(part for part in match.groups() if part is not None), match[4], match.end()
             if match[3] == "":
                 raise ValueError(f"--sweep: a value of {name} is empty.")
-            grid[name] += [flag.read(name, word) for word in (_counted(word) if match[3] else [word])]
+            words = _counted(word) if match[3] else [word.replace('""', '"') if match[1] else word]
+            grid[name] += [flag.read(f"sweep: {name}", word) for word in words]
     return grid
 
 
@@ -48,9 +49,13 @@ def as_text(grid: Grid) -> str:
         if len(values) > 2 and type(values[0]) is int and values == list(range(values[0], values[0] + len(values))):
             return f"{values[0]}..{values[-1]}"
         texts = ["" if value is None else to_text(value) for value in values]
-        return ",".join(text if re.fullmatch(r"[\w:+-]+(\.[\w:+-]+)*", text) else f'"{text}"' for text in texts)
+        return ",".join(map(_quoted, texts))
 
     return "; ".join(f"{name}={words(values)}" for name, values in grid.items())
+
+
+def _quoted(text: str) -> str:
+    return text if re.fullmatch(r"[\w:+-]+(\.[\w:+-]+)*", text) else '"' + text.replace('"', '""') + '"'
 
 
 def _flag(name: str, known: Mapping[str, Flag]) -> Flag:

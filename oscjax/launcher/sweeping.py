@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from oscjax import sweeps
+from oscjax import precision, sweeps
 from oscjax.errors import ConvergenceError
 from oscjax.experiment import Report
 from oscjax.io.figures import figure, plain
@@ -36,6 +36,19 @@ def prepare(
     for point in points:
         settings_of(point)
 
+    refusals: list[ValueError] = []
+
+    def run(**point: Any) -> Any:
+        try:
+            return experiment.run(settings_of(point))
+        except ValueError as error:  # Settings that one run refuses must not cost the others their results.
+            if precision.tracing():
+                raise
+            refusals.append(error)
+            if len(refusals) == len(points):
+                raise refusals[0] from None
+            raise ConvergenceError(str(error)) from None
+
     def absorb(state: dict[str, Any], rows: Sequence[int], results: Sequence[Any]) -> dict[str, Any]:
         for row, result in zip(rows, results, strict=True):
             failed = isinstance(result, ConvergenceError)
@@ -52,7 +65,7 @@ def prepare(
     def carry_out() -> Report:
         vmapped = [name for name in grid if known[name.partition(".")[0]].vmap]
         start: dict[str, Any] = {"rows": [], "best": None}
-        state = sweeps.fold(lambda **point: experiment.run(settings_of(point)), points, vmapped, absorb, start)
+        state = sweeps.fold(run, points, vmapped, absorb, start)
         return _report(points, sorted(state["rows"]), state["best"])
 
     return carry_out
@@ -83,11 +96,13 @@ def _report(points: Sequence[sweeps.Point], rows: Sequence[Any], best: dict[str,
     shown = best["objective"] if best and best["objective"] in numeric else next(iter(numeric), None)
     others = [name for name in settings if name != "seed"]
     lines = [f"{len(points)} runs, {diverged.sum()} diverged.", *_printed(spread, others, shown)]
+    if diverged.any() and not diverged.all():
+        first = int(diverged.argmax())
+        lines.append(f"The first to fail: {_named(points[first])}. {failures[first]}")
     found: dict[str, Any] = {"runs": len(points), "diverged": diverged.sum()}
     if best:
         found["best"] = points[best["row"]] | metrics[best["row"]]
-        place = ", ".join(f"{name}={to_text(value)}" for name, value in points[best["row"]].items())
-        lines.append(f"Best: {place}, with {best['objective']} {best['score']:.3g}.")
+        lines.append(f"Best: {_named(points[best['row']])}, with {best['objective']} {best['score']:.3g}.")
     return Report(
         summary="\n".join(lines),
         metrics=found,
@@ -96,6 +111,10 @@ def _report(points: Sequence[sweeps.Point], rows: Sequence[Any], best: dict[str,
         models=best["models"] if best else {},
         failure=f"Every run failed. The first: {failures[0]}" if diverged.all() else None,
     )
+
+
+def _named(point: sweeps.Point) -> str:
+    return ", ".join(f"{name}={to_text(value)}" for name, value in point.items())
 
 
 def _cell(value: Any) -> Any:
