@@ -52,7 +52,7 @@ def one_run(settings: Settings, depth: int, width: int, seed: Any) -> dict[str, 
         return model.scaled(jnp.stack([getattr(drawn, name) for name in RANGES], axis=1)), drawn.y[:, None]
 
     def loss(weights: Any, batch: tuple[jax.Array, jax.Array]) -> jax.Array:
-        return jnp.mean((network.apply(weights, batch[0]) - batch[1]) ** 2)
+        return jnp.mean((model.network.apply(weights, batch[0]) - batch[1]) ** 2)
 
     adam = optax.adam(optax.cosine_decay_schedule(settings.learning_rate, settings.steps))
     epochs = settings.steps // EPOCH

@@ -10,6 +10,7 @@ With the default ranges, their MSE on fresh draws is below 1e-7 and 1e-8.
 import dataclasses
 import functools
 import math
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -103,7 +104,7 @@ def from_samples(settings: Settings) -> tuple[Any, Any]:
         return model.scaled(points).astype("float32"), (drawn.y / model.scale)[:, None].astype("float32")
 
     def loss(weights: Any, batch: tuple[jax.Array, jax.Array]) -> jax.Array:
-        return jnp.mean((network.apply(weights, batch[0]) - batch[1]) ** 2)
+        return jnp.mean((model.network.apply(weights, batch[0]) - batch[1]) ** 2)
 
     def rate(step: jax.Array) -> jax.Array:
         return settings.learning_rate * jnp.minimum((step + 1) / EPOCH, 1) * (1 - step / settings.steps) ** 1.5
@@ -195,7 +196,7 @@ def _draw_motion(settings: Settings, models: dict[str, Any]) -> Any:
     t = np.linspace(settings.t[0], settings.t[1], max(500, round(5 * settings.radians)))
     drawn = oscjax.oscillators.sample(oscjax.as_key(3), 3, **settings.ranges)
     for index, (above, below) in enumerate(zip(panels[:3], panels[3:], strict=True)):
-        one = drawn._make(np.asarray(column)[index] for column in drawn)._replace(t=t)
+        one = SimpleNamespace(**{name: float(column[index]) for name, column in drawn._asdict().items()} | {"t": t})
         exact = np.asarray(oscjax.oscillators.underdamped(t, one.omega, one.gamma, one.phi, one.amplitude))
         above.plot(t, exact, color="0.82", linewidth=5, label="closed form")
         for (name, model), style in zip(models.items(), ("-", "--"), strict=True):

@@ -23,7 +23,7 @@ def is_traced(*arrays: Any) -> bool:
 
 def fit_traced(t: Any, y: Any, sigma: Any, options: Options) -> Oscillation:
     """The fit, with room for `options.modes` modes and the highest trend allowed."""
-    if options.modes is None:
+    if (modes := options.modes) is None:
         raise ValueError("Inside jit, vmap or grad the shapes must be fixed: pass modes=, or call fit outside.")
     options = dataclasses.replace(options, screen=options.robust)  # The derivative takes in every sample.
     known = t[np.isfinite(t)] if not is_traced(t := t if is_traced(t) else np.asarray(t, float)) else np.zeros(0)
@@ -32,7 +32,7 @@ def fit_traced(t: Any, y: Any, sigma: Any, options: Options) -> Oscillation:
     shape = common_shape(np.shape(t), np.shape(y), np.shape(sigma))
     inputs = [t, y] + [sigma] * (sigma is not None)
     t, y, *rest = arrays = [jnp.broadcast_to(jnp.asarray(array, float), shape) for array in inputs]
-    blank = failed(0, options.degree, options.modes)
+    blank = failed(0, options.degree, modes)
     kinds = Estimates(
         *(jax.ShapeDtypeStruct(shape[:-1] + f.shape[1:], jax.dtypes.canonicalize_dtype(f.dtype)) for f in blank)
     )
@@ -53,7 +53,7 @@ def fit_traced(t: Any, y: Any, sigma: Any, options: Options) -> Oscillation:
     for _ in shape[:-1]:
         optimum = jax.vmap(optimum)
     values = optimum(ring, t, y, 1 / rest[0] if rest else jnp.ones(shape))
-    return ring.replace(**unflattened(values, options.modes))
+    return ring.replace(**unflattened(values, modes))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))

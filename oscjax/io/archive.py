@@ -45,6 +45,8 @@ def save(path: str | os.PathLike[str], result: Any) -> None:
 
     Code is never saved: a field that holds your own Flax module or function is passed to `load` by its name.
     """
+    if not isinstance(path, str | os.PathLike):
+        raise ValueError(f"The path comes first, as in save(path, result), but that is a {type(path).__name__}.")
     arrays: list[np.ndarray] = []
     manifest = {"format": "oscjax", "version": VERSION, "content": _encode(result, arrays, None)}
     with atomic(Path(path)) as file, zipfile.ZipFile(file, "w") as archive:
@@ -86,7 +88,7 @@ def _encode(value: Any, arrays: list[np.ndarray], field: str | None) -> Any:
         return {"float": repr(value)}
     if value is None or isinstance(value, bool | int | float | str):
         return value
-    if SAVEABLE.get(kind_of(type(value))) is type(value):
+    if dataclasses.is_dataclass(value) and SAVEABLE.get(kind_of(type(value))) is type(value):
         skipped = _FLAX_FIELDS if hasattr(value, "scope") else ()
         names = [entry.name for entry in dataclasses.fields(value) if entry.name not in skipped]
         return {"kind": kind_of(type(value)), "fields": {n: _encode(getattr(value, n), arrays, n) for n in names}}

@@ -16,6 +16,7 @@ def figure(
     page, axes = pyplot.subplots(rows, columns, figsize=inches, layout="constrained", squeeze=False, **options)
     for panel in axes.flat:
         panel.spines[["top", "right"]].set_visible(False)
+        panel.ticklabel_format(scilimits=(-3, 5))  # Ticks such as 0.00025 would run into one another.
     return page, axes.ravel()
 
 
