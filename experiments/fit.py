@@ -67,7 +67,8 @@ def report(settings: Settings, result: Fitted) -> oscjax.Report:
     if series.time.clock and ring.frequency[~ring.wander].any():
         periods = ", ".join(_duration(period) for period in ring.period[~ring.wander] if np.isfinite(period))
         lines.append(f"Frequencies and decays are per second. Periods: {periods}.")
-    metrics = {name: getattr(ring, name) for name in _OVERALL} | modes
+    leading = {name: getattr(ring, name) for name in ("frequency", "amplitude", "decay")}
+    metrics = leading | {name: getattr(ring, name) for name in _OVERALL} | modes
     metrics |= {"offset_stderr": ring.stderr.offset, "trend": ring.trend, "faults": ring.faults, "alias": ring.alias}
     return oscjax.Report(
         summary="\n".join(lines),

@@ -122,7 +122,7 @@ def fold(
             part = rows[chunk * size : (chunk + 1) * size]
             return Kept(absorb(kept.value, part, results_of(part)))
 
-        name = f"{len(rows)} runs, {size} at a time" if plan else f"{len(rows)} runs in turn"
+        name = "1 run" if len(rows) == 1 else f"{len(rows)} runs" + (f", {size} at a time" if plan else " in turn")
         return resumable(name, next_chunk, kept, math.ceil(len(rows) / size))
 
     return resumable("sweep", next_group, Kept(state), len(members)).value

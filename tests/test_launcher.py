@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import os
 import shutil
@@ -12,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from oscjax import Range, Report
-from oscjax.launcher import devices, folder, grids
+from oscjax.launcher import devices, flags, folder, grids
 from oscjax.launcher.flags import Flag
 from oscjax.launcher.values import from_text, to_text
 
@@ -150,3 +151,30 @@ def test_a_figure_that_cannot_be_drawn_does_not_cost_the_run(tmp_path, capsys):
     with folder.claim(tmp_path, "study", "--flags") as held:
         assert held.write(Report(figures={"huge": lambda: 10.0**400}), {}) == ["metrics.json", "flags.txt"]
     assert "huge.png could not be drawn" in capsys.readouterr().err and not (tmp_path / "huge.png").exists()
+
+
+def test_defaults_that_no_flag_can_give_do_not_spoil_the_flag_file():
+    @dataclasses.dataclass
+    class Settings:
+        widths: tuple = (8, 8)
+        cap: float = float("inf")
+        note: str = " padded "
+        rule: object = abs
+
+    known = flags.flags_of(Settings)
+    values = flags.with_defaults(known, flags.read(known, ["--widths=4,5"])[0])
+    again, _ = flags.read(known, [line for line in flags.as_lines(known, values) if not line.startswith("#")])
+    assert Settings(**again) == Settings(widths=(4, 5))
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "try: signal.raise_signal(signal.SIGTERM)\nexcept BaseException: raise ImportError",
+        "weakref.finalize(set(), signal.raise_signal, signal.SIGTERM)\nfor _ in range(500): time.sleep(0.01)",
+    ],
+)
+def test_an_interrupt_that_a_library_disguises_or_drops_still_ends_the_run(launch, tmp_path, code):
+    (tmp_path / "slow.py").write_text(f"import signal, time, weakref\n{code}")
+    done = launch("slow.py")
+    assert (done.status, "Traceback" in done.err) == (130, False)

@@ -130,6 +130,7 @@ def test_a_run_that_refuses_its_settings_spoils_no_other(launch):
     data = f"--data={STUDY.parent / 'exports' / 'clean.csv'}"
     done = launch("fit", data, "--sweep=modes=1,50")
     assert done.status == 0 and "modes=50. modes must be" in done.out, done.err
+    assert "frequency.1" in done.out
     assert pd.read_csv(done.workdir / "sweep.csv")["diverged"].tolist() == [False, True]
     hopeless = launch("fit", "--data=absent.csv", "--sweep=modes=1,2")
     assert hopeless.status == 2 and not hopeless.workdir.exists()

@@ -1,8 +1,9 @@
 """From a command line to an exit status."""
 
+import contextlib
 import dataclasses
 import importlib.util
-import signal
+import os
 import sys
 import traceback
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from typing import Literal, NoReturn
 import oscjax
 from oscjax.errors import ConvergenceError
 from oscjax.experiment import setting
-from oscjax.launcher import catalog, flags
+from oscjax.launcher import catalog, flags, interrupts
 
 MISSED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
@@ -37,12 +38,16 @@ def main(folder: Path | None = None, args: Sequence[str] | None = None) -> NoRet
         spec = importlib.util.find_spec("oscjax.experiments")
         assert spec and spec.origin
         folder = Path(spec.origin).parent
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # A scheduler's warning saves a checkpoint, like Ctrl-C.
+    interrupts.install()
     args = sys.argv[1:] if args is None else args
     try:
-        sys.exit(_launch(folder, args))
+        with interrupts.undisguised():
+            sys.exit(_launch(folder, args))
     except KeyboardInterrupt as error:
-        status, message = INTERRUPTED, f"Interrupted. {error}"
+        with contextlib.suppress(OSError):
+            print(f"oscjax: Interrupted. {error}".strip(), file=sys.stderr, flush=True)
+            sys.stdout.flush()
+        os._exit(INTERRUPTED)  # XLA may still be at work, and would crash or hold up the interpreter's shutdown.
     except ConvergenceError as error:
         status, message = MISSED, str(error)
     except ValueError as error:

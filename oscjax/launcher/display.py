@@ -22,9 +22,9 @@ class Display:
         if done:
             print(f"{name}: resuming at {done / stages:.0%}", file=sys.stderr)
         task = None
-        if self.terminal and stages > 1:
+        if self.terminal:
             self.bars = self.bars or _new_bars()
-            task = self.bars.add_task(name, total=stages, completed=done, note="")
+            task = self.bars.add_task(name, total=stages if stages > 1 else None, completed=done, note="")
         self.loops.append((name, stages, task))
 
     def completed(self, done: int, note: str) -> None:

@@ -1,7 +1,9 @@
 """A dataclass of settings as absl flags: reading them, explaining them and writing them down."""
 
+import contextlib
 import dataclasses
 import textwrap
+import types
 import typing
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
@@ -37,6 +39,9 @@ def flags_of(settings: type) -> dict[str, Flag]:
         default = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
         if Range in options_of(kinds[field.name]) and isinstance(default, tuple):
             default = Range(*default)
+        if kinds[field.name] in (tuple, list) and isinstance(default, tuple | list) and default:
+            item = float if any(isinstance(part, float) for part in default) else type(default[0])
+            kinds[field.name] = types.GenericAlias(kinds[field.name], (item, ...))
         if field.init:
             about = field.metadata
             found[field.name] = Flag(kinds[field.name], default, about.get("help", ""), about.get("vmap", False))
@@ -77,11 +82,15 @@ def with_defaults(known: Mapping[str, Flag], given: Mapping[str, Any], swept: It
 
 def as_lines(known: Mapping[str, Flag], values: Mapping[str, Any]) -> list[str]:
     """The lines of a flag file that gives `values`."""
-    return [
-        f"--{name}={'' if value is None else to_text(value)}"
-        for name, value in values.items()
-        if value is not None or known[name].default is not None
-    ]
+
+    def line(name: str, value: Any) -> str:
+        text = "" if value is None else to_text(value)
+        with contextlib.suppress(ValueError):
+            if value is not known[name].default or known[name].read(name, text) == value:
+                return f"--{name}={text}"
+        return f"# the default of {name}, which no flag can give"
+
+    return [line(name, value) for name, value in values.items() if value is not None or known[name].default is not None]
 
 
 def explained(known: Mapping[str, Flag]) -> str:

@@ -16,7 +16,7 @@ import jax
 
 import oscjax
 from oscjax.experiment import Report
-from oscjax.launcher import devices, flags, folder, grids
+from oscjax.launcher import devices, flags, folder, grids, interrupts
 from oscjax.launcher.catalog import Experiment
 from oscjax.launcher.checkpoints import Checkpointer
 from oscjax.launcher.display import Display
@@ -65,7 +65,7 @@ def _alone(experiment: Experiment, settings: Any) -> Report:
 def _carry_out(experiment: Experiment, job: Callable[[], Report], held: folder.Folder) -> str | None:
     start = time.perf_counter()
     try:
-        with watched_by(Checkpointer(held.checkpoints, Display())):
+        with interrupts.undisguised(), watched_by(Checkpointer(held.checkpoints, Display())):
             report = job()
         if not isinstance(report, Report):
             raise ValueError(f"report must return an oscjax.Report, not a {type(report).__name__}.")

@@ -18,6 +18,7 @@ from oscjax.launcher.grids import Grid
 from oscjax.launcher.values import to_text
 
 _SHOWN = 30  # Rows of the printed table, and lines of the figure.
+_METRICS = 4  # In the printed table.
 
 
 def prepare(
@@ -95,7 +96,7 @@ def _report(points: Sequence[sweeps.Point], rows: Sequence[Any], best: dict[str,
     spread = _over_seeds(settings, numeric, diverged)
     shown = best["objective"] if best and best["objective"] in numeric else next(iter(numeric), None)
     others = [name for name in settings if name != "seed"]
-    lines = [f"{len(points)} runs, {diverged.sum()} diverged.", *_printed(spread, others, shown)]
+    lines = [f"{len(points)} runs, {diverged.sum()} diverged.", *_printed(spread, others, shown, list(numeric))]
     if diverged.any() and not diverged.all():
         first = int(diverged.argmax())
         lines.append(f"The first to fail: {_named(points[first])}. {failures[first]}")
@@ -139,9 +140,19 @@ def _over_seeds(
     return table
 
 
-def _printed(spread: Mapping[str, np.ndarray], settings: Sequence[str], metric: str | None) -> list[str]:
-    names = [*settings, "runs", "diverged", *(f"{metric}.{part}" for part in ("median", "q25", "q75") if metric)]
-    cells = [[name, *(f"{x:.4g}" if isinstance(x, float) else str(x) for x in spread[name][:_SHOWN])] for name in names]
+def _printed(
+    spread: Mapping[str, np.ndarray], settings: Sequence[str], main: str | None, metrics: Sequence[str]
+) -> list[str]:
+    """The main metric and the first few others, with counts and quartiles only where a row has several runs."""
+    several = spread["runs"].max() > 1
+    columns = {name: spread[name] for name in (*settings, *["runs"] * int(several), "diverged")}
+    for name in list(dict.fromkeys([main, *metrics]))[:_METRICS] if main else []:
+        parts = ("median", "q25", "q75") if several and name == main else ("median",)
+        columns |= {f"{name}.{part}" if several else str(name): spread[f"{name}.{part}"] for part in parts}
+    cells = [
+        [name, *(f"{x:.6g}" if isinstance(x, float) else str(x) for x in column[:_SHOWN])]
+        for name, column in columns.items()
+    ]
     widths = [max(map(len, column)) for column in cells]
     lines = ["  ".join(map(str.rjust, row, widths)) for row in zip(*cells, strict=True)]
     return lines + ["The rest is in summary.csv."] * (len(spread["runs"]) > _SHOWN)
