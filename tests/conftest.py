@@ -12,11 +12,14 @@ import hypothesis
 import jax
 import matplotlib
 import pytest
+import threadpoolctl
 
 ROOT = Path(__file__).parent.parent
 
 matplotlib.use("Agg")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Several processes share one GPU.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Tests run side by side, so idle threads would only spin.
+threadpoolctl.threadpool_limits(1, "blas")
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 hypothesis.settings.load_profile("seeded")
 
@@ -80,6 +83,7 @@ class Launched:
 def command(tmp_path_factory):
     """The start of a command line that runs the launcher, with a compilation cache of the tests' own."""
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     return [sys.executable, str(ROOT / "launch.py")]
 
 
