@@ -285,7 +285,9 @@ def test_a_true_slow_mode_is_no_wander():
 
 
 @pytest.mark.parametrize("robust", [None, True])
-@pytest.mark.parametrize(("code", "rows"), [(-9999, [50]), (9.9e37, slice(7, None, 50)), (-999, slice(100, 130))])
+@pytest.mark.parametrize(
+    ("code", "rows"), [(-9999, [50]), (9.9e37, slice(7, None, 50)), (-999, slice(100, 130)), (-4, slice(100, 130))]
+)
 def test_overload_codes_are_left_out(code, rows, robust):
     y = ringing(UNIT, (7, 1, 2), noise=0.02)
     y[rows] = code
@@ -313,6 +315,18 @@ def test_a_sound_recording_has_no_faults(frequency, decay, levels, noise):
 def test_peaks_that_repeat_exactly_are_not_clipped(kind):
     for period in (4, 8, 50, 1000):
         assert not faulty(np.cos(2 * np.pi * np.arange(10_000, dtype=kind) / period).astype(float)).any()
+
+
+def test_the_compiled_pass_hands_on_a_clipped_signal():
+    y = np.clip(ringing(UNIT, (7, 1, 0), noise=0.02), -0.7, 0.7)
+    assert fit(UNIT, y, modes=1, damped=False).amplitude == pytest.approx([1], rel=0.02)
+
+
+def test_modes_that_imitate_a_drive_that_stops_are_named():
+    y = np.exp(-5 * np.maximum(UNIT - 0.3, 0)) * ringing(UNIT, (30, 1, 0)) + ringing(UNIT, noise=0.02)
+    assert "overlap" in fit(UNIT, y, throw=False).summary()
+    assert_modes(fit(UNIT, y, window=(0.3, 1)), (30, 1, 5))
+    assert "overlap" not in fit(UNIT, ringing(UNIT, (10, 1, 1), (20, 1, 1), (30, 1, 1), noise=0.02)).summary()
 
 
 def test_a_window_may_be_dates_or_durations():

@@ -4,6 +4,7 @@ import numpy as np
 
 from oscjax.fitting import quick
 from oscjax.fitting.estimates import Estimates, gathered
+from oscjax.fitting.faults import faulty
 from oscjax.fitting.options import Options
 from oscjax.fitting.recording import Unfittable
 from oscjax.fitting.signals import Signals
@@ -14,11 +15,13 @@ def fit_all(given: Signals, options: Options, compiled: bool = True) -> Estimate
     """A row for each signal. In a batch, one that cannot be fitted gets NaN and is not `converged`."""
     plan = quick.planned(given, options) if compiled else None
     parts = list(plan.run()) if plan else []
-    if not given.batch:
-        return parts[0][1] if parts else fit_one(*given.row(0), options, given.eps)
     left = np.ones(len(given.y), bool)
-    for rows, _ in parts:
+    for rows, part in parts:
         left[rows] = False
+        for row in rows[part.structured & options.screen]:  # The first pass does not know clipping.
+            left[row] = faulty(given.y[row][np.isfinite(given.y[row])]).any()
+    if not given.batch:
+        return fit_one(*given.row(0), options, given.eps) if left[0] else parts[0][1]
     refusal = None
     for index in np.flatnonzero(left).tolist():
         try:

@@ -4,6 +4,7 @@ import numpy as np
 
 _FEWEST = 20  # Samples, and levels of the signal, from which faults can be told.
 _GAP = 8.0  # A glitch lies this many times further from the median than any good sample.
+_DROPOUT_GAP = 2.5  # The same for one value that comes again and again, such as a logger's 0.
 _PILE = 6.0  # A rail holds this many times the samples of the levels beside it. A sine's own peak holds under 4.
 
 
@@ -21,9 +22,10 @@ def _glitches(y: np.ndarray) -> np.ndarray:
     """Up to a fifth of the samples, if a wide gap parts them from the rest and they do not ring themselves."""
     sizes = abs(y - np.median(y))
     largest = np.sort(sizes)[-1 - len(y) // 5 :]
-    for gap in np.flatnonzero((largest[1:] / _GAP > largest[:-1]) & (largest[:-1] > 0)):
+    for gap in np.flatnonzero((largest[1:] / _DROPOUT_GAP > largest[:-1]) & (largest[:-1] > 0)):
         far = sizes > largest[gap]
-        if (far[1:] & far[:-1]).sum() < far.sum() / 2 or len(np.unique(y[far])) <= 2:
+        levels, isolated = len(np.unique(y[far])), (far[1:] & far[:-1]).sum() < far.sum() / 2
+        if (largest[gap + 1] / _GAP > largest[gap] and (isolated or levels <= 2)) or (levels == 1 and far.sum() >= 3):
             return far
     return np.zeros(len(y), bool)
 

@@ -93,6 +93,11 @@ def _remarks(ring: Oscillation) -> list[str]:
             remarks.append(f"{name} is poorly determined: its amplitude is within a standard error of 0.")
         elif frequency and errors.frequency[mode] and np.isclose(frequency, ring.searched, 1e-12, 0).any():
             remarks.append(f"{name} lies at the edge of the frequency range; the best fit is probably outside it.")
+    if crowd := _crowd(ring, clear):
+        remarks.append(
+            f"Modes {', '.join(str(mode + 1) for mode in crowd)} overlap. They may be one oscillation whose amplitude "
+            "or frequency changes, as when a drive stops: then fit a window of free ringing, or use identify."
+        )
     if ring.structured:
         limit = f" The search stops at {count} modes; modes= takes more." * (count == MOST_FOUND_MODES)
         remarks.append(
@@ -111,6 +116,17 @@ def _remarks(ring: Oscillation) -> list[str]:
         what = f"{int(ring.outliers):,} sample{'s lie' if ring.outliers > 1 else ' lies'} far from the fit"
         remarks.append(what + (" and got next to no weight." if ring.robust else "; a robust fit sets outliers aside."))
     return remarks + ["The fit did not converge."] * (not ring.converged)
+
+
+def _crowd(ring: Oscillation, count: int) -> list[int]:
+    """The most modes, if three or more, of which each lies within a few linewidths of the next."""
+    if count < 3 or ring.data is None:
+        return []
+    order, t = np.argsort(ring.frequency[:count]), ring.data[0][np.isfinite(ring.data[0])]
+    widths = 1.25 / np.ptp(t) + abs(ring.decay[order]) / (2 * np.pi)
+    apart = np.diff(ring.frequency[order]) > widths[1:] + widths[:-1]
+    crowd = max(np.split(order, np.flatnonzero(apart) + 1), key=len)
+    return sorted(crowd.tolist()) if len(crowd) >= 3 else []
 
 
 def _batch(ring: Oscillation) -> str:
