@@ -34,7 +34,7 @@ class Settings(oscjax.TableSettings):
 
 
 class Fitted(NamedTuple):
-    ring: oscjax.Oscillation
+    ring: "oscjax.Oscillation"
     series: oscjax.Series
     failure: str | None = None
 

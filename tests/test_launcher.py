@@ -101,7 +101,7 @@ def test_a_killed_or_interrupted_run_resumes_to_the_same_weights(launch, tmp_pat
     whole = launch(STUDY, "--epochs=600", env=ticking("whole"))
     killed = launch(STUDY, "--epochs=600", env=ticking("parts", AT="500", SIGNAL="SIGKILL"))
     assert killed.status == -signal.SIGKILL
-    stopped = launch(STUDY, "--epochs=600", workdir=killed.workdir, env=ticking("parts", AT="900", SIGNAL="SIGINT"))
+    stopped = launch(STUDY, "--epochs=600", workdir=killed.workdir, env=ticking("parts", AT="900", SIGNAL="SIGTERM"))
     assert stopped.status == 130 and "To resume" in stopped.err and "Traceback" not in stopped.err, stopped.err
     resumed = launch(STUDY, "--epochs=600", workdir=killed.workdir, env=ticking("last"))
     assert resumed.status == 0 and "resuming" in resumed.err

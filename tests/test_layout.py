@@ -10,8 +10,8 @@ ROOT = Path(__file__).parent.parent
 LAYERS = [  # Each part imports only from those in earlier rows.
     "chebyshev compiling errors experiment keys oscillators precision records",
     "io networks progress",
-    "optimize results sweeps",
-    "equations models",
+    "optimize results",
+    "equations models sweeps",
     "approximation solving",
     "fitting",
     "launcher",
