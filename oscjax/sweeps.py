@@ -19,7 +19,6 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from oscjax import precision
 from oscjax.errors import ConvergenceError, require_choice
 from oscjax.progress import Kept, resumable
-from oscjax.results import Result
 
 MAX_RUNS = 1_000_000
 _CPU_BYTES = 1 << 24  # Runs vmapped on a core gain only while their arrays stay near its cache.
@@ -158,7 +157,7 @@ def _same(output: np.ndarray, setting: np.ndarray) -> bool:
 
 def _sound(output: Mapping[str, Any]) -> bool:
     def judges_itself(value: Any) -> bool:  # Such a result may hold NaN by design, as padding.
-        return isinstance(value, Result) and hasattr(value, "converged")
+        return callable(value) and hasattr(value, "converged")
 
     def sound(value: Any) -> bool:
         if judges_itself(value):
