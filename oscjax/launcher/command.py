@@ -1,7 +1,9 @@
 """From a command line to an exit status."""
 
 import contextlib
+import atexit
 import dataclasses
+import gc
 import importlib.util
 import os
 import sys
@@ -39,6 +41,8 @@ def main(folder: Path | None = None, args: Sequence[str] | None = None) -> NoRet
         assert spec and spec.origin
         folder = Path(spec.origin).parent
     interrupts.install()
+    gc.set_threshold(50_000)  # Collections during imports and at exit would take a fifth of a short run.
+    atexit.register(gc.freeze)
     args = sys.argv[1:] if args is None else args
     try:
         with interrupts.undisguised():
