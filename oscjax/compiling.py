@@ -15,11 +15,7 @@ TINY_OPERATIONS = {
     "xla_cpu_parallel_codegen_split_count": 2,
     "xla_llvm_disable_expensive_passes": True,
 }
-# These take a tenth from a small network's step: the widest vectors, and a library call for products but not for sums.
-SMALL_NETWORKS = {
-    "xla_cpu_prefer_vector_width": 512,
-    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
-}
+SMALL_NETWORKS = {"xla_cpu_prefer_vector_width": 512}  # Where a CPU has such vectors, a step takes a tenth less.
 _refused: set[str] = set()
 
 
