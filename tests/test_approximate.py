@@ -216,3 +216,8 @@ def test_figures(text, panels):
 def test_bad_input_says_why(source, options, message):
     with pytest.raises(ValueError, match=message):
         approximate(source, **options)
+
+
+def test_values_near_overflow_are_refused():
+    with pytest.raises(ValueError, match="larger unit"):
+        oscjax.approximate((np.arange(50.0), 1e307 * np.sin(np.arange(50.0))))

@@ -344,3 +344,12 @@ def test_measured_data(shared, name, signal, used, skipped, last):
 def test_the_reader_imports_no_jax():
     code = f"import sys, oscjax; oscjax.read_table({str(EXPORTS[0])!r}).series(); print('jax' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=EXPORTS[0].parents[2], text=True) == "False\n"
+
+
+@pytest.mark.parametrize("end", [",", ""])
+def test_numbered_rows_are_timed_by_an_oscilloscopes_header(tmp_path, end):
+    rows = "".join(f"{n},{n % 3 - 0.5}{end}\n" for n in range(20))
+    (tmp_path / "scope.csv").write_text(f"X,CH1,Start,Increment{end}\nSequence,Volt,-1.0e-04,2.0e-06\n{rows}")
+    series = oscjax.read_table(tmp_path / "scope.csv").series()
+    np.testing.assert_allclose(series.time.values, -1e-4 + 2e-6 * np.arange(20))
+    np.testing.assert_array_equal(series.signal.values, np.arange(20) % 3 - 0.5)

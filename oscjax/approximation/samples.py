@@ -12,6 +12,7 @@ import numpy as np
 from oscjax.approximation.warps import unwarped, warped
 from oscjax.results import real_array
 
+LARGEST = 1e250  # Output weights are larger than the values, and must not overflow.
 MOST_NUMBERS = 10**8
 MARGIN = 0.05
 _LEAST_ROWS = 4
@@ -135,9 +136,9 @@ def from_function(
     if not y.size:
         raise ValueError("The function returns no numbers.")
     both = Samples(x, y.reshape(len(x), -1))
-    if (bad := ~np.isfinite(both.y).all(axis=1)).any():
+    if (bad := ~(abs(both.y) <= LARGEST).all(axis=1)).any():
         point = ", ".join(f"{name} = {value:.6g}" for name, value in zip(inputs, x[bad.argmax()], strict=True))
-        raise ValueError(f"The function is not finite at {point}. Choose a domain on which it is.")
+        raise ValueError(f"The function is not finite at {point}, or above {LARGEST:g}. Choose another domain.")
     names = _numbered("f" if any(name.rstrip("0123456789") == "y" for name in inputs) else "y", both.y.shape[1])
     return Task(inputs, names, y.ndim == 1, box, both[:count], both[count:], resampled=resampled)
 
@@ -237,4 +238,6 @@ def _paired(x: np.ndarray, y: np.ndarray, what: str) -> Samples:
         raise ValueError(
             f"{what} hold NaN or infinity in {bad.sum():,} rows, first at index {bad.argmax()}. Drop them."
         )
+    if abs(rows.y).max(initial=0) > LARGEST:
+        raise ValueError(f"{what} have targets above the limit of {LARGEST:g}. Use a larger unit.")
     return rows

@@ -65,7 +65,17 @@ def find_grid(source: Source, decimal: str | None) -> Grid:
             column[counts <= core[-1]] = ""
     while len(cells) > max(len(names), core[-1] + 1) and not (cells[-1] != "").any():
         cells.pop()
+    if times := _start_and_increment(source, start):
+        names[0], cells[0] = "time (s)", times[0] + times[1] * np.where(cells[0] == "", "nan", cells[0]).astype(float)
     return Grid([*names, *[""] * len(cells)][: len(cells)], cells, lines + source.skipped, source.delimiter)
+
+
+def _start_and_increment(source: Source, first: int) -> tuple[float, float] | None:
+    """Some oscilloscopes number the rows, and give the seconds for that under two more names in the header."""
+    above = dict(zip(source.row(first - 2), source.row(first - 1), strict=False)) if first >= 2 else {}
+    if above.get("X") == "Sequence" and {"Start", "Increment"} <= above.keys():
+        return float(above["Start"].replace(",", ".")), float(above["Increment"].replace(",", "."))
+    return None
 
 
 def require_within_limits(rows: int, columns: int) -> None:
