@@ -1,7 +1,7 @@
 """From a command line to an exit status."""
 
-import contextlib
 import atexit
+import contextlib
 import dataclasses
 import gc
 import importlib.util
