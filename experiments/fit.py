@@ -42,11 +42,8 @@ class Fitted(NamedTuple):
 def run(settings: Settings) -> Fitted:
     series = settings.table().series(settings.time, settings.signal, settings.sigma)
     options = {name: getattr(settings, name) for name in _OPTIONS}
-    sigma, failure = series.sigma.values if series.sigma else None, None
-    try:
-        ring = oscjax.fit(series.time.values, series.signal.values, sigma=sigma, **options)
-    except oscjax.ConvergenceError as error:
-        ring, failure = error.result, str(error)
+    sigma = series.sigma.values if series.sigma else None
+    ring, failure = oscjax.attempt(oscjax.fit, series.time.values, series.signal.values, sigma=sigma, **options)
     origins = None if series.time.origin is None else np.array([series.time.origin])
     return Fitted(ring.replace(inputs=(series.time.name,), output=series.signal.name, origins=origins), series, failure)
 

@@ -51,24 +51,16 @@ def run(settings: Settings) -> Outcome:
     time, signals, bars = columns(table, settings, unknowns)
     groups = recordings(table, settings.recording, time)
     options = {name: getattr(settings, name) for name in ("conditions", "axis", "params", "guess", "noise", "starts")}
-    try:
-        found, failure = (
-            oscjax.identify(
-                settings.equation,
-                [time.values[rows] for rows in groups.values()],
-                {name: [column.values[rows] for rows in groups.values()] for name, column in signals.items()},
-                sigma={name: [column.values[rows] for rows in groups.values()] for name, column in bars.items()}
-                or None,
-                bounds={name: ends(name, text) for name, text in settings.bounds.items()},
-                seed=settings.seed,
-                **options,
-            ),
-            None,
-        )
-    except oscjax.ConvergenceError as error:
-        if error.result is None:
-            raise
-        found, failure = error.result, str(error)
+    found, failure = oscjax.attempt(
+        oscjax.identify,
+        settings.equation,
+        [time.values[rows] for rows in groups.values()],
+        {name: [column.values[rows] for rows in groups.values()] for name, column in signals.items()},
+        sigma={name: [column.values[rows] for rows in groups.values()] for name, column in bars.items()} or None,
+        bounds={name: ends(name, text) for name, text in settings.bounds.items()},
+        seed=settings.seed,
+        **options,
+    )
     parts = [f"Time: {time.name!r}" + f", in seconds from {time.start}" * bool(time.start) + "."]
     parts += [
         f"{name}: {column.name!r}" + (f" ± {bars[name].name!r}." if bars else ".") for name, column in signals.items()

@@ -6,7 +6,7 @@ Prints the estimated error, and writes solution.csv and a figure of the solution
 """
 
 import dataclasses
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
@@ -48,27 +48,14 @@ class Settings:
         return {name: value for name in _OWN_FLAGS[method] if (value := getattr(self, name)) is not None}
 
 
-class Solved(NamedTuple):
-    """The best solution found, and why it is not good enough, if so."""
-
-    solution: Any
-    failure: str | None = None
-
-
-def run(settings: Settings) -> Solved:
+def run(settings: Settings) -> oscjax.Attempt:
     problem = oscjax.Problem(settings.equation, settings.conditions, settings.domain, settings.params)
-    try:
-        return Solved(
-            oscjax.solve(problem, tol=settings.tol, method=settings.method, **settings.given(settings.method))
-        )
-    except oscjax.ConvergenceError as error:
-        if error.result is None:
-            raise
-        return Solved(error.result, str(error))
+    options = settings.given(settings.method)
+    return oscjax.attempt(oscjax.solve, problem, tol=settings.tol, method=settings.method, **options)
 
 
-def report(settings: Settings, result: Solved) -> oscjax.Report:
-    solution = result.solution
+def report(settings: Settings, result: oscjax.Attempt) -> oscjax.Report:
+    solution, failure = result
     metrics: dict[str, Any] = {"error": solution.error, "converged": solution.converged}
     if len(solution.inputs) == 1:  # What a sweep over parameters is usually after.
         metrics["final"] = dict(zip(solution.names, np.ravel(solution(solution.bounds[0, 1])), strict=True))
@@ -79,5 +66,5 @@ def report(settings: Settings, result: Solved) -> oscjax.Report:
         figures={"solution": solution.plot},
         models={"result": solution},
         objective="error",
-        failure=result.failure,
+        failure=failure,
     )

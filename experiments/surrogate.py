@@ -7,7 +7,6 @@ Prints its RMS and worst error against `solve`, about 1e-5 and 1e-3 here. `predi
 """
 
 import dataclasses
-from typing import Any, NamedTuple
 
 import oscjax
 from oscjax import Range, setting
@@ -25,29 +24,17 @@ class Settings:
     seed: int = setting(0, "Decides the units and the members that are trained on.", vmap=True)
 
 
-class Learnt(NamedTuple):
-    """The best surrogate found, and why it is not good enough, if so."""
-
-    family: Any
-    failure: str | None = None
+def run(settings: Settings) -> oscjax.Attempt:
+    return oscjax.attempt(oscjax.surrogate, **vars(settings))
 
 
-def run(settings: Settings) -> Learnt:
-    try:
-        return Learnt(oscjax.surrogate(**vars(settings)))
-    except oscjax.ConvergenceError as error:
-        if error.result is None:
-            raise
-        return Learnt(error.result, str(error))
-
-
-def report(settings: Settings, result: Learnt) -> oscjax.Report:
-    family = result.family
+def report(settings: Settings, result: oscjax.Attempt) -> oscjax.Report:
+    family, failure = result
     return oscjax.Report(
         summary=family.summary(),
         metrics={"rms_error": family.rms_error, "error": family.error, "converged": family.converged},
         figures={"surrogate": family.plot},
         models={"result": family},
         objective="rms_error",
-        failure=result.failure or (None if family.converged else "The surrogate missed its tolerance."),
+        failure=failure or (None if family.converged else "The surrogate missed its tolerance."),
     )

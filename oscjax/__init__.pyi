@@ -8,7 +8,9 @@ from .equations.derivatives import d as d
 from .equations.problem import Problem as Problem
 from .equations.problem import residual as residual
 from .equations.text import formula as formula
+from .errors import Attempt as Attempt
 from .errors import ConvergenceError as ConvergenceError
+from .errors import attempt as attempt
 from .experiment import Range as Range
 from .experiment import Report as Report
 from .experiment import setting as setting

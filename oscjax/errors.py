@@ -1,8 +1,8 @@
 """How oscjax fails: `ValueError` for a badly stated job, `ConvergenceError` for one without a trustworthy answer."""
 
 import difflib
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 
 class ConvergenceError(RuntimeError):
@@ -11,6 +11,23 @@ class ConvergenceError(RuntimeError):
     def __init__(self, message: str, result: Any = None) -> None:
         super().__init__(message)
         self.result = result
+
+
+class Attempt(NamedTuple):
+    """The best result found, and why it is not good enough, if so."""
+
+    result: Any
+    failure: str | None
+
+
+def attempt(verb: Callable[..., Any], /, *args: Any, **options: Any) -> Attempt:
+    """Calls `verb`, and keeps the best result of a miss. A `ConvergenceError` that has none is raised."""
+    try:
+        return Attempt(verb(*args, **options), None)
+    except ConvergenceError as error:
+        if error.result is None:
+            raise
+        return Attempt(error.result, str(error))
 
 
 def nearest(word: str, choices: Iterable[str], prefix: str = "") -> str:
