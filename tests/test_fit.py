@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import oscjax
 from oscjax import fit
-from oscjax.fitting.faults import faulty
+from oscjax.signals.faults import faulty
 
 EXPORTS = Path(__file__).parent / "exports"
 UNIT = np.linspace(0, 1, 400)

@@ -12,7 +12,7 @@ from scipy.special import ellipj, ellipk
 
 import oscjax
 from oscjax import d
-from oscjax.solving.pinn.bfgs import bfgs
+from oscjax.optimize.bfgs import bfgs
 
 SPRING = oscjax.Problem("y'' + k*y = 0", "y(0) = 1; y'(0) = 0", {"t": (0, 3)}, {"k": 4})
 DECAY = oscjax.Problem("y' = -y", "y(0) = 1", {"t": (0, 1)})

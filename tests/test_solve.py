@@ -13,7 +13,10 @@ from scipy import special
 
 import oscjax
 from benchmarks import solve_draws
-from oscjax import ConvergenceError, Problem, d, solve
+from oscjax import ConvergenceError
+from oscjax import Problem
+from oscjax import d
+from oscjax import solve
 
 UNIT = {"t": (0, 1)}
 SPRING = ("y'' + k*y = 0", "y(0) = a; y'(0) = 0")

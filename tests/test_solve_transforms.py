@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import oscjax
-from oscjax import d, solve
+from oscjax import d
+from oscjax import solve
 
 SPRING = ("y'' + k*y = 0", "y(0) = a; y'(0) = 0")
 

@@ -6,7 +6,7 @@ import pytest
 from jax.tree_util import Partial
 
 import oscjax
-from oscjax.keys import shuffled
+from oscjax.core.keys import shuffled
 
 X = np.random.default_rng(0).normal(size=(96, 3)).astype(np.float32)
 SLOPES = np.array([1.0, -2.0, 0.5], np.float32)

@@ -4,14 +4,17 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from oscjax import precision
+from oscjax.core import precision
 from oscjax.approximation import learning
 from oscjax.approximation.base import Approximation
 from oscjax.approximation.polynomial import regress
-from oscjax.approximation.samples import from_arrays, from_function, require_whole
+from oscjax.approximation.samples import from_arrays
+from oscjax.approximation.samples import from_function
+from oscjax.approximation.samples import require_whole
 from oscjax.approximation.taylor import taylor
 from oscjax.equations.text import formula
-from oscjax.errors import nearest, require_choice
+from oscjax.core.errors import nearest
+from oscjax.core.errors import require_choice
 
 OPTIONS = {
     "mlp": tuple(field.name for field in dataclasses.fields(learning.Options)),

@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any, Self
 import jax
 import numpy as np
 
-from oscjax import precision
-from oscjax.approximation.samples import Task, is_table
-from oscjax.records import static
-from oscjax.results import Result
+from oscjax.core import precision
+from oscjax.approximation.samples import Task
+from oscjax.approximation.samples import is_table
+from oscjax.core.records import static
+from oscjax.core.results import Result
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

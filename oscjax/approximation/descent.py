@@ -11,10 +11,10 @@ import numpy as np
 import optax
 from jax.tree_util import Partial
 
-from oscjax import precision
+from oscjax.core import precision
 from oscjax.approximation.samples import Samples
-from oscjax.errors import ConvergenceError
-from oscjax.networks import MLP
+from oscjax.core.errors import ConvergenceError
+from oscjax.networks.mlp import MLP
 from oscjax.optimize.soap import soap
 from oscjax.optimize.training import train
 

@@ -14,11 +14,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from oscjax import precision
-from oscjax.approximation.layers import Fit, Layers, as_layers, as_weights, flattened, shaped
-from oscjax.approximation.linear import LEAST_NOISE, one_thread, quick_ridge
+from oscjax.core import precision
+from oscjax.approximation.layers import Fit
+from oscjax.approximation.layers import Layers
+from oscjax.approximation.layers import as_layers
+from oscjax.approximation.layers import as_weights
+from oscjax.approximation.layers import flattened
+from oscjax.approximation.layers import shaped
+from oscjax.approximation.linear import LEAST_NOISE
+from oscjax.approximation.linear import one_thread
+from oscjax.approximation.linear import quick_ridge
 from oscjax.approximation.samples import Samples
-from oscjax.networks import MLP
+from oscjax.networks.mlp import MLP
 from oscjax.optimize.levenberg import least_squares
 
 STEPS_IN_A_ROUND = 10

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from oscjax.io.figures import figure, plain
+from oscjax.core.figures import figure
+from oscjax.core.figures import plain
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

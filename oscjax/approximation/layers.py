@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from oscjax.networks import MLP
+from oscjax.networks.mlp import MLP
 
 Layers = list[tuple[Any, Any]]  # The kernel and the bias of each.
 

@@ -7,12 +7,18 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
-from oscjax.approximation import evidence, sines, warps
+from oscjax.approximation import evidence
+from oscjax.approximation import sines
+from oscjax.approximation import warps
 from oscjax.approximation.layers import Fit
-from oscjax.approximation.network import Network, Scaling
-from oscjax.approximation.samples import Samples, Task, require_whole, standard
-from oscjax.errors import require_choice
-from oscjax.networks import MLP
+from oscjax.approximation.network import Network
+from oscjax.approximation.network import Scaling
+from oscjax.approximation.samples import Samples
+from oscjax.approximation.samples import Task
+from oscjax.approximation.samples import require_whole
+from oscjax.approximation.samples import standard
+from oscjax.core.errors import require_choice
+from oscjax.networks.mlp import MLP
 
 OPTIMIZERS = {"lm": "Levenberg-Marquardt", "lbfgs": "L-BFGS", "adam": "Adam", "soap": "SOAP", "momentum": "momentum"}
 MOST_FEATURES, MOST_STEPS, MOST_STARTS = 30, 10**7, 10**4

@@ -10,11 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.polynomial import chebyshev, polynomial
 
-from oscjax.approximation.base import Approximation, shared_fields
+from oscjax.approximation.base import Approximation
+from oscjax.approximation.base import shared_fields
 from oscjax.approximation.linear import triangle
-from oscjax.approximation.samples import Samples, Task, require_whole, standard, to_unit
-from oscjax.chebyshev import basis
-from oscjax.records import static
+from oscjax.approximation.samples import Samples
+from oscjax.approximation.samples import Task
+from oscjax.approximation.samples import require_whole
+from oscjax.approximation.samples import standard
+from oscjax.approximation.samples import to_unit
+from oscjax.numerics.chebyshev import basis
+from oscjax.core.records import static
 
 MOST_DEGREE = 100
 MOST_TERMS = 6000

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from oscjax.approximation.warps import unwarped, warped
-from oscjax.results import real_array
+from oscjax.approximation.warps import unwarped
+from oscjax.approximation.warps import warped
+from oscjax.core.results import real_array
 
 LARGEST = 1e250  # Output weights are larger than the values, and must not overflow.
 MOST_NUMBERS = 10**8

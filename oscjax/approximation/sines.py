@@ -12,10 +12,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oscjax.approximation.layers import Fit, as_layers, as_weights
-from oscjax.approximation.linear import LEAST_NOISE, Ridge, one_thread, precise_ridge, products, quick_ridge, triangle
-from oscjax.approximation.samples import Samples, low_discrepancy
-from oscjax.networks import MLP
+from oscjax.approximation.layers import Fit
+from oscjax.approximation.layers import as_layers
+from oscjax.approximation.layers import as_weights
+from oscjax.approximation.linear import LEAST_NOISE
+from oscjax.approximation.linear import Ridge
+from oscjax.approximation.linear import one_thread
+from oscjax.approximation.linear import precise_ridge
+from oscjax.approximation.linear import products
+from oscjax.approximation.linear import quick_ridge
+from oscjax.approximation.linear import triangle
+from oscjax.approximation.samples import Samples
+from oscjax.approximation.samples import low_discrepancy
+from oscjax.networks.mlp import MLP
 
 EXACT = 3e-7  # An error, relative to the output's spread, that leaves no reason to try other networks.
 _SCALES = 2.0 ** np.arange(-1, 9)  # Of the frequencies, with the domain as [-1, 1].

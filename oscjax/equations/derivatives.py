@@ -8,9 +8,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from oscjax import precision
-from oscjax.errors import require_choice
-from oscjax.results import Result
+from oscjax.core import precision
+from oscjax.core.errors import require_choice
+from oscjax.core.results import Result
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from oscjax.equations.syntax import Node, fail, parse
-from oscjax.errors import nearest
+from oscjax.equations.syntax import Node
+from oscjax.equations.syntax import fail
+from oscjax.equations.syntax import parse
+from oscjax.core.errors import nearest
 
 Scope = Mapping[str, Any]
 Term = float | Callable[[Scope], Any]

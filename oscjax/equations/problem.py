@@ -11,11 +11,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from oscjax import precision
+from oscjax.core import precision
 from oscjax.equations import text
-from oscjax.equations.derivatives import Field, argument_names
+from oscjax.equations.derivatives import Field
+from oscjax.equations.derivatives import argument_names
 from oscjax.equations.formulas import no_value
-from oscjax.results import Result, real_array
+from oscjax.core.results import Result
+from oscjax.core.results import real_array
 
 MAX_UNKNOWNS = 200
 

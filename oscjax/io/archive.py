@@ -16,7 +16,8 @@ import numpy as np
 
 import oscjax
 from oscjax.io.files import atomic
-from oscjax.records import SAVEABLE, kind_of
+from oscjax.core.records import SAVEABLE
+from oscjax.core.records import kind_of
 
 VERSION = 1
 MAX_MANIFEST = 1 << 26

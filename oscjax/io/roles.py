@@ -6,10 +6,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from oscjax.errors import nearest
-from oscjax.io import clocks, headers
+from oscjax.core.errors import nearest
+from oscjax.io import clocks
+from oscjax.io import headers
 from oscjax.io.cells import Kind
-from oscjax.io.columns import Column, Columns, as_dates
+from oscjax.io.columns import Column
+from oscjax.io.columns import Columns
+from oscjax.io.columns import as_dates
 
 _CALENDAR = (
     "year|yr|yyyy|jahr",

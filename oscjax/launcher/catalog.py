@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from oscjax.errors import nearest
-from oscjax.experiment import Report
+from oscjax.core.errors import nearest
+from oscjax.core.experiment import Report
 
 MAIN_JOB = "oscillator"
 

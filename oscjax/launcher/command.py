@@ -13,9 +13,11 @@ from pathlib import Path
 from typing import Literal, NoReturn
 
 import oscjax
-from oscjax.errors import ConvergenceError
-from oscjax.experiment import setting
-from oscjax.launcher import catalog, flags, interrupts
+from oscjax.core.errors import ConvergenceError
+from oscjax.core.experiment import setting
+from oscjax.launcher import catalog
+from oscjax.launcher import flags
+from oscjax.launcher import interrupts
 
 MISSED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
@@ -82,7 +84,8 @@ def _launch(folder: Path, args: Sequence[str]) -> int:
         print(f"\nFlags of every experiment, besides --flagfile=FILE and --version:\n{flags.explained(common)}")
         return 0
 
-    from oscjax.launcher import devices, running  # Only now, so that --help need not wait for JAX.
+    from oscjax.launcher import devices
+    from oscjax.launcher import running  # Only now, so that --help need not wait for JAX.
 
     devices.configure(launch.platform)
     if launch.distributed or (launch.coordinator, launch.hosts, launch.rank) != (None, None, None):

@@ -15,8 +15,9 @@ from typing import Any
 import filelock
 
 import oscjax
-from oscjax.experiment import Report
-from oscjax.io.files import atomic, write_csv
+from oscjax.core.experiment import Report
+from oscjax.io.files import atomic
+from oscjax.io.files import write_csv
 
 FLAGS, METRICS, CHECKPOINTS, _LOCK, _OTHERS = (
     "flags.txt",

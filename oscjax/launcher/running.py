@@ -15,12 +15,16 @@ from typing import Any
 import jax
 
 import oscjax
-from oscjax.experiment import Report
-from oscjax.launcher import devices, flags, folder, grids, interrupts
+from oscjax.core.experiment import Report
+from oscjax.launcher import devices
+from oscjax.launcher import flags
+from oscjax.launcher import folder
+from oscjax.launcher import grids
+from oscjax.launcher import interrupts
 from oscjax.launcher.catalog import Experiment
 from oscjax.launcher.checkpoints import Checkpointer
 from oscjax.launcher.display import Display
-from oscjax.progress import watched_by
+from oscjax.core.progress import watched_by
 
 _LIBRARIES = ("oscjax", "jax", "jaxlib", "flax", "optax", "numpy", "scipy")
 

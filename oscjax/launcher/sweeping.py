@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from oscjax import precision, sweeps
-from oscjax.errors import ConvergenceError
-from oscjax.experiment import Report
-from oscjax.io.figures import figure, plain
+from oscjax.core import precision
+from oscjax import sweeps
+from oscjax.core.errors import ConvergenceError
+from oscjax.core.experiment import Report
+from oscjax.core.figures import figure
+from oscjax.core.figures import plain
 from oscjax.launcher.catalog import Experiment
 from oscjax.launcher.flags import Flag
 from oscjax.launcher.grids import Grid

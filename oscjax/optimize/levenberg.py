@@ -17,8 +17,8 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jax.scipy.linalg import cho_solve, solve_triangular
 
-from oscjax.errors import require_choice
-from oscjax.records import Record
+from oscjax.core.errors import require_choice
+from oscjax.core.records import Record
 
 
 class LeastSquares(Record):

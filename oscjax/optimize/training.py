@@ -11,12 +11,14 @@ import numpy as np
 import optax
 from jax.tree_util import Partial
 
-from oscjax import precision
-from oscjax.compiling import SMALL_NETWORKS, tuned
-from oscjax.errors import ConvergenceError
-from oscjax.keys import as_key, shuffled
-from oscjax.progress import resumable
-from oscjax.records import Record
+from oscjax.core import precision
+from oscjax.core.compiling import SMALL_NETWORKS
+from oscjax.core.compiling import tuned
+from oscjax.core.errors import ConvergenceError
+from oscjax.core.keys import as_key
+from oscjax.core.keys import shuffled
+from oscjax.core.progress import resumable
+from oscjax.core.records import Record
 
 MAX_STEPS = 2**31 - 1
 MAX_EPOCHS = 10**7

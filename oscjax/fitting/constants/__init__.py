@@ -1,1 +1,0 @@
-"""An equation's constants from measurements of its solution."""

@@ -1,0 +1,1 @@
+"""`identify`: an equation's constants from measurements of its solution."""

@@ -1,0 +1,1 @@
+"""Flax modules, and any module with its weights as a result."""

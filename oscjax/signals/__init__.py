@@ -1,0 +1,1 @@
+"""`fit`: frequencies, decay rates and amplitudes from measurements."""

@@ -1,0 +1,68 @@
+"""`solve` for a problem with one axis."""
+
+import numbers
+from typing import Any
+
+import jax
+import numpy as np
+
+from oscjax.core import precision
+from oscjax.equations.analysis.forms import Form
+from oscjax.equations.analysis.forms import form_of
+from oscjax.equations.problem import Problem
+from oscjax.core.errors import ConvergenceError
+from oscjax.equations.guess import Guess
+from oscjax.equations.guess import as_guess
+from oscjax.solvers.ivp import tracing
+from oscjax.solvers.ode.guess import grid_at
+from oscjax.solvers.ivp.driver import solve_initial
+from oscjax.solvers.ode.solution import OdeSolution
+from oscjax.equations.analysis.system import (
+    System,
+    has_linear_conditions,
+    initial_state,
+    require_conditions,
+    start_of,
+    state_places,
+    system_of,
+)
+
+
+def solve_ode(problem: Problem, *, tol: float, guess: Any, throw: bool, windows: int | None) -> OdeSolution:
+    """Solves an initial- or boundary-value problem. See `oscjax.solve`."""
+    if windows is not None and (not isinstance(windows, numbers.Integral) or windows < 1):
+        raise ValueError(f"windows must be a whole number from 1, not {windows!r}.")
+    precision.require_x64("solve")
+    with precision.float64(host=True), np.errstate(all="ignore"):  # Thousands of tiny steps are slow on an accelerator.
+        form = form_of(problem)
+        require_conditions(form, problem.unknowns)
+        system, start = system_of(form), start_of(form)
+        near = None if guess is None else as_guess(guess, problem)
+        if near and start is not None and not system.implicit and has_linear_conditions(form):
+            raise ValueError("This initial-value problem has only one solution, so it has no use for guess.")
+        if start is None:
+            from oscjax.solvers.bvp import driver as boundary
+            from oscjax.solvers.bvp import tracing as boundary_tracing  # These need SciPy's sparse matrices.
+
+            if precision.tracing():
+                return boundary_tracing.solve_traced(problem, form, system, tol, near, windows)
+            solution, trouble = boundary.solve_boundary(problem, form, system, tol, near, windows)
+        elif precision.tracing():
+            return _traced(problem, form, system, start, tol, near, windows or tracing.WINDOWS)
+        else:
+            solution, trouble = solve_initial(problem, form, system, start, tol, near, windows)
+    if trouble and throw:
+        raise ConvergenceError(trouble, solution)
+    return solution
+
+
+def _traced(
+    problem: Problem, form: Form, system: System, start: float, tol: float, guess: Guess | None, windows: int
+) -> OdeSolution:
+    (axis,), orders = problem.axes, system.orders
+    with jax.ensure_compile_time_eval():
+        near = grid_at(guess, orders, start, problem.domain[axis]) if guess else None
+    state = initial_state(form, form.params, None if near is None else near[state_places(orders)])
+    options: dict[str, Any] = {"names": problem.unknowns, "axis": axis, "tol": tol, "windows": windows}
+    highest = None if near is None else near[0]
+    return tracing.trajectory(system, start, state, problem.domain[axis], highest=highest, **options)

@@ -1,0 +1,1 @@
+"""Boundary-value problems on one axis, by Gauss collocation on an adaptive mesh."""

@@ -1,0 +1,1 @@
+"""Initial-value problems, by Radau collocation with adaptive steps."""

@@ -1,0 +1,1 @@
+"""What initial- and boundary-value problems share: collocation tables, guesses and the result."""

@@ -1,0 +1,77 @@
+"""`solve`: one entry for ordinary and partial differential equations."""
+
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from oscjax.equations.analysis.forms import as_problem
+from oscjax.core.errors import nearest
+from oscjax.core.errors import require_choice
+from oscjax.solvers.api import solve_ode
+
+TOLERANCE = 1e-8
+
+
+def solve(
+    equation: Any,
+    conditions: Any = None,
+    domain: Mapping[str, Sequence[float]] | None = None,
+    params: Mapping[str, Any] | None = None,
+    *,
+    tol: float | None = None,
+    method: str = "spectral",
+    guess: Any = None,
+    throw: bool = True,
+    windows: int | None = None,
+    seed: int = 0,
+    **options: Any,
+) -> Any:
+    """Solves a differential equation to a tolerance, with an estimate of its error.
+
+    Args:
+        equation: Text such as `"y'' + k*y = 0"`, a Python function as `Problem` takes, or a `Problem`.
+        conditions: Initial or boundary conditions, such as `"y(0) = 1; y'(0) = 0"`.
+        domain: `{axis: (low, high)}`. Several axes make a partial differential equation.
+        params: `{name: value}`. Beside a `Problem`, these three arguments replace its own.
+        tol: The largest error allowed, relative to each unknown's largest magnitude. The default is 1e-8, or none for
+            `method="pinn"`.
+        method: "spectral" trains the coefficients of Chebyshev polynomials. "pinn" trains all weights of one network.
+        guess: Picks one solution of a nonlinear problem that has several: a number, a formula, a function or an earlier
+            solution, or a list or dict of them with one for each unknown.
+        throw: Whether a missed tolerance raises. If not, and under a trace, read the solution's `converged`.
+        windows: The most windows for an ODE. Under `jit`, `vmap` or `grad` it fixes the solution's shape.
+        seed: For the network of `method="pinn"`. The spectral method gives the same answer for every seed.
+        **options: For `method="pinn"`; see `oscjax.pinn.solve_pinn`.
+
+    Returns:
+        A `Solution`: call it on coordinates, and read its `error`.
+
+    Raises:
+        ValueError: The problem is badly stated.
+        ConvergenceError: The tolerance was missed, or there is no single solution. Its `result` is the best found.
+
+    >>> spring = solve("y'' + 4*y = 0", "y(0) = 0; y'(0) = 2", {"t": (0, 10)})
+    >>> print(round(spring(0.25), 8), spring.error < 1e-8)
+    0.47942554 True
+    """
+    require_choice("method", method, ("spectral", "pinn"))
+    problem = as_problem(equation, conditions, domain, params)
+    if tol is not None and not (isinstance(tol, numbers.Real) and 0 < float(tol) < 1):
+        raise ValueError(f"tol is a relative error, so it must be a number between 0 and 1, not {tol!r}.")
+    if windows is not None and (method == "pinn" or len(problem.domain) > 1):
+        raise ValueError("windows applies only to ordinary differential equations, by the spectral method.")
+    if method == "pinn":
+        from oscjax.pinn import solve_pinn
+
+        if guess is not None:
+            raise ValueError('method="pinn" takes no guess. Build one into its trial solution, with trial.')
+        return solve_pinn(problem, tol=tol, throw=throw, seed=seed, **options)
+    if options:
+        name = next(iter(options))
+        hint = nearest(name, ("conditions", "domain", "params", "tol", "method", "guess", "throw", "windows"))
+        raise ValueError(f'The spectral method has no option {name}, though method="pinn" may. {hint}')
+    if len(problem.domain) > 1:
+        from oscjax.solvers.pde import solve_pde
+
+        return solve_pde(problem, tol=float(tol or TOLERANCE), guess=guess, throw=throw)
+    return solve_ode(problem, tol=float(tol or TOLERANCE), guess=guess, throw=throw, windows=windows)

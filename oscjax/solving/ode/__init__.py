@@ -1,1 +1,0 @@
-"""Ordinary differential equations: initial- and boundary-value problems, solved to a tolerance."""
