@@ -1,13 +1,11 @@
 """`solve`: one entry for ordinary and partial differential equations."""
 
-import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from oscjax import solvers
+from oscjax.core.checks import nearest, relative_tolerance, require_choice
 from oscjax.equations.analysis.forms import as_problem
-from oscjax.core.errors import nearest
-from oscjax.core.errors import require_choice
-from oscjax.solvers.api import solve_ode
 
 TOLERANCE = 1e-8
 
@@ -35,7 +33,7 @@ def solve(
         params: `{name: value}`. Beside a `Problem`, these three arguments replace its own.
         tol: The largest error allowed, relative to each unknown's largest magnitude. The default is 1e-8, or none for
             `method="pinn"`.
-        method: "spectral" trains the coefficients of Chebyshev polynomials. "pinn" trains all weights of one network.
+        method: "spectral" is collocation with piecewise polynomials. "pinn" trains a network.
         guess: Picks one solution of a nonlinear problem that has several: a number, a formula, a function or an earlier
             solution, or a list or dict of them with one for each unknown.
         throw: Whether a missed tolerance raises. If not, and under a trace, read the solution's `converged`.
@@ -56,8 +54,7 @@ def solve(
     """
     require_choice("method", method, ("spectral", "pinn"))
     problem = as_problem(equation, conditions, domain, params)
-    if tol is not None and not (isinstance(tol, numbers.Real) and 0 < float(tol) < 1):
-        raise ValueError(f"tol is a relative error, so it must be a number between 0 and 1, not {tol!r}.")
+    tol = None if tol is None else relative_tolerance(tol)
     if windows is not None and (method == "pinn" or len(problem.domain) > 1):
         raise ValueError("windows applies only to ordinary differential equations, by the spectral method.")
     if method == "pinn":
@@ -71,7 +68,5 @@ def solve(
         hint = nearest(name, ("conditions", "domain", "params", "tol", "method", "guess", "throw", "windows"))
         raise ValueError(f'The spectral method has no option {name}, though method="pinn" may. {hint}')
     if len(problem.domain) > 1:
-        from oscjax.solvers.pde import solve_pde
-
-        return solve_pde(problem, tol=float(tol or TOLERANCE), guess=guess, throw=throw)
-    return solve_ode(problem, tol=float(tol or TOLERANCE), guess=guess, throw=throw, windows=windows)
+        return solvers.solve_pde(problem, tol=tol or TOLERANCE, guess=guess, throw=throw)
+    return solvers.solve_ode(problem, tol=tol or TOLERANCE, guess=guess, throw=throw, windows=windows)

@@ -17,10 +17,9 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from oscjax.core import precision
+from oscjax.core.checks import require_choice
 from oscjax.core.errors import ConvergenceError
-from oscjax.core.errors import require_choice
-from oscjax.core.progress import Kept
-from oscjax.core.progress import resumable
+from oscjax.core.progress import Kept, resumable
 
 MAX_RUNS = 1_000_000
 _CPU_BYTES = 1 << 24  # Runs vmapped on a core gain only while their arrays stay near its cache.

@@ -8,12 +8,8 @@ import numpy as np
 import pytest
 
 import oscjax
-from oscjax import Problem
-from oscjax import d
-from oscjax import residual
-from oscjax.equations.analysis.forms import as_problem
-from oscjax.equations.analysis.forms import form_of
-from oscjax.equations.analysis.forms import parameters_of
+from oscjax import Problem, d, residual
+from oscjax.equations.analysis.forms import as_problem, form_of, parameters_of
 
 UNIT = {"t": (0, 1)}
 SQUARE = {"x": (0, 1), "t": (0, 2)}

@@ -8,13 +8,10 @@ import hypothesis.strategies as st
 import numpy as np
 import pytest
 
-from oscjax import Problem
-from oscjax import formula
-from oscjax.equations import syntax
-from oscjax.equations import text
+from oscjax import Problem, formula
+from oscjax.equations import syntax, text
 from oscjax.equations.analysis.forms import parameters_of
-from oscjax.equations.formulas import FUNCTIONS
-from oscjax.equations.formulas import constant
+from oscjax.equations.formulas import FUNCTIONS, constant
 
 UNIT = {"t": (0, 1)}
 WORDS = [*"+-*/^()=;,'<>&| \n_.0129ytk²é$", "**", "sin", "where", "min", "pi", "1e308", "y'", "y(0)", "y_t", "and"]

@@ -12,9 +12,7 @@ from scipy.integrate import odeint
 from scipy.optimize import curve_fit
 
 import oscjax
-from oscjax import ConvergenceError
-from oscjax import d
-from oscjax import identify
+from oscjax import ConvergenceError, d, identify
 
 DAMPED = "y'' + c*y' + k*y = 0"
 PREY = "h' = a*h - b*h*l; l' = d*h*l - c*l"

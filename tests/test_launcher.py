@@ -12,15 +12,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from oscjax import Range
-from oscjax import Report
-from oscjax.launcher import devices
-from oscjax.launcher import flags
-from oscjax.launcher import folder
-from oscjax.launcher import grids
+from oscjax import Range, Report
+from oscjax.launcher import devices, flags, folder, grids
 from oscjax.launcher.flags import Flag
-from oscjax.launcher.values import from_text
-from oscjax.launcher.values import to_text
+from oscjax.launcher.values import from_text, to_text
 
 STUDY = Path(__file__).parent / "study.py"
 NUMBERS = st.floats(allow_nan=False, allow_infinity=False)

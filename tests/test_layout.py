@@ -1,4 +1,6 @@
 import ast
+import graphlib
+import importlib
 import subprocess
 import sys
 import tomllib
@@ -7,16 +9,24 @@ from pathlib import Path
 import oscjax
 
 ROOT = Path(__file__).parent.parent
+PACKAGE = ROOT / "oscjax"
+SOURCES = sorted(set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"})
 LAYERS = [  # Each part imports only from those in earlier rows.
-    "chebyshev compiling errors experiment keys oscillators precision records",
-    "io networks progress",
-    "optimize results",
-    "equations models sweeps",
-    "approximation solving",
-    "fitting",
+    "core",
+    "io networks numerics oscillators",
+    "equations optimize sweeps",
+    "approximation pinn signals solvers",
+    "inverse solving surrogates",
     "launcher",
 ]
 RANK = {part: rank for rank, row in enumerate(LAYERS) for part in row.split()}
+RANK["pinn"] += 0.5
+VERBS = {"approximation", "inverse", "pinn", "signals", "solvers", "surrogates"}
+SOLVER_IMPORTS = {"ode": set(), "ivp": {"ode"}, "bvp": {"ode"}, "pde": set()}  # What each may use of the others.
+
+
+def module_of(path):
+    return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
 
 
 def imported(path):
@@ -29,11 +39,52 @@ def imported(path):
 
 def test_imports_run_one_way():
     wrong = []
-    for path in set((ROOT / "oscjax").rglob("*.py")) - {ROOT / "oscjax" / "__init__.py"}:
-        own = path.relative_to(ROOT / "oscjax").parts[0].removesuffix(".py")
+    for path in SOURCES:
+        own = module_of(path).split(".")[1]
         parts = {name.split(".")[1] for name in imported(path)} - {own}
-        wrong += [(path.name, part) for part in parts if RANK[part] >= RANK[own]]
+        wrong += [(module_of(path), part) for part in parts if RANK[part] >= RANK[own]]
     assert wrong == []
+
+
+def test_no_modules_import_one_another_in_a_circle():
+    modules = {module_of(path): path for path in SOURCES}
+    graph = {
+        module: {name if name in modules else name.rpartition(".")[0] for name in imported(path)} - {module}
+        for module, path in modules.items()
+    }
+    assert set(graphlib.TopologicalSorter(graph).static_order()) >= set(modules)  # A circle raises CycleError.
+
+
+def test_a_verb_is_used_only_through_the_names_that_its_package_exports():
+    wrong = []
+    for path in SOURCES:
+        own = module_of(path).split(".")[1]
+        for name in imported(path):
+            _, part, *inner = name.split(".")
+            if part in VERBS - {own} and inner:
+                exported = getattr(importlib.import_module(f"oscjax.{part}"), "__all__", ())
+                wrong += [] if len(inner) == 1 and inner[0] in exported else [(module_of(path), name)]
+    assert wrong == []
+
+
+def test_the_solvers_share_only_what_lies_in_ode():
+    wrong = []
+    for own, allowed in SOLVER_IMPORTS.items():
+        for path in (PACKAGE / "solvers" / own).glob("*.py"):
+            used = {name.split(".")[2] for name in imported(path) if name.startswith("oscjax.solvers.")}
+            wrong += [(module_of(path), other) for other in used - allowed - {own}]
+    assert wrong == []
+
+
+def test_only_the_analysis_reads_traced_operations():
+    insides = {"primitive", "operations", "eqns", "jaxpr", "make_jaxpr"}
+    readers = {
+        module_of(path)
+        for path in SOURCES
+        for node in ast.walk(ast.parse(path.read_bytes()))
+        if isinstance(node, ast.Attribute) and node.attr in insides
+    }
+    assert {reader for reader in readers if not reader.startswith("oscjax.equations.analysis.")} == set()
 
 
 def test_experiments_use_only_the_public_names():

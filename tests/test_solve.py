@@ -13,10 +13,8 @@ from scipy import special
 
 import oscjax
 from benchmarks import solve_draws
-from oscjax import ConvergenceError
-from oscjax import Problem
-from oscjax import d
-from oscjax import solve
+from oscjax import ConvergenceError, Problem, d, solve
+from oscjax.core import precision
 
 UNIT = {"t": (0, 1)}
 SPRING = ("y'' + k*y = 0", "y(0) = a; y'(0) = 0")
@@ -51,7 +49,7 @@ def test_the_shared_cases(shared):
             continue
         solution = solve(*arguments, tol=tol)
         if "exact" in case:
-            with oscjax.precision.float64():
+            with precision.float64():
                 assert_honest(solution, oscjax.formula(";".join(case["exact"]), case["domain"]), tol)
         else:
             t, values = np.transpose(case["values"])

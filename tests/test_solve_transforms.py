@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 import oscjax
-from oscjax import d
-from oscjax import solve
+from oscjax import d, solve
 
 SPRING = ("y'' + k*y = 0", "y(0) = a; y'(0) = 0")
 

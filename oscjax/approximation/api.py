@@ -4,17 +4,14 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from oscjax.core import precision
 from oscjax.approximation import learning
 from oscjax.approximation.base import Approximation
 from oscjax.approximation.polynomial import regress
-from oscjax.approximation.samples import from_arrays
-from oscjax.approximation.samples import from_function
-from oscjax.approximation.samples import require_whole
+from oscjax.approximation.samples import from_arrays, from_function
 from oscjax.approximation.taylor import taylor
+from oscjax.core import precision
+from oscjax.core.checks import nearest, require_choice, whole_number
 from oscjax.equations.text import formula
-from oscjax.core.errors import nearest
-from oscjax.core.errors import require_choice
 
 OPTIONS = {
     "mlp": tuple(field.name for field in dataclasses.fields(learning.Options)),
@@ -64,7 +61,7 @@ def approximate(
             "approximate chooses its shapes from the data, so it cannot run inside jit, vmap or grad. Call it outside "
             "and use its result inside, or train an oscjax.MLP with oscjax.train."
         )
-    seed = require_whole("seed", seed, 0, 2**32 - 1)
+    seed = whole_number("seed", seed, 0, 2**32 - 1)
     if params is not None and not isinstance(source, str):
         raise ValueError("params gives values to the names in a formula, but the source is no text.")
     with precision.float64():

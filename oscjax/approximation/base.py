@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any, Self
 import jax
 import numpy as np
 
-from oscjax.core import precision
 from oscjax.approximation.samples import Task
-from oscjax.approximation.samples import is_table
+from oscjax.core import precision
+from oscjax.core.measurements import is_table
 from oscjax.core.records import static
 from oscjax.core.results import Result
 

@@ -8,14 +8,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax.tree_util import Partial
 
-from oscjax.core import precision
 from oscjax.approximation.samples import Samples
+from oscjax.core import precision
 from oscjax.core.errors import ConvergenceError
 from oscjax.networks.mlp import MLP
-from oscjax.optimize.soap import soap
+from oscjax.optimize.optimizers import optimizer_named
 from oscjax.optimize.training import train
 
 RATES = {"momentum": 1e-2, "adam": 3e-3, "soap": 3e-3, "lbfgs": None}
@@ -32,22 +31,6 @@ class Descent:
     steps: int | None = None
     learning_rate: float | None = None
     starts: int = 1
-
-
-def momentum(learning_rate: Any) -> optax.GradientTransformation:
-    """Steps along a moving average of the gradients, with decay 0.9, at a rate of learning_rate · 0.995^(step/500)."""
-    decay = optax.scale_by_schedule(optax.exponential_decay(1.0, 500, 0.995))
-    return optax.chain(optax.ema(0.9, debias=False), decay, optax.scale(-learning_rate))
-
-
-@functools.lru_cache(maxsize=32)
-def optimizer_named(name: str, rate: float, steps: int) -> optax.GradientTransformation:
-    """The same object for the same arguments, so that training compiles once."""
-    if name == "lbfgs":
-        return optax.lbfgs(memory_size=20)
-    if name == "momentum":
-        return momentum(rate)
-    return (soap if name == "soap" else optax.adam)(optax.warmup_cosine_decay_schedule(0, rate, steps // 50, steps + 1))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 2))
@@ -68,7 +51,7 @@ def descend(network: MLP, rows: Samples, plan: Descent, seed: int, watch: Sample
     weights = initial_weights(network, data[0][0], plan.starts, seed)
 
     def trained(epochs: int) -> Any:
-        optimizer = optimizer_named(plan.optimizer, plan.learning_rate or RATES[plan.optimizer], epochs * batches)
+        optimizer = optimizer_named(plan.optimizer, epochs * batches, plan.learning_rate)
         size = _BATCH if batches > 1 else None
         options = {"epochs": epochs, "optimizer": optimizer, "batch_size": size, "seed": seed, "name": plan.optimizer}
         if plan.starts > 1:

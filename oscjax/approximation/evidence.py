@@ -14,17 +14,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from oscjax.core import precision
-from oscjax.approximation.layers import Fit
-from oscjax.approximation.layers import Layers
-from oscjax.approximation.layers import as_layers
-from oscjax.approximation.layers import as_weights
-from oscjax.approximation.layers import flattened
-from oscjax.approximation.layers import shaped
-from oscjax.approximation.linear import LEAST_NOISE
-from oscjax.approximation.linear import one_thread
-from oscjax.approximation.linear import quick_ridge
+from oscjax.approximation.layers import Fit, Layers, as_layers, as_weights, flattened, shaped
+from oscjax.approximation.linear import LEAST_NOISE, quick_ridge
 from oscjax.approximation.samples import Samples
+from oscjax.core import precision
+from oscjax.core.threads import one_blas_thread
 from oscjax.networks.mlp import MLP
 from oscjax.optimize.levenberg import least_squares
 
@@ -34,7 +28,7 @@ _LARGEST_VARIANCE = 1e3  # Larger weights would cancel one another, which float3
 _FASTEST_CHANGE = 30.0  # Of a variance in one round.
 
 
-@one_thread()
+@one_blas_thread()
 def start(
     networks: tuple[MLP, ...],
     choice: int,
@@ -72,7 +66,7 @@ def start_at(network: MLP, weights: Any, noise: float = 1e-3) -> Fit:
     return Fit(network, weights, np.inf, noise, np.maximum(variances, 0.05)[groups])
 
 
-@one_thread()
+@one_blas_thread()
 def anneal(networks: tuple[MLP, ...], fit: Fit, rows: Samples, rounds: int, rival: float = np.inf) -> Fit:
     """The best of up to `rounds` rounds of Levenberg-Marquardt, each followed by new estimates of the variances.
 

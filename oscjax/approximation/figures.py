@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from oscjax.core.figures import figure
-from oscjax.core.figures import plain
+from oscjax.core.figures import figure, plain
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

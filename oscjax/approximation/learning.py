@@ -7,17 +7,11 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
-from oscjax.approximation import evidence
-from oscjax.approximation import sines
-from oscjax.approximation import warps
+from oscjax.approximation import evidence, sines, warps
 from oscjax.approximation.layers import Fit
-from oscjax.approximation.network import Network
-from oscjax.approximation.network import Scaling
-from oscjax.approximation.samples import Samples
-from oscjax.approximation.samples import Task
-from oscjax.approximation.samples import require_whole
-from oscjax.approximation.samples import standard
-from oscjax.core.errors import require_choice
+from oscjax.approximation.network import Network, Scaling
+from oscjax.approximation.samples import Samples, Task, standard
+from oscjax.core.checks import require_choice, whole_number
 from oscjax.networks.mlp import MLP
 
 OPTIMIZERS = {"lm": "Levenberg-Marquardt", "lbfgs": "L-BFGS", "adam": "Adam", "soap": "SOAP", "momentum": "momentum"}
@@ -49,7 +43,7 @@ class Options:
     def __post_init__(self) -> None:
         for name, most in (("features", MOST_FEATURES), ("steps", MOST_STEPS), ("starts", MOST_STARTS)):
             if getattr(self, name) is not None:
-                object.__setattr__(self, name, require_whole(name, getattr(self, name), 1, most))
+                object.__setattr__(self, name, whole_number(name, getattr(self, name), 1, most))
         if self.widths is not None and np.ndim(self.widths) != 1:
             raise ValueError(f"widths must list the hidden layers' sizes, such as (32, 32), but is {self.widths}.")
         if self.optimizer is not None:

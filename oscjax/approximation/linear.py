@@ -1,15 +1,12 @@
 """Linear least squares on features of the inputs, with the ridge that has the best evidence for each output."""
 
-import contextlib
-import functools
-import sys
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from oscjax.approximation.samples import Samples
+from oscjax.numerics.linalg import triangular_factor
 
 Features = Callable[[np.ndarray], np.ndarray]
 
@@ -39,25 +36,9 @@ class Ridge(NamedTuple):
         return bool(self.penalty.min() < 1e-12 * self.singular.max() ** 2 or self.noise.min() < 1e-8)
 
 
-@contextlib.contextmanager
-def one_thread() -> Iterator[None]:
-    """For many small factorisations. NumPy's, SciPy's and XLA's idle threads would spin and slow one another down."""
-    with _thread_pools("scipy.linalg" in sys.modules).limit(limits=1, user_api="blas"):
-        yield
-
-
-@functools.cache
-def _thread_pools(with_scipy: bool) -> ThreadpoolController:
-    """Finding the pools is slow, so it is done again only once JAX has loaded SciPy's."""
-    return ThreadpoolController()
-
-
 def triangle(features: Features, rows: Samples) -> np.ndarray:
     """R of the QR factors of `[features(x), y]`, which is all that least squares needs, in bounded memory."""
-    upper = None
-    for block in _blocks(features, rows):
-        upper = np.linalg.qr(block if upper is None else np.vstack([upper, block]), mode="r")
-    return np.asarray(upper)
+    return triangular_factor(_blocks(features, rows))
 
 
 def products(features: Features, rows: Samples) -> np.ndarray:

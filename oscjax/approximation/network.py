@@ -8,18 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from oscjax.approximation.base import Approximation
-from oscjax.approximation.base import shared_fields
-from oscjax.approximation.layers import as_layers
-from oscjax.approximation.layers import as_weights
-from oscjax.approximation.samples import Samples
-from oscjax.approximation.samples import Task
-from oscjax.approximation.samples import standard
-from oscjax.approximation.samples import to_unit
-from oscjax.approximation.warps import unwarped
-from oscjax.approximation.warps import warped
-from oscjax.networks.mlp import MLP
+from oscjax.approximation.base import Approximation, shared_fields
+from oscjax.approximation.layers import as_layers, as_weights
+from oscjax.approximation.samples import Samples, Task, standard, to_unit
+from oscjax.approximation.warps import unwarped, warped
 from oscjax.core.records import static
+from oscjax.networks.mlp import MLP
 
 
 class Network(Approximation):

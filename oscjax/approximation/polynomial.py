@@ -10,16 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.polynomial import chebyshev, polynomial
 
-from oscjax.approximation.base import Approximation
-from oscjax.approximation.base import shared_fields
+from oscjax.approximation.base import Approximation, shared_fields
 from oscjax.approximation.linear import triangle
-from oscjax.approximation.samples import Samples
-from oscjax.approximation.samples import Task
-from oscjax.approximation.samples import require_whole
-from oscjax.approximation.samples import standard
-from oscjax.approximation.samples import to_unit
-from oscjax.numerics.chebyshev import basis
+from oscjax.approximation.samples import Samples, Task, standard, to_unit
+from oscjax.core.checks import whole_number
 from oscjax.core.records import static
+from oscjax.numerics.chebyshev import basis
 
 MOST_DEGREE = 100
 MOST_TERMS = 6000
@@ -96,7 +92,7 @@ def as_point(centre: Any, inputs: tuple[str, ...], domain: np.ndarray) -> np.nda
 
 def exponents_of(inputs: int, degree: Any, what: str) -> np.ndarray:
     """`[terms, inputs]`: all exponents up to a total degree, lowest first. `what` names that setting in an error."""
-    degree = require_whole(what, degree, 0, MOST_DEGREE)
+    degree = whole_number(what, degree, 0, MOST_DEGREE)
     if (terms := math.comb(degree + inputs, inputs)) > MOST_TERMS:
         raise ValueError(f"{what} {degree} in {inputs} inputs has {terms:,} terms, past the limit of {MOST_TERMS:,}.")
     rows = np.zeros((1, 0), int)

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from oscjax.approximation.warps import unwarped
-from oscjax.approximation.warps import warped
-from oscjax.core.results import real_array
+from oscjax.approximation.warps import unwarped, warped
+from oscjax.core.checks import whole_number
+from oscjax.core.measurements import is_table, real_array
 
 LARGEST = 1e250  # Output weights are larger than the values, and must not overflow.
 MOST_NUMBERS = 10**8
@@ -71,18 +71,6 @@ class Task:
         return Samples(np.concatenate([self.train.x, self.test.x]), np.concatenate([self.train.y, self.test.y]))
 
 
-def require_whole(name: str, value: Any, least: int, most: int) -> int:
-    """`value` as an int. Raises `ValueError` unless it is a whole number in this range."""
-    if not isinstance(value, numbers.Real) or not least <= float(value) <= most or value % 1:
-        raise ValueError(f"{name} must be a whole number from {least} to {most:,}, but is {value!r}.")
-    return round(float(value))
-
-
-def is_table(values: Any) -> bool:
-    """Whether `values` holds named columns, as a dict or a DataFrame does."""
-    return hasattr(values, "keys") and getattr(values, "ndim", 2) == 2
-
-
 def to_unit(x: Any, domain: Any) -> Any:
     """`[n, inputs]` points with the domain mapped to [-1, 1], in NumPy or JAX. A constant input maps to 0."""
     low, high = domain[None, :, 0], domain[None, :, 1]
@@ -125,7 +113,7 @@ def from_function(
     inputs, box = tuple(domain), _box(domain)
     resampled = functools.partial(from_function, function, domain, seed) if count is None else None
     count = min(512 * 4 ** (len(inputs) - 1), 4096) if count is None else count
-    count = require_whole("samples", count, _LEAST_ROWS, MOST_NUMBERS // len(inputs))
+    count = whole_number("samples", count, _LEAST_ROWS, MOST_NUMBERS // len(inputs))
     random = np.random.default_rng(seed)
     checks = random.uniform(-1, 1, (_CHECKS, len(inputs)))
     checks[::8] = np.sin(np.pi / 2 * np.sin(np.pi / 2 * checks[::8]))

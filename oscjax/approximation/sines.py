@@ -12,18 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oscjax.approximation.layers import Fit
-from oscjax.approximation.layers import as_layers
-from oscjax.approximation.layers import as_weights
-from oscjax.approximation.linear import LEAST_NOISE
-from oscjax.approximation.linear import Ridge
-from oscjax.approximation.linear import one_thread
-from oscjax.approximation.linear import precise_ridge
-from oscjax.approximation.linear import products
-from oscjax.approximation.linear import quick_ridge
-from oscjax.approximation.linear import triangle
-from oscjax.approximation.samples import Samples
-from oscjax.approximation.samples import low_discrepancy
+from oscjax.approximation.layers import Fit, as_layers, as_weights
+from oscjax.approximation.linear import LEAST_NOISE, Ridge, precise_ridge, products, quick_ridge, triangle
+from oscjax.approximation.samples import Samples, low_discrepancy
+from oscjax.core.threads import one_blas_thread
 from oscjax.networks.mlp import MLP
 
 EXACT = 3e-7  # An error, relative to the output's spread, that leaves no reason to try other networks.
@@ -58,7 +50,7 @@ class Layer(NamedTuple):
         return np.hstack([np.sin(angles), np.cos(angles), x * gains[:-1], np.full((len(x), 1), gains[-1])])
 
 
-@one_thread()
+@one_blas_thread()
 def search(rows: Samples, random: np.random.Generator) -> Fit:
     """The layer with the best evidence, for one output."""
     if rows.x.shape[1] == 1:
@@ -77,7 +69,7 @@ def search(rows: Samples, random: np.random.Generator) -> Fit:
 
 def refit(fit: Fit, rows: Samples) -> Fit:
     """`fit` with its output layer fitted to other samples, which may have any number of outputs."""
-    with one_thread() if len(rows) < _PRECISE_ROWS else contextlib.nullcontext():
+    with one_blas_thread() if len(rows) < _PRECISE_ROWS else contextlib.nullcontext():
         return _fitted(rows, fit.layer, fit.noise)
 
 

@@ -8,11 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from oscjax.approximation.base import shared_fields
-from oscjax.approximation.polynomial import Polynomial
-from oscjax.approximation.polynomial import as_point
-from oscjax.approximation.polynomial import exponents_of
-from oscjax.approximation.samples import Task
-from oscjax.approximation.samples import by_position
+from oscjax.approximation.polynomial import Polynomial, as_point, exponents_of
+from oscjax.approximation.samples import Task, by_position
 from oscjax.equations.analysis.power_series import expand
 
 _SPARE_ORDERS = 8  # Each 0/0 at the centre, as in sin(x)/x, uses one up.

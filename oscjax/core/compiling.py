@@ -16,31 +16,42 @@ TINY_OPERATIONS = {
     "xla_llvm_disable_expensive_passes": True,
 }
 SMALL_NETWORKS = {"xla_cpu_prefer_vector_width": 512}  # Where a CPU has such vectors, a step takes a tenth less.
-_refused: set[str] = set()
 
 
-def tuned(function: Callable[..., Any], options: Mapping[str, Any], static: tuple[int, ...] = ()) -> Callable[..., Any]:
+def jit_with_options(
+    function: Callable[..., Any], options: Mapping[str, Any], static: tuple[int, ...] = ()
+) -> Callable[..., Any]:
     """`jax.jit` with those of `options` that this version of XLA has, for use outside any trace."""
 
-    @functools.cache
-    def jitted(refused: int) -> Callable[..., Any]:
-        known = {name: value for name, value in options.items() if name not in _refused}
-        return jax.jit(function, static_argnums=static, compiler_options=known)
+    @functools.cache  # XLA is asked at the first call, so that importing starts no backend.
+    def jitted() -> Callable[..., Any]:
+        return jax.jit(function, static_argnums=static, compiler_options=supported(options))
 
-    @functools.wraps(function)
-    def call(*args: Any) -> Any:
-        try:
-            return jitted(len(_refused))(*args)
-        except jax.errors.JaxRuntimeError as error:  # XLA names the option that it lacks.
-            if not (unknown := {name for name in options if name in str(error)} - _refused):
-                raise
-            _refused.update(unknown)
-            return call(*args)
-
-    return call
+    return functools.wraps(function)(lambda *args: jitted()(*args))
 
 
-def quickly(function: Callable[..., Any], static: tuple[int, ...] = (), effort: int = 1) -> Callable[..., Any]:
+def jit_for_host(function: Callable[..., Any], static: tuple[int, ...] = (), effort: int = 1) -> Callable[..., Any]:
     """`function` of many tiny operations, compiled for the CPU at LLVM's level `effort`. It returns NumPy arrays."""
-    compiled = tuned(function, {**TINY_OPERATIONS, "xla_backend_optimization_level": effort}, static)
+    compiled = jit_with_options(function, {**TINY_OPERATIONS, "xla_backend_optimization_level": effort}, static)
     return functools.wraps(function)(lambda *args: jax.tree.map(np.asarray, compiled(*args)))
+
+
+def supported(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of `options` that the installed XLA accepts. Its options come and go between releases."""
+    if _accepts(tuple(options.items())):
+        return dict(options)
+    return {name: value for name, value in options.items() if _accepts(((name, value),))}
+
+
+@functools.cache
+def _accepts(options: tuple[tuple[str, Any], ...]) -> bool:
+    """XLA lists its options nowhere, so an empty program is compiled with them."""
+
+    def option_probe() -> None:
+        return None
+
+    try:
+        jax.jit(option_probe).lower().compile(compiler_options=dict(options))
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True

@@ -16,8 +16,17 @@ def kind_of(cls: type) -> str:
 
 
 def saveable(cls: T) -> T:
-    """Lets `save` write a dataclass field by field, and `load` build it again."""
-    SAVEABLE[kind_of(cls)] = cls
+    """Lets `save` write a dataclass field by field, and `load` build it again.
+
+    Two classes of one saved name are an error. A definition that is run again, as in a notebook, replaces the first.
+    """
+    kind = kind_of(cls)
+    earlier = SAVEABLE.get(kind, cls)
+    if (earlier.__module__, earlier.__qualname__) != (cls.__module__, cls.__qualname__):
+        raise ValueError(
+            f"{cls.__module__} and {earlier.__module__} both define a record that is saved as {kind}. Rename one."
+        )
+    SAVEABLE[kind] = cls
     return cls
 
 

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from oscjax.core import precision
-from oscjax.core.errors import nearest
-from oscjax.core.records import Record
-from oscjax.core.records import static
+from oscjax.core.checks import nearest
+from oscjax.core.measurements import real_array
+from oscjax.core.records import Record, static
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -108,14 +108,6 @@ class Result(Record):
         padded = np.pad(points, ((0, -len(points) % size if len(points) else size), (0, 0)))
         parts = [_evaluate(model, chunk) for chunk in padded.reshape(-1, size, points.shape[1])]
         return np.concatenate([np.asarray(part, float) for part in parts])[: len(points)]
-
-
-def real_array(values: Any, what: str = "An input") -> np.ndarray:
-    """`values` as NumPy float64, with masked entries as NaN. Refuses what that conversion would silently change."""
-    array = np.asanyarray(values)
-    if array.dtype.kind in "cmM":
-        raise ValueError(f"{what} must hold real numbers, not {array.dtype}.")
-    return np.asarray(np.ma.filled(array.astype(float, copy=False), np.nan))
 
 
 @jax.jit

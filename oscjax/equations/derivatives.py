@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from oscjax.core import precision
-from oscjax.core.errors import require_choice
+from oscjax.core.checks import require_choice
 from oscjax.core.results import Result
 
 

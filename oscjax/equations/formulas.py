@@ -9,10 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from oscjax.equations.syntax import Node
-from oscjax.equations.syntax import fail
-from oscjax.equations.syntax import parse
-from oscjax.core.errors import nearest
+from oscjax.core.checks import nearest
+from oscjax.equations.syntax import Node, fail, parse
 
 Scope = Mapping[str, Any]
 Term = float | Callable[[Scope], Any]

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from oscjax.core.checks import require_choice
+from oscjax.core.measurements import real_array, values_at
+from oscjax.core.results import Result
 from oscjax.equations.problem import Problem
 from oscjax.equations.text import formula
-from oscjax.core.errors import require_choice
-from oscjax.core.results import Result
-from oscjax.core.results import real_array
 
 Guess = Callable[..., np.ndarray]  # From coordinates that broadcast to values, with a last axis of unknowns.
 
@@ -56,19 +56,7 @@ def _reader(part: Any, problem: Problem) -> Callable[..., Any]:
             raise ValueError(f"guess is a function of {', '.join(part.inputs)}, not of {', '.join(problem.axes)}.")
         return lambda *flat: part(*(np.clip(x, *ends) for x, ends in zip(flat, bounds, strict=True)))
     if callable(part):
-        return lambda *flat: _at_each(part, flat)
+        return lambda *flat: values_at(part, np.column_stack(flat), "guess")
     if isinstance(part, numbers.Real) or getattr(part, "shape", None) == ():
         return lambda *flat: np.full(len(flat[0]), part)
     raise ValueError("guess must be a number, a formula, a function or a solution, or one for each unknown.")
-
-
-def _at_each(function: Callable[..., Any], flat: tuple[np.ndarray, ...]) -> Any:
-    """A function of one point at many: all at once if it acts on arrays as it does on the last point, else in turn."""
-    last = np.asarray(function(*(x[-1] for x in flat)))
-    try:
-        values = np.moveaxis(np.asarray(function(*flat)), -1, 0)
-        if values.shape == (len(flat[0]), *last.shape) and np.allclose(values[-1], last, atol=0):
-            return values
-    except (TypeError, ValueError):
-        pass
-    return [function(*point) for point in zip(*flat, strict=True)]

@@ -12,12 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from oscjax.core import precision
-from oscjax.equations import text
-from oscjax.equations.derivatives import Field
-from oscjax.equations.derivatives import argument_names
-from oscjax.equations.formulas import no_value
+from oscjax.core.checks import finite_ranges
+from oscjax.core.measurements import real_array
 from oscjax.core.results import Result
-from oscjax.core.results import real_array
+from oscjax.equations import text
+from oscjax.equations.derivatives import Field, argument_names
+from oscjax.equations.formulas import no_value
 
 MAX_UNKNOWNS = 200
 
@@ -60,7 +60,7 @@ class Problem:
         params: Mapping[str, Any] | None = None,
         unknowns: Sequence[str] | None = None,
     ) -> None:
-        ranges = checked_ranges(domain, "domain")
+        ranges = finite_ranges("domain", domain)
         axes, values = tuple(ranges), {name: _parameter(name, value) for name, value in (params or {}).items()}
         equation, conditions = _joined(equation), _joined(conditions or "")
         if unknowns is not None:
@@ -177,22 +177,6 @@ def residual(
 def as_vector(residuals: Sequence[Any]) -> jax.Array:
     """A list of residuals as one flat array."""
     return jnp.concatenate([jnp.ravel(jnp.asarray(entry)) for entry in residuals]) if residuals else jnp.zeros(0)
-
-
-def checked_ranges(ranges: Mapping[str, Sequence[float]] | None, what: str) -> dict[str, tuple[float, float]]:
-    """`{name: (low, high)}` in floats, with `ValueError` unless each is finite and rises."""
-    if not isinstance(ranges, Mapping) or not ranges:
-        raise ValueError(f"{what} must give a range for each name, such as {{'t': (0, 10)}} or t=0:10.")
-    checked = {}
-    for name, ends in ranges.items():
-        try:
-            low, high = map(float, ends)
-        except (TypeError, ValueError):
-            raise ValueError(f"The range of {name} must be two plain numbers, low and high, not {ends!r}.") from None
-        if not (low < high and math.isfinite(high - low)):
-            raise ValueError(f"The range of {name} must be finite and run from low to high, not {low:g} to {high:g}.")
-        checked[name] = (low, high)
-    return checked
 
 
 def _parameter(name: str, value: Any) -> Any:

@@ -8,19 +8,9 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from oscjax.equations.derivatives import Stub
-from oscjax.equations.derivatives import d
-from oscjax.equations.formulas import CONSTANTS
-from oscjax.equations.formulas import FUNCTIONS
-from oscjax.equations.formulas import Builder
-from oscjax.equations.formulas import Scope
-from oscjax.equations.formulas import Term
-from oscjax.equations.formulas import scope_of
-from oscjax.equations.formulas import value_of
-from oscjax.equations.syntax import Node
-from oscjax.equations.syntax import fail
-from oscjax.equations.syntax import parse
-from oscjax.equations.syntax import walk
+from oscjax.equations.derivatives import Stub, d
+from oscjax.equations.formulas import CONSTANTS, FUNCTIONS, Builder, Scope, Term, scope_of, value_of
+from oscjax.equations.syntax import Node, fail, parse, walk
 
 MAX_ORDER = 12
 

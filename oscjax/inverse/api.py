@@ -7,20 +7,16 @@ from typing import Any
 import numpy as np
 
 from oscjax.core import precision
+from oscjax.core.errors import ConvergenceError
 from oscjax.equations.analysis.forms import as_problem
 from oscjax.equations.problem import Problem
-from oscjax.core.errors import ConvergenceError
 from oscjax.inverse import verdicts
-from oscjax.inverse.model import Model
-from oscjax.inverse.model import model_of
+from oscjax.inverse.model import Model, model_of
 from oscjax.inverse.optimum import optima_of
-from oscjax.inverse.recordings import MAX_VARIABLES
-from oscjax.inverse.recordings import Measurements
-from oscjax.inverse.recordings import measurements_of
+from oscjax.inverse.recordings import MAX_VARIABLES, Measurements, measurements_of
 from oscjax.inverse.reporting import result_of
 from oscjax.inverse.result import Identified
-from oscjax.inverse.search import STARTS
-from oscjax.inverse.search import search
+from oscjax.inverse.search import STARTS, search
 
 
 def identify(

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oscjax.equations.analysis.programs import Operation
+from oscjax.equations.analysis.code import Operation
 from oscjax.equations.analysis.programs import Program
 from oscjax.inverse.model import Model
 

@@ -4,10 +4,8 @@ import dataclasses
 
 import numpy as np
 
-from oscjax.inverse.dimensions import Dimensions
-from oscjax.inverse.dimensions import Wave
-from oscjax.inverse.model import Model
-from oscjax.inverse.model import Slopes
+from oscjax.inverse.dimensions import Dimensions, Wave
+from oscjax.inverse.model import Model, Slopes
 from oscjax.inverse.smoothing import strongest
 from oscjax.optimize.levenberg import least_squares
 

@@ -15,17 +15,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from oscjax.core import precision
-from oscjax.equations.analysis.forms import Form
-from oscjax.equations.analysis.forms import form_of
-from oscjax.equations.analysis.forms import parameters_of
-from oscjax.equations.problem import Problem
+from oscjax.core.checks import nearest, require_choice
+from oscjax.equations.analysis.forms import Form, form_of, parameters_of
 from oscjax.equations.analysis.programs import Program
-from oscjax.core.errors import nearest
-from oscjax.core.errors import require_choice
-from oscjax.equations.analysis.system import System
-from oscjax.equations.analysis.system import rates
-from oscjax.equations.analysis.system import root
-from oscjax.equations.analysis.system import system_of
+from oscjax.equations.analysis.system import System, system_of, vector_field
+from oscjax.equations.problem import Problem
+from oscjax.numerics.roots import newton_root
 
 MAX_CONSTANTS, MAX_STATE = 100, 40
 _CHUNK = 1024  # Points in one call of the only program that the search compiles.
@@ -201,7 +196,7 @@ def _slopes(system: System, names: tuple[str, ...], rows: jax.Array) -> jax.Arra
     def at(row: jax.Array) -> jax.Array:
         def f(rest: jax.Array) -> tuple[jax.Array, jax.Array]:
             params = system.params | dict(zip(names, rest[n:], strict=True))
-            return (rates(system.replace(params=params), row[0], rest[:n]),) * 2
+            return (vector_field(system.replace(params=params), row[0], rest[:n]),) * 2
 
         slopes, value = jax.jacfwd(f, has_aux=True)(row[1:])
         return jnp.column_stack([value, slopes])
@@ -213,6 +208,6 @@ def _slopes(system: System, names: tuple[str, ...], rows: jax.Array) -> jax.Arra
 def _initial(program: Program, params: dict[str, Any], values: jax.Array, names: tuple[str, ...], count: int) -> Any:
     def state(values: jax.Array) -> tuple[jax.Array, jax.Array]:
         now = params | dict(zip(names, values, strict=True))
-        return (root(lambda x: jnp.stack(program([0.0], list(x), now)), jnp.ones(count)),) * 2
+        return (newton_root(lambda x: jnp.stack(program([0.0], list(x), now)), jnp.ones(count)),) * 2
 
     return jax.jacfwd(state, has_aux=True)(values)

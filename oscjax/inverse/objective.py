@@ -4,13 +4,9 @@ import functools
 
 import numpy as np
 
-from oscjax.inverse.shooting import TOLERANCE
-from oscjax.inverse.shooting import Shooting
-from oscjax.inverse.shooting import Shot
-from oscjax.optimize.covariance import Covariance
-from oscjax.optimize.covariance import covariance
-from oscjax.optimize.levenberg import LeastSquares
-from oscjax.optimize.levenberg import least_squares
+from oscjax.inverse.shooting import TOLERANCE, Shooting, Shot
+from oscjax.optimize.covariance import Covariance, covariance
+from oscjax.optimize.levenberg import LeastSquares, least_squares
 
 _JUMPS = 10.0  # The weight of a jump between stretches, beside that of all the data of one.
 _NEAR = 20  # Steps of a difference within which the slopes change by only a few parts in a thousand.

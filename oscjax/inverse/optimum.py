@@ -10,11 +10,7 @@ from oscjax.inverse.objective import Objective
 from oscjax.inverse.paths import Path
 from oscjax.inverse.recordings import Measurements
 from oscjax.inverse.search import Found
-from oscjax.inverse.shooting import Shooting
-from oscjax.inverse.shooting import Shot
-from oscjax.inverse.shooting import Solver
-from oscjax.inverse.shooting import Stretch
-from oscjax.inverse.shooting import sampled
+from oscjax.inverse.shooting import Shooting, Shot, Solver, Stretch, sampled
 from oscjax.inverse.stretches import divided
 from oscjax.optimize.covariance import Covariance
 

@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oscjax.core.errors import require_choice
-from oscjax.signals.signals import seconds
-from oscjax.core.results import real_array
+from oscjax.core.checks import require_choice
+from oscjax.core.measurements import real_array, seconds
 
 MAX_VALUES = 10**7
 MAX_RECORDINGS = 500

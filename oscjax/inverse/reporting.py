@@ -10,7 +10,7 @@ from oscjax.inverse.optimum import Optimum
 from oscjax.inverse.recordings import Measurements
 from oscjax.inverse.result import Identified
 from oscjax.inverse.shooting import sampled
-from oscjax.solvers.ode.solution import OdeSolution
+from oscjax.solvers import OdeSolution
 
 
 def result_of(model: Model, data: Measurements, best: Optimum) -> Identified:

@@ -1,16 +1,15 @@
 """What `identify` returns."""
 
-import math
 from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 
-from oscjax.core.figures import figure
-from oscjax.core.figures import plain
+from oscjax.core.figures import figure, plain
+from oscjax.core.formatting import with_error
 from oscjax.core.records import static
 from oscjax.core.results import Result
-from oscjax.solvers.ode.solution import OdeSolution
+from oscjax.solvers import OdeSolution
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -98,11 +97,11 @@ class Identified(Result):
         count, several = int(np.isfinite(self.values).sum()), len(self.solutions) > 1
         source = f"{count:,} values of {', '.join(self.channels)}" + f" in {len(self.solutions)} recordings" * several
         lines = [f"Constants from {source}{'' if self.converged else ' (not converged)'}"]
-        lines += [f"  {name} = {_measured(self.params[name], self.stderr[name])}" for name in self.names]
+        lines += [f"  {name} = {with_error(self.params[name], self.stderr[name])}" for name in self.names]
         for index, solution in enumerate(self.solutions[:_SHOWN]):
             start = f"{float(solution.bounds[0, 0]):.12g}"
             parts = [
-                f"{name}({start}) = {_measured(np.ravel(value)[index], np.ravel(self.initial_stderr[name])[index])}"
+                f"{name}({start}) = {with_error(np.ravel(value)[index], np.ravel(self.initial_stderr[name])[index])}"
                 for name, value in self.initial.items()
             ]
             lines.append("  " + f"recording {index + 1}: " * several + ", ".join(parts))
@@ -135,7 +134,7 @@ class Identified(Result):
                 yscale="log" if self.relative and np.nanmin(self.values[:, column]) > 0 else "linear",
             )
             bottom.set(ylabel="log ratio" if self.relative else "residual")
-        constants = [f"{name} = {_measured(self.params[name], self.stderr[name])}" for name in self.names]
+        constants = [f"{name} = {with_error(self.params[name], self.stderr[name])}" for name in self.names]
         axes[0].set_title(plain(",   ".join(constants[:4])) + ", ..." * (len(constants) > 4), fontsize="medium")
         axes[-1].set(xlabel=plain(self.inputs[0]))
         page.legend(handles=axes[0].lines[:2], loc="outside lower right", ncols=2, frameon=False)
@@ -149,15 +148,3 @@ def _curve(solution: OdeSolution, channel: str) -> tuple[np.ndarray, np.ndarray]
     for _ in channel[len(name) :]:
         solution = solution.derivative()
     return t, solution(t).reshape(len(t), -1)[:, column]
-
-
-def _measured(value: float, error: float) -> str:
-    """A value to the second digit of its error.
-
-    >>> _measured(1.356123, 0.00041)
-    '1.35612 ± 0.00041'
-    """
-    if not (0 < error < math.inf and 0 < abs(value) < math.inf):
-        return f"{value:.6g}" + f" ± {error:.2g}" * bool(error)
-    digits = math.floor(math.log10(abs(value))) - math.floor(math.log10(error)) + 2
-    return f"{value:#.{min(max(digits, 1), 12)}g}".replace(".e", "e").rstrip(".") + f" ± {error:.2g}"

@@ -7,20 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from oscjax.core.errors import ConvergenceError
-from oscjax.inverse.dimensions import Dimensions
-from oscjax.inverse.dimensions import dimensions_of
+from oscjax.inverse.dimensions import Dimensions, dimensions_of
 from oscjax.inverse.matching import divisors
 from oscjax.inverse.model import Model
-from oscjax.inverse.paths import Path
-from oscjax.inverse.paths import refined
-from oscjax.inverse.paths import relaxed
+from oscjax.inverse.paths import Path, refined, relaxed
 from oscjax.inverse.recordings import Measurements
-from oscjax.inverse.sketch import MAX_NODES
-from oscjax.inverse.sketch import Sketch
-from oscjax.inverse.sketch import sketch_of
+from oscjax.inverse.sketch import MAX_NODES, Sketch, sketch_of
 from oscjax.inverse.starts import Starts
-from oscjax.inverse.symmetry import conventional
-from oscjax.inverse.symmetry import require_separable
+from oscjax.inverse.symmetry import conventional, require_separable
 
 STARTS = 60
 _CONTENDERS = 3

@@ -11,15 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oscjax.equations.derivatives import d
-from oscjax.equations.analysis.forms import Form
-from oscjax.equations.analysis.forms import form_of
 from oscjax.core.errors import ConvergenceError
+from oscjax.equations.analysis.forms import Form, form_of
+from oscjax.equations.derivatives import d
 from oscjax.inverse.model import Model
-from oscjax.inverse.recordings import Measurements
-from oscjax.inverse.recordings import Recording
-from oscjax.solvers.ivp.driver import solve_initial
-from oscjax.solvers.ode.solution import OdeSolution
+from oscjax.inverse.recordings import Measurements, Recording
+from oscjax.solvers import OdeSolution, solve_initial
 
 TOLERANCE = 1e-9
 _STATE = "first state"  # The parameter that holds it. No equation can use this name.

@@ -6,12 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from oscjax.inverse.model import Model
-from oscjax.inverse.recordings import Measurements
-from oscjax.inverse.recordings import Recording
-from oscjax.inverse.smoothing import LEAST_SAMPLES
-from oscjax.inverse.smoothing import Smooth
-from oscjax.inverse.smoothing import highest_frequency
-from oscjax.inverse.smoothing import smooth
+from oscjax.inverse.recordings import Measurements, Recording
+from oscjax.inverse.smoothing import LEAST_SAMPLES, Smooth, highest_frequency, smooth
 
 MAX_NODES = 400_000
 _RADIANS = 0.45  # The longest step of the grid, at the data's typical frequency.

@@ -7,9 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from oscjax.inverse.dimensions import Dimensions
-from oscjax.inverse.matching import POINTS
-from oscjax.inverse.matching import Matching
-from oscjax.inverse.matching import linear_constants
+from oscjax.inverse.matching import POINTS, Matching, linear_constants
 from oscjax.inverse.model import Model
 from oscjax.inverse.paths import Path
 from oscjax.inverse.sketch import Sketch

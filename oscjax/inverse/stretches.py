@@ -11,12 +11,8 @@ import numpy as np
 
 from oscjax.core.errors import ConvergenceError
 from oscjax.inverse.paths import Path
-from oscjax.inverse.recordings import MAX_VARIABLES
-from oscjax.inverse.recordings import Measurements
-from oscjax.inverse.recordings import Recording
-from oscjax.inverse.shooting import Solver
-from oscjax.inverse.shooting import Stretch
-from oscjax.inverse.shooting import sampled
+from oscjax.inverse.recordings import MAX_VARIABLES, Measurements, Recording
+from oscjax.inverse.shooting import Solver, Stretch, sampled
 
 _DEPARTURE = 0.15  # How far the solution may stray from the path, beside its size.
 _NUDGE, _GROWTH = 1e-6, 30.0

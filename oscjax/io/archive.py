@@ -15,11 +15,10 @@ import jax
 import numpy as np
 
 import oscjax
+from oscjax.core.records import SAVEABLE, kind_of
 from oscjax.io.files import atomic
-from oscjax.core.records import SAVEABLE
-from oscjax.core.records import kind_of
+from oscjax.io.migrations import VERSION, SavedRecord, migrated
 
-VERSION = 1
 MAX_MANIFEST = 1 << 26
 _FLAX_FIELDS = ("parent", "name")
 _DAMAGE = (
@@ -107,6 +106,7 @@ class _Reader:
 
     def __init__(self, archive: zipfile.ZipFile, size: int, code: Mapping[str, Any]) -> None:
         self.archive, self.code, self.wanted = archive, code, set[str]()
+        self.version = VERSION
         self.unread = {member.filename: member for member in archive.infolist()}
         if sum(member.file_size for member in archive.infolist()) > size:
             raise ValueError("it claims more data than it holds")
@@ -123,6 +123,7 @@ class _Reader:
                 f"has format version {manifest['version']}, from a newer oscjax; this one reads up to {VERSION}. "
                 "Upgrade oscjax."
             )
+        self.version = manifest["version"]
         content = self.decode(manifest["content"])
         if unused := self.code.keys() - self.wanted:
             raise _Unreadable(f"has no use for {', '.join(sorted(unused))}=.")
@@ -154,7 +155,9 @@ class _Reader:
             case {"dict": pairs}:
                 return {self.decode(key): self.decode(value) for key, value in pairs}
             case {"kind": kind, "fields": fields}:
-                return _class_of(kind)(**{name: self.decode(value) for name, value in fields.items()})
+                saved = SavedRecord(kind, {name: self.decode(value) for name, value in fields.items()})
+                record = migrated(saved, self.version)
+                return _class_of(record.kind)(**record.fields)
             case {"code": name}:
                 if name not in self.code:
                     raise _Unreadable(f"was built on your own code, which is not saved: use load(path, {name}=...).")

@@ -8,9 +8,7 @@ import re
 
 import numpy as np
 
-from oscjax.io import cells
-from oscjax.io import clocks
-from oscjax.io import headers
+from oscjax.io import cells, clocks, headers
 from oscjax.io.cells import Kind
 from oscjax.io.layout import Grid
 

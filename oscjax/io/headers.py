@@ -3,9 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from oscjax.io.cells import Kind
-from oscjax.io.cells import kind
-from oscjax.io.cells import tidy
+from oscjax.io.cells import Kind, kind, tidy
 
 _WITH_UNIT = re.compile(r"(.*?\S)\s*(?:[(\[{]([^()\[\]{}]*)[)\]}]| / (\S+)| in (\S{1,4})|/(s|ms|us|μs|ns|min|h|d))")
 _BRACKETS = re.compile(r"[(\[{<].*[)\]}>]")

@@ -8,15 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from oscjax.io import headers
-from oscjax.io.cells import TEXT
-from oscjax.io.cells import Kind
-from oscjax.io.cells import kind
-from oscjax.io.cells import tidy
-from oscjax.io.sources import MOST_CELLS
-from oscjax.io.sources import Shape
-from oscjax.io.sources import Source
-from oscjax.io.sources import shape
-from oscjax.io.sources import typical
+from oscjax.io.cells import TEXT, Kind, kind, tidy
+from oscjax.io.sources import MOST_CELLS, Shape, Source, shape, typical
 
 MOST_COLUMNS = 10_000
 _LONG = 10_000  # Rows.

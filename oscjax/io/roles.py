@@ -6,13 +6,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from oscjax.core.errors import nearest
-from oscjax.io import clocks
-from oscjax.io import headers
+from oscjax.core.checks import nearest
+from oscjax.io import clocks, headers
 from oscjax.io.cells import Kind
-from oscjax.io.columns import Column
-from oscjax.io.columns import Columns
-from oscjax.io.columns import as_dates
+from oscjax.io.columns import Column, Columns, as_dates
 
 _CALENDAR = (
     "year|yr|yyyy|jahr",

@@ -11,10 +11,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from oscjax.core.errors import nearest
-from oscjax.io.cells import Kind
-from oscjax.io.cells import kind
-from oscjax.io.cells import spread
+from oscjax.core.checks import nearest
+from oscjax.io.cells import Kind, kind, spread
 from oscjax.io.headers import COMMENT
 
 MOST_BYTES = 1 << 30

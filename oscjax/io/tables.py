@@ -9,20 +9,12 @@ from typing import Literal
 
 import numpy as np
 
-from oscjax.core.errors import require_choice
-from oscjax.core.experiment import Range
-from oscjax.core.experiment import setting
-from oscjax.io import layout
-from oscjax.io import sources
+from oscjax.core.checks import require_choice
+from oscjax.core.experiment import Range, setting
+from oscjax.io import layout, sources
 from oscjax.io.cells import TEXT
-from oscjax.io.columns import Column
-from oscjax.io.columns import Columns
-from oscjax.io.roles import Observations
-from oscjax.io.roles import Series
-from oscjax.io.roles import choose_inputs
-from oscjax.io.roles import choose_samples
-from oscjax.io.roles import choose_series
-from oscjax.io.roles import choose_time
+from oscjax.io.columns import Column, Columns
+from oscjax.io.roles import Observations, Series, choose_inputs, choose_samples, choose_series, choose_time
 
 __all__ = ["Column", "Observations", "Series", "Table", "TableSettings", "read_table"]
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from oscjax.core.errors import nearest
+from oscjax.core.checks import nearest
 from oscjax.core.experiment import Report
 
 MAIN_JOB = "oscillator"

@@ -12,8 +12,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from oscjax.io.archive import load
-from oscjax.io.archive import save
+from oscjax.io.archive import load, save
 from oscjax.launcher.devices import as_on_first_host
 from oscjax.launcher.display import Display
 

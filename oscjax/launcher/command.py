@@ -15,9 +15,7 @@ from typing import Literal, NoReturn
 import oscjax
 from oscjax.core.errors import ConvergenceError
 from oscjax.core.experiment import setting
-from oscjax.launcher import catalog
-from oscjax.launcher import flags
-from oscjax.launcher import interrupts
+from oscjax.launcher import catalog, flags, interrupts
 
 MISSED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
@@ -84,8 +82,10 @@ def _launch(folder: Path, args: Sequence[str]) -> int:
         print(f"\nFlags of every experiment, besides --flagfile=FILE and --version:\n{flags.explained(common)}")
         return 0
 
-    from oscjax.launcher import devices
-    from oscjax.launcher import running  # Only now, so that --help need not wait for JAX.
+    from oscjax.launcher import (
+        devices,
+        running,  # Only now, so that --help need not wait for JAX.
+    )
 
     devices.configure(launch.platform)
     if launch.distributed or (launch.coordinator, launch.hosts, launch.rank) != (None, None, None):

@@ -10,11 +10,9 @@ from typing import Any, Literal
 
 from absl import flags
 
-from oscjax.core.errors import nearest
+from oscjax.core.checks import nearest
 from oscjax.core.experiment import Range
-from oscjax.launcher.values import from_text
-from oscjax.launcher.values import options_of
-from oscjax.launcher.values import to_text
+from oscjax.launcher.values import from_text, options_of, to_text
 
 
 @dataclasses.dataclass(frozen=True)

@@ -16,8 +16,7 @@ import filelock
 
 import oscjax
 from oscjax.core.experiment import Report
-from oscjax.io.files import atomic
-from oscjax.io.files import write_csv
+from oscjax.io.files import atomic, write_csv
 
 FLAGS, METRICS, CHECKPOINTS, _LOCK, _OTHERS = (
     "flags.txt",

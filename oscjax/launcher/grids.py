@@ -9,10 +9,9 @@ import typing
 from collections.abc import Mapping
 from typing import Any
 
-from oscjax.core.errors import nearest
+from oscjax.core.checks import nearest
 from oscjax.launcher.flags import Flag
-from oscjax.launcher.values import options_of
-from oscjax.launcher.values import to_text
+from oscjax.launcher.values import options_of, to_text
 from oscjax.sweeps import MAX_RUNS
 
 Grid = dict[str, list[Any]]

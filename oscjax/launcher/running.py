@@ -16,15 +16,11 @@ import jax
 
 import oscjax
 from oscjax.core.experiment import Report
-from oscjax.launcher import devices
-from oscjax.launcher import flags
-from oscjax.launcher import folder
-from oscjax.launcher import grids
-from oscjax.launcher import interrupts
+from oscjax.core.progress import watched_by
+from oscjax.launcher import devices, flags, folder, grids, interrupts
 from oscjax.launcher.catalog import Experiment
 from oscjax.launcher.checkpoints import Checkpointer
 from oscjax.launcher.display import Display
-from oscjax.core.progress import watched_by
 
 _LIBRARIES = ("oscjax", "jax", "jaxlib", "flax", "optax", "numpy", "scipy")
 

@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from oscjax.core import precision
 from oscjax import sweeps
+from oscjax.core import precision
 from oscjax.core.errors import ConvergenceError
 from oscjax.core.experiment import Report
-from oscjax.core.figures import figure
-from oscjax.core.figures import plain
+from oscjax.core.figures import figure, plain
 from oscjax.launcher.catalog import Experiment
 from oscjax.launcher.flags import Flag
 from oscjax.launcher.grids import Grid

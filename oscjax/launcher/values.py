@@ -7,7 +7,7 @@ import typing
 from pathlib import Path
 from typing import Any, Literal
 
-from oscjax.core.errors import require_choice
+from oscjax.core.checks import require_choice
 from oscjax.core.experiment import Range
 
 _BOOLEANS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}

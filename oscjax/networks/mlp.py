@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from oscjax.core.errors import require_choice
+from oscjax.core.checks import require_choice
 from oscjax.core.records import saveable
 
 MAX_WEIGHTS = 10**9

@@ -8,8 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from oscjax.core import precision
-from oscjax.core.figures import figure
-from oscjax.core.figures import plain
+from oscjax.core.figures import figure, plain
 from oscjax.core.keys import as_key
 from oscjax.core.records import static
 from oscjax.core.results import Result

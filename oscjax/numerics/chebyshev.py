@@ -8,12 +8,12 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 
-def lobatto(count: int) -> np.ndarray:
+def extrema(count: int) -> np.ndarray:
     """The extrema of T_(count-1), rising from -1 to 1."""
     return np.sin(np.pi / 2 * np.linspace(-1, 1, count))
 
 
-def gauss(count: int) -> np.ndarray:
+def roots(count: int) -> np.ndarray:
     """The roots of T_count, rising. They leave out the ends, where an equation may be singular."""
     return np.sin(np.pi / 2 * (2 * np.arange(count) + 1 - count) / count)
 

@@ -17,7 +17,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jax.scipy.linalg import cho_solve, solve_triangular
 
-from oscjax.core.errors import require_choice
+from oscjax.core.checks import require_choice
 from oscjax.core.records import Record
 
 

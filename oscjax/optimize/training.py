@@ -12,11 +12,9 @@ import optax
 from jax.tree_util import Partial
 
 from oscjax.core import precision
-from oscjax.core.compiling import SMALL_NETWORKS
-from oscjax.core.compiling import tuned
+from oscjax.core.compiling import SMALL_NETWORKS, jit_with_options
 from oscjax.core.errors import ConvergenceError
-from oscjax.core.keys import as_key
-from oscjax.core.keys import shuffled
+from oscjax.core.keys import as_key, shuffled
 from oscjax.core.progress import resumable
 from oscjax.core.records import Record
 
@@ -203,4 +201,4 @@ def _run(
 
 
 _jit_start = jax.jit(_start, static_argnums=(0, 1))
-_jit_run = tuned(_run, SMALL_NETWORKS, static=(0, 1, 2))
+_jit_run = jit_with_options(_run, SMALL_NETWORKS, static=(0, 1, 2))

@@ -2,8 +2,7 @@
 
 from oscjax.pinn.accuracy import measured
 from oscjax.pinn.api import solve_pinn
-from oscjax.pinn.losses import Loss
-from oscjax.pinn.losses import loss
+from oscjax.pinn.losses import Loss, loss
 from oscjax.pinn.solution import PinnSolution
 
 __all__ = ["Loss", "PinnSolution", "loss", "measured", "solve_pinn"]

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from oscjax.equations.derivatives import d
-from oscjax.equations.analysis.forms import form_of
-from oscjax.equations.problem import Problem
+from oscjax import solvers
 from oscjax.core.errors import ConvergenceError
-from oscjax.solving import solve
+from oscjax.core.solutions import Solution
+from oscjax.equations.analysis.forms import form_of
+from oscjax.equations.derivatives import d
+from oscjax.equations.problem import Problem
 from oscjax.pinn.points import spread
 from oscjax.pinn.solution import PinnSolution
-from oscjax.core.solutions import Solution
 
 MAX_AXES = 3  # Of the default method.
 _PROBES = 16384
@@ -21,7 +21,7 @@ def require_solvable(problem: Problem, throw: bool) -> Solution | None:
     if len(problem.axes) > MAX_AXES:
         return None
     try:
-        return solve(problem, tol=_first_tol(problem))
+        return _collocation(problem, _first_tol(problem))
     except ConvergenceError as error:
         usable = error.result is not None and error.result.error < 0.1
         if throw and not usable:
@@ -49,13 +49,19 @@ def measured(solution: PinnSolution, problem: Problem, reference: Solution | Non
     return solution.replace(error=np.float64(error), converged=np.isfinite(error))
 
 
+def _collocation(problem: Problem, tol: float, guess: Solution | None = None) -> Solution:
+    if len(problem.axes) > 1:
+        return solvers.solve_pde(problem, tol=tol, guess=guess)
+    return solvers.solve_ode(problem, tol=tol, guess=guess, throw=True, windows=None)
+
+
 def _first_tol(problem: Problem) -> float:
     return 1e-8 if len(problem.axes) == 1 else 1e-3
 
 
 def _reference(problem: Problem, tol: float, guess: Solution | None = None) -> Solution | None:
     try:
-        return solve(problem, tol=tol, guess=guess)
+        return _collocation(problem, tol, guess)
     except ConvergenceError as error:
         return error.result
     except ValueError:  # Data may stand in for conditions, and a network takes more axes.

@@ -7,8 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from oscjax.equations.analysis.forms import Form
-from oscjax.equations.analysis.forms import Relation
+from oscjax.equations.analysis.forms import Form, Relation
 from oscjax.equations.analysis.programs import Program
 
 

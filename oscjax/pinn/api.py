@@ -5,15 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from oscjax.core import precision
-from oscjax.equations.problem import Problem
+from oscjax.core.checks import require_choice
 from oscjax.core.errors import ConvergenceError
-from oscjax.core.errors import require_choice
+from oscjax.equations.problem import Problem
 from oscjax.networks.mlp import MLP
 from oscjax.pinn import losses
-from oscjax.pinn.accuracy import measured
-from oscjax.pinn.accuracy import require_solvable
-from oscjax.pinn.optimizers import stages_of
-from oscjax.pinn.optimizers import trained
+from oscjax.pinn.accuracy import measured, require_solvable
+from oscjax.pinn.optimizers import stages_of, trained
 from oscjax.pinn.solution import PinnSolution
 
 

@@ -10,29 +10,18 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from oscjax.core import precision
-from oscjax.equations.analysis.forms import Form
-from oscjax.equations.analysis.forms import form_of
-from oscjax.equations.analysis.forms import parameters_of
-from oscjax.equations.problem import Params
-from oscjax.equations.problem import Problem
-from oscjax.equations.problem import as_vector
-from oscjax.equations.text import Relations
-from oscjax.core.errors import require_choice
+from oscjax.core.checks import require_choice
 from oscjax.core.keys import as_key
+from oscjax.core.records import Record, static
+from oscjax.equations.analysis.forms import Form, form_of, parameters_of
+from oscjax.equations.analysis.structure import initial_point
+from oscjax.equations.problem import Params, Problem, as_vector
+from oscjax.equations.text import Relations
 from oscjax.networks.mlp import MLP
-from oscjax.core.records import Record
-from oscjax.core.records import static
-from oscjax.equations.analysis.system import start_of
-from oscjax.pinn.analysis import Scales
-from oscjax.pinn.analysis import hard_fields
-from oscjax.pinn.analysis import scales_of
-from oscjax.pinn.points import collocation
-from oscjax.pinn.points import measurements
-from oscjax.pinn.points import spread
-from oscjax.pinn.solution import PinnSolution
-from oscjax.pinn.solution import shown_points
-from oscjax.pinn.trials import Trial
-from oscjax.pinn.trials import as_fields
+from oscjax.pinn.analysis import Scales, hard_fields, scales_of
+from oscjax.pinn.points import collocation, measurements, spread
+from oscjax.pinn.solution import PinnSolution, shown_points
+from oscjax.pinn.trials import Trial, as_fields
 
 WIDTHS, DEEPER, ACTIVATION = (64,), (16, 16), "sine"
 STRETCH = (8.0, 100.0)  # The least and most radians that the first layer of a sine MLP spans over half of an axis.
@@ -247,7 +236,7 @@ def loss(
 def _start(form: Form) -> float | None:
     """Where the conditions are, if this is a nonlinear initial-value problem on one axis."""
     linear = form.equation.program.is_linear(frozenset(range(1, len(form.equation.terms) + 1)))
-    return None if linear or len(form.orders[0]) > 1 else start_of(form)
+    return None if linear or len(form.orders[0]) > 1 else initial_point(form)
 
 
 def _with_starts(problem: Problem, learn: Sequence[str] | Mapping[str, Any]) -> tuple[Problem, tuple[str, ...]]:

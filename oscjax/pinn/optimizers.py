@@ -10,13 +10,11 @@ import numpy as np
 import optax
 from jax.tree_util import Partial
 
-from oscjax.core.errors import require_choice
-from oscjax.optimize.levenberg import LeastSquares
-from oscjax.optimize.levenberg import least_squares
-from oscjax.optimize.training import train
+from oscjax.core.checks import require_choice
 from oscjax.core.progress import resumable
-from oscjax.optimize.bfgs import MAX_WEIGHTS
-from oscjax.optimize.bfgs import bfgs
+from oscjax.optimize.bfgs import MAX_WEIGHTS, bfgs
+from oscjax.optimize.levenberg import LeastSquares, least_squares
+from oscjax.optimize.training import train
 from oscjax.pinn.losses import Loss
 
 STEPS = {"adam": 5000, "lbfgs": 2000, "bfgs": 2000, "lm": 300}

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from oscjax.core.checks import require_choice
+from oscjax.core.measurements import real_array
 from oscjax.equations.problem import Problem
-from oscjax.core.errors import require_choice
-from oscjax.core.results import real_array
 
 MAX_POINTS = 10**6
 

@@ -5,13 +5,11 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from oscjax.core.figures import figure
-from oscjax.core.figures import plain
+from oscjax.core.figures import figure, plain
+from oscjax.core.heat_maps import draw, plane
 from oscjax.core.records import static
-from oscjax.core.heat_maps import draw
-from oscjax.core.heat_maps import plane
-from oscjax.pinn.trials import Trial
 from oscjax.core.solutions import Solution
+from oscjax.pinn.trials import Trial
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

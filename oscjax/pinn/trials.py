@@ -13,12 +13,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from oscjax.core.records import Record, static
 from oscjax.equations import text
 from oscjax.equations.derivatives import Field
-from oscjax.equations.problem import Params
-from oscjax.equations.problem import as_vector
-from oscjax.core.records import Record
-from oscjax.core.records import static
+from oscjax.equations.problem import Params, as_vector
 
 Function = Callable[..., jax.Array]  # From one scalar for each axis to `[unknowns]`.
 

@@ -8,12 +8,10 @@ import numpy as np
 from oscjax.core import precision
 from oscjax.core.errors import ConvergenceError
 from oscjax.signals import batches
-from oscjax.signals.estimates import Estimates
-from oscjax.signals.estimates import oscillation
+from oscjax.signals.estimates import Estimates, oscillation
 from oscjax.signals.options import checked
 from oscjax.signals.oscillation import Oscillation
-from oscjax.signals.signals import in_seconds
-from oscjax.signals.signals import signals
+from oscjax.signals.signals import in_seconds, signals
 
 
 def fit(
@@ -56,8 +54,7 @@ def fit(
     options = checked(modes, damped, trend, frequency_range, frequencies, in_seconds(window, t), robust, onset)
     flags = {"weighted": sigma is not None, "robust": options.robust}
     if precision.tracing():
-        from oscjax.signals.traced import fit_traced
-        from oscjax.signals.traced import is_traced
+        from oscjax.signals.traced import fit_traced, is_traced
 
         if is_traced(t, y, sigma):
             return fit_traced(t, y, sigma, options).replace(**flags)

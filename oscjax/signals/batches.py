@@ -3,8 +3,7 @@
 import numpy as np
 
 from oscjax.signals import quick
-from oscjax.signals.estimates import Estimates
-from oscjax.signals.estimates import gathered
+from oscjax.signals.estimates import Estimates, gathered
 from oscjax.signals.faults import faulty
 from oscjax.signals.options import Options
 from oscjax.signals.recording import Unfittable

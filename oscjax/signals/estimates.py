@@ -7,13 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oscjax.signals.evidence import Scored
-from oscjax.signals.oscillation import Oscillation
-from oscjax.signals.oscillation import StandardErrors
-from oscjax.signals.oscillation import unflattened
-from oscjax.signals.oscillation import wrapped
-from oscjax.signals.wander import wandering
 from oscjax.optimize.covariance import covariance
+from oscjax.signals.evidence import Scored
+from oscjax.signals.oscillation import Oscillation, StandardErrors, unflattened, wrapped
+from oscjax.signals.wander import wandering
 
 
 class Estimates(NamedTuple):

@@ -12,11 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from oscjax.signals.projection import Fit
-from oscjax.signals.projection import Mode
-from oscjax.signals.projection import limits
-from oscjax.signals.recording import Recording
-from oscjax.signals.recording import Sampling
+from oscjax.signals.projection import Fit, Mode, limits
+from oscjax.signals.recording import Recording, Sampling
 
 _FALSE_ALARMS = 0.005
 CORRELATION_PENALTY = 8.0

@@ -4,14 +4,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from oscjax.core.figures import figure, plain
 from oscjax.signals.faults import faulty
 from oscjax.signals.options import checked
 from oscjax.signals.oscillation import Oscillation
 from oscjax.signals.recording import recording
 from oscjax.signals.signals import signals
 from oscjax.signals.spectrum import Periodogram
-from oscjax.core.figures import figure
-from oscjax.core.figures import plain
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

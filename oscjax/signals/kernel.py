@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from oscjax.core.compiling import quickly
+from oscjax.core.compiling import jit_for_host
 from oscjax.networks.mlp import sine
 from oscjax.optimize.levenberg import least_squares
 
@@ -140,7 +140,7 @@ def _fit(lattice: Lattice, y: jax.Array, weights: jax.Array, damped: bool) -> Fo
     )
 
 
-@functools.partial(quickly, static=(3,), effort=2)
+@functools.partial(jit_for_host, static=(3,), effort=2)
 def fit_many(lattice: Lattice, y: jax.Array, weights: jax.Array, damped: bool) -> Found:
     """The fits of `[signals, n]` values. `weights` has that shape or `[n]`, and is 0 where there is no sample."""
     return jax.vmap(functools.partial(_fit, lattice, damped=damped), (0, 0 if weights.ndim > 1 else None))(y, weights)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from oscjax.core.results import real_array
+from oscjax.core.measurements import real_array
 
 MOST_MODES = 40
 MOST_DEGREE = 12

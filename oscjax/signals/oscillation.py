@@ -7,12 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from oscjax.core import precision
-from oscjax.signals.signals import seconds
-from oscjax.core.records import Record
-from oscjax.core.records import static
-from oscjax.core.results import Result
-from oscjax.core.results import in_order
-from oscjax.core.results import real_array
+from oscjax.core.measurements import real_array, seconds
+from oscjax.core.records import Record, static
+from oscjax.core.results import Result, in_order
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -18,8 +18,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oscjax.signals.recording import Recording
 from oscjax.optimize.levenberg import least_squares
+from oscjax.signals.recording import Recording
 
 _ROWS_AT_ONCE = 2048
 _MOST_GROWTH = 300.0  # E-foldings: more would overflow the square of an amplitude.

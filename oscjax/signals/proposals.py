@@ -4,15 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from oscjax.signals.evidence import Scored
-from oscjax.signals.evidence import mode_penalty
+from oscjax.signals.evidence import Scored, mode_penalty
 from oscjax.signals.options import Options
-from oscjax.signals.projection import Mode
-from oscjax.signals.projection import Shape
+from oscjax.signals.projection import Mode, Shape
 from oscjax.signals.recording import LONG
-from oscjax.signals.spectrum import Peak
-from oscjax.signals.spectrum import Periodogram
-from oscjax.signals.spectrum import Spectra
+from oscjax.signals.spectrum import Peak, Periodogram, Spectra
 
 _BLOCK = 160  # Frequencies whose median is the level of the spectrum there.
 

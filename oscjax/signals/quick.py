@@ -12,8 +12,7 @@ import jax
 import numpy as np
 
 from oscjax.core import precision
-from oscjax.signals.estimates import Estimates
-from oscjax.signals.estimates import origin
+from oscjax.signals.estimates import Estimates, origin
 from oscjax.signals.evidence import (
     CORRELATION_PENALTY,
     is_structured,
@@ -22,15 +21,10 @@ from oscjax.signals.evidence import (
     parameter_penalty,
     trend_penalty,
 )
-from oscjax.signals.kernel import Found
-from oscjax.signals.kernel import Lattice
-from oscjax.signals.kernel import fit_many
+from oscjax.signals.kernel import Found, Lattice, fit_many
 from oscjax.signals.options import Options
 from oscjax.signals.oscillation import wrapped
-from oscjax.signals.recording import FILLED
-from oscjax.signals.recording import Unfittable
-from oscjax.signals.recording import sampling
-from oscjax.signals.recording import usable
+from oscjax.signals.recording import FILLED, Unfittable, sampling, usable
 from oscjax.signals.signals import Signals
 
 _FEWEST_SAMPLES, _MOST_SAMPLES = 16, 1 << 15

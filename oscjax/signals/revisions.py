@@ -4,15 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from oscjax.signals import onsets
-from oscjax.signals.evidence import Scored
-from oscjax.signals.evidence import mode_penalty
-from oscjax.signals.evidence import parameter_penalty
-from oscjax.signals.options import Options
-from oscjax.signals.projection import Mode
-from oscjax.signals.projection import Shape
-from oscjax.signals.recording import LONG
 from oscjax.optimize.covariance import covariance
+from oscjax.signals import onsets
+from oscjax.signals.evidence import Scored, mode_penalty, parameter_penalty
+from oscjax.signals.options import Options
+from oscjax.signals.projection import Mode, Shape
+from oscjax.signals.recording import LONG
 
 
 def trends(current: Scored, options: Options) -> Iterator[Shape]:

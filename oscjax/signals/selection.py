@@ -7,16 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from oscjax.signals.evidence import Scored
-from oscjax.signals.evidence import mode_penalty
+from oscjax.signals.evidence import Scored, mode_penalty
 from oscjax.signals.options import Options
-from oscjax.signals.projection import Shape
-from oscjax.signals.projection import refined
-from oscjax.signals.proposals import new_modes
-from oscjax.signals.proposals import rivals
+from oscjax.signals.projection import Shape, refined
+from oscjax.signals.proposals import new_modes, rivals
 from oscjax.signals.recording import LONG
-from oscjax.signals.revisions import revisions
-from oscjax.signals.revisions import trends
+from oscjax.signals.revisions import revisions, trends
 from oscjax.signals.spectrum import Spectra
 
 _ALIAS_MARGIN = 9.0  # In χ²: a rival this near fits equally well.

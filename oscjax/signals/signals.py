@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oscjax.core.results import real_array
+from oscjax.core.measurements import real_array, seconds
 
 _EPS = float(np.finfo(float).eps)
 
@@ -36,8 +36,8 @@ def signals(t: Any, y: Any, sigma: Any) -> Signals:
     t, origin = seconds(t)
     y = np.asanyarray(y)
     eps = _rounding(t), _rounding(y)
-    t, y = _numbers(t, "t"), _numbers(y, "y")
-    sigma = None if sigma is None else _numbers(sigma, "sigma")
+    t, y = real_array(t, "t"), real_array(y, "y")
+    sigma = None if sigma is None else real_array(sigma, "sigma")
     shape = common_shape(t.shape, y.shape, () if sigma is None else sigma.shape)
     if sigma is not None and (sigma <= 0).any():
         raise ValueError(f"sigma must be positive, but holds {np.nanmin(sigma):g}. Mark a value to skip with NaN.")
@@ -65,25 +65,6 @@ def common_shape(t: tuple[int, ...], y: tuple[int, ...], sigma: tuple[int, ...])
         raise ValueError(f"The shapes of t, y and sigma, {t}, {y} and {sigma}, do not broadcast.") from None
 
 
-def seconds(t: Any, origin: float | None = None) -> tuple[np.ndarray, float]:
-    """Times as numbers, and the Unix second from which dates count: `origin`, or the first. It is NaN for the rest."""
-    t = np.asanyarray(t)
-    if t.dtype.kind == "O" and t.size and hasattr(t.flat[0], "year"):
-        import pandas
-
-        t = pandas.to_datetime(t.ravel(), utc=True).tz_localize(None).to_numpy().reshape(t.shape)
-    elif t.dtype.kind == "O" and t.size and hasattr(t.flat[0], "total_seconds"):
-        t = t.astype("timedelta64[us]")
-    if t.dtype.kind == "m":
-        return t / np.timedelta64(1, "s"), np.nan
-    if t.dtype.kind != "M":
-        return t, np.nan
-    if origin is None:
-        known = t[~np.isnat(t)]
-        origin = float(known.min().astype("datetime64[s]").astype(np.int64)) if known.size else 0.0
-    return (t - np.datetime64(int(origin), "s")) / np.timedelta64(1, "s"), origin
-
-
 def in_seconds(window: Any, t: Any) -> Any:
     """`window`, with any date or duration in it counted as the times `t` are."""
     if np.shape(window) != (2,) or all(end is None or np.asarray(end).dtype.kind in "iuf" for end in window):
@@ -95,13 +76,6 @@ def in_seconds(window: Any, t: Any) -> Any:
             raise ValueError("window holds a date, but t does not. Give the window in the units of t.")
         ends.append(seconds(end, origin)[0][()])
     return ends
-
-
-def _numbers(values: Any, name: str) -> np.ndarray:
-    try:
-        return real_array(values, name)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must be an array of real numbers. {error}") from None
 
 
 def _rounding(array: np.ndarray) -> float:

@@ -13,8 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oscjax.signals.recording import LONG
-from oscjax.signals.recording import Recording
+from oscjax.signals.recording import LONG, Recording
 
 _FEWEST_SAMPLES = 10  # Under an envelope.
 _WIDE = 20_000  # Frequencies.

@@ -6,13 +6,9 @@ import numpy as np
 
 from oscjax.signals import onsets
 from oscjax.signals.evidence import Scored
-from oscjax.signals.options import MOST_FOUND_MODES
-from oscjax.signals.options import Options
-from oscjax.signals.projection import Mode
-from oscjax.signals.projection import Shape
-from oscjax.signals.recording import LONG
-from oscjax.signals.recording import Recording
-from oscjax.signals.recording import thinned
+from oscjax.signals.options import MOST_FOUND_MODES, Options
+from oscjax.signals.projection import Mode, Shape
+from oscjax.signals.recording import LONG, Recording, thinned
 from oscjax.signals.selection import Search
 from oscjax.signals.spectrum import Spectra
 

@@ -4,26 +4,9 @@ import math
 
 import numpy as np
 
+from oscjax.core.formatting import with_error
 from oscjax.signals.options import MOST_FOUND_MODES
 from oscjax.signals.oscillation import Oscillation
-
-
-def measured(value: float, error: float) -> str:
-    """`value` ± `error`, to the error's second digit.
-
-    >>> measured(1.70012, 0.00034), measured(2.5e-9, 3e-11), measured(12.0, 0)
-    ('1.70012 ± 0.00034', '(2.500 ± 0.030)e-09', '12')
-    """
-    value, error = float(value), float(error)
-    if not 0 < error < math.inf or not math.isfinite(value):
-        return f"{value:.10g}" + (" ± ∞" if error == math.inf else "")
-    lead = math.floor(math.log10(max(abs(value), error)))
-    last = max(math.floor(math.log10(error)) - 1, lead - 11)
-    if error < 10.0**last:
-        return f"{value:.12g} ± {error:.1g}"
-    if -5 < lead < 6 and last <= 0:
-        return f"{value:.{-last}f} ± {error:.{-last}f}"
-    return f"({value / 10.0**lead:.{lead - last}f} ± {error / 10.0**lead:.{lead - last}f})e{lead:+03d}"
 
 
 def summary(ring: Oscillation) -> str:
@@ -51,11 +34,11 @@ def summary(ring: Oscillation) -> str:
         names += ["decay", "quality"][: 1 + bool(ring.frequency[mode])] * bool(errors.decay[mode] or ring.decay[mode])
         lines.append(f"Mode {mode + 1}" + " (growing)" * bool(ring.decay[mode] < 0))
         for name in names:
-            text = measured(getattr(ring, name)[mode], getattr(errors, name)[mode])
+            text = with_error(getattr(ring, name)[mode], getattr(errors, name)[mode])
             held = " (fixed)" * bool(name == "frequency" and ring.frequency[mode] and not errors.frequency[mode])
             lines.append(f"  {name.replace('_', ' '):<11}{text}{held}")
-    lines.append(f"{'offset':<13}{measured(ring.offset, errors.offset)}")
-    lines += [f"{f'trend τ^{j + 1}':<13}{measured(ring.trend[j], errors.trend[j])}" for j in range(degree)]
+    lines.append(f"{'offset':<13}{with_error(ring.offset, errors.offset)}")
+    lines += [f"{f'trend τ^{j + 1}':<13}{with_error(ring.trend[j], errors.trend[j])}" for j in range(degree)]
     return "\n".join(lines + _remarks(ring))
 
 
@@ -64,7 +47,7 @@ def _remarks(ring: Oscillation) -> list[str]:
     if not count and ring.noise > 0:
         remarks.append("No frequency from {:.4g} to {:.4g} stands out from the noise.".format(*ring.searched))
     if np.isfinite(ring.onset):
-        level = measured(ring.jump, errors.jump)
+        level = with_error(ring.jump, errors.jump)
         remarks.append(
             f"The ringing begins at {float(ring.onset):.15g}. Before that it is quiet, {level} from the offset."
         )

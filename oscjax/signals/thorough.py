@@ -5,17 +5,11 @@ import math
 
 import numpy as np
 
-from oscjax.signals.estimates import Estimates
-from oscjax.signals.estimates import estimated
-from oscjax.signals.evidence import Scored
-from oscjax.signals.evidence import is_structured
-from oscjax.signals.evidence import outlying
+from oscjax.signals.estimates import Estimates, estimated
+from oscjax.signals.evidence import Scored, is_structured, outlying
 from oscjax.signals.options import Options
-from oscjax.signals.projection import Fit
-from oscjax.signals.projection import refined
-from oscjax.signals.recording import Recording
-from oscjax.signals.recording import Unfittable
-from oscjax.signals.recording import recording
+from oscjax.signals.projection import Fit, refined
+from oscjax.signals.recording import Recording, Unfittable, recording
 from oscjax.signals.selection import Search
 from oscjax.signals.strategy import best_model
 

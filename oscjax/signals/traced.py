@@ -10,16 +10,10 @@ import numpy as np
 
 from oscjax.core import precision
 from oscjax.signals.batches import fit_all
-from oscjax.signals.estimates import Estimates
-from oscjax.signals.estimates import failed
-from oscjax.signals.estimates import gathered
-from oscjax.signals.estimates import oscillation
+from oscjax.signals.estimates import Estimates, failed, gathered, oscillation
 from oscjax.signals.options import Options
-from oscjax.signals.oscillation import Oscillation
-from oscjax.signals.oscillation import flattened
-from oscjax.signals.oscillation import unflattened
-from oscjax.signals.signals import common_shape
-from oscjax.signals.signals import signals
+from oscjax.signals.oscillation import Oscillation, flattened, unflattened
+from oscjax.signals.signals import common_shape, signals
 
 
 def is_traced(*arrays: Any) -> bool:

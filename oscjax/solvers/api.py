@@ -7,25 +7,16 @@ import jax
 import numpy as np
 
 from oscjax.core import precision
-from oscjax.equations.analysis.forms import Form
-from oscjax.equations.analysis.forms import form_of
-from oscjax.equations.problem import Problem
 from oscjax.core.errors import ConvergenceError
-from oscjax.equations.guess import Guess
-from oscjax.equations.guess import as_guess
+from oscjax.equations.analysis.forms import Form, form_of
+from oscjax.equations.analysis.structure import initial_point, is_linear, require_ode_conditions
+from oscjax.equations.analysis.system import System, initial_state, state_indices, system_of
+from oscjax.equations.guess import Guess, as_guess
+from oscjax.equations.problem import Problem
 from oscjax.solvers.ivp import tracing
-from oscjax.solvers.ode.guess import grid_at
 from oscjax.solvers.ivp.driver import solve_initial
+from oscjax.solvers.ode.guess import grid_at
 from oscjax.solvers.ode.solution import OdeSolution
-from oscjax.equations.analysis.system import (
-    System,
-    has_linear_conditions,
-    initial_state,
-    require_conditions,
-    start_of,
-    state_places,
-    system_of,
-)
 
 
 def solve_ode(problem: Problem, *, tol: float, guess: Any, throw: bool, windows: int | None) -> OdeSolution:
@@ -35,10 +26,10 @@ def solve_ode(problem: Problem, *, tol: float, guess: Any, throw: bool, windows:
     precision.require_x64("solve")
     with precision.float64(host=True), np.errstate(all="ignore"):  # Thousands of tiny steps are slow on an accelerator.
         form = form_of(problem)
-        require_conditions(form, problem.unknowns)
-        system, start = system_of(form), start_of(form)
+        require_ode_conditions(form, problem.unknowns)
+        system, start = system_of(form), initial_point(form)
         near = None if guess is None else as_guess(guess, problem)
-        if near and start is not None and not system.implicit and has_linear_conditions(form):
+        if near and start is not None and not system.implicit and is_linear(form.conditions):
             raise ValueError("This initial-value problem has only one solution, so it has no use for guess.")
         if start is None:
             from oscjax.solvers.bvp import driver as boundary
@@ -62,7 +53,7 @@ def _traced(
     (axis,), orders = problem.axes, system.orders
     with jax.ensure_compile_time_eval():
         near = grid_at(guess, orders, start, problem.domain[axis]) if guess else None
-    state = initial_state(form, form.params, None if near is None else near[state_places(orders)])
+    state = initial_state(form, form.params, None if near is None else near[state_indices(orders)])
     options: dict[str, Any] = {"names": problem.unknowns, "axis": axis, "tol": tol, "windows": windows}
     highest = None if near is None else near[0]
     return tracing.trajectory(system, start, state, problem.domain[axis], highest=highest, **options)

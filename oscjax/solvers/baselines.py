@@ -8,15 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from oscjax.core import precision
+from oscjax.core.checks import require_choice
 from oscjax.equations.analysis.forms import form_of
+from oscjax.equations.analysis.structure import initial_point, require_ode_conditions
+from oscjax.equations.analysis.system import System, initial_state, system_of, vector_field
 from oscjax.equations.problem import Problem
-from oscjax.core.errors import require_choice
-from oscjax.equations.analysis.system import System
-from oscjax.equations.analysis.system import initial_state
-from oscjax.equations.analysis.system import rates
-from oscjax.equations.analysis.system import require_conditions
-from oscjax.equations.analysis.system import start_of
-from oscjax.equations.analysis.system import system_of
 
 MAX_STEPS = 10**8
 
@@ -45,12 +41,12 @@ def integrate(problem: Problem, method: str = "rk4", steps: int = 100) -> tuple[
         raise ValueError("These methods are for ordinary differential equations, which have one axis.")
     with precision.float64():
         form, (ends,) = form_of(problem), problem.domain.values()
-        require_conditions(form, problem.unknowns)
-        if start_of(form) not in ends or (0,) in form.orders:
+        require_ode_conditions(form, problem.unknowns)
+        if initial_point(form) not in ends or (0,) in form.orders:
             raise ValueError(
                 "These methods need a derivative of each unknown, and initial values at an end of the domain."
             )
-        t = np.linspace(*(ends if start_of(form) == ends[0] else ends[::-1]), steps + 1)
+        t = np.linspace(*(ends if initial_point(form) == ends[0] else ends[::-1]), steps + 1)
         values = _march(system_of(form), initial_state(form, form.params), t, method)
         return t, precision.on_host(values)
 
@@ -62,7 +58,7 @@ def _march(system: System, start: jax.Array, t: jax.Array, method: str) -> jax.A
     def step(state: jax.Array, interval: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         (now, h), slope, following = interval, jnp.zeros_like(state), state
         for ahead, share in METHODS[method]:
-            slope = rates(system, now + ahead * h, state + ahead * h * slope)
+            slope = vector_field(system, now + ahead * h, state + ahead * h * slope)
             following += share * h * slope
         return following, following[own]
 

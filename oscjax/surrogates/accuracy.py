@@ -14,11 +14,11 @@ import numpy as np
 
 from oscjax.core import precision
 from oscjax.equations.analysis.forms import Form
+from oscjax.equations.analysis.structure import initial_point
+from oscjax.equations.analysis.system import initial_state
+from oscjax.solvers import trajectory
 from oscjax.surrogates.family import Family
 from oscjax.surrogates.result import Surrogate
-from oscjax.equations.analysis.system import initial_state
-from oscjax.equations.analysis.system import start_of
-from oscjax.solvers.ivp.tracing import trajectory
 
 USELESS = 0.02  # With no `tol`, an RMS error above this is refused.
 _TRUSTED = 1e-5  # A member that `solve` cannot follow this closely counts as missed.
@@ -34,7 +34,7 @@ class Truth(NamedTuple):
 
 def truth_of(family: Family, form: Form, result: Surrogate, key: jax.Array) -> Truth:
     """Solves fresh members. Their values are NaN where that fails."""
-    start, (low, high) = start_of(form), result.bounds[0].tolist()
+    start, (low, high) = initial_point(form), result.bounds[0].tolist()
 
     def solved(windows: int, points: jax.Array) -> tuple[jax.Array, jax.Array]:
         system = family.member(points[0, 1:])

@@ -10,12 +10,11 @@ import numpy as np
 from oscjax.core import precision
 from oscjax.core.errors import ConvergenceError
 from oscjax.core.keys import as_key
+from oscjax.equations.analysis.structure import initial_point
 from oscjax.surrogates import march
-from oscjax.surrogates.accuracy import measured
-from oscjax.surrogates.accuracy import truth_of
+from oscjax.surrogates.accuracy import measured, truth_of
 from oscjax.surrogates.family import family_of
 from oscjax.surrogates.result import Surrogate
-from oscjax.equations.analysis.system import start_of
 
 AIM = 1e-3
 MAX_WIDTH = 1024
@@ -62,7 +61,7 @@ def surrogate(
     precision.require_x64("surrogate")
     with precision.float64():
         problem, form, family = family_of(equation, conditions, domain, params)
-        (low, high), start, key = problem.domain[problem.axes[0]], start_of(form), as_key(seed)
+        (low, high), start, key = problem.domain[problem.axes[0]], initial_point(form), as_key(seed)
         assert start is not None
         bounds = np.vstack([(low, high), family.ranges])
 

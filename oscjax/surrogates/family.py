@@ -7,19 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from oscjax.equations.analysis.forms import Form
-from oscjax.equations.analysis.forms import as_problem
-from oscjax.equations.analysis.forms import form_of
+from oscjax.core.checks import finite_ranges
+from oscjax.core.records import Record, static
+from oscjax.equations.analysis.forms import Form, as_problem, form_of
+from oscjax.equations.analysis.instrumented import evaluate_instrumented, switches_of
+from oscjax.equations.analysis.structure import initial_point, require_ode_conditions
+from oscjax.equations.analysis.system import System, system_of
 from oscjax.equations.problem import Problem
-from oscjax.equations.problem import checked_ranges
-from oscjax.core.records import Record
-from oscjax.core.records import static
-from oscjax.equations.analysis.instrumented import read
-from oscjax.equations.analysis.instrumented import switches_of
-from oscjax.equations.analysis.system import System
-from oscjax.equations.analysis.system import require_conditions
-from oscjax.equations.analysis.system import start_of
-from oscjax.equations.analysis.system import system_of
 
 MAX_RANGES = 12
 MAX_STATE = 12
@@ -56,21 +50,21 @@ def family_of(
             "For a single solution, use solve."
         )
     if wide := {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}:
-        checked_ranges(wide, "params")
+        finite_ranges("params", wide)
     problem = as_problem(equation, conditions, domain, given | {name: sum(pair) / 2 for name, pair in pairs.items()})
     if len(problem.axes) > 1:
         raise ValueError("A surrogate is for ordinary differential equations, with one axis.")
     form = form_of(problem)
-    require_conditions(form, problem.unknowns)
+    require_ode_conditions(form, problem.unknowns)
     if unused := [name for name in pairs if name not in form.params]:
         raise ValueError(f"{unused[0]} has a range, but neither the equation nor the conditions use it.")
     lowest = form_of(problem.replace(params={**problem.params, **{name: low for name, (low, _) in pairs.items()}}))
-    if start_of(form) is None or start_of(lowest) != start_of(form):
+    if initial_point(form) is None or initial_point(lowest) != initial_point(form):
         raise ValueError("A surrogate is for initial-value problems: give all conditions at one fixed point.")
     system = system_of(form)
     if sum(system.orders) > MAX_STATE:
         raise ValueError(f"The orders of the equations add up to {sum(system.orders)}; the limit is {MAX_STATE}.")
-    arguments = [None] * (1 + len(system.places)) + sorted(form.params)
+    arguments = [None] * (1 + len(system.jet_indices)) + sorted(form.params)
     used = {arguments[index] for reads in system.program.dependencies(len(arguments)) for index in reads}
     felt = tuple(index for index, name in enumerate(pairs) if name in used)
     return problem, form, Family(system=system, ranges=np.array(list(pairs.values())), names=tuple(pairs), felt=felt)
@@ -87,7 +81,7 @@ def spread(key: jax.Array, inputs: int, count: int) -> jax.Array:
 def switching_times(family: Family, low: float, high: float) -> list[float]:
     """The times at which the equation jumps for all members alike, so that windows can end there."""
     switches = switches_of(family.system)
-    watched = switches.timed & switches.jumps
+    watched = switches.time_only & switches.is_jump
     if not watched.any():
         return []
     orders = family.system.orders
@@ -96,7 +90,12 @@ def switching_times(family: Family, low: float, high: float) -> list[float]:
     def modes(times: jax.Array) -> jax.Array:
         members = map(family.member, family.ranges.T)
         ones = jnp.ones((max(orders) + 1, len(orders)))
-        return jnp.stack([jax.vmap(lambda t, s=system: read(s, t, ones).modes[watched])(times) for system in members])
+        return jnp.stack(
+            [
+                jax.vmap(lambda t, s=system: evaluate_instrumented(s, t, ones).modes[watched])(times)
+                for system in members
+            ]
+        )
 
     def changed(before: np.ndarray, after: np.ndarray) -> np.ndarray:
         return np.asarray((modes(before) != modes(after)).all(axis=0).any(axis=1))

@@ -15,9 +15,10 @@ import numpy as np
 from numpy.polynomial import Legendre, Polynomial
 
 from oscjax.equations.derivatives import d
+from oscjax.numerics.quadrature import gauss_legendre
 
 TERMS = 10
-NODES = (np.polynomial.legendre.leggauss(TERMS)[0] + 1) / 2
+NODES = (gauss_legendre(TERMS)[0] + 1) / 2
 
 
 def values(orders: tuple[int, ...], h: jax.Array, s: jax.Array, flows: jax.Array) -> jax.Array:

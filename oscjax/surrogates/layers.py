@@ -14,8 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
 
-from oscjax.networks.mlp import sine
 from oscjax.core.records import Record
+from oscjax.networks.mlp import sine
 
 _POOL = 4  # Candidates for each unit.
 _RIDGE = 1e-11  # Well above the rounding of a Gram matrix. It also keeps the output weights small enough for float32.

@@ -8,23 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from oscjax.core import precision
-from oscjax.equations.analysis.forms import Form
 from oscjax.core.errors import ConvergenceError
-from oscjax.core.progress import Kept
-from oscjax.core.progress import resumable
-from oscjax.surrogates import flows
-from oscjax.surrogates.family import Family
-from oscjax.surrogates.family import spread
-from oscjax.surrogates.family import switching_times
-from oscjax.surrogates.layers import GatedLayer
-from oscjax.surrogates.layers import new_layer
-from oscjax.surrogates.layers import refitted
-from oscjax.surrogates.windows import HELD_OUT
-from oscjax.surrogates.windows import MAX_ROUNDS
-from oscjax.surrogates.windows import Members
-from oscjax.surrogates.windows import spanning
-from oscjax.surrogates.windows import train_window
+from oscjax.core.progress import Kept, resumable
+from oscjax.equations.analysis.forms import Form
 from oscjax.equations.analysis.system import initial_state
+from oscjax.surrogates import flows
+from oscjax.surrogates.family import Family, spread, switching_times
+from oscjax.surrogates.layers import GatedLayer, new_layer, refitted
+from oscjax.surrogates.windows import HELD_OUT, MAX_ROUNDS, Members, spanning, train_window
 
 MAX_WINDOWS = 2000
 _MEMBERS_PER_UNIT = 16

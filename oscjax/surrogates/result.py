@@ -7,14 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from oscjax.core import precision
-from oscjax.core.figures import figure
-from oscjax.core.figures import plain
+from oscjax.core.figures import figure, plain
 from oscjax.core.records import static
+from oscjax.core.solutions import Solution
+from oscjax.equations.analysis.system import state_indices
 from oscjax.surrogates import flows
 from oscjax.surrogates.layers import GatedLayer
 from oscjax.surrogates.windows import inputs_of
-from oscjax.equations.analysis.system import state_places
-from oscjax.core.solutions import Solution
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -52,7 +51,7 @@ class Surrogate(Solution):
         lows = jnp.minimum(self.starts, self.starts + self.lengths)
         rising = jnp.argsort(lows)
         windows = rising[jnp.searchsorted(lows[rising][1:], points[:, 0], side="right", method="compare_all")]
-        ends = jax.vmap(lambda h: flows.grids(self.orders, h, [1.0])[0][state_places(self.orders)])(self.lengths)
+        ends = jax.vmap(lambda h: flows.grids(self.orders, h, [1.0])[0][state_indices(self.orders)])(self.lengths)
         count = len(points)
         if jax.default_backend() != "cpu" or not 4 * _BLOCK <= count < 2**31 // len(ends):
             found = self._composed(ends, points, windows)

@@ -12,12 +12,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from oscjax.equations.analysis.system import state_indices, vector_field
 from oscjax.surrogates import flows
 from oscjax.surrogates.family import Family
-from oscjax.surrogates.layers import GatedLayer
-from oscjax.surrogates.layers import refitted
-from oscjax.equations.analysis.system import rates
-from oscjax.equations.analysis.system import state_places
+from oscjax.surrogates.layers import GatedLayer, refitted
 
 MAX_ROUNDS = 8
 HELD_OUT = 256  # The last members, which are never trained on.
@@ -65,7 +63,7 @@ def train_window(
     """The network from `t` to `t + h`, bred from the units of `layer`, and the members as it leaves them."""
     orders, size, trained = family.system.orders, len(members.states), members.states.shape[1] - HELD_OUT
     maps = flows.grids(orders, h, np.r_[flows.NODES, _CHECKS])
-    at_nodes, at_checks = maps[: flows.TERMS], maps[flows.TERMS :, *state_places(orders)]
+    at_nodes, at_checks = maps[: flows.TERMS], maps[flows.TERMS :, *state_indices(orders)]
 
     least = jnp.pad(1e-4 * members.sizes, (0, len(family.felt)))
     layer = spanning(layer, inputs_of(family.felt, *members[:2]), least)
@@ -130,7 +128,7 @@ def _one_sided(states: jax.Array) -> jax.Array:
 
 def _first_look(system: Any, t: jax.Array, state: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Constant series that meet the equation at one point, and about the spectral radius of its Jacobian there."""
-    jacobian, slope = jax.jacfwd(lambda state: (rates(system, t, state),) * 2, has_aux=True)(state)
+    jacobian, slope = jax.jacfwd(lambda state: (vector_field(system, t, state),) * 2, has_aux=True)(state)
     tops = np.cumsum(system.orders) - 1
     highest = jnp.where(np.array(system.orders) > 0, jnp.nan_to_num(slope[tops], posinf=0, neginf=0), 0)
     powers = [jacobian]

@@ -14,14 +14,12 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
 from oscjax.core import precision
+from oscjax.core.checks import nearest
+from oscjax.equations.analysis.programs import Program, trace
 from oscjax.equations.derivatives import Stub
 from oscjax.equations.formulas import no_value
-from oscjax.equations.problem import Params
-from oscjax.equations.problem import Problem
-from oscjax.equations.analysis.programs import Program
-from oscjax.equations.analysis.programs import trace
+from oscjax.equations.problem import Params, Problem
 from oscjax.equations.text import Relations
-from oscjax.core.errors import nearest
 
 _REALLY_FLOAT32: set[str] = set()
 

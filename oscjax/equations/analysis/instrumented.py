@@ -16,41 +16,35 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from oscjax.equations.analysis.programs import Code
-from oscjax.equations.analysis.programs import Operation
-from oscjax.equations.analysis.programs import perform
+from oscjax.core.arrays import finite_or_zero
+from oscjax.equations.analysis.code import Code, Operation, perform
+from oscjax.equations.analysis.primitives import Trait, names_with
 from oscjax.equations.analysis.system import System
 
-EPS = float(np.finfo(float).eps)
-TINY = 1e-285  # Added to every magnitude: EPS times this is about where float64 underflows.
-
-_COMPARISONS = {"gt", "ge", "lt", "le"}
+_COMPARISONS = names_with(Trait.COMPARISON)
 _STAIRS = {"floor": 0.0, "ceil": 1.0, "round": 0.5}  # How far below its mode each step begins.
-_KINKS = {"abs", "max", "min"}
-_NOT_SWITCHES = {"eq", "ne", "is_finite", "bitcast_convert_type"}
-_SATURATING = {"exp", "expm1", "exp2", "tanh", "cosh", "erf", "erfc", "logistic", "atan"}
-_ROOTS = {"sqrt", "cbrt", "pow"}
-_POWERS = {"integer_pow", "square", "rsqrt", *_ROOTS}
+_KINKS = names_with(Trait.KINK)
+_NOT_SWITCHES = names_with(Trait.EQUALITY)
+_SATURATING = names_with(Trait.SATURATING)
+_ROOTS = names_with(Trait.ROOT)
+_POWERS = names_with(Trait.POWER)
 _NEAR_ZERO = 1e-40  # Where a root's slope is taken, when its argument is zero.
-_EXACT = {
-    *("neg", "abs", "max", "min", "select_n", "convert_element_type", "copy", "concatenate", "stack"),
-    *("reshape", "broadcast_in_dim", "squeeze", "slice", "dynamic_slice", "gather", "transpose", "pad", "rev"),
-}
-_ENTIRE = {*_EXACT, "add", "add_any", "sub", "mul", "dot_general", "reduce_sum", "square", "sin", "cos", "tanh"}
+_EXACT = names_with(Trait.EXACT)
+_ENTIRE = names_with(Trait.ENTIRE)
 
 
-class Reading(NamedTuple):
+class Instrumented(NamedTuple):
     """The equation at one point. `EPS * noise` bounds the rounding error of `residual`.
 
     `modes`, `gaps` and `blur` (the gaps' noise) have an entry for each switch.
     """
 
     residual: Any
-    noise: Any
-    signals: Any
+    roundoff: Any
+    pulse_arguments: Any
     modes: Any
-    gaps: Any
-    blur: Any
+    event_values: Any
+    event_roundoff: Any
 
 
 class Switches(NamedTuple):
@@ -59,12 +53,12 @@ class Switches(NamedTuple):
     Switches with the same number in `kin` depend on the same values, and so may be one condition written twice.
     """
 
-    timed: np.ndarray
-    jumps: np.ndarray
-    kin: np.ndarray
+    time_only: np.ndarray
+    is_jump: np.ndarray
+    event_group: np.ndarray
 
 
-def read(system: System, t: Any, grid: Any, sizes: Any = None, modes: Any = None) -> Reading:
+def evaluate_instrumented(system: System, t: Any, grid: Any, sizes: Any = None, modes: Any = None) -> Instrumented:
     """Evaluates the equation with its switches held at `modes`, if given; the reading has the modes they would take.
 
     `EPS * sizes` is the rounding error in `grid`. Without it, no noise is worked out.
@@ -72,13 +66,15 @@ def read(system: System, t: Any, grid: Any, sizes: Any = None, modes: Any = None
     reader = _Reader(system, sizes, modes)
     residual = jnp.stack(system(t, grid, run=reader))
     noise = jnp.stack([reader.errors.get(slot, 0.0) for slot in system.program.code.outputs])
-    rest = (reader.signals, reader.modes, reader.gaps, reader.blur)
-    return Reading(residual, finite(noise), *(jnp.concatenate(parts) if parts else jnp.zeros(0) for parts in rest))
+    rest = (reader.signals, reader.modes, reader.event_values, reader.event_roundoff)
+    return Instrumented(
+        residual, finite_or_zero(noise), *(jnp.concatenate(parts) if parts else jnp.zeros(0) for parts in rest)
+    )
 
 
 def switches_of(system: System) -> Switches:
     """What kind each of the system's switches is."""
-    return _switches(system.program.code, len(system.places))
+    return _switches(system.program.code, len(system.jet_indices))
 
 
 @functools.lru_cache(maxsize=256)
@@ -94,11 +90,6 @@ def _switches(code: Code, terms: int) -> Switches:
                 found.append((timed, kind not in ("kink", "search"), kin.setdefault((read, entry), len(kin))))
     columns = np.array(found, np.int32).reshape(-1, 3).T
     return Switches(columns[0] > 0, columns[1] > 0, columns[2])
-
-
-def finite(x: Any) -> jax.Array:
-    """`x` with zero in place of infinities and NaN."""
-    return jnp.where(jnp.isfinite(x), x, 0.0)
 
 
 def _is_real(value: Any) -> bool:
@@ -174,19 +165,19 @@ def _root(operation: Operation, operands: list[Any]) -> Any:
 
 
 class _Reader:
-    """Performs a program's operations for `read`."""
+    """Performs a program's operations for `evaluate_instrumented`."""
 
     def __init__(self, system: System, sizes: Any, modes: Any) -> None:
-        code, terms = system.program.code, len(system.places)
+        code, terms = system.program.code, len(system.jet_indices)
         self.varying, self.feeding = _varying(code, terms), _feeding(code, terms)
         self.holdable = _holdable(code, terms)
         self.held, self.noisy = modes, sizes is not None
         self.ratios: dict[int, Any] = {}  # For a power of c + x, where only x varies, x / c.
-        self.errors = {slot: sizes[place] for slot, place in enumerate(system.places, start=1) if self.noisy}
+        self.errors = {slot: sizes[place] for slot, place in enumerate(system.jet_indices, start=1) if self.noisy}
         self.signals: list[Any] = []
         self.modes: list[Any] = []
-        self.gaps: list[Any] = []
-        self.blur: list[Any] = []
+        self.event_values: list[Any] = []
+        self.event_roundoff: list[Any] = []
 
     def __call__(self, operation: Operation, operands: list[Any]) -> Any:
         kind = _switch(operation, self.varying)
@@ -259,7 +250,7 @@ class _Reader:
         if self.held is not None:
             first = sum(map(len, self.modes))
             mode = self.held[first : first + live.size].reshape(live.shape)
-        for parts, value in ((self.modes, live), (self.gaps, gap(mode)), (self.blur, blur)):
+        for parts, value in ((self.modes, live), (self.event_values, gap(mode)), (self.event_roundoff, blur)):
             parts.append(jnp.broadcast_to(value, live.shape).ravel())
         return mode
 

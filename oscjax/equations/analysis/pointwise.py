@@ -7,33 +7,19 @@ part, such as a table's interpolation, is compiled by JAX, and evaluated only al
 import dataclasses
 import functools
 import math
-import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
-from scipy import special
 
-from oscjax.equations.analysis.forms import Relation
-from oscjax.equations.analysis.forms import Term
-from oscjax.equations.analysis.programs import Code
-from oscjax.equations.analysis.programs import Operation
-from oscjax.equations.analysis.programs import Program
-from oscjax.equations.analysis.programs import trace
+from oscjax.equations.analysis.code import Code, Operation
+from oscjax.equations.analysis.forms import Relation, Term
+from oscjax.equations.analysis.primitives import facts_of
+from oscjax.equations.analysis.programs import Program, trace
 
 CHUNK = 2048
-
-_SAME_NAME = "sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh exp exp2 expm1 log log1p sqrt cbrt pow"
-_NUMPY: dict[str, Callable[..., Any]] = {
-    **{name: getattr(np, name) for name in (*_SAME_NAME.split(), "abs", "sign", "floor", "ceil", "square")},
-    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "lt", "le", "gt", "ge", "eq", "ne")},
-    **{"add_any": operator.add, "and": operator.and_, "or": operator.or_, "not": operator.invert},
-    **{"div": np.divide, "max": np.maximum, "min": np.minimum, "erf": special.erf, "logistic": special.expit},
-    "rsqrt": lambda x: 1 / np.sqrt(x),
-    "select_n": lambda test, no, yes: np.where(test, yes, no),
-}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -57,9 +43,8 @@ class Residual:
 
     @functools.cached_property
     def linear(self) -> bool:
-        """Whether the slopes are the same for all values of the terms."""
-        arguments = self.axes + len(self.terms)
-        return all(slot < self.axes for slots in self._slopes.dependencies(arguments) for slot in slots)
+        """Whether it is plainly linear in the terms."""
+        return self.program.is_linear(frozenset(range(self.axes, self.axes + len(self.terms))))
 
     @functools.cached_property
     def _slopes(self) -> Program:
@@ -92,25 +77,13 @@ def residuals_of(relation: Relation, params: dict[str, Any]) -> list[Residual]:
         def function(point: list[Any], values: list[Any]) -> Any:
             given = dict(zip(uses, values, strict=True))
             everything = [given.get(index, 0.0) for index in range(len(relation.terms))]
-            return narrowed(relation.program, [output])(
+            return relation.program.sliced([output])(
                 point, everything, jax.tree.map(lambda x: np.array(x, float)[()], params)
             )
 
         return residual_of(function, [relation.terms[index] for index in uses])
 
     return list(map(one, relation.program.code.outputs, relation.uses))
-
-
-def narrowed(program: Program, outputs: Sequence[int]) -> Program:
-    """The part of `program` that computes the slots `outputs`."""
-    needed, kept = set(outputs), []
-    for operation in reversed(program.code.operations):
-        if needed.intersection(operation.writes):
-            needed.update(operation.reads)
-            kept.append(operation)
-    text = f"{program.code.text}\nonly {outputs}"
-    code = dataclasses.replace(program.code, text=text, operations=tuple(kept[::-1]), outputs=tuple(outputs))
-    return program.replace(code=code)
 
 
 def run(program: Program, *arrays: Any) -> list[Any]:
@@ -141,16 +114,16 @@ def _divided(code: Code, arguments: int) -> tuple[Code, list[tuple[frozenset[int
         else:
             rest += [slot for slot in operation.writes if slot in needed]
     whole, groups = Program(code=code, numbers=(), tables=()), defaultdict(list)
-    for slot, used in zip(rest, narrowed(whole, rest).dependencies(arguments), strict=True):
+    for slot, used in zip(rest, whole.sliced(rest).dependencies(arguments), strict=True):
         groups[used].append(slot)
-    compiled = [(used, narrowed(whole, slots).code) for used, slots in groups.items()]
+    compiled = [(used, whole.sliced(slots).code) for used, slots in groups.items()]
     return dataclasses.replace(code, operations=tuple(plain[::-1])), compiled
 
 
 def _traced(function: Callable[..., Any], axes: int, terms: int) -> Program:
     blank = jax.ShapeDtypeStruct((), np.float64)
     program = trace(function, [blank] * axes, [blank] * terms)
-    return narrowed(program, program.code.outputs)
+    return program.sliced()
 
 
 def _is_elementwise(operation: Operation) -> bool:
@@ -159,7 +132,7 @@ def _is_elementwise(operation: Operation) -> bool:
         return False
     if name == "convert_element_type":
         return operation.options["new_dtype"].kind != "i"  # NumPy would not divide integers as JAX does.
-    return name == "integer_pow" or (name in _NUMPY and len(operation.reads) <= 3)
+    return name == "integer_pow" or (facts_of(name).numpy is not None and len(operation.reads) <= 3)
 
 
 def _in_numpy(operation: Operation, operands: list[Any]) -> Any:
@@ -169,7 +142,9 @@ def _in_numpy(operation: Operation, operands: list[Any]) -> Any:
     if name == "integer_pow":
         power = operation.options["y"]
         return math.prod(operands * power) if 0 < power < 6 else operands[0] ** float(power)  # pow is slow.
-    return _NUMPY[name](*operands)
+    function = facts_of(name).numpy
+    assert function is not None
+    return function(*operands)
 
 
 @jax.jit

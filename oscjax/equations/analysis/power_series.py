@@ -14,21 +14,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from oscjax.equations.analysis.programs import Operation
-from oscjax.equations.analysis.programs import Program
-from oscjax.equations.analysis.programs import perform
-from oscjax.equations.analysis.programs import trace
+from oscjax.equations.analysis.code import Operation, perform
+from oscjax.equations.analysis.primitives import Trait, names_with
+from oscjax.equations.analysis.programs import Program, trace
 
 MOST_PRODUCTS = 3_000_000
 _MOST_OPERATIONS = 200_000
-_COMPARISONS = {"lt", "le", "gt", "ge", "eq", "ne"}
-_STEPS = {"sign", "floor", "ceil", "round", "stop_gradient"}
-_LINEAR_IN_PIECES = {
-    *("abs", "max", "min", "rem", "clamp", "select_n", "convert_element_type", "copy", "dot_general", "reduce_sum"),
-    *("reduce_max", "reduce_min", "cumsum", "concatenate", "stack", "unstack", "split", "reshape", "broadcast_in_dim"),
-    *("squeeze", "slice", "dynamic_slice", "dynamic_update_slice", "gather", "scatter", "transpose", "pad", "rev"),
-}
-_LOOPS = {"while", "scan", "cond"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +42,7 @@ def expand(function: Callable[..., Any], centre: np.ndarray, steps: np.ndarray, 
         for at, step, powers in zip(centre, steps, exponents.T, strict=True)
     ]
     with np.errstate(all="ignore"):
-        (value,) = algebra.run(_pruned(trace(function, *centre)), inputs, int(degrees.max()))
+        (value,) = algebra.run(trace(function, *centre).sliced(), inputs, int(degrees.max()))
     return algebra.terms(value)
 
 
@@ -92,7 +83,7 @@ class _Algebra:
         if not any(varying):
             return jax.tree.map(np.asarray, perform(operation, operands))
         self.budget -= 1
-        if name in _LOOPS or self.budget < 0:
+        if operation.has(Trait.CONTROL_FLOW) or self.budget < 0:
             raise ValueError(f"Taylor mode cannot follow the function's {name} this far. Use method='polynomial'.")
         if name in ("add", "add_any", "sub", "neg", "mul", "div", "square", "integer_pow", "pow"):
             arrays = [self.spread(operand, operation.types[0].shape) for operand in operands]
@@ -104,7 +95,11 @@ class _Algebra:
         centres = [operand.terms[0] if isinstance(operand, Series) else operand for operand in operands]
         values = jax.tree.map(np.asarray, perform(operation, centres))
         self.require_smooth(name, operands)
-        if name in _STEPS or any(result.dtype.kind != "f" for result in operation.types):
+        if (
+            operation.has(Trait.STAIRCASE)
+            or name in ("sign", "stop_gradient")
+            or any(result.dtype.kind != "f" for result in operation.types)
+        ):
             return values
         tails = self.tails(order, operation, operands, centres)
         found = [Series(tail + self.terms(value)) for tail, value in zip(tails, jax.tree.leaves(values), strict=True)]
@@ -125,7 +120,7 @@ class _Algebra:
             return np.where(self.degrees > 0, np.asarray(terms).T * factors, 0).T
 
         tangents = [by_degree(operands[place].terms, self.degrees) for place in places]
-        if operation.primitive.name in _LINEAR_IN_PIECES:
+        if operation.has(Trait.PIECEWISE_LINEAR | Trait.BILINEAR):
             slopes = jax.vmap(functools.partial(derivative, centres))(tangents)
         elif order == 0:
             slopes = [self.terms(np.zeros(result.shape)) for result in operation.types]
@@ -138,7 +133,7 @@ class _Algebra:
                 tuple(map(np.shape, centres)),
             )
             if key not in self.rules:  # The operation is kept too, so that no other can take the id in the key.
-                self.rules[key] = operation, _pruned(trace(derivative, centres, [centres[place] for place in places]))
+                self.rules[key] = operation, trace(derivative, centres, [centres[place] for place in places]).sliced()
             found = self.run(self.rules[key][1], [*operands, *map(Series, tangents)], order - 1)
             slopes = [self.terms(slope) for slope in found]
         return [by_degree(slope, 1 / np.maximum(self.degrees, 1)) for slope in slopes]
@@ -168,7 +163,7 @@ class _Algebra:
             case "integer_pow":
                 return self.power(a, operation.options["y"])
         if varying[1]:
-            program = _pruned(trace(lambda base, power: jnp.exp(power * jnp.log(base)), a[0], b[0]))
+            program = trace(lambda base, power: jnp.exp(power * jnp.log(base)), a[0], b[0]).sliced()
             return self.run(program, [Series(a), Series(b)], order)[0].terms
         whole = np.ptp(b[0]) == 0 and b[0].max() % 1 == 0 and abs(b[0].max()) <= 1e6
         return self.power(a, int(b[0].max())) if whole else None
@@ -195,7 +190,7 @@ class _Algebra:
 
     def require_smooth(self, name: str, operands: list[Any]) -> None:
         """Refuses an operation that switches from one formula to another exactly at the centre."""
-        if name in _COMPARISONS or name in ("max", "min", "rem"):
+        if name in names_with(Trait.COMPARISON) or name in ("eq", "ne", "max", "min", "rem"):
             shape = np.broadcast_shapes(*(self.terms(operand).shape[1:] for operand in operands))
             a, b = (self.spread(operand, shape) for operand in operands)
             gap = self.quotient(a, b) if name == "rem" else a - b
@@ -206,13 +201,3 @@ class _Algebra:
         distance = (gap[0] + 0.5 * (name == "round")) % 1 if name in ("rem", "floor", "ceil", "round") else gap[0]
         if np.any((distance == 0) & gap[1:].any(axis=0)):
             raise ValueError("The function has a corner or a jump at the centre, so no Taylor series. Move centre.")
-
-
-def _pruned(program: Program) -> Program:
-    """`program` without the operations that its outputs do not need, whose series could need others in turn."""
-    needed, kept = set(program.code.outputs), []
-    for operation in reversed(program.code.operations):
-        if needed.intersection(operation.writes):
-            kept.append(operation)
-            needed.update(operation.reads)
-    return program.replace(code=dataclasses.replace(program.code, operations=tuple(reversed(kept))))

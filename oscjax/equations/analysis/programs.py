@@ -4,49 +4,18 @@ Under `jit`, two functions that differ only in their numbers (an initial value, 
 compilation, and a function whose closure has changed is never mistaken for its old self.
 """
 
-import dataclasses
-import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.extend.core as core
 import jax.numpy as jnp
 import numpy as np
 
-from oscjax.core.records import Record
-from oscjax.core.records import static
+from oscjax.core.records import Record, static
+from oscjax.equations.analysis.code import Code, Operation, backward_slice, dependence, is_affine, perform
 
-_LINEAR = {
-    *("add", "add_any", "sub", "neg", "reduce_sum", "cumsum", "select_n", "convert_element_type", "copy", "pad", "rev"),
-    *("concatenate", "stack", "unstack", "split", "reshape", "broadcast_in_dim", "squeeze", "slice", "transpose"),
-}
-
-
-class Operation(NamedTuple):
-    """One JAX primitive, reading and writing numbered slots. `types` has the shape and dtype of each result."""
-
-    primitive: core.Primitive
-    options: dict[str, Any]
-    reads: tuple[int, ...]
-    writes: tuple[int, ...]
-    types: tuple[Any, ...]
-
-
-@dataclasses.dataclass(frozen=True)
-class Code:
-    """Operations on slots. Equal `text` means equal behaviour.
-
-    The first slots are the arguments. `numbers` and `tables` list the slots filled from the program's arrays, and
-    `fixed` those with a value that is part of the code, such as an index or an exponent.
-    """
-
-    text: str
-    operations: tuple[Operation, ...] = dataclasses.field(compare=False, repr=False)
-    numbers: tuple[int, ...] = dataclasses.field(compare=False)
-    tables: tuple[int, ...] = dataclasses.field(compare=False)
-    fixed: dict[int, Any] = dataclasses.field(compare=False)
-    outputs: tuple[int, ...] = dataclasses.field(compare=False)
+Interpreter = Callable[[Operation, list[Any]], Any]  # From an operation and its operands to its result.
 
 
 class Program(Record):
@@ -56,7 +25,7 @@ class Program(Record):
     numbers: Any
     tables: tuple[Any, ...]
 
-    def __call__(self, *args: Any, run: Callable[[Operation, list[Any]], Any] | None = None) -> list[Any]:
+    def __call__(self, *args: Any, run: Interpreter | None = None) -> list[Any]:
         """`run(operation, operands)` takes the place of `perform`, to watch or change some operations."""
         code = self.code
         slots = dict(enumerate(jax.tree.leaves(args))) | code.fixed | dict(zip(code.tables, self.tables, strict=True))
@@ -70,34 +39,16 @@ class Program(Record):
 
     def dependencies(self, arguments: int) -> list[frozenset[int]]:
         """For each output, which of the first `arguments` flat arguments it is computed from."""
-        sources = {slot: frozenset([slot]) for slot in range(arguments)}
-        for operation in self.code.operations:
-            read = frozenset[int]().union(*(sources.get(slot, ()) for slot in operation.reads))
-            sources.update(dict.fromkeys(operation.writes, read))
+        sources = dependence(self.code, range(arguments))
         return [sources.get(slot, frozenset()) for slot in self.code.outputs]
 
     def is_linear(self, arguments: frozenset[int]) -> bool:
         """Whether every output is plainly a linear function of these flat arguments, plus a part without them."""
-        return _is_linear(self.code, arguments)
+        return is_affine(self.code, arguments)
 
-
-@functools.lru_cache(maxsize=256)
-def _is_linear(code: Code, arguments: frozenset[int]) -> bool:
-    linear = set(arguments)
-    for operation in code.operations:
-        name, places = operation.primitive.name, [i for i, slot in enumerate(operation.reads) if slot in linear]
-        if not places:
-            continue
-        scaled = (name in ("mul", "dot_general") and len(places) == 1) or (name == "div" and places == [0])
-        if not (scaled or name in _LINEAR) or any(result.dtype.kind != "f" for result in operation.types):
-            return False
-        linear.update(operation.writes)
-    return True
-
-
-def perform(operation: Operation, operands: Sequence[Any]) -> Any:
-    """Runs one operation."""
-    return operation.primitive.bind(*operands, **operation.primitive.get_bind_params(operation.options))
+    def sliced(self, outputs: Sequence[int] | None = None) -> "Program":
+        """The part of the program that computes the slots `outputs`, by default its own."""
+        return self.replace(code=backward_slice(self.code, self.code.outputs if outputs is None else outputs))
 
 
 def trace(function: Callable[..., Any], *args: Any, watched: bool = False) -> Program:

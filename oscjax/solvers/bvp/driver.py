@@ -7,29 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oscjax.equations.analysis.forms import Form
-from oscjax.equations.problem import Problem
+from oscjax.core.arrays import EPS
 from oscjax.core.errors import ConvergenceError
+from oscjax.equations.analysis.forms import Form
+from oscjax.equations.analysis.system import System, jet_indices_of
 from oscjax.equations.guess import Guess
+from oscjax.equations.problem import Problem
 from oscjax.solvers.bvp import mesh
-from oscjax.solvers.bvp.newton import Found
-from oscjax.solvers.bvp.newton import adapted
-from oscjax.solvers.bvp.newton import all_linear
-from oscjax.solvers.bvp.newton import newton
-from oscjax.solvers.bvp.newton import node_count
-from oscjax.solvers.bvp.newton import window_sizes
-from oscjax.solvers.bvp.pieces import Evaluation
-from oscjax.solvers.bvp.pieces import Misses
-from oscjax.solvers.bvp.pieces import Statement
-from oscjax.solvers.bvp.pieces import evaluate
-from oscjax.equations.analysis.instrumented import EPS
 from oscjax.solvers.bvp.initial_guess import starts
-from oscjax.solvers.ode.solution import OdeSolution
-from oscjax.solvers.ode.solution import assembled
-from oscjax.solvers.ode.solution import relative_errors
-from oscjax.equations.analysis.system import System
-from oscjax.equations.analysis.system import places_of
-from oscjax.solvers.ivp.step import PROBES
+from oscjax.solvers.bvp.newton import Found, adapted, all_linear, newton, node_count, window_sizes
+from oscjax.solvers.bvp.pieces import Evaluation, Misses, Statement, evaluate
+from oscjax.solvers.ode.residuals import PROBES
+from oscjax.solvers.ode.solution import OdeSolution, assembled, relative_errors
 
 MOST_ENTRIES = 1 << 23  # The default limit on windows is this over the entries of each one's matrix.
 _FREE = 1e-4  # A problem whose response changes by this fraction under rounding errors has a free mode.
@@ -45,7 +34,7 @@ class Judged(NamedTuple):
 
 def statement_of(form: Form, system: System) -> Statement:
     """The problem, for the functions of this module."""
-    rows, columns = np.array(places_of(form.conditions, system.orders)).T
+    rows, columns = np.array(jet_indices_of(form.conditions, system.orders)).T
     points = np.array([term.point[0] for term in form.conditions.terms])
     return Statement(system, form.conditions.program, points, (rows, columns))
 

@@ -6,18 +6,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from oscjax.core.arrays import TINY
 from oscjax.equations.guess import Guess
 from oscjax.solvers.bvp import mesh
+from oscjax.solvers.bvp.newton import adapted, all_linear, node_count
+from oscjax.solvers.bvp.pieces import Pieces, Statement, evaluate, located
 from oscjax.solvers.ode.collocation import gauss
 from oscjax.solvers.ode.guess import grids_of
-from oscjax.solvers.bvp.newton import adapted
-from oscjax.solvers.bvp.newton import all_linear
-from oscjax.solvers.bvp.newton import node_count
-from oscjax.solvers.bvp.pieces import Pieces
-from oscjax.solvers.bvp.pieces import Statement
-from oscjax.solvers.bvp.pieces import evaluate
-from oscjax.solvers.bvp.pieces import located
-from oscjax.equations.analysis.instrumented import TINY
 
 
 def starts(statement: Statement, domain: tuple[float, float], guess: Guess | None, most: int) -> Iterator[Pieces]:

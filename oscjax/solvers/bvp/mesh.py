@@ -2,21 +2,13 @@
 
 import numpy as np
 
-from oscjax.solvers.ode.collocation import Rule
-from oscjax.solvers.ode.collocation import gauss
-from oscjax.solvers.ivp.events import first_dip
-from oscjax.solvers.bvp.pieces import Evaluation
-from oscjax.solvers.bvp.pieces import Linear
-from oscjax.solvers.bvp.pieces import Misses
-from oscjax.solvers.bvp.pieces import Pieces
-from oscjax.solvers.bvp.pieces import Statement
-from oscjax.solvers.bvp.pieces import sampled
-from oscjax.equations.analysis.instrumented import EPS
-from oscjax.equations.analysis.instrumented import TINY
+from oscjax.core.arrays import EPS, TINY
 from oscjax.equations.analysis.instrumented import switches_of
-from oscjax.equations.analysis.system import controlled
-from oscjax.solvers.ivp.step import leap
-from oscjax.solvers.ivp.step import rate_matrices
+from oscjax.equations.analysis.jacobians import state_matrices
+from oscjax.equations.analysis.system import error_controlled
+from oscjax.solvers.bvp.pieces import Evaluation, Linear, Misses, Pieces, Statement, sampled
+from oscjax.solvers.ode.collocation import Rule, gauss
+from oscjax.solvers.ode.features import first_dip, leap
 
 _STEEP = 1e3  # Growth within one window.
 _FINEST_FOR_RESPONSE = 1 / 512  # Of the domain. Unlike the solution, the test response may be singular at an end.
@@ -85,7 +77,7 @@ def response(linear: Linear) -> tuple[np.ndarray, np.ndarray]:
 
 def refined(statement: Statement, linear: Linear, tol: float) -> np.ndarray:
     """The edges of the next mesh: the same ones, if each window's error is within `tol` or it can be no shorter."""
-    at, counted = linear.at, controlled(statement.system.orders)
+    at, counted = linear.at, error_controlled(statement.system.orders)
     (rule, edges, _), h = at.pieces, np.diff(at.pieces.edges)
     count, span = rule.count, np.ptp(edges)
     if len(places := _switch_places(statement, at)):
@@ -105,7 +97,7 @@ def refined(statement: Statement, linear: Linear, tol: float) -> np.ndarray:
     divisible = h > np.maximum(1e-40 * span, 64 * EPS * abs(edges[1:]))
     parts = _by_modes(statement, at, np.where(divisible, parts, 1), divisible)
     in_order = np.argsort(rule.points[:-2])
-    parts[divisible & (leap(at.reading.signals[:, in_order].swapaxes(0, 1)) > 1).any(axis=1) & (parts < 2)] = 2
+    parts[divisible & (leap(at.reading.pulse_arguments[:, in_order].swapaxes(0, 1)) > 1).any(axis=1) & (parts < 2)] = 2
     splits = np.minimum(parts, 1000).astype(int)
     within = np.arange(splits.sum()) - np.repeat(np.cumsum(splits) - splits, splits)
     return np.union1d(np.repeat(edges[:-1], splits) + within * np.repeat(h / splits, splits), edges)
@@ -120,7 +112,7 @@ def _by_modes(statement: Statement, at: Evaluation, parts: np.ndarray, divisible
     edges, count = at.pieces.edges, at.pieces.rule.count
     slopes = at.slopes[:, [0, count // 3, -count // 3 + count, count - 1]]
     try:
-        matrices = rate_matrices(statement.system, slopes.reshape(-1, *slopes.shape[2:]))
+        matrices = state_matrices(statement.system, slopes.reshape(-1, *slopes.shape[2:]))
         modes = np.linalg.eigvals(matrices).reshape(*slopes.shape[:2], -1) * np.diff(edges)[:, None, None]
     except np.linalg.LinAlgError:  # Some equations do not involve a highest derivative.
         return parts
@@ -146,7 +138,7 @@ def _switch_places(statement: Statement, at: Evaluation) -> np.ndarray:
     if not reading.modes.shape[-1]:
         return np.zeros(0)
     system, edges, h = statement.system, pieces.edges, np.diff(pieces.edges)
-    timed, fractions = switches_of(system).timed, np.sort(pieces.rule.points)
+    timed, fractions = switches_of(system).time_only, np.sort(pieces.rule.points)
     sizes = abs(at.grids).max(axis=1, keepdims=True)
 
     def look(index: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -154,7 +146,7 @@ def _switch_places(statement: Statement, at: Evaluation) -> np.ndarray:
         t = np.where(fractions == 1, high[:, None], low[:, None] + (high - low)[:, None] * fractions)
         grids = pieces.grids(index, (t - edges[index, None]) / h[index, None])
         seen = sampled(system, t, 0.0, grids, sizes[index] + 0 * grids)[0]
-        return t, seen.modes, abs(seen.gaps) >= 4 * EPS * seen.blur, seen.gaps
+        return t, seen.modes, abs(seen.event_values) >= 4 * EPS * seen.event_roundoff, seen.event_values
 
     t, modes, clear, gaps = look(np.arange(len(h)), edges[:-1], edges[1:])
     dips = first_dip(fractions, gaps.swapaxes(0, 1), (modes == modes[:, 1:2]).swapaxes(0, 1)).min(axis=1)

@@ -4,13 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oscjax.solvers.bvp import mesh
-from oscjax.solvers.bvp.pieces import Linear
-from oscjax.solvers.bvp.pieces import Pieces
-from oscjax.solvers.bvp.pieces import Statement
-from oscjax.solvers.bvp.pieces import evaluate
-from oscjax.equations.analysis.instrumented import TINY
+from oscjax.core.arrays import TINY
 from oscjax.equations.analysis.system import System
+from oscjax.solvers.bvp import mesh
+from oscjax.solvers.bvp.pieces import Linear, Pieces, Statement, evaluate
 
 _ROUNDS = 200
 
@@ -29,7 +26,10 @@ def node_count(system: System) -> int:
 
 
 def all_linear(statement: Statement) -> bool:
-    counts = ((statement.system.program, len(statement.system.places)), (statement.conditions, len(statement.points)))
+    counts = (
+        (statement.system.program, len(statement.system.jet_indices)),
+        (statement.conditions, len(statement.points)),
+    )
     return all(program.is_linear(frozenset(range(1, terms + 1))) for program, terms in counts)
 
 

@@ -16,18 +16,14 @@ import numpy as np
 import scipy.sparse
 import scipy.sparse.linalg
 
-from oscjax.numerics import chebyshev
-from oscjax.core.compiling import quickly
+from oscjax.core.arrays import EPS, TINY
+from oscjax.core.compiling import jit_for_host
+from oscjax.equations.analysis.instrumented import Instrumented, evaluate_instrumented
 from oscjax.equations.analysis.programs import Program
+from oscjax.equations.analysis.system import System, state_indices
+from oscjax.numerics import chebyshev
 from oscjax.solvers.ode.collocation import Rule
-from oscjax.equations.analysis.instrumented import EPS
-from oscjax.equations.analysis.instrumented import TINY
-from oscjax.equations.analysis.instrumented import Reading
-from oscjax.equations.analysis.instrumented import read
-from oscjax.equations.analysis.system import System
-from oscjax.equations.analysis.system import state_places
-from oscjax.solvers.ivp.step import SETTLED
-from oscjax.solvers.ivp.step import sample
+from oscjax.solvers.ode.residuals import SETTLED, sample
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,7 +71,7 @@ class Evaluation(NamedTuple):
     pieces: Pieces
     lift: np.ndarray
     grids: np.ndarray
-    reading: Reading
+    reading: Instrumented
     slopes: np.ndarray
     gradients: np.ndarray
     misses: Misses
@@ -91,17 +87,17 @@ class Evaluation(NamedTuple):
         return all((abs(miss) <= SETTLED * noise).all() for miss, noise in zip(self.misses, self.noise, strict=True))
 
 
-@quickly
-def _sample(system: System, *points: Any) -> tuple[Reading, Any]:
-    return jax.vmap(functools.partial(sample, functools.partial(read, system)))(*points)
+@jit_for_host
+def _sample(system: System, *points: Any) -> tuple[Instrumented, Any]:
+    return jax.vmap(functools.partial(sample, functools.partial(evaluate_instrumented, system)))(*points)
 
 
-@functools.partial(quickly, effort=0)
+@functools.partial(jit_for_host, effort=0)
 def _conditions(program: Program, params: dict[str, Any], values: Any) -> tuple[Any, Any]:
     return jax.jacfwd(lambda values: (jnp.stack(program([0.0], list(values), params)),) * 2, has_aux=True)(values)
 
 
-def sampled(system: System, t: np.ndarray, slip: Any, grids: np.ndarray, sizes: np.ndarray) -> tuple[Reading, Any]:
+def sampled(system: System, t: np.ndarray, slip: Any, grids: np.ndarray, sizes: np.ndarray) -> tuple[Instrumented, Any]:
     """`window.sample` at `[n, points]` places, in batches of one size, so that it compiles once."""
     size, count = max(32, 512 // len(system.orders)), t.size
     flat = [x.reshape(count, *x.shape[2:]) for x in (t, slip + 0 * t, grids, sizes)]
@@ -128,13 +124,13 @@ def evaluate(statement: Statement, pieces: Pieces) -> Evaluation:
     t = edges[:-1, None] + offsets
     boost = np.append(statement.boost, np.ones(lift.shape[2] - 1))[:, None]
     reading, slopes = sampled(system, t, (edges[:-1, None] - t) + offsets, grids[:, :-2] * boost, sizes[:, :-2] * boost)
-    terms, (rows, columns) = (*located(statement, edges), *statement.places), state_places(system.orders)
+    terms, (rows, columns) = (*located(statement, edges), *statement.places), state_indices(system.orders)
     gradients, conditions = _conditions(statement.conditions, system.params, grids[terms])
     misses = Misses(reading.residual[:, :count], (grids[:-1, -1] - grids[1:, -2])[:, rows, columns], conditions)
     around = sizes.max(axis=1)
     placing = abs(edges[1:-1, None] * (grids[:-1, -1] - grids[1:, -2])[:, rows - 1, columns]) / 4  # Of a switch.
     noise = Misses(
-        EPS * reading.noise[:, :count],
+        EPS * reading.roundoff[:, :count],
         EPS * ((sizes[:-1, -1] + sizes[1:, -2])[:, rows, columns] + placing),
         EPS * abs(gradients) @ around[terms[0], *statement.places],
     )
@@ -149,7 +145,7 @@ class Linear:
 
     def __init__(self, statement: Statement, at: Evaluation) -> None:
         orders, count = statement.system.orders, at.pieces.rule.count
-        self.at, self.count, self.state = at, count, state_places(orders)
+        self.at, self.count, self.state = at, count, state_indices(orders)
         self.terms = (*located(statement, at.pieces.edges), *statement.places)
         (rows, columns), (windows, size, unknowns) = self.state, at.pieces.data.shape
         self.jacobian = (at.lift[:, :count, None].swapaxes(3, 4) @ at.slopes[:, :count]).reshape(

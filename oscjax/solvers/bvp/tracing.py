@@ -13,26 +13,20 @@ import jax.numpy as jnp
 import numpy as np
 
 from oscjax.core import precision
-from oscjax.equations.analysis.forms import Form
-from oscjax.equations.problem import Problem
 from oscjax.core.errors import ConvergenceError
+from oscjax.equations.analysis.forms import Form
+from oscjax.equations.analysis.instrumented import evaluate_instrumented, switches_of
+from oscjax.equations.analysis.system import System, as_jet, state_indices
 from oscjax.equations.guess import Guess
+from oscjax.equations.problem import Problem
+from oscjax.numerics.derivatives import moving_jvp
+from oscjax.numerics.roots import known_root
 from oscjax.solvers.bvp import driver as boundary
-from oscjax.solvers.ode.collocation import Rule
-from oscjax.solvers.ode.collocation import gauss
 from oscjax.solvers.bvp.newton import node_count
-from oscjax.solvers.bvp.pieces import Statement
-from oscjax.solvers.bvp.pieces import located
-from oscjax.equations.analysis.instrumented import read
-from oscjax.equations.analysis.instrumented import switches_of
+from oscjax.solvers.bvp.pieces import Statement, located
+from oscjax.solvers.ode.collocation import Rule, gauss
+from oscjax.solvers.ode.residuals import collocated, gap_or_shift
 from oscjax.solvers.ode.solution import OdeSolution
-from oscjax.equations.analysis.system import System
-from oscjax.equations.analysis.system import as_grid
-from oscjax.equations.analysis.system import state_places
-from oscjax.solvers.ivp.tracing import collocated
-from oscjax.solvers.ivp.tracing import gap_or_shift
-from oscjax.solvers.ivp.tracing import known_root
-from oscjax.solvers.ivp.tracing import moving_jvp
 
 WINDOWS = 64
 
@@ -46,7 +40,7 @@ def solve_traced(
     blank: dict[str, Any] = {
         "edges": np.full(count + 1, domain[1]),
         "data": np.full((count, rule.values.shape[2], len(system.orders)), np.nan),
-        "modes": np.zeros((count, len(switches_of(system).timed))),
+        "modes": np.zeros((count, len(switches_of(system).time_only))),
         "error": np.float64(np.inf),
     }
     blank["edges"][0] = domain[0]
@@ -105,20 +99,20 @@ def _replay(system: System, conditions: Any, found: dict[str, Any], points: Any,
     """The edges and the data as functions of the problem's numbers."""
     statement = Statement(system, conditions, np.array(points), (np.array(places[0]), np.array(places[1])))
     rule: Rule = gauss(node_count(system), max(system.orders))
-    orders, count, (rows, columns) = system.orders, rule.count, state_places(system.orders)
+    orders, count, (rows, columns) = system.orders, rule.count, state_indices(system.orders)
     edges, data, modes = (jax.lax.stop_gradient(found[name]) for name in ("edges", "data", "modes"))
     used = edges[:-1] < edges[-1]
     source = jnp.where(used, jnp.arange(len(used)), 0)  # Padding repeats the first window, and is then ignored.
     inner = jnp.append(used[1:], False)
     crossed = (modes != jnp.roll(modes, -1, axis=0)) & (inner & ~jnp.isin(edges[1:], statement.points))[:, None]
-    crossed &= switches_of(system).jumps[None]
+    crossed &= switches_of(system).is_jump[None]
     events = jnp.where(crossed.any(axis=1), jnp.argmax(jnp.pad(crossed, ((0, 0), (0, 1))), axis=1), -1)
 
     def window(start: Any, end: Any, state: Any, nodal: Any, modes: Any, event: Any, fixed: Any) -> tuple[Any, ...]:
-        equation = functools.partial(read, system, modes=modes)
+        equation = functools.partial(evaluate_instrumented, system, modes=modes)
 
         def whole(nodal: jax.Array) -> jax.Array:
-            return jnp.concatenate([nodal.reshape(count, -1), as_grid(orders, state, jnp.zeros(len(orders)))[1:]])
+            return jnp.concatenate([nodal.reshape(count, -1), as_jet(orders, state, jnp.zeros(len(orders)))[1:]])
 
         data = whole(known_root(lambda w: collocated(equation, rule, start, end, whole(w))[0].ravel(), nodal.ravel()))
         ends = rule.lift(end - start)[-2:] @ data

@@ -4,28 +4,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oscjax.core.compiling import quickly
-from oscjax.equations.analysis.forms import Form
-from oscjax.equations.problem import Problem
+from oscjax.core.arrays import EPS
+from oscjax.core.compiling import jit_for_host
 from oscjax.core.errors import ConvergenceError
+from oscjax.equations.analysis.forms import Form
+from oscjax.equations.analysis.system import System, state_indices
 from oscjax.equations.guess import Guess
-from oscjax.solvers.ivp import state as fronts
+from oscjax.equations.problem import Problem
 from oscjax.solvers.ivp import march
-from oscjax.solvers.ode.guess import grid_at
-from oscjax.equations.analysis.instrumented import EPS
-from oscjax.solvers.ode.solution import OdeSolution
-from oscjax.solvers.ode.solution import assembled
-from oscjax.solvers.ode.solution import relative_errors
-from oscjax.solvers.ivp.start import first_grid
-from oscjax.solvers.ivp.start import free_power
-from oscjax.equations.analysis.system import System
-from oscjax.equations.analysis.system import state_places
+from oscjax.solvers.ivp import state as fronts
+from oscjax.solvers.ivp.start import first_grid, free_power
 from oscjax.solvers.ivp.tracing import joined
+from oscjax.solvers.ode.guess import grid_at
+from oscjax.solvers.ode.solution import OdeSolution, assembled, relative_errors
 
 MOST_NUMBERS = 1 << 26  # The default limit on windows is this over the numbers that each one takes.
 _STEADY = 20_000  # After this many windows, an even pace is taken to go on.
 
-_march = quickly(march.march, static=(3,))
+_march = jit_for_host(march.march, static=(3,))
 
 
 class _Leg(NamedTuple):
@@ -127,7 +123,7 @@ def _jump_at_start(problem: Problem, system: System, windows: fronts.Windows) ->
     start, length = windows.start[0], abs(windows.end[0] - windows.start[0])
     if length > max(2e-40 * np.ptp(problem.domain[problem.axes[0]]), 16 * EPS * abs(start)):
         return None
-    rows, columns = state_places(system.orders)
+    rows, columns = state_indices(system.orders)
     states = windows.data[:, fronts.rule_for(system).count + rows - 1, columns]
     allowed = 1e-3 * abs(states[0]) + np.where(states[0] == 0, 0.1, 1e-9) * abs(states).max(axis=0)
     if not (jumps := abs(states[3] - states[0]) > allowed).any():

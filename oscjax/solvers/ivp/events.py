@@ -12,15 +12,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from oscjax.core.arrays import EPS, finite_or_zero
+from oscjax.equations.analysis.instrumented import Instrumented, evaluate_instrumented, switches_of
+from oscjax.equations.analysis.system import System
 from oscjax.numerics import chebyshev
 from oscjax.solvers.ode.collocation import Rule
-from oscjax.equations.analysis.instrumented import EPS
-from oscjax.equations.analysis.instrumented import Reading
-from oscjax.equations.analysis.instrumented import finite
-from oscjax.equations.analysis.instrumented import read
-from oscjax.equations.analysis.instrumented import switches_of
-from oscjax.equations.analysis.system import System
-from oscjax.solvers.ivp.step import Equation
+from oscjax.solvers.ode.features import first_dip
+from oscjax.solvers.ode.residuals import Equation
 
 _NEAR = 2e-14  # An event within this fraction of a window's end is at its end.
 _HAIR = 1e-6  # How far past its end a window is searched: the next one could miss what begins at its very start.
@@ -44,7 +42,7 @@ class Event(NamedTuple):
 def slides_of(system: System) -> int:
     """How many slides there can be at once: one for each jump that depends on the unknowns, up to their number."""
     switches = switches_of(system)
-    return min(len(set(switches.kin[switches.jumps & ~switches.timed])), len(system.orders))
+    return min(len(set(switches.event_group[switches.is_jump & ~switches.time_only])), len(system.orders))
 
 
 def held(system: System, modes: Any, peaks: Any = 0.0) -> Equation:
@@ -54,22 +52,24 @@ def held(system: System, modes: Any, peaks: Any = 0.0) -> Equation:
     """
     slides = slides_of(system)
 
-    def plain(t: Any, grid: Any, sizes: Any = None) -> Reading:
-        return read(system, t, grid, sizes, modes[0])
+    def plain(t: Any, grid: Any, sizes: Any = None) -> Instrumented:
+        return evaluate_instrumented(system, t, grid, sizes, modes[0])
 
-    def blended(t: Any, grid: Any, sizes: Any = None) -> Reading:
+    def blended(t: Any, grid: Any, sizes: Any = None) -> Instrumented:
         apart, shares = modes[1:] != modes[:1], grid[0, -slides:]
         sliding, index = apart.any(axis=1), jnp.argmax(apart, axis=1)
         sizes = None if sizes is None else sizes + 1e-4 * sliding.any() * peaks
-        sides = jax.vmap(lambda side: read(system, t, grid, sizes, side))(modes)
-        a = Reading(*(part[0] for part in sides))
+        sides = jax.vmap(lambda side: evaluate_instrumented(system, t, grid, sizes, side))(modes)
+        a = Instrumented(*(part[0] for part in sides))
         steps = jnp.where(sliding[:, None], sides.residual[1:] - a.residual[None], 0)
-        noise = a.noise + (abs(steps) + jnp.where(sliding[:, None], sides.noise[1:], 0)).sum(axis=0)
-        gaps = a.gaps[index] + 1e-150 * (shares - 0.5)  # Fixes λ where the sides agree, as in sign(y)*sqrt(abs(y)).
+        noise = a.roundoff + (abs(steps) + jnp.where(sliding[:, None], sides.roundoff[1:], 0)).sum(axis=0)
+        gaps = a.event_values[index] + 1e-150 * (
+            shares - 0.5
+        )  # Fixes λ where the sides agree, as in sign(y)*sqrt(abs(y)).
         return a._replace(
             residual=jnp.append(a.residual + (shares[:, None] * steps).sum(axis=0), jnp.where(sliding, gaps, shares)),
-            noise=jnp.append(noise, jnp.where(sliding, a.blur[index], 1)),
-            blur=jnp.where(apart.any(axis=0), jnp.inf, a.blur),
+            roundoff=jnp.append(noise, jnp.where(sliding, a.event_roundoff[index], 1)),
+            event_roundoff=jnp.where(apart.any(axis=0), jnp.inf, a.event_roundoff),
         )
 
     return blended if slides else plain
@@ -91,14 +91,17 @@ def first_event(
     def look(t: Any) -> tuple[Any, Any, Any]:
         """Which switches have clearly changed, which clearly not, and the gaps. Then each λ, for leaving 0 to 1."""
         grid = grid_at(t)
-        reading = read(system, t, grid, sizes, modes[0])
-        same, margin = reading.modes == modes[0], abs(reading.gaps) - 4 * EPS * finite(reading.blur)
+        reading = evaluate_instrumented(system, t, grid, sizes, modes[0])
+        same, margin = (
+            reading.modes == modes[0],
+            abs(reading.event_values) - 4 * EPS * finite_or_zero(reading.event_roundoff),
+        )
         room = jnp.where(each.any(axis=1) & trusted, grid[0, last:] * (1 - grid[0, last:]) + 1e-10, 1)
         watched = ~apart & (timed | (trusted & (jumps | ~apart.any())))  # A kink may lie all along a slide.
         return (
             jnp.append(~same & (margin >= 0) & watched, room < 0),
             jnp.append((same & (margin > 0)) | timed, np.ones(slides, bool)),
-            jnp.append(jnp.where(watched, reading.gaps, 1), room),
+            jnp.append(jnp.where(watched, reading.event_values, 1), room),
         )
 
     def narrow(search: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -111,7 +114,7 @@ def first_event(
         seen = changed.any(axis=1) & (t != low)
         first = jnp.maximum(jnp.argmax(seen), 1)
         index = jnp.argmax(changed[first])
-        share = finite(gaps[first - 1, index] / (gaps[first - 1, index] - gaps[first, index]) - 1)
+        share = finite_or_zero(gaps[first - 1, index] / (gaps[first - 1, index] - gaps[first, index]) - 1)
         before = ~seen.any() | (jnp.arange(len(t)) < first)
         usable = before[:, None] & (same | (fractions > 0)[:, None])  # A gap that has just been crossed starts at zero.
         dip = jnp.where(passes == 0, first_dip(fractions, gaps, usable).min(), dip)
@@ -128,8 +131,13 @@ def first_event(
     search = (0, start, beyond, True, everything, 0.0, 1.0, ~everything)
     _, low, high, found, changed, share, dip, stayed = jax.lax.while_loop(wide, narrow, search)
     grid, index = grid_at(high), jnp.argmax(changed)
-    live, final = read(system, high, grid, sizes), read(system, end, grid_at(end), sizes, modes[0])
-    clear = (abs(live.gaps) >= 4 * EPS * finite(live.blur)) | (jnp.arange(len(timed)) == index)
+    live, final = (
+        evaluate_instrumented(system, high, grid, sizes),
+        evaluate_instrumented(system, end, grid_at(end), sizes, modes[0]),
+    )
+    clear = (abs(live.event_values) >= 4 * EPS * finite_or_zero(live.event_roundoff)) | (
+        jnp.arange(len(timed)) == index
+    )
     new = jnp.where((apart | ~clear | ~(timed | trusted))[None], modes, live.modes[None])
     if slides:
         slide = jnp.maximum(index - len(timed), 0)
@@ -137,7 +145,9 @@ def first_event(
         new = jnp.where((each[slide] & (index >= len(timed)))[None], side[None], new)
     t = high + share * (high - low)
     t = jnp.where(stayed[index] & (abs(t - start) > 1e-18 * abs(h)), t, start)
-    touching = jnp.append(abs(final.gaps) <= 8 * EPS * finite(final.blur), np.zeros(slides, bool))[index]
+    touching = jnp.append(
+        abs(final.event_values) <= 8 * EPS * finite_or_zero(final.event_roundoff), np.zeros(slides, bool)
+    )[index]
     near = abs(t - end) <= jnp.where(touching, _HAIR, _NEAR) * abs(h)
     return Event(found, t, index, new, dip, near | ((t - end) * (just - t) >= 0))
 
@@ -146,27 +156,11 @@ def delays(equation: Equation, index: Any, t: Any, grid: Any, probes: Any, signs
     """How much later the event at `t` comes for each of `probes`, `[M + 1, U, PROBES]`, and if it is a crossing."""
 
     def gap(t: Any, grid: Any) -> jax.Array:
-        return jnp.append(equation(t, grid).gaps, 1.0).at[index].get(mode="clip")
+        return jnp.append(equation(t, grid).event_values, 1.0).at[index].get(mode="clip")
 
     value, (by_time, by_grid) = jax.value_and_grad(gap, (0, 1))(t, grid)
-    speed = by_time + jnp.sum(finite(by_grid[1:]) * grid[:-1])
+    speed = by_time + jnp.sum(finite_or_zero(by_grid[1:]) * grid[:-1])
     crossing = abs(value) < 1e-6 * abs(speed) * most
-    late = -(value + jnp.tensordot(finite(by_grid), probes, 2)) / speed
+    late = -(value + jnp.tensordot(finite_or_zero(by_grid), probes, 2)) / speed
     late += EPS / 16 * t * signs  # The time of a switch is itself a rounded number.
     return jnp.where(crossing, jnp.clip(late, -most, most), 0), crossing
-
-
-def first_dip(points: np.ndarray, gaps: Any, usable: Any) -> Any:
-    """Where the parabola through three neighbouring gaps first turns round much nearer zero than they are, or 1.
-
-    `gaps` and `usable` have a first axis along `points`.
-    """
-    xp = np if isinstance(gaps, np.ndarray) else jnp
-    a, b, c = (x.reshape(-1, *[1] * (gaps.ndim - 1)) for x in (points[:-2], points[1:-1], points[2:]))
-    left, right = (gaps[1:-1] - gaps[:-2]) / (b - a), (gaps[2:] - gaps[1:-1]) / (c - b)
-    bend = (right - left) / (c - a)
-    turn = (a + b) / 2 - left / (2 * bend)
-    least = gaps[1:-1] - bend * (b - turn) ** 2
-    nearest = xp.minimum(abs(gaps[1:-1]), xp.minimum(abs(gaps[:-2]), abs(gaps[2:])))
-    hidden = (least * xp.sign(gaps[1:-1]) < nearest / 2) & (nearest > 1e-13 * abs(gaps).max(axis=0, keepdims=True))
-    return xp.where(hidden & (turn > a) & (turn < c) & usable[2:] & usable[:-2], turn, 1).min(axis=0)

@@ -10,6 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from oscjax.core.arrays import EPS, TINY, finite_or_zero
+from oscjax.equations.analysis.instrumented import evaluate_instrumented, switches_of
+from oscjax.equations.analysis.system import System, error_controlled
 from oscjax.solvers.ivp import events
 from oscjax.solvers.ivp.state import (
     UNSOLVED,
@@ -22,16 +25,8 @@ from oscjax.solvers.ivp.state import (
     row_width,
     rule_for,
 )
-from oscjax.equations.analysis.instrumented import EPS
-from oscjax.equations.analysis.instrumented import TINY
-from oscjax.equations.analysis.instrumented import finite
-from oscjax.equations.analysis.instrumented import read
-from oscjax.equations.analysis.instrumented import switches_of
-from oscjax.equations.analysis.system import System
-from oscjax.equations.analysis.system import controlled
-from oscjax.solvers.ivp.step import growth
-from oscjax.solvers.ivp.step import leap
-from oscjax.solvers.ivp.step import solve_window
+from oscjax.solvers.ivp.step import growth, solve_window
+from oscjax.solvers.ode.features import leap
 
 MOST_STRAIN = 60.0  # A march stops after this many tries in a row at the shortest length or at one switch.
 
@@ -39,8 +34,8 @@ MOST_STRAIN = 60.0  # A march stops after this many tries in a row at the shorte
 def march(system: System, front: Front, aim: Aim, capacity: int) -> tuple[Front, Any, jax.Array]:
     """Goes on until the aim's end, a dead end or `capacity` windows. Returns the front, the count, and their rows."""
     if front.switching:
-        live = read(system, front.t, front.grid).modes[None]
-        modes = jnp.where(jnp.isnan(front.switching.modes), finite(live), front.switching.modes)
+        live = evaluate_instrumented(system, front.t, front.grid).modes[None]
+        modes = jnp.where(jnp.isnan(front.switching.modes), finite_or_zero(live), front.switching.modes)
         front = front._replace(switching=front.switching._replace(modes=modes))
 
     def going(carry: tuple[Any, ...]) -> Any:
@@ -95,7 +90,7 @@ def _attempt(system: System, front: Front, aim: Aim) -> tuple[Front, Any, Window
     sizes, made = largest[..., 0], largest[..., 1]
 
     derivative = orders[None] - np.arange(len(sizes))[:, None]
-    counted = np.pad(controlled(system.orders), ((0, 0), (0, len(orders) - unknowns)))
+    counted = np.pad(error_controlled(system.orders), ((0, 0), (0, len(orders) - unknowns)))
     scales = sizes + TINY
     if unknowns > 1:
         alike = (derivative[:, :, None, None] == derivative[None, None]) & counted[None, None]

@@ -6,43 +6,34 @@ from typing import Any
 import jax
 import numpy as np
 
-from oscjax.core.compiling import quickly
-from oscjax.equations.analysis.forms import Form
-from oscjax.equations.problem import Problem
-from oscjax.equations.analysis.programs import Code
+from oscjax.core.arrays import EPS
+from oscjax.core.compiling import jit_for_host
 from oscjax.core.errors import ConvergenceError
-from oscjax.equations.analysis.instrumented import EPS
-from oscjax.equations.analysis.instrumented import read
-from oscjax.equations.analysis.system import (
-    System,
-    as_grid,
-    has_linear_conditions,
-    highest_derivatives,
-    state_from,
-    state_places,
-)
-from oscjax.solvers.ivp.step import rate_matrices
+from oscjax.equations.analysis.forms import Form
+from oscjax.equations.analysis.instrumented import evaluate_instrumented
+from oscjax.equations.analysis.jacobians import state_matrices
+from oscjax.equations.analysis.structure import is_linear, may_have_singular_point
+from oscjax.equations.analysis.system import System, as_jet, highest_derivatives, state_from, state_indices
+from oscjax.equations.problem import Problem
 
-_POLES = {"div", "pow", "rsqrt", "tan", "log", "integer_pow"}
-
-_initial_state = quickly(state_from, effort=0)
+_initial_state = jit_for_host(state_from, effort=0)
 
 
-@quickly
+@jit_for_host
 def _roots(system: System, t: Any, state: Any, starts: Any) -> tuple[Any, Any]:
     """The highest derivatives that Newton's method finds from each of `starts`, and how far rounding may move them."""
 
     def found(start: Any) -> tuple[Any, Any]:
-        grid = as_grid(system.orders, state, highest_derivatives(system, t, state, start))
-        slopes = abs(jax.jacfwd(lambda grid: read(system, t, grid).residual)(grid)[:, 0])
-        return grid[0], (EPS * read(system, t, grid, abs(grid)).noise[:, None] / slopes).min(axis=0)
+        grid = as_jet(system.orders, state, highest_derivatives(system, t, state, start))
+        slopes = abs(jax.jacfwd(lambda grid: evaluate_instrumented(system, t, grid).residual)(grid)[:, 0])
+        return grid[0], (EPS * evaluate_instrumented(system, t, grid, abs(grid)).roundoff[:, None] / slopes).min(axis=0)
 
     return jax.vmap(found)(starts)
 
 
-@functools.partial(quickly, effort=0)
+@functools.partial(jit_for_host, effort=0)
 def _slopes(system: System, times: Any, grid: Any) -> Any:
-    return jax.vmap(lambda t: jax.jacfwd(lambda grid: read(system, t, grid).residual)(grid))(times)
+    return jax.vmap(lambda t: jax.jacfwd(lambda grid: evaluate_instrumented(system, t, grid).residual)(grid))(times)
 
 
 def first_grid(problem: Problem, form: Form, system: System, start: float, near: np.ndarray | None) -> np.ndarray:
@@ -51,9 +42,9 @@ def first_grid(problem: Problem, form: Form, system: System, start: float, near:
     `near` is the grid of a guess. Raises `ConvergenceError` unless there is one such state and one branch.
     """
     (axis,), orders = problem.axes, system.orders
-    state = _first_state(form, f"{axis} = {start:.12g}", None if near is None else near[state_places(orders)])
+    state = _first_state(form, f"{axis} = {start:.12g}", None if near is None else near[state_indices(orders)])
     if not system.implicit:
-        return as_grid(orders, state, np.zeros(len(orders)))
+        return as_jet(orders, state, np.zeros(len(orders)))
     sizes = np.repeat([0, 1, 1e-3, 1e3, 1e-8, 1e8], 4)[:, None]
     signs = np.vstack([np.ones((1, len(orders))), np.random.RandomState(0).uniform(-1, 1, (1, len(orders)))])
     starts = sizes * np.tile(np.vstack([signs, -signs]), (6, 1))
@@ -69,12 +60,12 @@ def first_grid(problem: Problem, form: Form, system: System, start: float, near:
             f"{roots[0, which]:.6g} and {name} = {roots[other, which]:.6g}. "
             "Pass a guess that starts on the branch you want."
         )
-    return as_grid(orders, state, roots[0] if len(roots) else starts[4] if near is None else near[0])
+    return as_jet(orders, state, roots[0] if len(roots) else starts[4] if near is None else near[0])
 
 
 def _first_state(form: Form, place: str, guess: np.ndarray | None) -> np.ndarray:
     size, guesses = sum(order for (order,) in form.orders), [guess]
-    if guess is None and not has_linear_conditions(form):
+    if guess is None and not is_linear(form.conditions):
         guesses = [np.full(size, value) for value in (1.0, -1.0)]
     complete = len(form.conditions.terms) == size
     states = [_initial_state(form.conditions.program, form.params, guess) for guess in guesses if complete]
@@ -97,13 +88,13 @@ def free_power(system: System, start: float, end: float, grid: np.ndarray) -> fl
 
     Frobenius's exponents are the eigenvalues of the linearised system in the variables (t - start)^k y^(k).
     """
-    if not _may_be_singular(system.program.code, system.highest):
+    if not may_have_singular_point(system.program.code, system.highest):
         return None
     times = start + np.sign(end - start) * max(1e-14 * abs(end - start), 1e3 * EPS * abs(start)) * np.array([1, 64])
-    rows, columns = state_places(system.orders)
+    rows, columns = state_indices(system.orders)
     state, steps = (rows - 1) * len(system.orders) + columns, (times - start)[:, None, None]
     try:
-        rates = rate_matrices(system, _slopes(system, times, grid))[:, state[:, None], state]
+        rates = state_matrices(system, _slopes(system, times, grid))[:, state[:, None], state]
         near, far = rates * steps ** (1 + rows[None] - rows[:, None]) - np.diag(rows - 1)
         if abs(near).max() > 1.1 * abs(far).max():  # An irregular singular point, about which these say nothing.
             return None
@@ -111,18 +102,3 @@ def free_power(system: System, start: float, end: float, grid: np.ndarray) -> fl
     except np.linalg.LinAlgError:
         return None
     return power + max(system.orders) - 1 if power > 0.01 else None
-
-
-@functools.lru_cache(maxsize=256)
-def _may_be_singular(code: Code, highest: frozenset[int]) -> bool:
-    """Whether a function of the axis is a divisor, or multiplies a highest derivative."""
-    timed, top = {0}, set(highest)
-    for operation in code.operations:
-        name, reads = operation.primitive.name, operation.reads
-        pole = name in _POLES and operation.options.get("y", -1) < 0 and reads[name == "div"] in timed
-        if pole or (name in ("mul", "dot_general") and timed.intersection(reads) and top.intersection(reads)):
-            return True
-        for slots in (timed, top):
-            if slots.intersection(reads):
-                slots.update(operation.writes)
-    return False

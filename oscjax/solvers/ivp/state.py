@@ -8,13 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from oscjax.solvers.ivp import events
-from oscjax.solvers.ode.collocation import Rule
-from oscjax.solvers.ode.collocation import radau
-from oscjax.equations.analysis.instrumented import EPS
+from oscjax.core.arrays import EPS
 from oscjax.equations.analysis.instrumented import switches_of
 from oscjax.equations.analysis.system import System
-from oscjax.solvers.ivp.step import PROBES
+from oscjax.solvers.ivp import events
+from oscjax.solvers.ode.collocation import Rule, radau
+from oscjax.solvers.ode.residuals import PROBES
 
 UNSOLVED = -2.0  # The `event` of a shortest window that was crossed by Euler's method.
 
@@ -102,7 +101,7 @@ def first_front(system: System, t: Any, h: Any, grid: Any) -> Front:
     xp = np if isinstance(grid, np.ndarray) else jnp
     if slides := events.slides_of(system):
         grid = xp.pad(grid, ((0, 0), (0, slides)))
-    switching, switches = None, len(switches_of(system).timed)
+    switching, switches = None, len(switches_of(system).time_only)
     if switches:
         unset = np.full((1 + slides, switches), np.nan)
         switching = Switching(unset, unset[0], np.zeros(PROBES), np.float64(np.nan), abs(grid))
@@ -126,7 +125,7 @@ def unpacked(system: System, rows: Any) -> Windows:
 
 
 def _shapes(system: System) -> Windows:
-    count, unknowns, switches = rule_for(system).count, len(system.orders), len(switches_of(system).timed)
+    count, unknowns, switches = rule_for(system).count, len(system.orders), len(switches_of(system).time_only)
     data = (count + max(system.orders), len(orders_of(system)))
     return Windows((), (), data, (unknowns,), (unknowns,), (count,), (1 + events.slides_of(system), switches), ())
 

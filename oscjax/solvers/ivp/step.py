@@ -13,19 +13,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from oscjax.solvers.ode.collocation import Rule
-from oscjax.equations.analysis.instrumented import EPS
-from oscjax.equations.analysis.instrumented import TINY
-from oscjax.equations.analysis.instrumented import Reading
-from oscjax.equations.analysis.instrumented import finite
+from oscjax.core.arrays import EPS, TINY, finite_or_zero
+from oscjax.equations.analysis.instrumented import Instrumented
+from oscjax.equations.analysis.jacobians import state_matrices
 from oscjax.equations.analysis.system import System
-from oscjax.equations.analysis.system import highest_in_each
-from oscjax.equations.analysis.system import one_each
-
-PROBES = 6
-SETTLED = 1e4  # Newton's method takes its last step from residuals within this many times their rounding error.
-
-Equation = Callable[..., Reading]  # Of t, a grid and, optionally, its sizes.
+from oscjax.solvers.ode.collocation import Rule
+from oscjax.solvers.ode.residuals import PROBES, SETTLED, Equation, sample, times
 
 
 class Window(NamedTuple):
@@ -56,20 +49,6 @@ def contract(a: Any, b: Any, axis: int) -> jax.Array:
     return jnp.sum(a * b, axis=axis)
 
 
-def times(rule: Rule, start: Any, end: Any) -> tuple[Any, Any]:
-    """The nodes and check points of a window, and how far rounding has left each short of its place."""
-    offsets = (end - start) * rule.points[:-2]
-    t = start + offsets
-    return t, (start - t) + offsets
-
-
-def sample(equation: Equation, t: Any, slip: Any, grid: Any, sizes: Any) -> tuple[Reading, jax.Array]:
-    """The reading at t + slip, and its residuals' slopes by the grid, `[U, M + 1, U]`."""
-    by_time, slopes = jax.jacfwd(lambda t, grid: equation(t, grid).residual, (0, 1))(t, grid)
-    reading = equation(t, grid, sizes)
-    return reading._replace(residual=reading.residual + finite(by_time * slip)), finite(slopes)
-
-
 def solve_window(
     equation: Equation,
     rule: Rule,
@@ -87,17 +66,25 @@ def solve_window(
     count, unknowns = rule.count, guess.shape[1]
     lift, (t, slip) = rule.lift(end - start)[:-2], times(rule, start, end)
 
-    def coarse(reading: Reading) -> jax.Array:
-        gaps = reading.gaps
+    def coarse(reading: Instrumented) -> jax.Array:
+        gaps = reading.event_values
         misses = abs(gaps[count:] - contract(rule.values[count:-2, 0, :count, None], gaps[None, :count], 1))
-        return jnp.max(finite(misses / (abs(gaps) + 1e8 * EPS * reading.blur).max(axis=0, keepdims=True)), initial=0)
+        return jnp.max(
+            finite_or_zero(misses / (abs(gaps) + 1e8 * EPS * reading.event_roundoff).max(axis=0, keepdims=True)),
+            initial=0,
+        )
 
     def step(window: Window) -> Window:
         data = window.data
         parts = lift[..., None] * data[None, None]
         grids = parts.sum(axis=2)
         reading, slopes = jax.vmap(functools.partial(sample, equation))(t, slip, grids, abs(parts).sum(axis=2) + TINY)
-        residuals, noise, signals, slopes = reading.residual, EPS * reading.noise, reading.signals, slopes[:count]
+        residuals, noise, signals, slopes = (
+            reading.residual,
+            EPS * reading.roundoff,
+            reading.pulse_arguments,
+            slopes[:count],
+        )
         jacobian = contract(slopes[:, :, :, None], lift[:count, None, :, :, None], 2)  # [K, U, K + M, U]
         misses = residuals[:count]
         defect = residuals[count:] - contract(rule.values[count:-2, 0, :count, None], misses[None], 1)
@@ -115,7 +102,7 @@ def solve_window(
         steps = jnp.where(jnp.isfinite(worst), window.steps + 1, most)
         return Window(data + moves[..., 0], worst <= 0, steps, moves[..., 1:], defect, slopes, signals, coarse(reading))
 
-    signals = jax.eval_shape(equation, start, guess[count - 1 :]).signals
+    signals = jax.eval_shape(equation, start, guess[count - 1 :]).pulse_arguments
     shapes = ((*guess.shape, 1 + PROBES), (count, unknowns), (count, unknowns, lift.shape[1], unknowns))
     blanks = (np.zeros(shape) for shape in (*shapes, (2 * count, len(signals)), ()))
     first = Window(guess, np.False_, np.int32(0), *blanks)
@@ -136,23 +123,6 @@ def solve(matrix: jax.Array, right: jax.Array, noise: jax.Array) -> jax.Array:
     return jax.lax.linalg.triangular_solve(factors[:, :size], factors[:, size:], left_side=True).reshape(right.shape)
 
 
-def rate_matrices(system: System, slopes: Any) -> Any:
-    """`[points, M U, M U]`: from slopes, the linearised first-order system for rows 1 to M of the grid."""
-    xp = np if isinstance(slopes, np.ndarray) else jnp
-    points, unknowns, rows, _ = slopes.shape
-    size, uses = (rows - 1) * unknowns, highest_in_each(system)
-    lower = slopes[:, :, 1:].reshape(points, unknowns, size)
-    if one_each(uses):
-        top = lower / slopes[:, :, 0].sum(axis=2, keepdims=True)
-        top = top if list(uses) == sorted(uses) else top[:, np.argsort(np.ravel(uses))]
-    else:
-        top = xp.linalg.solve(slopes[:, :, 0], lower)
-    return (
-        xp.pad(xp.where(xp.isfinite(top), -top, 0), ((0, 0), (0, size - unknowns), (0, 0)))
-        + np.eye(size, k=-unknowns)[None]
-    )
-
-
 def growth(system: System, slopes: jax.Array, h: Any) -> jax.Array:
     """By how many powers of e the fastest mode would grow in a window, judged at three nodes.
 
@@ -160,7 +130,7 @@ def growth(system: System, slopes: jax.Array, h: Any) -> jax.Array:
     unseen.
     """
     third = len(slopes) // 3
-    rates = h * rate_matrices(system, slopes[len(slopes) - 1 - 2 * third :: third])
+    rates = h * state_matrices(system, slopes[len(slopes) - 1 - 2 * third :: third])
     size = rates.shape[1]
     if size == 1:
         return rates.max()
@@ -173,14 +143,3 @@ def growth(system: System, slopes: jax.Array, h: Any) -> jax.Array:
 
     change = jax.lax.while_loop(lambda search: search[0] > 0, square, (halvings, rates * jnp.exp2(-halvings)))[1]
     return jnp.log1p(jnp.max(abs(change) * np.eye(size)[None]))
-
-
-def leap(signals: Any) -> Any:
-    """`[signals]`: the largest change between neighbouring points, along the first axis, against the size there.
-
-    Above 1, a pulse could lie unseen between two points.
-    """
-    xp = np if isinstance(signals, np.ndarray) else jnp
-    sizes = abs(signals)
-    leaps = abs(signals[1:] - signals[:-1]) / (4 + 2 * xp.minimum(sizes[1:], sizes[:-1]))
-    return xp.where(xp.isfinite(leaps), leaps, 0).max(axis=0)

@@ -11,18 +11,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from oscjax.solvers.ivp import events
+from oscjax.equations.analysis.system import System, as_jet, highest_derivatives
+from oscjax.numerics.derivatives import moving_jvp
+from oscjax.numerics.roots import known_root
+from oscjax.solvers.ivp import events, march
 from oscjax.solvers.ivp import state as fronts
-from oscjax.solvers.ivp import march
 from oscjax.solvers.ode.collocation import Rule
-from oscjax.solvers.ode.solution import OdeSolution
-from oscjax.solvers.ode.solution import relative_errors
-from oscjax.equations.analysis.system import System
-from oscjax.equations.analysis.system import as_grid
-from oscjax.equations.analysis.system import highest_derivatives
-from oscjax.equations.analysis.system import solve_linear
-from oscjax.solvers.ivp.step import Equation
-from oscjax.solvers.ivp.step import times
+from oscjax.solvers.ode.residuals import collocated, gap_or_shift
+from oscjax.solvers.ode.solution import OdeSolution, relative_errors
 
 WINDOWS = 512
 
@@ -79,23 +75,6 @@ def joined(orders: tuple[int, ...], rule: Rule, starts: Any, ends: Any, data: An
     return xp.append(lows[order], top), coefficients[order], order
 
 
-def collocated(equation: Equation, rule: Rule, start: Any, end: Any, data: Any) -> tuple[jax.Array, jax.Array]:
-    """A window's residuals at its nodes, and the grid at its end."""
-    grids = jnp.tensordot(rule.lift(end - start), data, 1)
-    nodes = slice(rule.count)
-    return jax.vmap(equation)(times(rule, start, end)[0][nodes], grids[nodes]).residual, grids[-1]
-
-
-def gap_or_shift(equation: Equation, event: Any, t: Any, grid: Any, fixed: Any) -> jax.Array:
-    """What is zero at an edge: the gap of switch `event`, or the distance from `fixed` where `event` is -1."""
-    return jnp.append(equation(t, grid).gaps, t - jax.lax.stop_gradient(fixed))[event.astype(int)]
-
-
-def known_root(function: Any, root: Any) -> jax.Array:
-    """`root`, with the derivatives that it has as a root of `function`."""
-    return jax.lax.custom_root(function, root, lambda function, root: root, solve_linear)
-
-
 @functools.partial(jax.jit, static_argnums=7)
 def _trajectory(
     system: System, start: Any, state: Any, ends: Any, span: Any, tol: Any, highest: Any, capacity: int
@@ -104,7 +83,7 @@ def _trajectory(
     guess = jnp.zeros(len(system.orders))
     if system.implicit:
         guess = highest_derivatives(system, start, state, highest)
-    grid = fronts.first_front(system, start, span, as_grid(system.orders, state, jax.lax.stop_gradient(guess))).grid
+    grid = fronts.first_front(system, start, span, as_jet(system.orders, state, jax.lax.stop_gradient(guess))).grid
     fixed_system, fixed_start, fixed_grid, ends, span, tol = jax.lax.stop_gradient(
         (system, start, grid, ends, span, tol)
     )
@@ -135,19 +114,6 @@ def _attached(system: System, start: Any, state: Any, windows: fronts.Windows) -
 @functools.partial(_attached.defjvp, symbolic_zeros=True)
 def _attached_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Any, Any]:
     return moving_jvp(_replay, primals, tangents)
-
-
-def moving_jvp(function: Any, primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Any, Any]:
-    """`jax.jvp` for those leaves alone whose tangents are not symbolic zeros: y^n has no derivative by n for y < 0."""
-    leaves, tree = jax.tree.flatten(primals)
-    moving = {
-        i: x for i, x in enumerate(jax.tree.leaves(tangents)) if not isinstance(x, jax.custom_derivatives.SymbolicZero)
-    }
-
-    def of_moving(values: dict[int, Any]) -> Any:
-        return function(*jax.tree.unflatten(tree, [values.get(index, leaf) for index, leaf in enumerate(leaves)]))
-
-    return jax.jvp(of_moving, ({index: leaves[index] for index in moving},), (moving,))
 
 
 def _replay(system: System, start: Any, state: Any, windows: fronts.Windows) -> tuple[Any, Any, Any]:

@@ -13,6 +13,8 @@ import jax
 import numpy as np
 from numpy.polynomial import chebyshev, legendre
 
+from oscjax.numerics.quadrature import gauss_legendre, radau_nodes
+
 INSET = 1e-9  # Keeps Radau's last node off the window's end, where the equation may be singular or have a kink.
 
 
@@ -58,16 +60,13 @@ jax.tree_util.register_static(Rule)
 @functools.cache
 def radau(count: int, order: int) -> Rule:
     """Nodes for marching: the last is at the end, which damps stiff modes, and the end is accurate to order 2K - 1."""
-    series = [0] * (count - 1) + [-1, 1]
-    nodes = legendre.legroots(series).real
-    nodes -= legendre.legval(nodes, series) / legendre.legval(nodes, legendre.legder(series))
-    return _rule(np.minimum((nodes + 1) / 2, 1 - INSET), order)
+    return _rule(np.minimum((radau_nodes(count) + 1) / 2, 1 - INSET), order)
 
 
 @functools.cache
 def gauss(count: int, order: int) -> Rule:
     """Nodes for boundary-value problems, which favour neither direction."""
-    return _rule((legendre.leggauss(count)[0] + 1) / 2, order)
+    return _rule((gauss_legendre(count)[0] + 1) / 2, order)
 
 
 def _rule(nodes: np.ndarray, order: int) -> Rule:

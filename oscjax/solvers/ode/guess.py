@@ -3,13 +3,13 @@
 import numpy as np
 from numpy.polynomial import chebyshev as series
 
-from oscjax.numerics import chebyshev
 from oscjax.equations.guess import Guess
+from oscjax.numerics import chebyshev
 
 
 def grids_of(guess: Guess, orders: tuple[int, ...], edges: np.ndarray, fractions: np.ndarray) -> np.ndarray:
     """`[windows, fractions, M + 1, U]`: the derivatives of a polynomial through the guess in each window."""
-    nodes, h = chebyshev.gauss(max(orders) + 6), np.diff(edges)
+    nodes, h = chebyshev.roots(max(orders) + 6), np.diff(edges)
     values = guess((edges[:-1, None] + h[:, None] * (nodes + 1) / 2).ravel()).reshape(len(h), len(nodes), -1)
     coefficients = np.einsum("kj,wju->kwu", chebyshev.interpolation(nodes), values)
     grids = np.zeros((len(h), len(fractions), max(orders) + 1, len(orders)))

@@ -6,12 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from oscjax.numerics import chebyshev
 from oscjax.core import precision
-from oscjax.core.figures import figure
-from oscjax.core.figures import plain
+from oscjax.core.figures import figure, plain
 from oscjax.core.records import static
 from oscjax.core.solutions import Solution
+from oscjax.numerics import chebyshev
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -10,8 +10,7 @@ from oscjax.numerics import chebyshev
 from oscjax.solvers.pde import mesh as series
 from oscjax.solvers.pde.budget import Stuck
 from oscjax.solvers.pde.corners import regions
-from oscjax.solvers.pde.grid import Grid
-from oscjax.solvers.pde.grid import Slopes
+from oscjax.solvers.pde.grid import Grid, Slopes
 
 EXTRA_POINTS = 3  # By how much the degree of the solution exceeds that of its check.
 Span = tuple[float, float]  # A window, in offsets from the initial time.
@@ -68,8 +67,8 @@ def units(sizes: np.ndarray, influence: np.ndarray) -> np.ndarray:
 def gap(piece: Piece, check: Piece, corners: np.ndarray) -> Gap:
     """Compares two solutions on one mesh, at Chebyshev points of each cell, its edges included."""
     grid, modes = piece.grid, piece.coefficients.shape[1]
-    points = [tuple(chebyshev.lobatto(count + 1)) for count in grid.modes.max(axis=0)]
-    instants = tuple(chebyshev.lobatto(modes + 1)) if modes > 1 else (0.0,)
+    points = [tuple(chebyshev.extrema(count + 1)) for count in grid.modes.max(axis=0)]
+    instants = tuple(chebyshev.extrema(modes + 1)) if modes > 1 else (0.0,)
     times = piece.span[0] + (piece.span[1] - piece.span[0]) * (np.array(instants) + 1) / 2
     coordinates = grid.coordinates(points, times + grid.stated.origin[grid.stated.time or 0])
     masks = [

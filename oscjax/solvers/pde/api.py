@@ -7,17 +7,16 @@ from typing import Any
 import numpy as np
 
 from oscjax.core import precision
-from oscjax.equations.problem import Problem
 from oscjax.core.errors import ConvergenceError
 from oscjax.equations.guess import as_guess
+from oscjax.equations.problem import Problem
 from oscjax.solvers.pde.accuracy import Run
 from oscjax.solvers.pde.budget import Budget
 from oscjax.solvers.pde.corners import corners_of
 from oscjax.solvers.pde.marching import march
 from oscjax.solvers.pde.packing import packed
 from oscjax.solvers.pde.solution import PdeSolution
-from oscjax.solvers.pde.statement import Statement
-from oscjax.solvers.pde.statement import statement_of
+from oscjax.solvers.pde.statement import Statement, statement_of
 from oscjax.solvers.pde.steady import solve_steady
 from oscjax.solvers.pde.survey import survey
 

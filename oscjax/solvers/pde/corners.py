@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from oscjax.equations.analysis.pointwise import Residual
+from oscjax.equations.analysis.structure import fixed_coordinates
+from oscjax.numerics.sampling import golden_fractions
 from oscjax.solvers.pde.statement import Statement
-from oscjax.solvers.pde.statement import places_of
 
 REACH = 1 / 128
-_SAMPLES = np.arange(1, 34) * 0.6180339887498949 % 1
+_SAMPLES = golden_fractions(33)
 
 Jet = tuple[int, tuple[int, ...], tuple[float, ...]]  # An unknown, the orders of a derivative, and a point.
 
@@ -34,7 +35,7 @@ def corners_of(stated: Statement, switches: Sequence[np.ndarray], tol: float) ->
     for face, axis in itertools.permutations(range(count), 2):
         for residual in stated.conditions[face]:
             for switch in _jumps(stated, residual, axis, switches[axis], slopes):
-                found |= {tuple(sorted([(face, x), (axis, switch)])) for x in places_of(residual.terms, face)}
+                found |= {tuple(sorted([(face, x), (axis, switch)])) for x in fixed_coordinates(residual.terms, face)}
     if stated.time is not None and not stated.orders[:, stated.time].all():
         for axis in stated.space:
             places = [*stated.places(axis), *switches[axis]]

@@ -7,10 +7,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
-from oscjax.solvers.pde.budget import Budget
-from oscjax.solvers.pde.budget import Stuck
-from oscjax.solvers.pde.grid import Grid
-from oscjax.solvers.pde.grid import Slopes
+from oscjax.solvers.pde.budget import Budget, Stuck
+from oscjax.solvers.pde.grid import Grid, Slopes
 
 Inverse = Callable[[np.ndarray], np.ndarray]
 

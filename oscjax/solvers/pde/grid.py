@@ -23,9 +23,9 @@ from scipy import sparse
 from scipy.optimize import linear_sum_assignment
 
 from oscjax.equations.analysis.forms import Term
+from oscjax.equations.analysis.pointwise import Residual
 from oscjax.solvers.pde import mesh as series
 from oscjax.solvers.pde.mesh import Mesh
-from oscjax.equations.analysis.pointwise import Residual
 from oscjax.solvers.pde.statement import Statement
 
 Slopes = list[list[Any]]  # For each block, for each of its reads, a coefficient that broadcasts over its rows.

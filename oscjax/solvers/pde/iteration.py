@@ -7,10 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from oscjax.solvers.pde.budget import Budget
-from oscjax.solvers.pde.direct import Inverse
-from oscjax.solvers.pde.direct import direct_inverse
-from oscjax.solvers.pde.grid import Grid
-from oscjax.solvers.pde.grid import Slopes
+from oscjax.solvers.pde.direct import Inverse, direct_inverse
+from oscjax.solvers.pde.grid import Grid, Slopes
 from oscjax.solvers.pde.separable import separable_inverse
 
 HISTORY = 30_000_000  # Numbers kept from earlier iterations.

@@ -9,24 +9,14 @@ import math
 
 import numpy as np
 
-from oscjax.solvers.pde import accuracy
-from oscjax.solvers.pde import refining
-from oscjax.solvers.pde import symbols
-from oscjax.solvers.pde.accuracy import EXTRA_POINTS
-from oscjax.solvers.pde.accuracy import Gap
-from oscjax.solvers.pde.accuracy import Piece
-from oscjax.solvers.pde.accuracy import Run
-from oscjax.solvers.pde.budget import MAX_STORED
-from oscjax.solvers.pde.budget import Budget
-from oscjax.solvers.pde.budget import Stuck
+from oscjax.solvers.pde import accuracy, refining, symbols
+from oscjax.solvers.pde.accuracy import EXTRA_POINTS, Gap, Piece, Run
+from oscjax.solvers.pde.budget import MAX_STORED, Budget, Stuck
 from oscjax.solvers.pde.grid import Grid
 from oscjax.solvers.pde.iteration import Inverses
 from oscjax.solvers.pde.statement import Statement
 from oscjax.solvers.pde.survey import Survey
-from oscjax.solvers.pde.window import State
-from oscjax.solvers.pde.window import Step
-from oscjax.solvers.pde.window import Stepper
-from oscjax.solvers.pde.window import initial_state
+from oscjax.solvers.pde.window import State, Step, Stepper, initial_state
 
 
 def march(stated: Statement, seen: Survey, corners: np.ndarray, goal: float, budget: Budget) -> Run:

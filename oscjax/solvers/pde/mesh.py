@@ -12,9 +12,9 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from oscjax.numerics import chebyshev
+from oscjax.numerics.quadrature import gauss_legendre
 
 Points = tuple[float, ...]
-_quadrature = functools.cache(np.polynomial.legendre.leggauss)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -53,13 +53,13 @@ def mesh_through(breaks: Any) -> Mesh:
 @functools.cache
 def legendre_points(count: int) -> Points:
     """The Gauss points of [-1, 1]. Collocation there conserves a wave's energy, which Chebyshev's points do not."""
-    return tuple(_quadrature(count)[0])
+    return tuple(gauss_legendre(count)[0])
 
 
 @functools.cache
 def nodes(count: int) -> Points:
     """Points for interpolating a function. They leave out the ends, where it may jump."""
-    return tuple(chebyshev.gauss(count))
+    return tuple(chebyshev.roots(count))
 
 
 @functools.cache
@@ -144,7 +144,7 @@ def transfer(old: Mesh, old_modes: int, new: Mesh, modes: int) -> csr_array:
 
     Unlike interpolation this keeps each element's moments, so what joining two elements loses stays local.
     """
-    both, (points, weights) = np.union1d(old.breaks, new.breaks), _quadrature(max(old_modes, modes))
+    both, (points, weights) = np.union1d(old.breaks, new.breaks), gauss_legendre(max(old_modes, modes))
     widths = np.diff(both)[:, None]
     starts, offsets = np.repeat(both[:-1], len(points)), (widths * (points + 1) / 2).ravel()
     values, basis = sampled_at(old, old_modes, starts, steps=offsets), sampled_at(new, modes, starts, steps=offsets)
@@ -155,7 +155,7 @@ def transfer(old: Mesh, old_modes: int, new: Mesh, modes: int) -> csr_array:
 
 @functools.cache
 def _inverse_gram(modes: int) -> np.ndarray:
-    points, weights = _quadrature(modes)
+    points, weights = gauss_legendre(modes)
     values = chebyshev.vandermonde(points, modes)
     return np.linalg.inv(values.T * weights @ values)
 

@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from oscjax.numerics import chebyshev
 from oscjax.core import precision
-from oscjax.equations.analysis.forms import Term
-from oscjax.solvers.pde import mesh as series
-from oscjax.solvers.pde.accuracy import Piece
-from oscjax.solvers.pde.accuracy import Run
-from oscjax.solvers.pde.corners import regions
 from oscjax.core.heat_maps import plane
+from oscjax.equations.analysis.forms import Term
+from oscjax.numerics import chebyshev
+from oscjax.solvers.pde import mesh as series
+from oscjax.solvers.pde.accuracy import Piece, Run
+from oscjax.solvers.pde.corners import regions
 from oscjax.solvers.pde.solution import PdeSolution
 from oscjax.solvers.pde.statement import Statement
 

@@ -9,10 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from oscjax.solvers.pde.accuracy import EXTRA_POINTS
-from oscjax.solvers.pde.accuracy import Span
-from oscjax.solvers.pde.budget import MAX_COEFFICIENTS
-from oscjax.solvers.pde.budget import Stuck
+from oscjax.solvers.pde.accuracy import EXTRA_POINTS, Span
+from oscjax.solvers.pde.budget import MAX_COEFFICIENTS, Stuck
 from oscjax.solvers.pde.corners import REACH
 from oscjax.solvers.pde.grid import Grid
 

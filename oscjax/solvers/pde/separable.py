@@ -12,11 +12,9 @@ import numpy as np
 from scipy import sparse
 
 from oscjax.solvers.pde import mesh as series
-from oscjax.solvers.pde.budget import Budget
-from oscjax.solvers.pde.budget import Stuck
+from oscjax.solvers.pde.budget import Budget, Stuck
 from oscjax.solvers.pde.direct import Inverse
-from oscjax.solvers.pde.grid import Grid
-from oscjax.solvers.pde.grid import Slopes
+from oscjax.solvers.pde.grid import Grid, Slopes
 
 MAX_LINE = 1500  # Coefficients along one axis.
 

@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from oscjax.numerics import chebyshev
-from oscjax.core.records import static
 from oscjax.core.heat_maps import draw
+from oscjax.core.records import static
 from oscjax.core.solutions import Solution
+from oscjax.numerics import chebyshev
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -8,13 +8,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from oscjax.equations.analysis.forms import Form
-from oscjax.equations.analysis.forms import Term
-from oscjax.equations.analysis.forms import form_of
+from oscjax.equations.analysis.forms import Term, form_of
+from oscjax.equations.analysis.pointwise import Residual, residual_of, residuals_of
+from oscjax.equations.analysis.structure import face_axis, fixed_coordinates, is_named_time, time_axis
 from oscjax.equations.problem import Problem
-from oscjax.equations.analysis.pointwise import Residual
-from oscjax.equations.analysis.pointwise import residual_of
-from oscjax.equations.analysis.pointwise import residuals_of
 
 MAX_SPATIAL_ORDER = 6
 
@@ -77,7 +74,7 @@ class Statement:
             for axis in self.space
             if self.orders[0, axis] == 1
             and all(sum(term.orders) == 1 for term in self.equations[0].terms if term.orders[axis])
-            and all(len(places_of(r.terms, axis)) == 1 for r in self.conditions[axis])
+            and all(len(fixed_coordinates(r.terms, axis)) == 1 for r in self.conditions[axis])
             and len(set(self.places(axis)) & set(self.bounds[axis])) == len(self.conditions[axis])
         ]
 
@@ -88,7 +85,9 @@ class Statement:
 
     def places(self, axis: int) -> list[float]:
         """Where along `axis` there are conditions."""
-        return sorted({place for residual in self.conditions[axis] for place in places_of(residual.terms, axis)})
+        return sorted(
+            {place for residual in self.conditions[axis] for place in fixed_coordinates(residual.terms, axis)}
+        )
 
     def spelled(self, unknown: int, axis: int, order: int, place: float) -> str:
         """A term of a condition as a user would type it, such as `u_t(x,0)`."""
@@ -101,27 +100,6 @@ class Statement:
         return f"{self.axes[axis]} = {place:.{digits + offset}g}"
 
 
-def places_of(terms: Sequence[Term], axis: int) -> set[float]:
-    """The fixed places of `terms` along `axis`."""
-    return {place for term in terms if (place := term.point[axis]) is not None}
-
-
-def time_axis(problem: Problem, form: Form) -> int | None:
-    """The axis whose conditions are all at one place, if there is one.
-
-    Where several qualify, as for advection with an inflow, the lowest order wins, then the name t, then the last.
-    """
-    orders = np.max(form.orders, axis=0)
-    single = [a for a, order in enumerate(orders) if order and len(places_of(form.conditions.terms, a)) == 1]
-    counts = Counter(
-        a for uses in form.conditions.uses for a in single if form.conditions.terms[uses[0]].point[a] is not None
-    )
-    needs = np.sum(form.orders, axis=0)
-    named = [name.lower() in ("t", "time") for name in problem.axes]
-    single = [a for a in single if counts[a] >= needs[a] or named[a] or orders[a] == 1]
-    return min(single, key=lambda a: (orders[a] > 2, not named[a], orders[a], -a), default=None)
-
-
 def statement_of(problem: Problem) -> Statement:
     """Raises `ValueError` unless the conditions are of a kind and number that can fix one solution."""
     if len(problem.axes) > 3:
@@ -129,13 +107,12 @@ def statement_of(problem: Problem) -> Statement:
     form = form_of(problem)
     by_axis: list[list[Residual]] = [[] for _ in problem.axes]
     for number, residual in enumerate(residuals_of(form.conditions, form.params), start=1):
-        fixed = {tuple(a for a, x in enumerate(term.point) if x is not None) for term in residual.terms}
-        if len(fixed) > 1 or len(axes := fixed.pop()) != 1:
+        if (axis := face_axis(residual.terms)) is None:
             raise ValueError(
                 f"Condition {number} must hold over a whole face: each unknown in it takes a number for one axis, "
                 f"the same axis throughout, as in {problem.unknowns[0]}(0,{','.join(problem.axes[1:])})."
             )
-        by_axis[axes[0]].append(residual)
+        by_axis[axis].append(residual)
     stated = Statement(
         axes=problem.axes,
         names=problem.unknowns,
@@ -143,7 +120,7 @@ def statement_of(problem: Problem) -> Statement:
         equations=tuple(residuals_of(form.equation, form.params)),
         conditions=tuple(map(tuple, by_axis)),
         orders=np.array(form.orders),
-        time=time_axis(problem, form),
+        time=time_axis(form, problem.axes),
     )
     if (order := stated.orders[:, stated.space].max()) > MAX_SPATIAL_ORDER:
         raise ValueError(f"A derivative has order {order}; with several axes the limit is {MAX_SPATIAL_ORDER}.")
@@ -173,7 +150,7 @@ def _completed(stated: Statement, axis: int) -> tuple[Residual, ...]:
 def _is_periodic(stated: Statement, residual: Residual, axis: int) -> bool:
     """Whether `residual` says that one term is the same at both ends of `axis`."""
     terms = residual.terms
-    if len(terms) != 2 or terms[0][:2] != terms[1][:2] or places_of(terms, axis) != set(stated.bounds[axis]):
+    if len(terms) != 2 or terms[0][:2] != terms[1][:2] or fixed_coordinates(terms, axis) != set(stated.bounds[axis]):
         return False
     point = np.random.default_rng(0).uniform(stated.bounds[:, :1], stated.bounds[:, 1:], (len(stated.axes), 4096))
     return residual.linear and not any(np.any(residual(point, [value, value])) for value in (0.0, 1.0))
@@ -182,7 +159,7 @@ def _is_periodic(stated: Statement, residual: Residual, axis: int) -> bool:
 def _require_count(stated: Statement, axis: int) -> None:
     name, conditions, orders = stated.axes[axis], stated.conditions[axis], stated.orders[:, axis]
     needed, given = orders.sum(), len(conditions)
-    have = Counter(place for residual in conditions for place in places_of(residual.terms, axis))
+    have = Counter(place for residual in conditions for place in fixed_coordinates(residual.terms, axis))
     counted = f"Along {name} the equation needs {needed} condition{'s' * int(needed != 1)} and has {given}."
     mentions = Counter(u for residual in conditions for u in {term.unknown for term in residual.terms})
     if given > needed:
@@ -193,7 +170,7 @@ def _require_count(stated: Statement, axis: int) -> None:
         return
     unknown = max(range(len(orders)), key=lambda u: orders[u] - mentions[u])
     low, high = stated.bounds[axis]
-    timelike = axis == stated.time or (name.lower() in ("t", "time") and len(have) < 2)
+    timelike = axis == stated.time or (is_named_time(name) and len(have) < 2)
     place = next(iter(have), low) if timelike else min((low, high), key=lambda end: have[end])
     taken = {t.orders[axis] for r in conditions for t in r.terms if t.unknown == unknown and t.point[axis] == place}
     order = min(set(range(len(taken) + 1)) - taken)

@@ -7,21 +7,13 @@ from typing import Any
 import numpy as np
 
 from oscjax.equations.guess import Guess
-from oscjax.solvers.pde import accuracy
-from oscjax.solvers.pde import refining
+from oscjax.solvers.pde import accuracy, refining
 from oscjax.solvers.pde import mesh as series
-from oscjax.solvers.pde.accuracy import EXTRA_POINTS
-from oscjax.solvers.pde.accuracy import Piece
-from oscjax.solvers.pde.accuracy import Run
-from oscjax.solvers.pde.budget import Budget
-from oscjax.solvers.pde.budget import Stuck
-from oscjax.solvers.pde.direct import Inverse
-from oscjax.solvers.pde.direct import Singular
-from oscjax.solvers.pde.grid import Grid
-from oscjax.solvers.pde.grid import Slopes
-from oscjax.solvers.pde.iteration import Inverses
-from oscjax.solvers.pde.iteration import Settled
-from oscjax.solvers.pde.iteration import settle
+from oscjax.solvers.pde.accuracy import EXTRA_POINTS, Piece, Run
+from oscjax.solvers.pde.budget import Budget, Stuck
+from oscjax.solvers.pde.direct import Inverse, Singular
+from oscjax.solvers.pde.grid import Grid, Slopes
+from oscjax.solvers.pde.iteration import Inverses, Settled, settle
 from oscjax.solvers.pde.statement import Statement
 from oscjax.solvers.pde.survey import Survey
 

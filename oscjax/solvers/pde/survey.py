@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from oscjax.equations.analysis.code import Operation
+from oscjax.equations.analysis.pointwise import Residual, run
 from oscjax.numerics import chebyshev
-from oscjax.equations.analysis.programs import Operation
+from oscjax.numerics.sampling import golden_fractions
 from oscjax.solvers.pde import mesh as series
 from oscjax.solvers.pde.mesh import Mesh
-from oscjax.equations.analysis.pointwise import Residual
-from oscjax.equations.analysis.pointwise import narrowed
-from oscjax.equations.analysis.pointwise import run
 from oscjax.solvers.pde.statement import Statement
 
 PROBES = 8193
@@ -70,7 +69,7 @@ def _is_switch(operation: Operation) -> bool:
 def _watches(residuals: Sequence[Residual], wanted: Callable[[Operation], bool], operands: bool) -> Iterator[_Watch]:
     for residual in residuals:
         for operation in filter(wanted, residual.program.code.operations):
-            program = narrowed(residual.program, operation.reads if operands else operation.writes)
+            program = residual.program.sliced(operation.reads if operands else operation.writes)
             reads = frozenset[int]().union(*program.dependencies(residual.axes + len(residual.terms)))
             if reads and max(reads) < residual.axes:
 
@@ -115,7 +114,7 @@ def _seeing(stated: Statement, mesh: Mesh, axis: int, bumps: Sequence[_Watch], h
     """Halves each element whose interpolant of some bump is far worse than its own last coefficients admit."""
     origin, length = stated.origin[axis], stated.lengths[axis]
     probes = np.r_[np.linspace(stated.bounds[axis, 0], stated.bounds[axis, 1], PROBES), hints[axis]]
-    fractions = np.r_[0, np.arange(1, 6) * 0.6180339887498949 % 1, 1]
+    fractions = np.r_[0, golden_fractions(5), 1]
     others = [
         np.r_[low + (high - low) * fractions, np.unique(near)[:: len(near) // 8 + 1]]
         for (low, high), near in zip(stated.bounds, hints, strict=True)

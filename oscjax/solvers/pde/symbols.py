@@ -5,11 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from oscjax.equations.analysis.structure import fixed_coordinates
 from oscjax.solvers.pde import mesh as series
-from oscjax.solvers.pde.grid import Grid
-from oscjax.solvers.pde.grid import Slopes
+from oscjax.solvers.pde.grid import Grid, Slopes
 from oscjax.solvers.pde.statement import Statement
-from oscjax.solvers.pde.statement import places_of
 
 _WAVENUMBERS = np.pi * np.r_[1e-3, 2.0 ** np.arange(21)]  # Times the length of an axis.
 _FINE = 11  # The wavenumber by which an ill-posed problem must have shown itself.
@@ -57,7 +56,7 @@ def require_sides(grid: Grid, slopes: Slopes, direction: float, growth: float) -
     symbols = np.zeros((1, len(stated.axes)), complex)
     symbols[0, time] = direction * (1e4 / stated.lengths[time] + 100 * growth)
     for index, axis in enumerate(stated.space):
-        places = [places_of(residual.terms, axis) for residual in stated.conditions[axis]]
+        places = [fixed_coordinates(residual.terms, axis) for residual in stated.conditions[axis]]
         if (
             axis in stated.carried
             or not places

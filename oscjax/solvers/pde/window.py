@@ -9,18 +9,15 @@ import functools
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
 
 from oscjax.numerics import chebyshev
+from oscjax.numerics.quadrature import radau_nodes
 from oscjax.solvers.pde import accuracy
 from oscjax.solvers.pde import mesh as series
-from oscjax.solvers.pde.accuracy import Piece
-from oscjax.solvers.pde.accuracy import Span
-from oscjax.solvers.pde.direct import Inverse
-from oscjax.solvers.pde.direct import Singular
+from oscjax.solvers.pde.accuracy import Piece, Span
+from oscjax.solvers.pde.direct import Inverse, Singular
 from oscjax.solvers.pde.grid import Grid
-from oscjax.solvers.pde.iteration import Inverses
-from oscjax.solvers.pde.iteration import settle
+from oscjax.solvers.pde.iteration import Inverses, settle
 
 
 class State(NamedTuple):
@@ -57,7 +54,7 @@ class Radau(NamedTuple):
 @functools.cache
 def radau(stages: int) -> Radau:
     """The method with an even number of stages."""
-    points = np.r_[-1, special.roots_jacobi(stages - 1, 1, 0)[0], 1]
+    points = np.r_[-1, radau_nodes(stages)]
     fit = chebyshev.interpolation(points)[:, 1:]
     rate = 2 * chebyshev.vandermonde(points[1:], stages + 1, 1) @ fit
     shifts, vectors = np.linalg.eig(rate)

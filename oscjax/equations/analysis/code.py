@@ -1,0 +1,96 @@
+"""Straight-line code on numbered slots, and the two passes over it: forward dependence and the backward slice."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import jax.extend.core as core
+
+from oscjax.equations.analysis.primitives import Trait, facts_of
+
+
+class Operation(NamedTuple):
+    """One JAX primitive, reading and writing numbered slots. `types` has the shape and dtype of each result."""
+
+    primitive: core.Primitive
+    options: dict[str, Any]
+    reads: tuple[int, ...]
+    writes: tuple[int, ...]
+    types: tuple[Any, ...]
+
+    @property
+    def name(self) -> str:
+        """The primitive's name."""
+        return self.primitive.name
+
+    def has(self, traits: Trait) -> bool:
+        """Whether the primitive has any of `traits`."""
+        return bool(facts_of(self.name).traits & traits)
+
+
+@dataclasses.dataclass(frozen=True)
+class Code:
+    """Operations on slots. Equal `text` means equal behaviour.
+
+    The first slots are the arguments. `numbers` and `tables` list the slots filled from the program's arrays, and
+    `fixed` those with a value that is part of the code, such as an index or an exponent.
+    """
+
+    text: str
+    operations: tuple[Operation, ...] = dataclasses.field(compare=False, repr=False)
+    numbers: tuple[int, ...] = dataclasses.field(compare=False)
+    tables: tuple[int, ...] = dataclasses.field(compare=False)
+    fixed: dict[int, Any] = dataclasses.field(compare=False)
+    outputs: tuple[int, ...] = dataclasses.field(compare=False)
+
+
+def perform(operation: Operation, operands: Sequence[Any]) -> Any:
+    """Runs one operation in JAX."""
+    return operation.primitive.bind(*operands, **operation.primitive.get_bind_params(operation.options))
+
+
+def dependence(code: Code, arguments: Iterable[int]) -> dict[int, frozenset[int]]:
+    """The forward pass: for each slot that is computed from some of the slots `arguments`, which those are."""
+    sources = {slot: frozenset([slot]) for slot in arguments}
+    for operation in code.operations:
+        if read := frozenset[int]().union(*(sources.get(slot, ()) for slot in operation.reads)):
+            sources.update(dict.fromkeys(operation.writes, read))
+    return sources
+
+
+def backward_slice(code: Code, outputs: Iterable[int]) -> Code:
+    """The backward pass: the code that computes the slots `outputs`, without the operations that they do not need."""
+    outputs = tuple(outputs)
+    needed = set(outputs)
+    kept = []
+    for operation in reversed(code.operations):
+        if needed.intersection(operation.writes):
+            needed.update(operation.reads)
+            kept.append(operation)
+    text = f"{code.text}\nonly {outputs}"
+    return dataclasses.replace(code, text=text, operations=tuple(reversed(kept)), outputs=outputs)
+
+
+@functools.lru_cache(maxsize=256)
+def is_affine(code: Code, arguments: frozenset[int]) -> bool:
+    """Whether every output is plainly a linear function of the slots `arguments`, plus a part without them."""
+    dependent = dependence(code, arguments)
+    for operation in backward_slice(code, code.outputs).operations:
+        positions = [position for position, slot in enumerate(operation.reads) if slot in dependent]
+        if positions and not _is_linear_in(operation, positions):
+            return False
+    return True
+
+
+def _is_linear_in(operation: Operation, positions: list[int]) -> bool:
+    """Whether an operation is linear in its operands at these positions, taken together."""
+    if any(result.dtype.kind != "f" for result in operation.types):
+        return False
+    if operation.has(Trait.BILINEAR):
+        return len(positions) == 1
+    if operation.name == "div":
+        return positions == [0]
+    if operation.name == "integer_pow":
+        return operation.options["y"] == 1
+    return operation.has(Trait.LINEAR)

@@ -1,0 +1,47 @@
+"""Bringing the records of an earlier saved format up to date. See docs/format.md.
+
+To rename a saved class or change its fields, add a step to the newest version in `MIGRATIONS` if that version is not
+yet released, and otherwise to a new one. Keep a file of the old version in `tests/saved/`.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+
+class SavedRecord(NamedTuple):
+    """A record as a file holds it: its class's name, and its fields, which are already read and migrated."""
+
+    kind: str
+    fields: dict[str, Any]
+
+
+Migration = Callable[[SavedRecord], SavedRecord]
+
+
+def renaming(kind: str | None = None, /, **new_names: str) -> Migration:
+    """The step that gives a record the class name `kind`, and its fields `old="new"` names.
+
+    >>> renaming(size="width")(SavedRecord("Layer", {"size": 3, "bias": 0}))
+    SavedRecord(kind='Layer', fields={'width': 3, 'bias': 0})
+    """
+
+    def rename(record: SavedRecord) -> SavedRecord:
+        fields = {new_names.get(name, name): value for name, value in record.fields.items()}
+        return SavedRecord(kind or record.kind, fields)
+
+    return rename
+
+
+# For each version after the first: by a record's kind in the version before, the step that brings it to this one.
+MIGRATIONS: Mapping[int, Mapping[str, Migration]] = {
+    2: {},
+}
+VERSION = max(MIGRATIONS)
+
+
+def migrated(record: SavedRecord, version: int) -> SavedRecord:
+    """A record from a file of `version`, as the present version has it."""
+    for later in range(version + 1, VERSION + 1):
+        if step := MIGRATIONS[later].get(record.kind):
+            record = step(record)
+    return record
