@@ -15,7 +15,7 @@ from oscjax.equations.guess import Guess, as_guess
 from oscjax.equations.problem import Problem
 from oscjax.solvers.ivp import tracing
 from oscjax.solvers.ivp.driver import solve_initial
-from oscjax.solvers.ode.guess import grid_at
+from oscjax.solvers.ode.guess import jet_at
 from oscjax.solvers.ode.solution import OdeSolution
 
 
@@ -52,7 +52,7 @@ def _traced(
 ) -> OdeSolution:
     (axis,), orders = problem.axes, system.orders
     with jax.ensure_compile_time_eval():
-        near = grid_at(guess, orders, start, problem.domain[axis]) if guess else None
+        near = jet_at(guess, orders, start, problem.domain[axis]) if guess else None
     state = initial_state(form, form.params, None if near is None else near[state_indices(orders)])
     options: dict[str, Any] = {"names": problem.unknowns, "axis": axis, "tol": tol, "windows": windows}
     highest = None if near is None else near[0]

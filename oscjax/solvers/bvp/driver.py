@@ -17,8 +17,8 @@ from oscjax.solvers.bvp import mesh
 from oscjax.solvers.bvp.initial_guess import starts
 from oscjax.solvers.bvp.newton import Found, adapted, all_linear, newton, node_count, window_sizes
 from oscjax.solvers.bvp.pieces import Evaluation, Misses, Statement, evaluate
-from oscjax.solvers.ode.residuals import PROBES
-from oscjax.solvers.ode.solution import OdeSolution, assembled, relative_errors
+from oscjax.solvers.ode.residuals import PERTURBATIONS
+from oscjax.solvers.ode.solution import OdeSolution, assemble_solution, relative_errors
 
 MOST_ENTRIES = 1 << 23  # The default limit on windows is this over the entries of each one's matrix.
 _FREE = 1e-4  # A problem whose response changes by this fraction under rounding errors has a free mode.
@@ -48,7 +48,7 @@ def solve_boundary(
     places = edges[:-1, None] + h[:, None] * rule.points[rule.count : -2]
     residuals = np.stack([places, abs(at.reading.residual[:, rule.count :]).max(axis=2)], axis=-1)
     labels = {"inputs": problem.axes, "names": problem.unknowns, "orders": system.orders}
-    return assembled(labels, edges, rule.coefficients(system.orders, h, data), residuals, error, tol), trouble
+    return assemble_solution(labels, edges, rule.coefficients(system.orders, h, data), residuals, error, tol), trouble
 
 
 def solved(
@@ -84,7 +84,7 @@ def solved(
 def _shaken(noise: Misses) -> Misses:
     """Columns of rounding errors with random signs."""
     random = np.random.RandomState(0)
-    return Misses(*(part[..., None] * random.choice([-0.5, 0.5], (*part.shape, PROBES)) for part in noise))
+    return Misses(*(part[..., None] * random.choice([-0.5, 0.5], (*part.shape, PERTURBATIONS)) for part in noise))
 
 
 def _judged(statement: Statement, found: Found, tol: float, complete: bool, most: int) -> Judged | None:

@@ -11,18 +11,18 @@ from oscjax.equations.guess import Guess
 from oscjax.solvers.bvp import mesh
 from oscjax.solvers.bvp.newton import adapted, all_linear, node_count
 from oscjax.solvers.bvp.pieces import Pieces, Statement, evaluate, located
-from oscjax.solvers.ode.collocation import gauss
-from oscjax.solvers.ode.guess import grids_of
+from oscjax.solvers.ode.collocation import gauss_rule
+from oscjax.solvers.ode.guess import jets_of
 
 
 def starts(statement: Statement, domain: tuple[float, float], guess: Guess | None, most: int) -> Iterator[Pieces]:
     """Pieces from which to try Newton's method, the most natural first."""
     orders = statement.system.orders
-    rule = gauss(node_count(statement.system) * 4 // 5, max(orders))
+    rule = gauss_rule(node_count(statement.system) * 4 // 5, max(orders))
 
     def through(guess: Guess, count: int) -> Pieces:
         edges = np.union1d(np.linspace(*domain, min(count, most) + 1), statement.points)
-        return mesh.from_grids(rule, edges, grids_of(guess, orders, edges, mesh.anchors(rule)))
+        return mesh.from_grids(rule, edges, jets_of(guess, orders, edges, mesh.anchors(rule)))
 
     def level(value: float, bend: float = 0.0) -> Guess:
         return lambda t: np.outer(
@@ -56,7 +56,7 @@ def _straight(statement: Statement, pieces: Pieces) -> Pieces:
     rows, columns = statement.places
     effects = np.einsum(
         "tc,ptc->tp",
-        rule.lift(np.diff(edges))[windows, ends, rows],
+        rule.to_jets(np.diff(edges))[windows, ends, rows],
         np.array(powers)[:, windows, :, columns].swapaxes(0, 1),
     )
     for _ in range(4):

@@ -7,8 +7,8 @@ from oscjax.equations.analysis.instrumented import switches_of
 from oscjax.equations.analysis.jacobians import state_matrices
 from oscjax.equations.analysis.system import error_controlled
 from oscjax.solvers.bvp.pieces import Evaluation, Linear, Misses, Pieces, Statement, sampled
-from oscjax.solvers.ode.collocation import Rule, gauss
-from oscjax.solvers.ode.features import first_dip, leap
+from oscjax.solvers.ode.collocation import Rule, gauss_rule
+from oscjax.solvers.ode.features import first_hidden_root, pulse_risk
 
 _STEEP = 1e3  # Growth within one window.
 _FINEST_FOR_RESPONSE = 1 / 512  # Of the domain. Unlike the solution, the test response may be singular at an end.
@@ -26,7 +26,7 @@ def anchors(rule: Rule) -> np.ndarray:
 
 def moved(pieces: Pieces, edges: np.ndarray, count: int | None = None) -> Pieces:
     """The same functions on a finer mesh, or with `count` nodes."""
-    rule, h = gauss(count or pieces.rule.count, len(pieces.rule.series) - 1), np.diff(edges)
+    rule, h = gauss_rule(count or pieces.rule.count, len(pieces.rule.series) - 1), np.diff(edges)
     parents = np.searchsorted(pieces.edges, edges[:-1], side="right") - 1
     offsets = (edges[:-1] - pieces.edges[parents])[:, None] + h[:, None] * anchors(rule)
     return from_grids(rule, edges, pieces.grids(parents, offsets / np.diff(pieces.edges)[parents, None]))
@@ -97,7 +97,9 @@ def refined(statement: Statement, linear: Linear, tol: float) -> np.ndarray:
     divisible = h > np.maximum(1e-40 * span, 64 * EPS * abs(edges[1:]))
     parts = _by_modes(statement, at, np.where(divisible, parts, 1), divisible)
     in_order = np.argsort(rule.points[:-2])
-    parts[divisible & (leap(at.reading.pulse_arguments[:, in_order].swapaxes(0, 1)) > 1).any(axis=1) & (parts < 2)] = 2
+    parts[
+        divisible & (pulse_risk(at.reading.pulse_arguments[:, in_order].swapaxes(0, 1)) > 1).any(axis=1) & (parts < 2)
+    ] = 2
     splits = np.minimum(parts, 1000).astype(int)
     within = np.arange(splits.sum()) - np.repeat(np.cumsum(splits) - splits, splits)
     return np.union1d(np.repeat(edges[:-1], splits) + within * np.repeat(h / splits, splits), edges)
@@ -149,7 +151,7 @@ def _switch_places(statement: Statement, at: Evaluation) -> np.ndarray:
         return t, seen.modes, abs(seen.event_values) >= 4 * EPS * seen.event_roundoff, seen.event_values
 
     t, modes, clear, gaps = look(np.arange(len(h)), edges[:-1], edges[1:])
-    dips = first_dip(fractions, gaps.swapaxes(0, 1), (modes == modes[:, 1:2]).swapaxes(0, 1)).min(axis=1)
+    dips = first_hidden_root(fractions, gaps.swapaxes(0, 1), (modes == modes[:, 1:2]).swapaxes(0, 1)).min(axis=1)
     hidden = (edges[:-1] + dips * h)[(dips < 1 - 1e-6) & (dips > 1e-6)]
     index, before, switch = np.nonzero((modes[:, 1:] != modes[:, :-1]) & (clear[:, 1:] | clear[:, :-1]))
     low, high, mode, each = t[index, before], t[index, before + 1], modes[index, before, switch], np.arange(len(index))

@@ -23,7 +23,7 @@ from oscjax.equations.analysis.programs import Program
 from oscjax.equations.analysis.system import System, state_indices
 from oscjax.numerics import chebyshev
 from oscjax.solvers.ode.collocation import Rule
-from oscjax.solvers.ode.residuals import SETTLED, sample
+from oscjax.solvers.ode.residuals import CONVERGED_ROUNDOFFS, linearize_at
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,12 +84,15 @@ class Evaluation(NamedTuple):
     @property
     def settled(self) -> bool:
         """Whether the equations hold almost to rounding error."""
-        return all((abs(miss) <= SETTLED * noise).all() for miss, noise in zip(self.misses, self.noise, strict=True))
+        return all(
+            (abs(miss) <= CONVERGED_ROUNDOFFS * noise).all()
+            for miss, noise in zip(self.misses, self.noise, strict=True)
+        )
 
 
 @jit_for_host
 def _sample(system: System, *points: Any) -> tuple[Instrumented, Any]:
-    return jax.vmap(functools.partial(sample, functools.partial(evaluate_instrumented, system)))(*points)
+    return jax.vmap(functools.partial(linearize_at, functools.partial(evaluate_instrumented, system)))(*points)
 
 
 @functools.partial(jit_for_host, effort=0)
@@ -117,7 +120,7 @@ def evaluate(statement: Statement, pieces: Pieces) -> Evaluation:
     """The equations' values, rounding errors and slopes."""
     (rule, edges, data), system = pieces, statement.system
     h, count = np.diff(edges), rule.count
-    lift = rule.lift(h)
+    lift = rule.to_jets(h)
     flat, shape = lift.reshape(len(h), -1, lift.shape[-1]), (*lift.shape[:3], -1)
     grids, sizes = (flat @ data).reshape(shape), (abs(flat) @ abs(data)).reshape(shape) + TINY
     offsets = h[:, None] * rule.points[:-2]

@@ -24,8 +24,8 @@ from oscjax.numerics.roots import known_root
 from oscjax.solvers.bvp import driver as boundary
 from oscjax.solvers.bvp.newton import node_count
 from oscjax.solvers.bvp.pieces import Statement, located
-from oscjax.solvers.ode.collocation import Rule, gauss
-from oscjax.solvers.ode.residuals import collocated, gap_or_shift
+from oscjax.solvers.ode.collocation import Rule, gauss_rule
+from oscjax.solvers.ode.residuals import collocation_residuals, edge_condition
 from oscjax.solvers.ode.solution import OdeSolution
 
 WINDOWS = 64
@@ -36,7 +36,7 @@ def solve_traced(
 ) -> OdeSolution:
     """The solution, with room for `windows`. Where none is found, it is NaN and not `converged`."""
     statement, domain = boundary.statement_of(form, system), problem.domain[problem.axes[0]]
-    rule, count = gauss(node_count(system), max(system.orders)), windows or WINDOWS
+    rule, count = gauss_rule(node_count(system), max(system.orders)), windows or WINDOWS
     blank: dict[str, Any] = {
         "edges": np.full(count + 1, domain[1]),
         "data": np.full((count, rule.values.shape[2], len(system.orders)), np.nan),
@@ -98,7 +98,7 @@ def _from_words(words: Any, dtype: np.dtype) -> np.ndarray:
 def _replay(system: System, conditions: Any, found: dict[str, Any], points: Any, places: Any) -> tuple[Any, Any]:
     """The edges and the data as functions of the problem's numbers."""
     statement = Statement(system, conditions, np.array(points), (np.array(places[0]), np.array(places[1])))
-    rule: Rule = gauss(node_count(system), max(system.orders))
+    rule: Rule = gauss_rule(node_count(system), max(system.orders))
     orders, count, (rows, columns) = system.orders, rule.count, state_indices(system.orders)
     edges, data, modes = (jax.lax.stop_gradient(found[name]) for name in ("edges", "data", "modes"))
     used = edges[:-1] < edges[-1]
@@ -114,9 +114,11 @@ def _replay(system: System, conditions: Any, found: dict[str, Any], points: Any,
         def whole(nodal: jax.Array) -> jax.Array:
             return jnp.concatenate([nodal.reshape(count, -1), as_jet(orders, state, jnp.zeros(len(orders)))[1:]])
 
-        data = whole(known_root(lambda w: collocated(equation, rule, start, end, whole(w))[0].ravel(), nodal.ravel()))
-        ends = rule.lift(end - start)[-2:] @ data
-        return data, ends, gap_or_shift(equation, event, end, ends[-1], fixed)
+        data = whole(
+            known_root(lambda w: collocation_residuals(equation, rule, start, end, whole(w))[0].ravel(), nodal.ravel())
+        )
+        ends = rule.to_jets(end - start)[-2:] @ data
+        return data, ends, edge_condition(equation, event, end, ends[-1], fixed)
 
     def windows(root: jax.Array) -> tuple[Any, ...]:
         states, moved = root.reshape(len(used), -1)[:, :-1], jnp.append(edges[0], root.reshape(len(used), -1)[:, -1])

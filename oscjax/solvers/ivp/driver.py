@@ -15,8 +15,8 @@ from oscjax.solvers.ivp import march
 from oscjax.solvers.ivp import state as fronts
 from oscjax.solvers.ivp.start import first_grid, free_power
 from oscjax.solvers.ivp.tracing import joined
-from oscjax.solvers.ode.guess import grid_at
-from oscjax.solvers.ode.solution import OdeSolution, assembled, relative_errors
+from oscjax.solvers.ode.guess import jet_at
+from oscjax.solvers.ode.solution import OdeSolution, assemble_solution, relative_errors
 
 MOST_NUMBERS = 1 << 26  # The default limit on windows is this over the numbers that each one takes.
 _STEADY = 20_000  # After this many windows, an even pace is taken to go on.
@@ -40,9 +40,7 @@ def solve_initial(
 ) -> tuple[OdeSolution, str | None]:
     """The solution, and why it misses `tol`, if it does."""
     (axis,), (low, high) = problem.axes, problem.domain[problem.axes[0]]
-    grid = first_grid(
-        problem, form, system, start, grid_at(guess, system.orders, start, (low, high)) if guess else None
-    )
+    grid = first_grid(problem, form, system, start, jet_at(guess, system.orders, start, (low, high)) if guess else None)
     ends = [end for end in (low, high) if end != start]
     if power := free_power(system, start, ends[-1], grid):
         raise ConvergenceError(
@@ -65,7 +63,7 @@ def solve_initial(
     places = windows.start[:, None] + (windows.end - windows.start)[:, None] * rule.points[rule.count : -2]
     labels = {"inputs": problem.axes, "names": problem.unknowns, "orders": system.orders}
     residuals = np.stack([places, windows.defect], axis=-1)[order]
-    solution = assembled(labels, edges, coefficients, residuals, relative.max(), -1 if trouble else tol)
+    solution = assemble_solution(labels, edges, coefficients, residuals, relative.max(), -1 if trouble else tol)
     if not trouble and not solution.converged:
         trouble = _missed(axis, start, windows, relative, tol)
     return solution, trouble

@@ -17,7 +17,7 @@ from oscjax.equations.analysis.instrumented import Instrumented, evaluate_instru
 from oscjax.equations.analysis.system import System
 from oscjax.numerics import chebyshev
 from oscjax.solvers.ode.collocation import Rule
-from oscjax.solvers.ode.features import first_dip
+from oscjax.solvers.ode.features import first_hidden_root
 from oscjax.solvers.ode.residuals import Equation
 
 _NEAR = 2e-14  # An event within this fraction of a window's end is at its end.
@@ -117,7 +117,7 @@ def first_event(
         share = finite_or_zero(gaps[first - 1, index] / (gaps[first - 1, index] - gaps[first, index]) - 1)
         before = ~seen.any() | (jnp.arange(len(t)) < first)
         usable = before[:, None] & (same | (fractions > 0)[:, None])  # A gap that has just been crossed starts at zero.
-        dip = jnp.where(passes == 0, first_dip(fractions, gaps, usable).min(), dip)
+        dip = jnp.where(passes == 0, first_hidden_root(fractions, gaps, usable).min(), dip)
         stayed |= (same & before[:, None]).any(axis=0)
         return passes + 1, t[first - 1], t[first], seen.any(), changed[first], jnp.clip(share, -1, 0), dip, stayed
 

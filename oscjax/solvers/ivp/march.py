@@ -26,7 +26,7 @@ from oscjax.solvers.ivp.state import (
     rule_for,
 )
 from oscjax.solvers.ivp.step import growth, solve_window
-from oscjax.solvers.ode.features import leap
+from oscjax.solvers.ode.features import pulse_risk
 
 MOST_STRAIN = 60.0  # A march stops after this many tries in a row at the shortest length or at one switch.
 
@@ -85,7 +85,7 @@ def _attempt(system: System, front: Front, aim: Aim) -> tuple[Front, Any, Window
         axis=2,
     )
     columns = jnp.where(solved, columns, euler)
-    grids = jnp.tensordot(rule.lift(h), columns, 1)  # [points, M + 1, U, data + error + probes]
+    grids = jnp.tensordot(rule.to_jets(h), columns, 1)  # [points, M + 1, U, data + error + probes]
     largest = abs(grids).max(axis=0)
     sizes, made = largest[..., 0], largest[..., 1]
 
@@ -104,7 +104,7 @@ def _attempt(system: System, front: Front, aim: Aim) -> tuple[Front, Any, Window
     rise = growth(system, window.slopes[:, :unknowns, :, :unknowns], h) / (0.5 * count)
     if window.signals.size:
         in_order = jnp.stack([window.signals[count:], window.signals[:count]], axis=1).reshape(2 * count, -1)
-        rise = jnp.maximum(rise, leap(in_order).max())
+        rise = jnp.maximum(rise, pulse_risk(in_order).max())
     room = jnp.minimum(excess ** (-1 / count), 1 / jnp.maximum(rise, 0.1))
     good = solved & (room >= 1)
     factor = jnp.where(solved, jnp.clip(0.88 * room, 0.15, jnp.where(window.steps > 7, 1, 4)), 0.3)

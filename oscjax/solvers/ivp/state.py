@@ -12,8 +12,8 @@ from oscjax.core.arrays import EPS
 from oscjax.equations.analysis.instrumented import switches_of
 from oscjax.equations.analysis.system import System
 from oscjax.solvers.ivp import events
-from oscjax.solvers.ode.collocation import Rule, radau
-from oscjax.solvers.ode.residuals import PROBES
+from oscjax.solvers.ode.collocation import Rule, radau_rule
+from oscjax.solvers.ode.residuals import PERTURBATIONS
 
 UNSOLVED = -2.0  # The `event` of a shortest window that was crossed by Euler's method.
 
@@ -24,7 +24,7 @@ class Front(NamedTuple):
     Attributes:
         t: The start of the next window, and `h` the length to try.
         grid: `[M + 1, U]` there.
-        probes: `[M, U, PROBES]` there.
+        probes: `[M, U, PERTURBATIONS]` there.
         strain: Rises with each try that gets nowhere; see `march.MOST_STRAIN`.
         tries: The number of windows tried.
         switching: A `Switching`, if the equation has switches.
@@ -88,7 +88,7 @@ def aim_at(end: Any, span: Any, tol: Any, careful: bool) -> Aim:
 def rule_for(system: System) -> Rule:
     """Fewer nodes for more unknowns, since a window costs the cube of their product."""
     unknowns = len(system.orders)
-    return radau(16 if unknowns <= 4 else 12 if unknowns <= 12 else 9 if unknowns <= 40 else 6, max(system.orders))
+    return radau_rule(16 if unknowns <= 4 else 12 if unknowns <= 12 else 9 if unknowns <= 40 else 6, max(system.orders))
 
 
 def orders_of(system: System) -> tuple[int, ...]:
@@ -104,7 +104,7 @@ def first_front(system: System, t: Any, h: Any, grid: Any) -> Front:
     switching, switches = None, len(switches_of(system).time_only)
     if switches:
         unset = np.full((1 + slides, switches), np.nan)
-        switching = Switching(unset, unset[0], np.zeros(PROBES), np.float64(np.nan), abs(grid))
+        switching = Switching(unset, unset[0], np.zeros(PERTURBATIONS), np.float64(np.nan), abs(grid))
     probes = EPS / 2 * grid[1:, :, None] * random_signs((len(grid) - 1, grid.shape[1]))[-1]
     return Front(xp.float64(t), xp.float64(h), grid, probes, np.float64(0), np.int32(0), switching)
 
@@ -132,7 +132,7 @@ def _shapes(system: System) -> Windows:
 
 @functools.cache
 def random_signs(shape: tuple[int, int]) -> np.ndarray:
-    """`[61, *shape, PROBES]`: random signs, which windows use in turn. The first probe's are all positive."""
-    signs = np.random.RandomState(0).choice(np.array([-1, 1], np.int8), (61, *shape, PROBES))
+    """`[61, *shape, PERTURBATIONS]`: random signs, which windows use in turn. The first probe's are all positive."""
+    signs = np.random.RandomState(0).choice(np.array([-1, 1], np.int8), (61, *shape, PERTURBATIONS))
     signs[..., 0] = 1
     return signs

@@ -18,7 +18,7 @@ from oscjax.equations.analysis.instrumented import Instrumented
 from oscjax.equations.analysis.jacobians import state_matrices
 from oscjax.equations.analysis.system import System
 from oscjax.solvers.ode.collocation import Rule
-from oscjax.solvers.ode.residuals import PROBES, SETTLED, Equation, sample, times
+from oscjax.solvers.ode.residuals import CONVERGED_ROUNDOFFS, PERTURBATIONS, Equation, linearize_at, node_times
 
 
 class Window(NamedTuple):
@@ -27,7 +27,7 @@ class Window(NamedTuple):
     Attributes:
         data: `[K + M, U]`.
         solved: Whether Newton's method converged, in `steps`.
-        errors: `[K + M, U, 1 + PROBES]`: as data, the error made here, then each probe.
+        errors: `[K + M, U, 1 + PERTURBATIONS]`: as data, the error made here, then each probe.
         defect: `[K, U]`: the residuals at the check points.
         slopes: `[K, U, M + 1, U]`: the residuals' derivatives at the nodes.
         signals: `[2K, signals]`: at the nodes, then at the check points.
@@ -61,10 +61,10 @@ def solve_window(
 ) -> Window:
     """Newton's method from the data `guess`, for at most `most` steps.
 
-    `probes(data)` gives those at the start, `[M, U, PROBES]`, and `signs` is `[K, U, PROBES]`.
+    `probes(data)` gives those at the start, `[M, U, PERTURBATIONS]`, and `signs` is `[K, U, PERTURBATIONS]`.
     """
     count, unknowns = rule.count, guess.shape[1]
-    lift, (t, slip) = rule.lift(end - start)[:-2], times(rule, start, end)
+    lift, (t, slip) = rule.to_jets(end - start)[:-2], node_times(rule, start, end)
 
     def coarse(reading: Instrumented) -> jax.Array:
         gaps = reading.event_values
@@ -78,7 +78,9 @@ def solve_window(
         data = window.data
         parts = lift[..., None] * data[None, None]
         grids = parts.sum(axis=2)
-        reading, slopes = jax.vmap(functools.partial(sample, equation))(t, slip, grids, abs(parts).sum(axis=2) + TINY)
+        reading, slopes = jax.vmap(functools.partial(linearize_at, equation))(
+            t, slip, grids, abs(parts).sum(axis=2) + TINY
+        )
         residuals, noise, signals, slopes = (
             reading.residual,
             EPS * reading.roundoff,
@@ -91,19 +93,19 @@ def solve_window(
         made = defect - jnp.clip(defect, -4 * noise[count:], 4 * noise[count:])
         lasting = contract(rule.projection[:, :, None], defect[None], 1)[..., None]
         drift = EPS * contract(slopes[:, :, 0], data[:count, None], 2)[..., None]
-        first = np.arange(PROBES)[None, None] == 0
+        first = np.arange(PERTURBATIONS)[None, None] == 0
         taken = jnp.where(first, lasting + drift, lasting * signs[:1] + 0.5 * noise[:count, :, None] * signs)
         entering = probes(data)
-        carried = jacobian[:, :, count:].reshape(count, unknowns, -1) @ entering.reshape(-1, PROBES)
+        carried = jacobian[:, :, count:].reshape(count, unknowns, -1) @ entering.reshape(-1, PERTURBATIONS)
         right = jnp.concatenate([misses[..., None], made[..., None], carried + taken], axis=2)
         moves = -solve(jacobian[:, :, :count], right, noise[:count])
         moves = jnp.concatenate([moves, jnp.pad(entering, ((0, 0), (0, 0), (2, 0)))])
-        worst = jnp.max(abs(misses) - SETTLED * noise[:count])
+        worst = jnp.max(abs(misses) - CONVERGED_ROUNDOFFS * noise[:count])
         steps = jnp.where(jnp.isfinite(worst), window.steps + 1, most)
         return Window(data + moves[..., 0], worst <= 0, steps, moves[..., 1:], defect, slopes, signals, coarse(reading))
 
     signals = jax.eval_shape(equation, start, guess[count - 1 :]).pulse_arguments
-    shapes = ((*guess.shape, 1 + PROBES), (count, unknowns), (count, unknowns, lift.shape[1], unknowns))
+    shapes = ((*guess.shape, 1 + PERTURBATIONS), (count, unknowns), (count, unknowns, lift.shape[1], unknowns))
     blanks = (np.zeros(shape) for shape in (*shapes, (2 * count, len(signals)), ()))
     first = Window(guess, np.False_, np.int32(0), *blanks)
     return jax.lax.while_loop(lambda window: ~window.solved & (window.steps < most), step, first)

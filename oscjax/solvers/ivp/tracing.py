@@ -17,7 +17,7 @@ from oscjax.numerics.roots import known_root
 from oscjax.solvers.ivp import events, march
 from oscjax.solvers.ivp import state as fronts
 from oscjax.solvers.ode.collocation import Rule
-from oscjax.solvers.ode.residuals import collocated, gap_or_shift
+from oscjax.solvers.ode.residuals import collocation_residuals, edge_condition
 from oscjax.solvers.ode.solution import OdeSolution, relative_errors
 
 WINDOWS = 512
@@ -127,11 +127,11 @@ def _replay(system: System, start: Any, state: Any, windows: fronts.Windows) -> 
 
         def misses(root: jax.Array) -> jax.Array:
             end, data = parts(root)
-            residuals, last = collocated(equation, rule, start, end, data)
-            return jnp.append(residuals, gap_or_shift(equation, window.event, end, last, window.end))
+            residuals, last = collocation_residuals(equation, rule, start, end, data)
+            return jnp.append(residuals, edge_condition(equation, window.event, end, last, window.end))
 
         end, data = parts(known_root(misses, jnp.append(window.data[: rule.count], window.end)))
-        return (end, rule.lift(end - start)[-1, 1:] @ data), (start, end, data)
+        return (end, rule.to_jets(end - start)[-1, 1:] @ data), (start, end, data)
 
     def passed(front: tuple[Any, Any], window: fronts.Windows) -> tuple[Any, Any]:
         return (window.end, front[1]), window[:3]

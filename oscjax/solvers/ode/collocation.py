@@ -43,7 +43,7 @@ class Rule:
         """`[*h.shape, M + 1, K + M]`: h to each of `powers`."""
         return h[..., None, None] ** self.powers.reshape((1,) * h.ndim + self.powers.shape)
 
-    def lift(self, h: Any) -> Any:
+    def to_jets(self, h: Any) -> Any:
         """`values` for windows of length h, with h's shape first."""
         return self.scales(h)[..., None, :, :] * self.values[(None,) * h.ndim]
 
@@ -58,13 +58,13 @@ jax.tree_util.register_static(Rule)
 
 
 @functools.cache
-def radau(count: int, order: int) -> Rule:
+def radau_rule(count: int, order: int) -> Rule:
     """Nodes for marching: the last is at the end, which damps stiff modes, and the end is accurate to order 2K - 1."""
     return _rule(np.minimum((radau_nodes(count) + 1) / 2, 1 - INSET), order)
 
 
 @functools.cache
-def gauss(count: int, order: int) -> Rule:
+def gauss_rule(count: int, order: int) -> Rule:
     """Nodes for boundary-value problems, which favour neither direction."""
     return _rule((gauss_legendre(count)[0] + 1) / 2, order)
 

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 
-def leap(signals: Any) -> Any:
+def pulse_risk(signals: Any) -> Any:
     """`[signals]`: the largest change between neighbouring points, along the first axis, against the size there.
 
     Above 1, a pulse could lie unseen between two points.
@@ -17,7 +17,7 @@ def leap(signals: Any) -> Any:
     return xp.where(xp.isfinite(leaps), leaps, 0).max(axis=0)
 
 
-def first_dip(points: np.ndarray, gaps: Any, usable: Any) -> Any:
+def first_hidden_root(points: np.ndarray, gaps: Any, usable: Any) -> Any:
     """Where the parabola through three neighbouring gaps first turns round much nearer zero than they are, or 1.
 
     `gaps` and `usable` have a first axis along `points`.

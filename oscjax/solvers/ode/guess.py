@@ -7,7 +7,7 @@ from oscjax.equations.guess import Guess
 from oscjax.numerics import chebyshev
 
 
-def grids_of(guess: Guess, orders: tuple[int, ...], edges: np.ndarray, fractions: np.ndarray) -> np.ndarray:
+def jets_of(guess: Guess, orders: tuple[int, ...], edges: np.ndarray, fractions: np.ndarray) -> np.ndarray:
     """`[windows, fractions, M + 1, U]`: the derivatives of a polynomial through the guess in each window."""
     nodes, h = chebyshev.roots(max(orders) + 6), np.diff(edges)
     values = guess((edges[:-1, None] + h[:, None] * (nodes + 1) / 2).ravel()).reshape(len(h), len(nodes), -1)
@@ -20,7 +20,7 @@ def grids_of(guess: Guess, orders: tuple[int, ...], edges: np.ndarray, fractions
     return grids
 
 
-def grid_at(guess: Guess, orders: tuple[int, ...], start: float, domain: tuple[float, float]) -> np.ndarray:
+def jet_at(guess: Guess, orders: tuple[int, ...], start: float, domain: tuple[float, float]) -> np.ndarray:
     """The guess's derivatives at one point of the domain."""
     toward = domain[start < domain[1]]
-    return grids_of(guess, orders, np.array([start, start + 1e-2 * (toward - start)]), np.zeros(1))[0, 0]
+    return jets_of(guess, orders, np.array([start, start + 1e-2 * (toward - start)]), np.zeros(1))[0, 0]

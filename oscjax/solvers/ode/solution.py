@@ -109,7 +109,7 @@ def relative_errors(errors: Any, sizes: Any, may_vanish: Any = True) -> Any:
     return xp.where(xp.isnan(relative), xp.inf, relative + 4e-16)
 
 
-def assembled(
+def assemble_solution(
     labels: dict[str, Any], edges: np.ndarray, coefficients: np.ndarray, residuals: np.ndarray, error: float, tol: float
 ) -> OdeSolution:
     """A solution from arrays on the host, padded so that a few more windows do not recompile the caller's code.
