@@ -46,6 +46,8 @@ class Report:
         tables: For each `NAME.csv`, named columns, or a function that returns them.
         figures: For each `NAME.png`, a function that returns a Matplotlib figure.
         models: For each `NAME.oscjax`, a result to save. A command's one model is named "result".
+        history: Columns with a row for each recorded step of a training, or a function that returns them. One is named
+            "step". They go to `history.csv`, in place of what the run's loops reported as they went.
         objective: The metric whose lowest value marks the best run of a sweep.
         failure: Why the run missed its tolerance, if it did. The files are still written, and the exit status is 1.
     """
@@ -55,5 +57,6 @@ class Report:
     tables: Mapping[str, Mapping[str, Any] | Callable[[], Mapping[str, Any]]] = dataclasses.field(default_factory=dict)
     figures: Mapping[str, Callable[[], Any]] = dataclasses.field(default_factory=dict)
     models: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    history: Mapping[str, Any] | Callable[[], Mapping[str, Any]] | None = None
     objective: str | None = None
     failure: str | None = None

@@ -6,13 +6,17 @@ The numerics only mark such a loop with `resumable`. The launcher installs the w
 import contextlib
 import contextvars
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Protocol, TypeVar
 
+import jax
+
+from oscjax.core.arrays import AnyArray, Integer
 from oscjax.core.precision import tracing
 from oscjax.core.records import saveable
 
 State = TypeVar("State")
+History = Mapping[str, AnyArray]  # Columns of equal length, one of which is named "step".
 
 
 @saveable
@@ -51,18 +55,32 @@ def watched_by(watcher: Watcher | None) -> Iterator[None]:
 
 def resumable(
     name: str,
-    advance: Callable[[State, int], State],
+    advance: Callable[[State, Integer], State],
     state: State,
     stages: int,
     describe: Callable[[State, int], str] = lambda state, done: "",
+    *,
+    history: Callable[[State, int], History] | None = None,
+    traceable: bool = False,
 ) -> State:
     """Runs `state = advance(state, stage)` for each stage; under the launcher, with progress and checkpoints.
 
-    `state` is a pytree of arrays whose structure stays the same, and `advance` depends on nothing else that changes.
+    Args:
+        name: What the progress bar and the history call this loop.
+        advance: One stage. It depends on nothing that changes but its arguments.
+        state: A pytree of arrays whose structure stays the same.
+        stages: How many stages there are.
+        describe: A note for the progress bar, from the state and the number of stages done.
+        history: All the rows so far, from the state and the number of stages done. Like `describe`, it is only given
+            concrete arrays, even where the loop is traced, so it must close over no traced value.
+        traceable: Whether `advance` accepts a traced `stage`. Under a transform, the loop is then compiled as one
+            `fori_loop`; otherwise it is unrolled.
 
     >>> resumable("sum", lambda total, stage: total + stage, 0, 4)
     6
     """
+    if traceable and tracing():
+        return jax.lax.fori_loop(0, stages, lambda stage, state: advance(state, stage), state)
     watcher = _watcher.get()
     if watcher is None or tracing():
         for stage in range(stages):
