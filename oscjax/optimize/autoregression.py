@@ -1,0 +1,139 @@
+"""The spectrum of the noise behind a fit's residuals, as an autoregression (Brockwell and Davis, Time Series: Theory
+and Methods, chapter 8).
+
+A fit removes the residuals' power exactly where its parameters are sensitive to noise, so the residuals' own spectrum
+is too low there. An autoregression bridges such gaps, and the lost power is put back by the EM algorithm.
+
+A series may end in zeros, as padding; `count` is then the number of samples before them.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from oscjax.core.arrays import AnyArray, Flag, Scalar, namespace
+from oscjax.numerics.periodogram import power
+
+MIN_SAMPLES = 16  # Fewer degrees of freedom show nothing of the noise but its variance.
+_MAX_ORDER = 32  # Enough for a moving average of about ten samples. The work grows with its cube.
+_SAMPLES_PER_LAG = 8  # With more lags than that allows, Akaike's criterion overfits.
+_EM_STEPS = 3  # Each shrinks the bias by the fit's share of the noise's power, which is seldom above a half.
+_RIDGE = 100  # Rounding errors' worth of white noise, which keep the Toeplitz matrix positive definite.
+_UNCERTAINTY_FREQUENCIES = 1024  # The uncertainty is smooth in frequency, so it is interpolated from so many.
+_MAX_LOG_VARIANCE = 2.0  # That of one degree of freedom. Beyond it the expansion of Student's quantile means nothing.
+_NORMAL_QUANTILE = 1.96
+
+
+class Spectrum(NamedTuple):
+    """The noise's spectral `density`, from zero to Nyquist's frequency. It is flat unless the noise is `correlated`.
+
+    White noise has its variance as its density.
+    """
+
+    density: Float[AnyArray, " frequencies"]
+    correlated: Flag
+
+
+class _Predictors(NamedTuple):
+    """The Yule-Walker solutions of every order, from 0 up.
+
+    Row k of `filters` is the prediction-error filter of order k in reverse, over the standard deviation of that error,
+    whose variance is `variances[k]`.
+    """
+
+    filters: Float[AnyArray, "orders orders"]
+    variances: Float[AnyArray, " orders"]
+
+
+def student_widening(log_variance: Float[AnyArray, "..."]) -> Float[AnyArray, "..."]:
+    """The factor on an estimated variance that makes ± 1.96 standard errors cover 95%.
+
+    `log_variance` is the variance of the estimate's logarithm, which is 2 over its degrees of freedom. The factor is
+    (t / z)² for the quantiles of Student's and the normal distribution. Its logarithm is taken to first order
+    (Abramowitz and Stegun, 26.7.5).
+    """
+    xp = namespace(log_variance)
+    return xp.exp((_NORMAL_QUANTILE**2 + 1) / 4 * xp.minimum(log_variance, _MAX_LOG_VARIANCE))
+
+
+def noise_spectrum(
+    basis: Float[AnyArray, "samples parameters"], residuals: Float[AnyArray, " samples"], count: Scalar
+) -> Spectrum:
+    """From the `residuals` of a projection on the orthonormal `basis`, widened for its own uncertainty.
+
+    Schwarz's criterion decides whether there is any correlation. Akaike's, which predicts better, sets the order.
+    """
+    xp = namespace(basis, residuals)
+    size = _transform_size(len(residuals))
+    orders = xp.arange(min(len(residuals) // _SAMPLES_PER_LAG, _MAX_ORDER) + 1)
+    periodogram = power(xp.fft.rfft(residuals, size)) / count
+    leverage = power(xp.fft.rfft(basis.T, size)).sum(axis=0) / count  # The share of each frequency that the fit took.
+    white = xp.full_like(periodogram, xp.sum(residuals**2) / (count - xp.sum(basis**2)))
+
+    def fitted(density: Float[AnyArray, " frequencies"]) -> tuple[_Predictors, Float[AnyArray, " orders"]]:
+        """The predictors if the fit removed its share of `density`, and the deviance of each."""
+        autocovariance = xp.fft.irfft(periodogram + leverage * density, size)[: len(orders)]
+        predictors = _yule_walker(autocovariance)
+        deviances = count * xp.log(predictors.variances / predictors.variances[0])
+        return predictors, xp.where(orders * _SAMPLES_PER_LAG <= count, deviances, np.inf)
+
+    predictors, deviances = fitted(white)
+    correlated = xp.min(deviances + xp.log(count) * orders) < 0
+    if xp is np and not correlated:
+        return Spectrum(white, correlated)
+    order = xp.argmin(deviances + 2 * orders)
+    for _ in range(_EM_STEPS):
+        predictors, _ = fitted(_density(predictors, order, size))
+    widening = student_widening(_log_density_variance(predictors, order, count, size))
+    return Spectrum(xp.where(correlated, _density(predictors, order, size) * widening, white), correlated)
+
+
+def projected_correlation(
+    spectrum: Spectrum, columns: Float[AnyArray, "samples columns"]
+) -> Float[AnyArray, "columns columns"]:
+    """columnsᵀ Γ columns, for the Toeplitz covariance Γ of noise with this spectrum, by circulant embedding."""
+    xp = namespace(columns)
+    size = _transform_size(len(columns))
+    filtered = xp.fft.irfft(xp.fft.rfft(columns.T, size) * spectrum.density, size)
+    return filtered[:, : len(columns)] @ columns
+
+
+def _transform_size(samples: int) -> int:
+    """A power of two, or three times one, that is at least twice the samples, so that no lag wraps round."""
+    size = 1 << (2 * samples - 1).bit_length()
+    return size // 4 * 3 if size // 4 * 3 >= 2 * samples else size
+
+
+def _yule_walker(autocovariance: Float[AnyArray, " orders"]) -> _Predictors:
+    """The inverse of the Toeplitz matrix's Cholesky factor holds what Levinson's recursion gives, with no loop."""
+    xp = namespace(autocovariance)
+    lags = np.arange(len(autocovariance))
+    limits = np.finfo(autocovariance.dtype)
+    ridge = _RIDGE * limits.eps * autocovariance[0] + limits.tiny
+    toeplitz = autocovariance[np.abs(lags[:, None] - lags)] + ridge * xp.eye(len(lags), dtype=autocovariance.dtype)
+    factor = xp.linalg.cholesky(toeplitz)
+    return _Predictors(xp.linalg.inv(factor), xp.diagonal(factor) ** 2)
+
+
+def _density(predictors: _Predictors, order: Scalar, size: int) -> Float[AnyArray, " frequencies"]:
+    return 1 / power(namespace(predictors.filters).fft.rfft(predictors.filters[order], size))
+
+
+def _log_density_variance(
+    predictors: _Predictors, order: Scalar, count: Scalar, size: int
+) -> Float[AnyArray, " frequencies"]:
+    """The sampling variance of the estimated density's logarithm, by the delta method.
+
+    The coefficients' covariance is the innovations' variance times Γ⁻¹ / count, and Γ⁻¹ is the sum of the outer
+    products of the filters of lower order. The innovations' variance itself adds 2 / count.
+    """
+    xp = namespace(predictors.filters)
+    coarse_size = min(size, 2 * _UNCERTAINTY_FREQUENCIES)
+    responses = xp.fft.rfft(predictors.filters, coarse_size)
+    ratios = (responses / responses[order]).real
+    is_lower = xp.arange(len(responses)) < order
+    variance = (4 * xp.sum(xp.where(is_lower[:, None], ratios**2, 0.0), axis=0) + 2) / count
+    if coarse_size == size:
+        return variance
+    return xp.interp(xp.linspace(0, 1, size // 2 + 1), xp.linspace(0, 1, len(variance)), variance)
