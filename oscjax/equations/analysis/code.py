@@ -50,6 +50,13 @@ def perform(operation: Operation, operands: Sequence[Any]) -> Any:
     return operation.primitive.bind(*operands, **operation.primitive.get_bind_params(operation.options))
 
 
+def is_sorted_search(operation: Operation) -> bool:
+    """Whether this is the loop of `jnp.searchsorted`: whole numbers found by comparisons in JAX's total order."""
+    if operation.name != "scan" or any(result.dtype.kind not in "iu" for result in operation.types):
+        return False
+    return any(step.primitive.name in ("lt_to", "le_to") for step in operation.options["jaxpr"].eqns)
+
+
 def dependence(code: Code, arguments: Iterable[int]) -> dict[int, frozenset[int]]:
     """The forward pass: for each slot that is computed from some of the slots `arguments`, which those are."""
     sources = {slot: frozenset([slot]) for slot in arguments}

@@ -30,13 +30,17 @@ class Trait(enum.Flag):
     SAME_UNITS = enum.auto()  # Its operands must have one physical unit.
     UNITLESS = enum.auto()  # Its operand must be a pure number.
     ODD = enum.auto()  # About equal to its operand while that is small.
+    INCREASING = enum.auto()  # No result falls when an operand rises, while any indices stay as they are.
+    DECREASING = enum.auto()
+    EVEN = enum.auto()  # A function of its operand's magnitude, with which it rises.
 
 
 class Facts(NamedTuple):
-    """A primitive's traits, and the elementwise NumPy function that equals it, if there is one."""
+    """A primitive's traits, the elementwise NumPy function that equals it if there is one, and where it is real."""
 
     traits: Trait
     numpy: Callable[..., Any] | None = None
+    domain: tuple[float, float] = (-np.inf, np.inf)
 
 
 def _from_scipy(name: str) -> Callable[..., Any]:
@@ -51,61 +55,63 @@ def _from_scipy(name: str) -> Callable[..., Any]:
 
 
 _NONE = Trait(0)
-_REARRANGING = Trait.LINEAR | Trait.PIECEWISE_LINEAR | Trait.EXACT | Trait.ENTIRE
+_REARRANGING = Trait.LINEAR | Trait.PIECEWISE_LINEAR | Trait.EXACT | Trait.ENTIRE | Trait.INCREASING
 _SUMMING = Trait.LINEAR | Trait.PIECEWISE_LINEAR | Trait.ENTIRE
 _KINKED = Trait.KINK | Trait.PIECEWISE_LINEAR | Trait.EXACT | Trait.ENTIRE
 _INEQUALITY = Trait.COMPARISON | Trait.JUMP | Trait.SAME_UNITS
-_ROUNDING = Trait.STAIRCASE | Trait.JUMP
+_ROUNDING = Trait.STAIRCASE | Trait.JUMP | Trait.INCREASING
 _ODD_FUNCTION = Trait.UNITLESS | Trait.ODD
+_POSITIVE = (0.0, np.inf)
+_UP_TO_ONE = (-1.0, 1.0)
 
 TABLE: dict[str, Facts] = {
     # Arithmetic
-    "add": Facts(_SUMMING | Trait.SAME_UNITS, operator.add),
-    "add_any": Facts(_SUMMING, operator.add),
+    "add": Facts(_SUMMING | Trait.SAME_UNITS | Trait.INCREASING, operator.add),
+    "add_any": Facts(_SUMMING | Trait.INCREASING, operator.add),
     "sub": Facts(_SUMMING | Trait.SAME_UNITS, operator.sub),
-    "neg": Facts(_SUMMING | Trait.EXACT, operator.neg),
-    "reduce_sum": Facts(_SUMMING),
-    "cumsum": Facts(_SUMMING),
+    "neg": Facts(_SUMMING | Trait.EXACT | Trait.DECREASING, operator.neg),
+    "reduce_sum": Facts(_SUMMING | Trait.INCREASING),
+    "cumsum": Facts(_SUMMING | Trait.INCREASING),
     "mul": Facts(Trait.BILINEAR | Trait.ENTIRE, operator.mul),
     "dot_general": Facts(Trait.BILINEAR | Trait.ENTIRE),
     "div": Facts(Trait.POLE, np.divide),
     # Powers
-    "square": Facts(Trait.POWER | Trait.ENTIRE, np.square),
+    "square": Facts(Trait.POWER | Trait.ENTIRE | Trait.EVEN, np.square),
     "integer_pow": Facts(Trait.POWER | Trait.POLE),
     "pow": Facts(Trait.POWER | Trait.ROOT | Trait.POLE, np.pow),
-    "sqrt": Facts(Trait.POWER | Trait.ROOT, np.sqrt),
-    "cbrt": Facts(Trait.POWER | Trait.ROOT, np.cbrt),
-    "rsqrt": Facts(Trait.POWER | Trait.POLE, lambda x: 1 / np.sqrt(x)),
+    "sqrt": Facts(Trait.POWER | Trait.ROOT | Trait.INCREASING, np.sqrt, _POSITIVE),
+    "cbrt": Facts(Trait.POWER | Trait.ROOT | Trait.INCREASING, np.cbrt),
+    "rsqrt": Facts(Trait.POWER | Trait.POLE | Trait.DECREASING, lambda x: 1 / np.sqrt(x), _POSITIVE),
     # Elementary and special functions
-    "exp": Facts(Trait.UNITLESS | Trait.SATURATING, np.exp),
-    "exp2": Facts(Trait.UNITLESS | Trait.SATURATING, np.exp2),
-    "expm1": Facts(_ODD_FUNCTION | Trait.SATURATING, np.expm1),
-    "log": Facts(Trait.UNITLESS | Trait.POLE, np.log),
-    "log1p": Facts(_ODD_FUNCTION, np.log1p),
+    "exp": Facts(Trait.UNITLESS | Trait.SATURATING | Trait.INCREASING, np.exp),
+    "exp2": Facts(Trait.UNITLESS | Trait.SATURATING | Trait.INCREASING, np.exp2),
+    "expm1": Facts(_ODD_FUNCTION | Trait.SATURATING | Trait.INCREASING, np.expm1),
+    "log": Facts(Trait.UNITLESS | Trait.POLE | Trait.INCREASING, np.log, _POSITIVE),
+    "log1p": Facts(_ODD_FUNCTION | Trait.INCREASING, np.log1p, (-1.0, np.inf)),
     "sin": Facts(_ODD_FUNCTION | Trait.PERIODIC | Trait.ENTIRE, np.sin),
     "cos": Facts(Trait.UNITLESS | Trait.PERIODIC | Trait.ENTIRE, np.cos),
     "tan": Facts(_ODD_FUNCTION | Trait.POLE, np.tan),
-    "asin": Facts(_ODD_FUNCTION, np.asin),
-    "acos": Facts(Trait.UNITLESS, np.acos),
-    "atan": Facts(_ODD_FUNCTION | Trait.SATURATING, np.atan),
+    "asin": Facts(_ODD_FUNCTION | Trait.INCREASING, np.asin, _UP_TO_ONE),
+    "acos": Facts(Trait.UNITLESS | Trait.DECREASING, np.acos, _UP_TO_ONE),
+    "atan": Facts(_ODD_FUNCTION | Trait.SATURATING | Trait.INCREASING, np.atan),
     "atan2": Facts(Trait.SAME_UNITS, np.atan2),
-    "sinh": Facts(_ODD_FUNCTION, np.sinh),
-    "cosh": Facts(Trait.UNITLESS | Trait.SATURATING, np.cosh),
-    "tanh": Facts(_ODD_FUNCTION | Trait.SATURATING | Trait.ENTIRE, np.tanh),
-    "asinh": Facts(_ODD_FUNCTION, np.asinh),
-    "acosh": Facts(Trait.UNITLESS, np.acosh),
-    "atanh": Facts(_ODD_FUNCTION, np.atanh),
-    "logistic": Facts(Trait.UNITLESS | Trait.SATURATING, _from_scipy("expit")),
-    "erf": Facts(_ODD_FUNCTION | Trait.SATURATING, _from_scipy("erf")),
-    "erfc": Facts(Trait.UNITLESS | Trait.SATURATING, _from_scipy("erfc")),
+    "sinh": Facts(_ODD_FUNCTION | Trait.INCREASING, np.sinh),
+    "cosh": Facts(Trait.UNITLESS | Trait.SATURATING | Trait.EVEN, np.cosh),
+    "tanh": Facts(_ODD_FUNCTION | Trait.SATURATING | Trait.ENTIRE | Trait.INCREASING, np.tanh),
+    "asinh": Facts(_ODD_FUNCTION | Trait.INCREASING, np.asinh),
+    "acosh": Facts(Trait.UNITLESS | Trait.INCREASING, np.acosh, (1.0, np.inf)),
+    "atanh": Facts(_ODD_FUNCTION | Trait.INCREASING, np.atanh, _UP_TO_ONE),
+    "logistic": Facts(Trait.UNITLESS | Trait.SATURATING | Trait.INCREASING, _from_scipy("expit")),
+    "erf": Facts(_ODD_FUNCTION | Trait.SATURATING | Trait.INCREASING, _from_scipy("erf")),
+    "erfc": Facts(Trait.UNITLESS | Trait.SATURATING | Trait.DECREASING, _from_scipy("erfc")),
     # Kinks and jumps
-    "abs": Facts(_KINKED, np.abs),
-    "max": Facts(_KINKED | Trait.SAME_UNITS, np.maximum),
-    "min": Facts(_KINKED | Trait.SAME_UNITS, np.minimum),
-    "clamp": Facts(Trait.PIECEWISE_LINEAR),
-    "reduce_max": Facts(Trait.PIECEWISE_LINEAR),
-    "reduce_min": Facts(Trait.PIECEWISE_LINEAR),
-    "sign": Facts(Trait.JUMP, np.sign),
+    "abs": Facts(_KINKED | Trait.EVEN, np.abs),
+    "max": Facts(_KINKED | Trait.SAME_UNITS | Trait.INCREASING, np.maximum),
+    "min": Facts(_KINKED | Trait.SAME_UNITS | Trait.INCREASING, np.minimum),
+    "clamp": Facts(Trait.PIECEWISE_LINEAR | Trait.INCREASING),
+    "reduce_max": Facts(Trait.PIECEWISE_LINEAR | Trait.INCREASING),
+    "reduce_min": Facts(Trait.PIECEWISE_LINEAR | Trait.INCREASING),
+    "sign": Facts(Trait.JUMP | Trait.INCREASING, np.sign),
     "floor": Facts(_ROUNDING | Trait.UNITLESS, np.floor),
     "ceil": Facts(_ROUNDING | Trait.UNITLESS, np.ceil),
     "round": Facts(_ROUNDING),
@@ -119,9 +125,12 @@ TABLE: dict[str, Facts] = {
     "ne": Facts(Trait.EQUALITY, operator.ne),
     "is_finite": Facts(Trait.EQUALITY),
     "bitcast_convert_type": Facts(Trait.EQUALITY),  # How JAX reads the sign of a zero.
-    "and": Facts(_NONE, operator.and_),
-    "or": Facts(_NONE, operator.or_),
-    "not": Facts(_NONE, operator.invert),
+    "and": Facts(Trait.INCREASING, operator.and_),
+    "or": Facts(Trait.INCREASING, operator.or_),
+    "not": Facts(Trait.DECREASING, operator.invert),
+    "reduce_and": Facts(Trait.INCREASING),
+    "reduce_or": Facts(Trait.INCREASING),
+    "stop_gradient": Facts(Trait.INCREASING),
     "select_n": Facts(_REARRANGING | Trait.SAME_UNITS, lambda test, no, yes: np.where(test, yes, no)),
     # Moving values about
     **dict.fromkeys(

@@ -28,14 +28,19 @@ class Program(Record):
     def __call__(self, *args: Any, run: Interpreter | None = None) -> list[Any]:
         """`run(operation, operands)` takes the place of `perform`, to watch or change some operations."""
         code = self.code
-        slots = dict(enumerate(jax.tree.leaves(args))) | code.fixed | dict(zip(code.tables, self.tables, strict=True))
-        slots |= {slot: self.numbers[index] for index, slot in enumerate(code.numbers)}
+        slots = dict(enumerate(jax.tree.leaves(args))) | self.constants()
         for operation in code.operations:
             values = (run or perform)(operation, [slots[slot] for slot in operation.reads])
             slots.update(
                 zip(operation.writes, values if operation.primitive.multiple_results else [values], strict=True)
             )
         return [slots[slot] for slot in code.outputs]
+
+    def constants(self) -> dict[int, Any]:
+        """The value of each slot that is neither an argument nor a result."""
+        numbers = {slot: self.numbers[index] for index, slot in enumerate(self.code.numbers)}
+        tables = dict(zip(self.code.tables, self.tables, strict=True))
+        return self.code.fixed | tables | numbers
 
     def dependencies(self, arguments: int) -> list[frozenset[int]]:
         """For each output, which of the first `arguments` flat arguments it is computed from."""
