@@ -1,76 +1,81 @@
-"""Boundary-value problems: Newton's method on a mesh that adapts, and a verdict on what it found.
+"""From a boundary-value problem to a solution with a verdict.
 
-The error is the difference between two solutions of different degree, plus the response to rounding errors.
+For each starting spline in turn (`initial_guess`), the mesh is adapted with a coarse rule (`refinement`). The problem
+is then solved again on that mesh with more nodes, and the change is part of the error (`global_error`).
 """
 
+import functools
+import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from oscjax.core.arrays import EPS
 from oscjax.core.errors import ConvergenceError
+from oscjax.core.threads import one_blas_thread
 from oscjax.equations.analysis.forms import Form
-from oscjax.equations.analysis.system import System, jet_indices_of
+from oscjax.equations.analysis.system import System
 from oscjax.equations.guess import Guess
 from oscjax.equations.problem import Problem
-from oscjax.solvers.bvp import mesh
-from oscjax.solvers.bvp.initial_guess import starts
-from oscjax.solvers.bvp.newton import Found, adapted, all_linear, newton, node_count, window_sizes
-from oscjax.solvers.bvp.pieces import Evaluation, Misses, Statement, evaluate
-from oscjax.solvers.ode.residuals import PERTURBATIONS
+from oscjax.solvers.bvp.evaluation import SplineEvaluation, evaluate
+from oscjax.solvers.bvp.global_error import absolute_errors, has_free_mode
+from oscjax.solvers.bvp.initial_guess import starting_splines
+from oscjax.solvers.bvp.newton import CollocationRoot, solve_on_mesh
+from oscjax.solvers.bvp.problem import BoundaryProblem, boundary_problem
+from oscjax.solvers.bvp.refinement import AdaptedRoot, probed_error_ratios, solve_adaptively
+from oscjax.solvers.bvp.spline import START, Spline, fine_rule, prolong
 from oscjax.solvers.ode.solution import OdeSolution, assemble_solution, relative_errors
 
-MOST_ENTRIES = 1 << 23  # The default limit on windows is this over the entries of each one's matrix.
-_FREE = 1e-4  # A problem whose response changes by this fraction under rounding errors has a free mode.
+# By default the intervals are limited by the memory of their dense blocks: 64 MB for each copy.
+_MAX_BLOCK_ENTRIES = 1 << 23
+_MIN_INTERVAL_LIMIT = 16
+
+# The local tolerance, as a share of the global one. The later shares are for problems that amplify local errors.
+_LOCAL_TOLERANCE_SHARES = (0.1, 1e-4, 1e-7)
+_MAX_MESH_TOLERANCE = 1e-8  # At these degrees a looser one saves few intervals, and its estimates are less reliable.
+_MIN_LOCAL_TOLERANCE = 1e-15  # A few roundings.
+
+_NEAR_LIMIT = 0.25  # A mesh that is unresolved with less than this share of the limit was not stopped by the limit.
 
 
-class Judged(NamedTuple):
-    """The pieces to return, with their evaluation, their error, and why they are no answer, if so."""
+class BvpOutcome(NamedTuple):
+    """A solution, its relative error, and why it is no answer, if so."""
 
-    at: Evaluation
+    at: SplineEvaluation
     error: float
-    trouble: str | None
-
-
-def statement_of(form: Form, system: System) -> Statement:
-    """The problem, for the functions of this module."""
-    rows, columns = np.array(jet_indices_of(form.conditions, system.orders)).T
-    points = np.array([term.point[0] for term in form.conditions.terms])
-    return Statement(system, form.conditions.program, points, (rows, columns))
+    failure: str | None
 
 
 def solve_boundary(
     problem: Problem, form: Form, system: System, tol: float, guess: Guess | None, limit: int | None
 ) -> tuple[OdeSolution, str | None]:
-    """The solution, and why it misses `tol`, if it does."""
-    at, error, trouble = solved(statement_of(form, system), problem.domain[problem.axes[0]], tol, guess, limit)
-    (rule, edges, data), h = at.pieces, np.diff(at.pieces.edges)
-    places = edges[:-1, None] + h[:, None] * rule.points[rule.count : -2]
-    residuals = np.stack([places, abs(at.reading.residual[:, rule.count :]).max(axis=2)], axis=-1)
+    """The solution on at most `limit` intervals, and why it misses `tol`, if it does."""
+    (axis,) = problem.axes
+    outcome = best_outcome(boundary_problem(form, system, problem.domain[axis]), tol, guess, limit)
+    spline = outcome.at.spline
+    rule = spline.rule
+    check_points = spline.edges[:-1, None] + spline.widths[:, None] * rule.points[rule.count : START]
+    defects = abs(outcome.at.equation.residual[:, rule.count :]).max(axis=2)
+    residuals = np.stack([check_points, defects], axis=-1)
+    coefficients = rule.coefficients(system.orders, spline.widths, spline.data)
     labels = {"inputs": problem.axes, "names": problem.unknowns, "orders": system.orders}
-    return assemble_solution(labels, edges, rule.coefficients(system.orders, h, data), residuals, error, tol), trouble
+    return assemble_solution(labels, spline.edges, coefficients, residuals, outcome.error, tol), outcome.failure
 
 
-def solved(
-    statement: Statement, domain: tuple[float, float], tol: float, guess: Guess | None, limit: int | None
-) -> Judged:
-    """Raises `ConvergenceError` if there is nothing to return."""
-    system = statement.system
-    most = limit or max(MOST_ENTRIES // (node_count(system) * len(system.orders)) ** 2, 16)
+@one_blas_thread()
+def best_outcome(problem: BoundaryProblem, tol: float, guess: Guess | None, limit: int | None) -> BvpOutcome:
+    """The first solution that meets `tol`, or else the most accurate. Raises `ConvergenceError` if there is none."""
+    max_intervals = limit or _default_interval_limit(problem.orders)
     best = None
-    for pieces in starts(statement, domain, guess, most):
-        for share in (0.1, 1e-4, 1e-7):
-            found, complete = adapted(statement, pieces, max(min(tol, 1e-8) * share, 1e-15), most)
-            if not found or not (judged := _judged(statement, found, tol, complete, most)):
-                break
-            best, pieces = judged if not best or judged.error <= best.error else best, found.pieces
-            if not judged.trouble or not complete or judged.error == np.inf:
-                break
-        if best and (not best.trouble or all_linear(statement)):
+    for start in starting_splines(problem, guess, max_intervals):
+        for outcome in _outcomes_from(problem, start, tol, max_intervals):
+            if best is None or outcome.error <= best.error:
+                best = outcome
+        if best is not None and (best.failure is None or problem.is_linear):
             break
-    if best:
+    if best is not None:
         return best
-    if all_linear(statement):
+    if problem.is_linear:
         raise ConvergenceError(
             "No solution was found: somewhere in the domain the equation is not finite, or does not determine its "
             "highest derivative."
@@ -81,38 +86,47 @@ def solved(
     )
 
 
-def _shaken(noise: Misses) -> Misses:
-    """Columns of rounding errors with random signs."""
-    random = np.random.RandomState(0)
-    return Misses(*(part[..., None] * random.choice([-0.5, 0.5], (*part.shape, PERTURBATIONS)) for part in noise))
+def _default_interval_limit(orders: tuple[int, ...]) -> int:
+    block_size = fine_rule(orders).count * len(orders)
+    return max(_MAX_BLOCK_ENTRIES // block_size**2, _MIN_INTERVAL_LIMIT)
 
 
-def _judged(statement: Statement, found: Found, tol: float, complete: bool, most: int) -> Judged | None:
-    """Solves again with more nodes, and estimates that solution's error."""
-    system, edges = statement.system, found.pieces.edges
-    coarse = mesh.moved(found.pieces, edges, node_count(system))
-    if not (fine := newton(statement, coarse)):
+def _outcomes_from(problem: BoundaryProblem, start: Spline, tol: float, max_intervals: int) -> Iterator[BvpOutcome]:
+    """Solutions at ever tighter local tolerances, for as long as a finer mesh may bring the error down to `tol`."""
+    spline = start
+    for share in _LOCAL_TOLERANCE_SHARES:
+        local_tolerance = max(share * min(tol, _MAX_MESH_TOLERANCE), _MIN_LOCAL_TOLERANCE)
+        error_ratios = functools.partial(probed_error_ratios, tolerance=local_tolerance)
+        adapted = solve_adaptively(problem, spline, error_ratios, max_intervals)
+        if adapted is None:
+            return
+        outcome = _verified(problem, adapted, tol, max_intervals)
+        if outcome is None:
+            return
+        yield outcome
+        if outcome.failure is None or not adapted.is_resolved or outcome.error == math.inf:
+            return
+        spline = adapted.root.spline
+
+
+def _verified(problem: BoundaryProblem, adapted: AdaptedRoot, tol: float, max_intervals: int) -> BvpOutcome | None:
+    """Solves again with the fine rule, and judges that solution. None if Newton's method fails."""
+    edges = adapted.root.spline.edges
+    coarse = prolong(adapted.root.spline, fine_rule(problem.orders), edges)
+    fine = solve_on_mesh(problem, coarse)
+    if fine is None:
         return None
-    at, linear = evaluate(statement, fine.pieces), fine.linear
-    if complete and (trouble := _freedom(statement, fine)):
-        return Judged(at, np.inf, trouble)
-    shaken = _shaken(at.noise)
-    highest = at.slopes[:, : linear.count, :, 0] @ fine.pieces.data[:, : linear.count, :, None]
-    shaken.nodes[..., :1] = EPS * highest  # A coefficient's rounding has one sign throughout.
-    errors = 1.5 * window_sizes(statement, linear, linear.solve(shaken))
-    errors += window_sizes(
-        statement, linear, np.stack([fine.pieces.data - coarse.data, linear.step(at.misses)], axis=-1)
-    )
-    errors += 2 * mesh.solution_errors(linear, at)[:, system.orders, np.arange(len(system.orders))]
-    error = float(relative_errors(errors, window_sizes(statement, linear, fine.pieces.data), complete).max())
-    if not complete:
-        cause = f"more than the limit of {most:,} windows. Raise it with windows, or shorten the domain"
-        if len(edges) < most / 4:
-            cause = "a mesh that does not settle, since it is singular or sticks at a switch"
-        return Judged(at, max(error, 2 * tol), f"The solution needs {cause}.")
+    at = evaluate(problem, fine.spline)
+    if adapted.is_resolved and has_free_mode(fine.jacobian):
+        return BvpOutcome(at, math.inf, _free_mode_message(problem, fine))
+
+    errors = absolute_errors(fine.jacobian, at, coarse)
+    error = float(relative_errors(errors, at.magnitudes_of(fine.spline.data), adapted.is_resolved).max())
+    if not adapted.is_resolved:  # Whatever the estimate says, it cannot be trusted to be within the tolerance.
+        return BvpOutcome(at, max(error, 2 * tol), _unresolved_message(len(edges), max_intervals))
     if error <= tol:
-        return Judged(at, error, None)
-    return Judged(
+        return BvpOutcome(at, error, None)
+    return BvpOutcome(
         at,
         error,
         f"The error is about {error:.1e}, above the tolerance {tol:g}: the solution is singular, or so sensitive that "
@@ -120,20 +134,25 @@ def _judged(statement: Statement, found: Found, tol: float, complete: bool, most
     )
 
 
-def _freedom(statement: Statement, found: Found) -> str | None:
-    """Why there is no single solution, if the linearised problem is singular as far as float64 can tell."""
-    linear = found.linear
-    if not linear.singular:
-        response = mesh.response(linear)[0]
-        shaken = linear.solve(_shaken(linear.rounding(response)))
-        if window_sizes(statement, linear, shaken).max() <= _FREE * window_sizes(statement, linear, response).max():
-            return None
-    at_zero = evaluate(statement, found.pieces._replace(data=0 * found.pieces.data))
-    if all_linear(statement) and not linear.can_cancel(at_zero.misses):
-        return (
-            "The conditions cannot be met: the equation has a free mode that they do not feel, as at a resonance, and "
-            "no solution satisfies them all. Change a condition or the domain."
-        )
+def _unresolved_message(edge_count: int, max_intervals: int) -> str:
+    if edge_count < _NEAR_LIMIT * max_intervals:
+        return "The solution needs a mesh that does not settle, since it is singular or sticks at a switch."
+    return (
+        f"The solution needs more than the limit of {max_intervals:,} windows. "
+        "Raise it with windows, or shorten the domain."
+    )
+
+
+def _free_mode_message(problem: BoundaryProblem, root: CollocationRoot) -> str:
+    """Fredholm's alternative: a linear problem with a free mode has either no solution or infinitely many."""
+    if problem.is_linear:
+        zero = root.spline._replace(data=np.zeros_like(root.spline.data))
+        inhomogeneity = evaluate(problem, zero).residuals
+        if not root.jacobian.can_cancel(inhomogeneity):
+            return (
+                "The conditions cannot be met: the equation has a free mode that they do not feel, as at a resonance, "
+                "and no solution satisfies them all. Change a condition or the domain."
+            )
     return (
         "The conditions do not fix one solution: a free mode of the equation can be added to it without changing them, "
         "as far as float64 can tell. Replace a condition with one that fixes that mode."

@@ -1,84 +1,72 @@
-"""Newton's method for a boundary-value problem, on one mesh and on a mesh that adapts."""
+"""The collocation equations on one mesh, solved by the damped Newton method of `numerics.newton`."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from oscjax.core.arrays import TINY
-from oscjax.equations.analysis.system import System
-from oscjax.solvers.bvp import mesh
-from oscjax.solvers.bvp.pieces import Linear, Pieces, Statement, evaluate
+from oscjax.numerics.newton import Converged, Correction, damped_newton
+from oscjax.solvers.bvp.condensation import CondensedJacobian, condense
+from oscjax.solvers.bvp.evaluation import SplineEvaluation, evaluate
+from oscjax.solvers.bvp.problem import BoundaryProblem
+from oscjax.solvers.bvp.spline import Spline
 
-_ROUNDS = 200
-
-
-class Found(NamedTuple):
-    """Pieces that solve the equations on their mesh, and the linearisation from which the last step was taken."""
-
-    pieces: Pieces
-    linear: Linear
-
-
-def node_count(system: System) -> int:
-    """The nodes in each window of a solution. The mesh is found with a fifth fewer."""
-    unknowns = len(system.orders)
-    return 20 if unknowns <= 4 else 15 if unknowns <= 12 else 10
+# Convergence is quadratic, so once a correction of this relative size is applied, the next would be below rounding.
+_NEGLIGIBLE_CORRECTION = 1e-11
+# For a linear problem, further steps are iterative refinement. It ends when a step is over this share of the last.
+_STALLED_REFINEMENT = 0.5
+# In the monotonicity test an unknown counts as at least this share of the largest, lest its rounding noise decide.
+_MIN_RELATIVE_SCALE = 1e-8
 
 
-def all_linear(statement: Statement) -> bool:
-    counts = (
-        (statement.system.program, len(statement.system.jet_indices)),
-        (statement.conditions, len(statement.points)),
-    )
-    return all(program.is_linear(frozenset(range(1, terms + 1))) for program, terms in counts)
+class CollocationRoot(NamedTuple):
+    """A spline that solves the collocation equations on its mesh, and the Jacobian of Newton's last step to it."""
+
+    spline: Spline
+    jacobian: CondensedJacobian
 
 
-def adapted(statement: Statement, pieces: Pieces, tol: float, most: int) -> tuple[Found | None, bool]:
-    """Solves and refines in turn. Returns the last solution, and whether its mesh is complete."""
-    found = None
-    for _ in range(_ROUNDS):
-        if not (found := newton(statement, pieces)):
-            break
-        edges = mesh.refined(statement, found.linear, tol)
-        if len(edges) == len(pieces.edges) or len(edges) > most + 1:
-            return found, len(edges) == len(pieces.edges)
-        pieces = mesh.moved(found.pieces, edges)
-    return found, False
+def solve_on_mesh(problem: BoundaryProblem, start: Spline) -> CollocationRoot | None:
+    """The root that Newton's method reaches from `start`, or None if it fails."""
+    return damped_newton(_newton_correction, evaluate(problem, start))
 
 
-def newton(statement: Statement, pieces: Pieces) -> Found | None:
-    """Newton's method. A step is halved until the next, by the same linearisation, would be shorter."""
-    is_linear, share, last = all_linear(statement), 1.0, np.inf
-    at = evaluate(statement, pieces)
-    for _ in range(60):
-        try:
-            if not at.finite:
-                return None
-            linear = Linear(statement, at)
-        except np.linalg.LinAlgError:
-            return None
-        move = linear.step(at.misses)
-        change, peaks = (window_sizes(statement, linear, data).max(axis=0) for data in (move, pieces.data + move))
-        size = (change / (peaks + TINY)).max()
-        if at.settled or (size < 1e-11 and not linear.singular) or (is_linear and size >= last / 2):
-            return Found(pieces._replace(data=pieces.data + move), linear)
-        units = np.maximum(peaks, change) + 1e-8 * peaks.max() + TINY
-        share, last = min(1.0, 4 * share), size if pieces.data.any() else np.inf
-        while True:
-            trial = evaluate(statement, pieces._replace(data=pieces.data + share * move))
-            if is_linear or trial.settled:
-                break
-            following = window_sizes(statement, linear, linear.step(trial.misses)).max(axis=0)
-            if (following / units).max() < (1 - share / 4) * (change / units).max():
-                break
-            if (share := share / 2) < 1e-3:
-                return None
-        at, pieces = trial, trial.pieces
-    return None
+def _newton_correction(
+    at: SplineEvaluation, last_size: float
+) -> Correction[SplineEvaluation] | Converged[CollocationRoot] | None:
+    """One linearisation, as `damped_newton` asks for it. Sizes are relative to each unknown's largest magnitude."""
+    problem = at.problem
+    if not at.is_finite:
+        return None
+    try:
+        jacobian = condense(at)
+    except np.linalg.LinAlgError:
+        return None
 
+    correction = jacobian.correction(at.residuals)
+    corrected = at.spline.plus(correction)
+    changes = at.magnitudes_of(correction).max(axis=0)
+    magnitudes = at.magnitudes_of(corrected.data).max(axis=0)
+    size = (changes / (magnitudes + TINY)).max()
 
-def window_sizes(statement: Statement, linear: Linear, data: np.ndarray) -> np.ndarray:
-    """`[n, U]`: each unknown's largest magnitude in each window, over any columns that `data` has too."""
-    orders = statement.system.orders
-    grids = linear.on_grids(data.reshape(*data.shape[:3], -1))
-    return abs(grids[:, :, orders, np.arange(len(orders))]).max(axis=(1, 3))
+    is_negligible = size < _NEGLIGIBLE_CORRECTION and not jacobian.is_singular
+    has_stalled = problem.is_linear and size >= _STALLED_REFINEMENT * last_size
+    if at.is_at_roundoff or is_negligible or has_stalled:
+        return Converged(CollocationRoot(corrected, jacobian))
+
+    scales = np.maximum(magnitudes, changes) + _MIN_RELATIVE_SCALE * magnitudes.max() + TINY
+
+    def advance(damping: float) -> SplineEvaluation:
+        return evaluate(problem, at.spline.plus(damping * correction))
+
+    def contraction(trial: SplineEvaluation) -> float:
+        if problem.is_linear or trial.is_at_roundoff:
+            return 0.0
+        simplified = at.magnitudes_of(jacobian.correction(trial.residuals)).max(axis=0)
+        return (simplified / scales).max() / (changes / scales).max()
+
+    from_zero = (
+        not at.spline.data.any()
+    )  # Such a step has the size 1 however good it is, so it says nothing of stalling.
+    return Correction(math.inf if from_zero else size, advance, contraction)

@@ -1,0 +1,128 @@
+"""The error that each interval makes by itself, estimated from the defect between its nodes.
+
+The *defect* is the ODE's residual at the check points. The linearised equations' response to it, within the interval,
+is the local error: a step of defect correction (Stetter, 1978). Unlike the defect, it is in the units of the solution.
+"""
+
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from jaxtyping import Float
+
+from oscjax.core.arrays import EPS, TINY
+from oscjax.equations.analysis.system import error_controlled, state_indices
+from oscjax.solvers.bvp.condensation import CondensedJacobian
+from oscjax.solvers.bvp.evaluation import BvpResiduals, SplineEvaluation
+from oscjax.solvers.bvp.spline import END, SAMPLES, START, SplineData
+
+JetErrors: TypeAlias = Float[np.ndarray, "intervals rows unknowns"]
+AtCheckPoints: TypeAlias = Float[np.ndarray, "intervals nodes unknowns"]
+AtSamples: TypeAlias = Float[np.ndarray, "intervals samples unknowns"]
+
+_NOISE_ROUNDOFFS = 4  # A defect within this many times its rounding error is noise, which no finer mesh would remove.
+_UNDEFINED_DEFECT = 1e100  # Stands for NaN, so that the interval is split. Its response must not overflow.
+_MAX_LOCAL_GROWTH = 1e3  # A mode that grows more than this within an interval is taken to be held by its far end.
+_LINEAR_SOLVE_ROUNDOFFS = 1e3  # What a single linear solve, with no refinement, may add to the rounding of a residual.
+_PROBE_GROWTH = 1.3  # The probe's force is exp(this times x), on a domain of length 1. Any unremarkable number does.
+
+
+class LinearResponse(NamedTuple):
+    """A solution of the linearised problem J data + force = 0, and its force."""
+
+    data: SplineData
+    force: AtSamples
+
+
+def solution_errors(jacobian: CondensedJacobian, at: SplineEvaluation) -> JetErrors:
+    """The local errors of the spline of `at`, which need not have converged fully."""
+    nodes = at.node_count
+    residuals = at.equation.residual
+    nodes_to_check_points = at.spline.rule.values[nodes:START, 0, :nodes]
+    left_by_newton = nodes_to_check_points @ residuals[:, :nodes]
+    defect = np.nan_to_num(residuals[:, nodes:] - left_by_newton, nan=_UNDEFINED_DEFECT)
+    return _response_to_defect(jacobian, defect, EPS * at.equation.roundoff[:, nodes:])
+
+
+def probe_response(jacobian: CondensedJacobian) -> LinearResponse:
+    """The linearised problem's response to a smooth force without symmetry, under homogeneous conditions.
+
+    A simple solution, such as zero, fits any mesh. This response does not, and it brings out a mode that is free.
+    """
+    at = jacobian.at
+    spline = at.spline
+    offsets = (spline.edges[:-1] - spline.edges[0])[:, None] + spline.widths[:, None] * spline.rule.points[SAMPLES]
+    fractions = offsets / np.ptp(spline.edges)
+    shifts = np.sqrt(np.arange(len(at.problem.orders))) % 1  # So that alike unknowns are not forced alike.
+    profile = np.exp(_PROBE_GROWTH * fractions[..., None] - shifts)
+    by_highest = at.jacobians[:, :, :, 0]  # Puts the force into each equation's own units.
+    force = (by_highest @ profile[..., None])[..., 0]
+    return linear_response(jacobian, force, np.zeros_like(at.residuals.conditions))
+
+
+def linear_response(
+    jacobian: CondensedJacobian, force: AtSamples, conditions: Float[np.ndarray, " state"]
+) -> LinearResponse:
+    """The continuous spline that cancels `force` in the linearised ODE, and these residuals in the conditions."""
+    at = jacobian.at
+    residuals = BvpResiduals(force[:, : at.node_count], np.zeros_like(at.residuals.continuity), conditions)
+    return LinearResponse(jacobian.correction(residuals), force)
+
+
+def relative_response_errors(jacobian: CondensedJacobian, response: LinearResponse) -> Float[np.ndarray, " intervals"]:
+    """The local errors of a solution of the linearised problem, as `relative_to` its own jets."""
+    at = jacobian.at
+    nodes = at.node_count
+    jets = at.jets_of(response.data[..., None])[..., 0]
+    terms = at.jacobians[:, nodes:] * jets[:, nodes:START, None]
+    defect = terms.sum(axis=(3, 4)) + response.force[:, nodes:]
+    roundoff = _LINEAR_SOLVE_ROUNDOFFS * EPS * abs(terms).sum(axis=(3, 4))
+    return relative_to(jets, _response_to_defect(jacobian, defect, roundoff), at.problem.orders)
+
+
+def relative_to(
+    jets: Float[np.ndarray, "intervals points rows unknowns"], errors: JetErrors, orders: tuple[int, ...]
+) -> Float[np.ndarray, " intervals"]:
+    """Each interval's largest error in a controlled entry of the jet, over that entry's largest magnitude anywhere."""
+    magnitudes = abs(jets).max(axis=(0, 1)) + TINY
+    return (errors / magnitudes)[:, error_controlled(orders)].max(axis=1)
+
+
+def _response_to_defect(jacobian: CondensedJacobian, defect: AtCheckPoints, roundoff: AtCheckPoints) -> JetErrors:
+    """The largest response of each interval's jets to the part of its defect that is above rounding error.
+
+    The defect is applied at the nodes, each of which is next to its check point: only its size and shape matter.
+    """
+    at = jacobian.at
+    noise = _NOISE_ROUNDOFFS * roundoff
+    significant = defect - np.clip(defect, -noise, noise)
+    responses = at.jets_of(jacobian.local_corrections(significant[..., None]))
+
+    rows, unknowns = state_indices(at.problem.orders)
+    fundamental_at_end = at.jets_of(jacobian.fundamental, slice(END, None))[:, 0]
+    growth = abs(fundamental_at_end[:, rows, unknowns, np.arange(len(rows))]).max(axis=1)
+    steep = growth > _MAX_LOCAL_GROWTH
+    if steep.any():
+        modes = at.jets_of(jacobian.fundamental)[steep]
+        responses[steep] = _without_modes(responses[steep], modes, at.problem.orders)
+    return abs(responses[..., 0]).max(axis=1)
+
+
+def _without_modes(
+    responses: Float[np.ndarray, "intervals points rows unknowns 1"],
+    modes: Float[np.ndarray, "intervals points rows unknowns state"],
+    orders: tuple[int, ...],
+) -> Float[np.ndarray, "intervals points rows unknowns 1"]:
+    """The least responses, in least squares, if each interval's starting state is left free.
+
+    From a fixed start, a mode that grows fast would swell the response, though the interval's far end holds it down.
+    """
+    rows, unknowns = state_indices(orders)
+    weights = 1 / (abs(modes).max(axis=(1, 4), keepdims=True) + TINY)
+
+    def weighted_states(jets: np.ndarray) -> Float[np.ndarray, "intervals _ columns"]:
+        return (jets * weights)[:, :, rows, unknowns].reshape(len(jets), -1, jets.shape[-1])
+
+    basis = weighted_states(modes)
+    column_scales = abs(basis).max(axis=1, keepdims=True) + TINY
+    amplitudes = np.linalg.pinv(basis / column_scales) @ weighted_states(responses) / column_scales.swapaxes(1, 2)
+    return responses - modes @ amplitudes[:, None, None]
