@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import jax
@@ -58,6 +59,13 @@ def test_it_saves_plots_and_keeps_to_its_ranges(duffing, tmp_path):
     oscjax.save(tmp_path / "family", duffing)
     assert oscjax.load(tmp_path / "family")(3, 0.2, 0.5, 0.8) == duffing(3, 0.2, 0.5, 0.8)
     assert len(duffing.plot().axes) == 2
+    members, errors = duffing.plot().axes
+    for line in members.lines:
+        named = {name: float(value) for name, value in re.findall(r"(\w+)=([^,]+)", line.get_label())}
+        np.testing.assert_allclose(line.get_ydata(), duffing(line.get_xdata(), **named), atol=0.02)
+    worst, rms = (line.get_ydata() for line in errors.lines[:2])
+    assert len(members.lines) == 6 and (rms <= worst).all() and worst.max() <= duffing.error
+    assert np.sqrt(np.mean(rms**2)) == pytest.approx(duffing.rms_error)
     with pytest.raises(ValueError, match="c = 0.6 is outside"):
         duffing(3, 0.6, 0.5, 0.8)
 
@@ -101,3 +109,17 @@ def test_a_domain_far_too_long_is_refused_early():
 def test_a_badly_stated_family_is_refused(args, cause):
     with pytest.raises(ValueError, match=rf"\b{cause}\b"):
         oscjax.surrogate(*args)
+
+
+@pytest.mark.parametrize(
+    ("params", "options", "message"),
+    [
+        ({"k": (2, 1)}, {}, "The range of k must be finite and run from low to high, not 2 to 1"),
+        ({"k": 1, "c": (0, 1)}, {}, "neither the equation nor the conditions use"),
+        ({"k": (1, 2)}, {"width": 100.5}, "width must be a whole number from 64"),
+        ({"k": (1, 2)}, {"tol": 1e-9}, "For more accuracy, use solve"),
+    ],
+)
+def test_a_refusal_names_its_cause(params, options, message):
+    with pytest.raises(ValueError, match=message):
+        oscjax.surrogate(*DECAY, params, **options)

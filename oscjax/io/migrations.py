@@ -34,7 +34,9 @@ def renaming(kind: str | None = None, /, **new_names: str) -> Migration:
 
 # For each version after the first: by a record's kind in the version before, the step that brings it to this one.
 MIGRATIONS: Mapping[int, Mapping[str, Migration]] = {
-    2: {},
+    2: {
+        "Surrogate": renaming(felt="used_params", opening="initial_net"),
+    },
 }
 VERSION = max(MIGRATIONS)
 

@@ -1,25 +1,47 @@
 """`surrogate`: one function for all the solutions of an initial-value problem."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from oscjax.core import precision
+from oscjax.core.checks import relative_tolerance, whole_number
 from oscjax.core.errors import ConvergenceError
 from oscjax.core.keys import as_key
+from oscjax.equations.analysis.forms import Form
 from oscjax.equations.analysis.structure import initial_point
+from oscjax.equations.problem import Problem
 from oscjax.surrogates import march
-from oscjax.surrogates.accuracy import measured, truth_of
-from oscjax.surrogates.family import family_of
+from oscjax.surrogates.accuracy import with_errors
+from oscjax.surrogates.family import Family, family_of
+from oscjax.surrogates.members import outset_of
+from oscjax.surrogates.reference import reference_solver
 from oscjax.surrogates.result import Surrogate
+from oscjax.surrogates.survey import survey_of
 
-AIM = 1e-3
-MAX_WIDTH = 1024
-_WIDTHS = (128, 256, 512)
-_GOOD, _HOPELESS = 1e-4, 0.1  # The RMS errors between which a wider network is worth a try.
+DEFAULT_AIM = 1e-3  # The worst error that the windows' lengths are chosen for, where no `tol` is given.
+MIN_TOL = 1e-7  # The reference solutions have errors of up to 1e-8, and the networks fit by normal equations.
+MIN_WIDTH = 64  # A network may have 24 inputs, each with a linear unit of its own.
+MAX_WIDTH = 1024  # A generation's cost grows with the cube of the width.
+
+_DEFAULT_WIDTHS = (128, 256)  # Tried in turn.
+_WIDTHS_FOR_TOL = (128, 256, 512)
+_GOOD_RMS_ERROR = 1e-4  # With no `tol`, a wider network is not worth its time below this.
+_HOPELESS_RMS_ERROR = 0.1  # Above this it would not help, as in a chaotic family.
+_CHECK_STREAM = 1 << 30  # Folded into the key for the check. Training folds in the windows' indices, which are lower.
+
+
+class _Job(NamedTuple):
+    """A call's checked arguments. `problem` and `form` are those of the central member."""
+
+    problem: Problem
+    form: Form
+    family: Family
+    tol: float | None
+    windows: int | None
+    key: jax.Array
 
 
 def surrogate(
@@ -50,63 +72,95 @@ def surrogate(
     Returns:
         A `Surrogate`, called with the time and the ranged parameters. It knows its own error against `solve`.
     """
-    if tol is not None and not 1e-7 <= tol < 1:
-        raise ValueError(f"tol must be from 1e-7 to 1, but is {tol}. For more accuracy, use solve.")
-    if width is not None and not 64 <= width <= MAX_WIDTH:
-        raise ValueError(f"width must be from 64 to {MAX_WIDTH}, but is {width}.")
-    if windows is not None and not 1 <= windows <= march.MAX_WINDOWS:
-        raise ValueError(f"windows must be from 1 to {march.MAX_WINDOWS}, but is {windows}.")
+    if tol is not None and relative_tolerance(tol) < MIN_TOL:
+        raise ValueError(f"tol must be from {MIN_TOL:g} to 1, but is {tol}. For more accuracy, use solve.")
+    if width is not None:
+        width = whole_number("width", width, MIN_WIDTH, MAX_WIDTH)
+    if windows is not None:
+        windows = whole_number("windows", windows, 1, march.MAX_WINDOWS)
     if precision.tracing() and not (width and windows):
         raise ValueError("To trace surrogate, fix its shapes with width= and windows=.")
     precision.require_x64("surrogate")
+
+    default_widths = _WIDTHS_FOR_TOL if tol else _DEFAULT_WIDTHS
     with precision.float64():
         problem, form, family = family_of(equation, conditions, domain, params)
-        (low, high), start, key = problem.domain[problem.axes[0]], initial_point(form), as_key(seed)
-        assert start is not None
-        bounds = np.vstack([(low, high), family.ranges])
-
-        def trained(width: int) -> Surrogate:
-            opening, blank, members = march.begin(family, form, width, key)
-            if not precision.tracing() and not np.isfinite(members.states).all():
-                raise ValueError("The conditions do not give a finite initial state for all values in the ranges.")
-            chains = [
-                march.even_chain(
-                    family, blank, members, (start, end), max(round(windows * abs(end - start) / (high - low)), 1), key
-                )
-                if windows
-                else march.adaptive_chain(family, blank, members, (start, end), tol or AIM, key)
-                for end in (high, low)
-                if end != start
-            ]
-            chain = jax.tree.map(lambda *parts: (jnp if precision.tracing() else np).concatenate(parts), *chains)
-            return Surrogate(
-                inputs=(*problem.axes, *family.names),
-                bounds=bounds,
-                needs_x64=precision.beyond_float32(*bounds.T),
-                names=problem.unknowns,
-                orders=family.system.orders,
-                felt=family.felt,
-                opening=opening,
-                **chain._asdict(),
-                error=None,
-                rms_error=None,
-                converged=None,
-                profile=None,
-            )
-
-        first, *wider = (width,) if width else _WIDTHS if tol else _WIDTHS[:2]
-        result = trained(first)
-        truth = truth_of(family, form, result, jax.random.fold_in(key, 1 << 30))
-        result = measured(result, truth, tol)
-        for units in wider:
-            if (result.error > tol if tol else result.rms_error > _GOOD) and result.rms_error < _HOPELESS:
-                result = min(result, measured(trained(units), truth, tol), key=lambda result: result.error)
+        job = _Job(problem, form, family, tol, windows, as_key(seed))
+        result = _best_of_widths(job, (width,) if width else default_widths)
     if throw and not precision.tracing() and not result.converged:
-        size = f"{result.rms_error:.1e} RMS and {result.error:.1e} at worst"
-        raise ConvergenceError(
-            f"The surrogate's error is {size if np.isfinite(result.error) else 'unknown, as solve misses some members'}"
-            f"{f', above tol={tol:g}' if tol else ''}. Narrow the ranges, shorten the domain or raise the width. "
-            "No surrogate can follow a family that is chaotic.",
-            result,
-        )
+        raise ConvergenceError(_failure(result, tol), result)
     return result
+
+
+def _best_of_widths(job: _Job, widths: tuple[int, ...]) -> Surrogate:
+    """Trains ever wider networks while that is worth a try, and checks all of them on the same members."""
+    first = _train(job, widths[0])
+    solve = reference_solver(job.family, job.form, first)
+    survey = survey_of(job.family, solve, first, jax.random.fold_in(job.key, _CHECK_STREAM))
+
+    def checked(candidate: Surrogate) -> Surrogate:
+        return with_errors(candidate, job.family, survey, job.tol)
+
+    best = checked(first)
+    for width in widths[1:]:
+        if _is_worth_widening(best, job.tol):
+            best = min(best, checked(_train(job, width)), key=lambda candidate: candidate.error)
+    return best
+
+
+def _is_worth_widening(result: Surrogate, tol: float | None) -> bool:
+    if result.rms_error >= _HOPELESS_RMS_ERROR:
+        return False
+    return not result.converged or (tol is None and result.rms_error > _GOOD_RMS_ERROR)
+
+
+def _train(job: _Job, width: int) -> Surrogate:
+    """A surrogate with networks of `width` units. Its errors are still None."""
+    problem, form, family, tol, even_windows, key = job
+    (axis,) = problem.axes
+    low, high = problem.domain[axis]
+    start = initial_point(form)
+    assert start is not None
+
+    outset = outset_of(family, form, width, key)
+    if not precision.tracing() and not np.isfinite(outset.members.states).all():
+        raise ValueError("The conditions do not give a finite initial state for all values in the ranges.")
+
+    def march_to(end: float) -> march.TrainedWindows:
+        if even_windows is None:
+            return march.adaptive_march(family, outset, start, end, tol or DEFAULT_AIM, key)
+        count = round(even_windows * abs(end - start) / (high - low))
+        return march.even_march(family, outset, start, end, max(count, 1), key)
+
+    windows = march.concatenated([march_to(end) for end in (high, low) if end != start])
+    bounds = np.vstack([(low, high), family.ranges])
+    return Surrogate(
+        inputs=(axis, *family.names),
+        bounds=bounds,
+        needs_x64=precision.beyond_float32(*bounds.T),
+        names=problem.unknowns,
+        orders=family.system.orders,
+        used_params=family.used_params,
+        initial_net=precision.on_host(outset.initial_net),
+        starts=windows.starts,
+        lengths=windows.lengths,
+        layers=windows.layers,
+        losses=windows.losses,
+        error=None,
+        rms_error=None,
+        converged=None,
+        profile=None,
+    )
+
+
+def _failure(result: Surrogate, tol: float | None) -> str:
+    """Why `result` is not converged, and what to change."""
+    if np.isfinite(result.error):
+        size = f"{result.rms_error:.1e} RMS and {result.error:.1e} at worst"
+    else:
+        size = "unknown, as solve misses some members"
+    limit = f", above tol={tol:g}" if tol else ""
+    return (
+        f"The surrogate's error is {size}{limit}. Narrow the ranges, shorten the domain or raise the width. "
+        "No surrogate can follow a family that is chaotic."
+    )

@@ -1,140 +1,184 @@
-"""Training a family's networks window by window, outwards from the initial time."""
+"""Training a family's networks window by window, from the initial time to one end of the domain.
+
+Each network starts from the units of the one before it, and is trained on the states that its predecessors produce.
+"""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
 from oscjax.core import precision
+from oscjax.core.arrays import AnyArray, Integer, namespace
 from oscjax.core.errors import ConvergenceError
 from oscjax.core.progress import Kept, resumable
-from oscjax.equations.analysis.forms import Form
-from oscjax.equations.analysis.system import initial_state
-from oscjax.surrogates import flows
-from oscjax.surrogates.family import Family, spread, switching_times
-from oscjax.surrogates.layers import GatedLayer, new_layer, refitted
-from oscjax.surrogates.windows import HELD_OUT, MAX_ROUNDS, Members, spanning, train_window
+from oscjax.core.records import Record
+from oscjax.surrogates import controller
+from oscjax.surrogates.family import Family
+from oscjax.surrogates.gated_layer import GatedLayer
+from oscjax.surrogates.jumps import jump_times
+from oscjax.surrogates.members import Members, Outset
+from oscjax.surrogates.training import MAX_ROUNDS, train_window
 
-MAX_WINDOWS = 2000
-_MEMBERS_PER_UNIT = 16
-_ROUNDS, _FIRST_ROUNDS = 4, MAX_ROUNDS
-_STAGES = 50
-_STEADY = 30  # After so many windows of about one length, their number is foreseen.
-_WORST_OVER_RMS = 25  # The worst error of a family is typically this many times its RMS error.
+MAX_WINDOWS = 2000  # A query passes through every window before its own.
+_LATER_ROUNDS = 4  # For a network that inherits its units.
+_FIRST_SHARE = 0.25  # Of the march: the length that is tried first. The controller shrinks faster than it grows.
+_MAX_STRETCH = 1 / 0.95  # A window may be so much longer than wanted, if that saves one before the next stop.
+_PROGRESS_STAGES = 50  # Chances to report progress and to checkpoint.
+
+_STEADY_WINDOWS = 30  # When the length has not halved or doubled over so many windows, their number is foreseen.
+_FORECAST_MARGIN = 5  # The march gives up early only if the forecast passes `MAX_WINDOWS` by this factor.
+
+_TIME_RESOLUTION = 1e-9  # Of the time marched. Shorter windows mean that the march has stalled.
+_ROUNDING_ULPS = 4  # The rounding error of a sum of window lengths.
+_MIN_TIME_SCALE = 1e-6  # Of the march. It stands in for the time's magnitude near zero, where floats are dense.
 
 
-class Chain(NamedTuple):
-    """The networks in one direction: their starts and signed lengths, `[K]`, and their layers and losses, stacked."""
+class TrainedWindows(Record):
+    """One window, or several stacked along a first axis.
 
-    starts: Any
-    lengths: Any
+    Attributes:
+        starts: Where it begins.
+        lengths: Its length, which is negative backwards in time.
+        layers: Its network.
+        losses: As in `WindowErrors`.
+    """
+
+    starts: Float[AnyArray, "*windows"]
+    lengths: Float[AnyArray, "*windows"]
     layers: GatedLayer
-    losses: Any
+    losses: Float[AnyArray, "*windows rounds"]
 
 
-def begin(family: Family, form: Form, width: int, key: jax.Array) -> tuple[GatedLayer, GatedLayer, Members]:
-    """The network from parameters to initial states, an untrained one for a window, and the members to train on."""
-    inputs, size = len(family.names), sum(family.system.orders)
-
-    @jax.jit
-    def prepared(key: jax.Array) -> tuple[GatedLayer, GatedLayer, Members]:
-        unit = spread(key, inputs, _MEMBERS_PER_UNIT * width + HELD_OUT)
-        trained = (np.arange(unit.shape[1]) < _MEMBERS_PER_UNIT * width)[None]
-        draws = family.draws(jnp.where(trained, jnp.sin(np.pi / 2 * unit) ** 2, unit))  # Fits are weakest at the edges.
-        states = jax.vmap(lambda draw: initial_state(form, family.member(draw).params), 1, 1)(draws)
-        sizes = abs(states).max(axis=1)
-        stakes = jnp.diag(1 / jnp.where(sizes > 0, sizes, 1))
-        opening = spanning(new_layer(key, inputs, width // 2, size), draws, 0)
-        opening = jax.lax.fori_loop(
-            0,
-            _FIRST_ROUNDS,
-            lambda n, layer: refitted(layer, jax.random.fold_in(key, n), draws, states, stakes),
-            opening,
-        )
-        blank = new_layer(key, size + len(family.felt), width, len(family.system.orders) * flows.TERMS)
-        return opening, blank, Members(draws, states, sizes)
-
-    return prepared(key)
+def concatenated(marches: list[TrainedWindows]) -> TrainedWindows:
+    """The stacked windows of several marches, one after another."""
+    return jax.tree.map(lambda *leaves: namespace(*leaves).concatenate(leaves), *marches)
 
 
-def even_chain(
-    family: Family, blank: GatedLayer, members: Members, ends: tuple[float, float], count: int, key: jax.Array
-) -> Chain:
+def even_march(family: Family, outset: Outset, start: float, end: float, count: int, key: jax.Array) -> TrainedWindows:
     """`count` windows of one length. This can be traced."""
-    starts, h = np.linspace(*ends, count + 1)[:-1], (ends[1] - ends[0]) / count
+    length = (end - start) / count
+    Carry = tuple[GatedLayer, Members]
 
-    def step(state: tuple[GatedLayer, Members], index: Any) -> tuple[tuple[GatedLayer, Members], Any]:
-        rounds = _ROUNDS + (_FIRST_ROUNDS - _ROUNDS) * (index == 0)
-        chance = jax.random.fold_in(key, index)
-        layer, members, verdict = train_window(family, *state, ends[0] + index * h, h, chance, rounds)
-        return (layer, members), (layer, verdict.losses)
+    def step(carry: Carry, index: Integer) -> tuple[Carry, TrainedWindows]:
+        t = start + index * length
+        window_key = jax.random.fold_in(key, index)
+        layer, members, errors = train_window(family, *carry, t, length, window_key, _rounds(index))
+        return (layer, members), TrainedWindows(starts=t, lengths=length, layers=layer, losses=errors.losses)
 
+    def step_on_host(state: tuple[Carry, Kept], index: int) -> tuple[Carry, Kept]:
+        carry, done = state
+        carry, window = step(carry, index)
+        return carry, _appended(done, window)
+
+    first = (outset.untrained_layer, outset.members)
     if precision.tracing():
-        return Chain(starts, np.full(count, h), *jax.lax.scan(step, (blank, members), jnp.arange(count))[1])
-
-    def advance(state: tuple[Any, Kept], index: int) -> tuple[Any, Kept]:
-        carried, window = step(state[0], index)
-        return carried, Kept([*state[1].value, precision.on_host(window)])
-
-    _, done = resumable("surrogate", advance, ((blank, members), Kept([])), count)
-    return Chain(starts, np.full(count, h), *_stacked(done.value))
+        _, windows = jax.lax.scan(step, first, jnp.arange(count))
+        return windows
+    _, done = resumable("surrogate", step_on_host, (first, Kept([])), count)
+    return _stacked(done)
 
 
-class _March(NamedTuple):
+class _Course(NamedTuple):
+    """What is fixed in an adaptive march. `stops` are the jumps and the end, in the order in which they are reached."""
+
+    family: Family
+    start: float
+    end: float
+    stops: list[float]
+    tol: float
+    key: jax.Array
+
+    @property
+    def span(self) -> float:
+        """The signed length of the march."""
+        return self.end - self.start
+
+    def is_before(self, t: float, mark: float) -> bool:
+        """Whether the march at `t` has yet to reach `mark`, by more than rounding."""
+        rounding = _ROUNDING_ULPS * math.ulp(max(abs(self.start), abs(self.end)))
+        return (mark - t) * math.copysign(1, self.span) > _TIME_RESOLUTION * abs(self.span) + rounding
+
+    def min_length(self, t: float) -> float:
+        """The shortest window from `t` that is worth a try."""
+        rounding = _ROUNDING_ULPS * math.ulp(max(abs(t), _MIN_TIME_SCALE * abs(self.span)))
+        return _TIME_RESOLUTION * abs(t - self.start) + rounding
+
+
+class _MarchState(NamedTuple):
+    """The last network, the members at time `t`, the length to try next, and the list of accepted windows."""
+
     layer: GatedLayer
     members: Members
     t: float
-    h: float
+    next_length: float
     done: Kept
 
 
-def adaptive_chain(
-    family: Family, blank: GatedLayer, members: Members, ends: tuple[float, float], tol: float, key: jax.Array
-) -> Chain:
+def adaptive_march(
+    family: Family, outset: Outset, start: float, end: float, tol: float, key: jax.Array
+) -> TrainedWindows:
     """Windows as long as `tol` allows. Raises `ConvergenceError` where the members cannot be followed."""
-    start, end = ends
-    span = end - start
-    stops = sorted([*switching_times(family, min(ends), max(ends)), end], reverse=span < 0)
-    near = 1e-9 * abs(span) + 4 * np.spacing(max(map(abs, ends)))
+    jumps = jump_times(family, min(start, end), max(start, end))
+    course = _Course(family, start, end, sorted([*jumps, end], reverse=end < start), tol, key)
 
-    def one_window(march: _March) -> _March:
-        index, stop = len(march.done.value), next(t for t in stops if (t - march.t) / span * abs(span) > near)
-        steady = index >= _STEADY and 0.5 < march.h / march.done.value[-_STEADY][1] < 2
-        if index == MAX_WINDOWS or (steady and (end - march.t) / march.h > 5 * MAX_WINDOWS):
-            reach = march.t + (MAX_WINDOWS - index) * march.h / 2
-            raise ConvergenceError(f"The family needs over {MAX_WINDOWS} windows. End the domain near {reach:.4g}.")
-        wanted, rounds = march.h, _ROUNDS if index else _FIRST_ROUNDS
-        while abs(wanted) > 1e-9 * abs(march.t - start) + 4 * np.spacing(max(abs(march.t), 1e-6 * abs(span))):
-            h = (stop - march.t) / math.ceil(0.95 * (stop - march.t) / wanted)
-            layer, members, verdict = train_window(
-                family, *march[:2], march.t, h, jax.random.fold_in(key, index), rounds
-            )
-            misfit, tail, rate = map(float, verdict[:3])
-            allowed = tol / _WORST_OVER_RMS * math.sqrt(h / span)
-            # A window that is short beside the motion gains little by being shorter: a wider network must do the rest.
-            fits = misfit <= allowed or (misfit < 0.02 and not abs(h) * rate > 1.5)
-            smooth = tail <= max(allowed, misfit) or (tail < 0.02 and h / span < 1 / 256 and abs(h) * rate < 0.25)
-            if fits and smooth:
-                grows = max(misfit, tail) < allowed / 3 or (abs(h) * rate < 0.8 and tail < max(allowed, misfit) / 3)
-                done = Kept([*march.done.value, precision.on_host((march.t, h, layer, verdict.losses))])
-                return _March(layer, members, march.t + h, wanted * (1.3 if grows and h / wanted > 0.5 else 1), done)
-            wanted = h * (0.7 if misfit + tail < 30 * allowed else 0.5 if misfit + tail < 0.02 else 0.3)
-        raise ConvergenceError(
-            f"Some members of the family cannot be followed past {march.t:.6g}: they blow up there, or the equation "
-            "is not defined. Shorten the domain or narrow the ranges."
+    def advance(state: _MarchState, stage: int) -> _MarchState:
+        mark = start + course.span * (stage + 1) / _PROGRESS_STAGES
+        while course.is_before(state.t, mark):
+            _require_few_windows(course, state)
+            state = _next_window(course, state)
+        return state
+
+    first = _MarchState(outset.untrained_layer, outset.members, start, _FIRST_SHARE * course.span, Kept([]))
+    name = f"surrogate of {len(outset.untrained_layer.weights)} units"
+    return _stacked(resumable(name, advance, first, _PROGRESS_STAGES).done)
+
+
+def _next_window(course: _Course, state: _MarchState) -> _MarchState:
+    """Trains ever shorter windows from `state.t` until the controller accepts one."""
+    index = len(state.done.value)
+    key = jax.random.fold_in(course.key, index)
+    remaining = next(stop for stop in course.stops if course.is_before(state.t, stop)) - state.t
+    wanted = state.next_length
+    while abs(wanted) > course.min_length(state.t):
+        length = remaining / math.ceil(remaining / (_MAX_STRETCH * wanted))
+        layer, members, errors = train_window(
+            course.family, state.layer, state.members, state.t, length, key, _rounds(index)
         )
+        assessment = controller.assess(errors, length, course.span, course.tol)
+        if controller.is_accepted(assessment):
+            was_cut_short = length / wanted <= 0.5  # By a stop. Such a window says nothing of the wanted length.
+            next_length = wanted if was_cut_short else wanted * controller.growth_factor(assessment)
+            window = TrainedWindows(starts=state.t, lengths=length, layers=layer, losses=errors.losses)
+            return _MarchState(layer, members, state.t + length, next_length, _appended(state.done, window))
+        wanted = length * controller.shrink_factor(assessment)
+    raise ConvergenceError(
+        f"Some members of the family cannot be followed past {state.t:.6g}: they blow up there, or the equation "
+        "is not defined. Shorten the domain or narrow the ranges."
+    )
 
-    def advance(march: _March, stage: int) -> _March:
-        while (march.t - start) / span < (stage + 1) / _STAGES - near / abs(span):
-            march = one_window(march)
-        return march
 
-    name = f"surrogate of {len(blank.weights)} units"
-    march = resumable(name, advance, _March(blank, members, start, span / 4, Kept([])), _STAGES)
-    return Chain(*_stacked(march.done.value))
+def _require_few_windows(course: _Course, state: _MarchState) -> None:
+    """Gives up at `MAX_WINDOWS`, or earlier if a steady length shows that far more would be needed."""
+    windows = state.done.value
+    is_steady = len(windows) >= _STEADY_WINDOWS and 0.5 < state.next_length / windows[-_STEADY_WINDOWS].lengths < 2
+    forecast = (course.end - state.t) / state.next_length
+    if len(windows) == MAX_WINDOWS or (is_steady and forecast > _FORECAST_MARGIN * MAX_WINDOWS):
+        within_reach = state.t + (MAX_WINDOWS - len(windows)) * state.next_length / 2
+        raise ConvergenceError(f"The family needs over {MAX_WINDOWS} windows. End the domain near {within_reach:.4g}.")
 
 
-def _stacked(windows: list[Any]) -> Any:
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *windows)
+def _rounds(index: Integer) -> Integer:
+    """The rounds of training for the window of this index."""
+    return namespace(index).where(index == 0, MAX_ROUNDS, _LATER_ROUNDS)
+
+
+def _appended(done: Kept, window: TrainedWindows) -> Kept:
+    return Kept([*done.value, precision.on_host(window)])
+
+
+def _stacked(done: Kept) -> TrainedWindows:
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *done.value)
