@@ -1,24 +1,34 @@
 """Forward-mode derivatives as the solvers need them."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 
-from oscjax.core.arrays import AnyArray
+from oscjax.core.arrays import AnyArray, PyTree
 
 
-def moving_jvp(function: Any, primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Any, Any]:
-    """`jax.jvp` for those leaves alone whose tangents are not symbolic zeros: y^n has no derivative by n for y < 0."""
+def moving_leaves(tangents: PyTree) -> tuple[int, ...]:
+    """In a `custom_jvp` rule with `symbolic_zeros`: the indices of the leaves that are being differentiated by."""
+    is_fixed = [isinstance(leaf, jax.custom_derivatives.SymbolicZero) for leaf in jax.tree.leaves(tangents)]
+    return tuple(index for index, fixed in enumerate(is_fixed) if not fixed)
+
+
+def moving_jvp(function: Callable[..., PyTree], primals: PyTree, tangents: PyTree) -> tuple[PyTree, PyTree]:
+    """`jax.jvp` by those leaves alone whose tangents are not symbolic zeros.
+
+    A tangent of zero would not do, since it may multiply NaN: y^n has no derivative by n where y is negative.
+    """
     leaves, tree = jax.tree.flatten(primals)
-    moving = {
-        i: x for i, x in enumerate(jax.tree.leaves(tangents)) if not isinstance(x, jax.custom_derivatives.SymbolicZero)
-    }
+    tangent_leaves = jax.tree.leaves(tangents)
+    moving = moving_leaves(tangents)
 
-    def of_moving(values: dict[int, Any]) -> Any:
-        return function(*jax.tree.unflatten(tree, [values.get(index, leaf) for index, leaf in enumerate(leaves)]))
+    def of_moving(values: dict[int, jax.Array]) -> PyTree:
+        all_values = [values.get(index, leaf) for index, leaf in enumerate(leaves)]
+        return function(*jax.tree.unflatten(tree, all_values))
 
-    return jax.jvp(of_moving, ({index: leaves[index] for index in moving},), (moving,))
+    moving_primals = {index: leaves[index] for index in moving}
+    moving_tangents = {index: tangent_leaves[index] for index in moving}
+    return jax.jvp(of_moving, (moving_primals,), (moving_tangents,))
 
 
 def value_and_jacobian(function: Callable[[jax.Array], jax.Array], x: AnyArray) -> tuple[jax.Array, jax.Array]:

@@ -1,30 +1,49 @@
-"""The classical fixed-step methods, to compare a network with: Euler, improved Euler (Heun) and Runge-Kutta."""
+"""The classical explicit Runge-Kutta methods with a fixed step, to compare a network with.
+
+They are those of Euler, Heun ("improved Euler") and Kutta; see Hairer, Nørsett and Wanner I, section II.1.
+"""
 
 import functools
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
 from oscjax.core import precision
-from oscjax.core.checks import require_choice
+from oscjax.core.arrays import AnyArray
+from oscjax.core.checks import require_choice, whole_number
 from oscjax.equations.analysis.forms import form_of
 from oscjax.equations.analysis.structure import initial_point, require_ode_conditions
-from oscjax.equations.analysis.system import System, initial_state, system_of, vector_field
+from oscjax.equations.analysis.system import State, System, initial_state, system_of, vector_field
 from oscjax.equations.problem import Problem
 
-MAX_STEPS = 10**8
+MAX_STEPS = 10**8  # The points and values of so many take over a gigabyte.
 
-# For each stage, how far into the step it looks along the stage before it, and its share of the step.
+
+class Stage(NamedTuple):
+    """One row of a Butcher tableau in which each stage uses only the stage before it.
+
+    Attributes:
+        node: The fraction of the step at which it evaluates the equation, along the previous stage's derivative.
+        weight: Its share of the step.
+    """
+
+    node: float
+    weight: float
+
+
 METHODS = {
-    "euler": ((0.0, 1.0),),
-    "improved_euler": ((0.0, 1 / 2), (1.0, 1 / 2)),
-    "rk4": ((0.0, 1 / 6), (0.5, 1 / 3), (0.5, 1 / 3), (1.0, 1 / 6)),
+    "euler": (Stage(0.0, 1.0),),
+    "improved_euler": (Stage(0.0, 1 / 2), Stage(1.0, 1 / 2)),
+    "rk4": (Stage(0.0, 1 / 6), Stage(0.5, 1 / 3), Stage(0.5, 1 / 3), Stage(1.0, 1 / 6)),
 }
 
 
-def integrate(problem: Problem, method: str = "rk4", steps: int = 100) -> tuple[Any, Any]:
+def integrate(
+    problem: Problem, method: str = "rk4", steps: int = 100
+) -> tuple[Float[np.ndarray, " points"], Float[AnyArray, "points ..."]]:
     """Even steps through an initial-value problem, from the end of the domain where its conditions are.
 
     Returns the `steps + 1` points and the values there, with a last axis where there are several unknowns. The errors
@@ -35,31 +54,39 @@ def integrate(problem: Problem, method: str = "rk4", steps: int = 100) -> tuple[
     [1.0, 1.5, 2.25]
     """
     require_choice("method", method, METHODS)
-    if not isinstance(steps, int | np.integer) or not 1 <= steps <= MAX_STEPS:
-        raise ValueError(f"steps must be a whole number from 1 to {MAX_STEPS:,}, not {steps!r}.")
+    steps = whole_number("steps", steps, most=MAX_STEPS)
     if len(problem.axes) > 1:
         raise ValueError("These methods are for ordinary differential equations, which have one axis.")
+    low, high = problem.domain[problem.axes[0]]
     with precision.float64():
-        form, (ends,) = form_of(problem), problem.domain.values()
+        form = form_of(problem)
         require_ode_conditions(form, problem.unknowns)
-        if initial_point(form) not in ends or (0,) in form.orders:
+        system = system_of(form)
+        start = initial_point(form)
+        if start not in (low, high) or 0 in system.orders:
             raise ValueError(
                 "These methods need a derivative of each unknown, and initial values at an end of the domain."
             )
-        t = np.linspace(*(ends if initial_point(form) == ends[0] else ends[::-1]), steps + 1)
-        values = _march(system_of(form), initial_state(form, form.params), t, method)
-        return t, precision.on_host(values)
+        times = np.linspace(low, high, steps + 1) if start == low else np.linspace(high, low, steps + 1)
+        values = _runge_kutta(system, initial_state(form, form.params), times, method)
+        return times, precision.on_host(values)
 
 
 @functools.partial(jax.jit, static_argnames="method")
-def _march(system: System, start: jax.Array, t: jax.Array, method: str) -> jax.Array:
-    own = np.cumsum((0, *system.orders[:-1])).squeeze()  # Where each unknown itself lies in the state.
+def _runge_kutta(
+    system: System, first_state: State, times: Float[jax.Array, " points"], method: str
+) -> Float[jax.Array, "points ..."]:
+    unknown_entries = np.cumsum((0, *system.orders[:-1])).squeeze()  # Where each unknown itself lies in the state.
 
-    def step(state: jax.Array, interval: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        (now, h), slope, following = interval, jnp.zeros_like(state), state
-        for ahead, share in METHODS[method]:
-            slope = vector_field(system, now + ahead * h, state + ahead * h * slope)
-            following += share * h * slope
-        return following, following[own]
+    def step(state: State, interval: tuple[jax.Array, jax.Array]) -> tuple[State, jax.Array]:
+        t, step_size = interval
+        derivative = jnp.zeros_like(state)
+        next_state = state
+        for stage in METHODS[method]:
+            advance = stage.node * step_size
+            derivative = vector_field(system, t + advance, state + advance * derivative)
+            next_state += stage.weight * step_size * derivative
+        return next_state, next_state[unknown_entries]
 
-    return jnp.concatenate([start[own][None], jax.lax.scan(step, start, (t[:-1], jnp.diff(t)))[1]])
+    _, values = jax.lax.scan(step, first_state, (times[:-1], jnp.diff(times)))
+    return jnp.concatenate([first_state[unknown_entries][None], values])

@@ -1,144 +1,216 @@
-"""Initial-value problems from the host: marching for as long as it takes, and saying why when that fails."""
+"""Initial-value problems from the host: marching for as long as it takes, and saying why when that fails.
 
-from typing import Any, NamedTuple
+The compiled march returns after each batch of steps. That bounds its memory, and lets the host see a march that will
+never arrive.
+"""
+
+import enum
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from oscjax.core.arrays import EPS
 from oscjax.core.compiling import jit_for_host
 from oscjax.core.errors import ConvergenceError
 from oscjax.equations.analysis.forms import Form
-from oscjax.equations.analysis.system import System, state_indices
+from oscjax.equations.analysis.system import Jet, System
 from oscjax.equations.guess import Guess
 from oscjax.equations.problem import Problem
-from oscjax.solvers.ivp import march
-from oscjax.solvers.ivp import state as fronts
-from oscjax.solvers.ivp.start import first_grid, free_power
-from oscjax.solvers.ivp.tracing import joined
+from oscjax.solvers.ivp import history, refusals
+from oscjax.solvers.ivp.controller import MAX_STALLS, StepControl, step_control
+from oscjax.solvers.ivp.history import History
+from oscjax.solvers.ivp.march import march
+from oscjax.solvers.ivp.radau import rule_for
+from oscjax.solvers.ivp.state import starting_state
 from oscjax.solvers.ode.guess import jet_at
 from oscjax.solvers.ode.solution import OdeSolution, assemble_solution, relative_errors
 
-MOST_NUMBERS = 1 << 26  # The default limit on windows is this over the numbers that each one takes.
-_STEADY = 20_000  # After this many windows, an even pace is taken to go on.
+MAX_NUMBERS = 1 << 26  # Half a gigabyte. The default limit on steps is this over the numbers that each one takes.
 
-_march = jit_for_host(march.march, static=(3,))
+# A longer batch makes fewer calls, but its array is cleared and copied even for a solve of one step.
+_NUMBERS_PER_BATCH = 16_384
+_MIN_BATCH = 16
+_MAX_BATCH = 256
+
+_MIN_MEAN_STEP_ROUNDOFFS = 30  # A batch whose steps average fewer roundings of t is closing in on a singularity.
+_CRAWL_FRACTION = 1e-9  # Steps below this fraction of the remaining way will not arrive unless they lengthen.
+_MAX_STEADY_GROWTH = 100  # Steps that lengthen less than this within a batch are not lengthening.
+_UNDERFLOW = 1e-200  # Errors of about this size come from setting what has decayed to zero.
+
+# A march is given up early if it has kept an even pace for many steps, and at that pace would far exceed the limit.
+_MIN_STEPS_TO_FORECAST = 20_000
+_MAX_EVEN_SPEEDUP = 1.05
+_FORECAST_MARGIN = 10
+
+# A missed tolerance is put down to a singularity if it begins just before a step this short and this wrong.
+_SINGULAR_STEP_OF_T = 1e-14
+_SINGULAR_ERROR = 1e-3
+_SINGULAR_NEARNESS = 1e-3  # Of the way from the start.
+_MAX_USEFUL_TOL = 0.1
+
+_march = jit_for_host(march, static=(3,))
+
+
+class _Stop(enum.Enum):
+    """Why a march ended."""
+
+    ARRIVED = enum.auto()
+    DEAD_END = enum.auto()
+    AT_REST = enum.auto()
+    TOO_MANY_STEPS = enum.auto()
+    ASTRAY = enum.auto()  # It spared small unknowns, whose errors then outgrew the solution.
 
 
 class _Leg(NamedTuple):
-    """A march in one direction, and why it stopped short, if it did.
+    """A march in one direction, why it stopped, and the place to name in a message about that."""
 
-    A march that spares small unknowns stops `astray` if their errors grow, and a careful one takes its place.
-    """
+    steps: History
+    stop: _Stop
+    place: float
 
-    windows: fronts.Windows
-    trouble: str | None
-    astray: bool = False
+
+class _Run(NamedTuple):
+    """The marches in both directions, with the relative error of each step and the reason for any failure."""
+
+    steps: History
+    errors: Float[np.ndarray, " steps"]
+    failure: str | None
+    astray: bool
 
 
 def solve_initial(
     problem: Problem, form: Form, system: System, start: float, tol: float, guess: Guess | None, limit: int | None
 ) -> tuple[OdeSolution, str | None]:
-    """The solution, and why it misses `tol`, if it does."""
-    (axis,), (low, high) = problem.axes, problem.domain[problem.axes[0]]
-    grid = first_grid(problem, form, system, start, jet_at(guess, system.orders, start, (low, high)) if guess else None)
-    ends = [end for end in (low, high) if end != start]
-    if power := free_power(system, start, ends[-1], grid):
-        raise ConvergenceError(
-            f"The conditions do not fix one solution: the equation is singular at {axis} = {start:.12g}, and a "
-            f"mode that grows as the power {power:.3g} of the distance from there can be added. "
-            "Give a condition at another point."
-        )
-    for careful in (False, True):
-        legs = [_leg(system, start, grid, fronts.aim_at(end, high - low, tol, careful), limit, axis) for end in ends]
-        windows = fronts.Windows(*map(np.concatenate, zip(*(leg.windows for leg in legs), strict=True)))
-        trouble = next((leg.trouble for leg in legs if leg.trouble), None)
-        trouble = _jump_at_start(problem, system, windows) or trouble
-        if not len(windows.start):
-            raise ConvergenceError(trouble or "")
-        relative = relative_errors(windows.errors, windows.sizes, careful)
-        if not any(leg.astray for leg in legs) and (relative.max() <= tol or (trouble and len(system.orders) == 1)):
-            break
-    rule = fronts.rule_for(system)
-    edges, coefficients, order = joined(system.orders, rule, windows.start, windows.end, windows.data)
-    places = windows.start[:, None] + (windows.end - windows.start)[:, None] * rule.points[rule.count : -2]
-    labels = {"inputs": problem.axes, "names": problem.unknowns, "orders": system.orders}
-    residuals = np.stack([places, windows.defect], axis=-1)[order]
-    solution = assemble_solution(labels, edges, coefficients, residuals, relative.max(), -1 if trouble else tol)
-    if not trouble and not solution.converged:
-        trouble = _missed(axis, start, windows, relative, tol)
-    return solution, trouble
+    """The solution in at most `limit` steps each way, and why it misses `tol`, if it does.
+
+    Raises `ConvergenceError` if there is no single solution, or not even one step of it can be found.
+    """
+    (axis,) = problem.axes
+    domain = problem.domain[axis]
+    ends = [end for end in domain if end != start]
+    guessed_jet = jet_at(guess, system.orders, start, domain) if guess else None
+    jet = refusals.unique_first_jet(problem, form, system, start, guessed_jet)
+    refusals.require_no_free_mode(problem, system, start, ends[-1], jet)
+
+    def run(careful: bool) -> _Run:
+        controls = [step_control(end, domain[1] - domain[0], tol, careful) for end in ends]
+        legs = [_leg(system, start, jet, control, limit) for control in controls]
+        return _joined(problem, system, jet, legs, limit, careful)
+
+    result = run(careful=False)
+    if _care_may_help(system, result, tol):
+        result = run(careful=True)
+    solution = _solution(problem, system, result, tol)
+    if result.failure or solution.converged:
+        return solution, result.failure
+    return solution, _missed_tolerance(axis, start, result, tol)
 
 
-def _leg(system: System, start: float, grid: np.ndarray, aim: fronts.Aim, limit: int | None, axis: str) -> _Leg:
-    width = fronts.row_width(system)
-    most, capacity = limit or MOST_NUMBERS // width, max(16, min(256, 16_384 // width))
-    front = fronts.first_front(system, start, aim.end - start, grid)
-    parts: list[np.ndarray] = []
-    reached, count, trouble = [start], 0, None
-    while not trouble:
-        front, kept, rows = _march(system, front, aim, capacity)
-        parts.append(rows[: min(int(kept), most - count)])
-        reached.append(float(front.t))
-        count += int(kept)
-        if front.t == aim.end and count <= most:
-            break
-        pace = abs(reached[-1] - reached[-2]) / capacity
-        if front.strain >= march.MOST_STRAIN or pace < 30 * EPS * abs(front.t):
-            trouble = _dead_end(axis, float(front.t))
-        elif aim.slack and len(system.orders) > 1 and _astray(fronts.unpacked(system, parts[-1])):
-            return _Leg(fronts.unpacked(system, np.concatenate(parts)), None, astray=True)
-        elif pace < 1e-9 * abs(aim.end - front.t) and _at_rest(system, parts[-1]):
-            trouble = (
-                f"The conditions do not fix one solution: from {axis} = {reached[-2]:.6g} it rests where the "
-                "equation's slope is infinite, as that of sqrt(y) is at 0, and it can leave at any time. "
-                "Start it beside that point."
-            )
-        elif count > most or (not limit and count > _STEADY and _forecast(reached, aim.end) * capacity > 10 * most):
-            last = fronts.unpacked(system, parts[-1]).end[-1] if len(parts[-1]) else reached[-2]
-            trouble = (
-                f"The solution needs more than the limit of {most:,} windows: {min(count, most):,} reach only "
-                f"{axis} = {last:.10g}. Shorten the domain, or raise the limit with windows."
-            )
-    return _Leg(fronts.unpacked(system, np.concatenate(parts)), trouble)
+def _leg(system: System, start: float, jet: Jet, control: StepControl, limit: int | None) -> _Leg:
+    """Marches batch by batch."""
+    max_steps = _max_steps(system, limit)
+    capacity = max(_MIN_BATCH, min(_MAX_BATCH, _NUMBERS_PER_BATCH // history.row_width(system)))
+    state = starting_state(system, start, control.end - start, jet)
+    batches: list[np.ndarray] = []
+    reached = [start]
+    count = 0
+
+    def stopped(stop: _Stop, place: float) -> _Leg:
+        return _Leg(history.unpacked(system, np.concatenate(batches)), stop, place)
+
+    while True:
+        state, accepted, rows = _march(system, state, control, capacity)
+        batches.append(rows[: min(int(accepted), max_steps - count)])
+        reached.append(float(state.t))
+        count += int(accepted)
+        if state.t == control.end and count <= max_steps:
+            return stopped(_Stop.ARRIVED, reached[-1])
+
+        batch = history.unpacked(system, batches[-1])
+        mean_step = abs(reached[-1] - reached[-2]) / capacity
+        if state.stall_count >= MAX_STALLS or mean_step < _MIN_MEAN_STEP_ROUNDOFFS * EPS * abs(state.t):
+            return stopped(_Stop.DEAD_END, reached[-1])
+        if control.slack and len(system.orders) > 1 and _is_astray(batch):
+            return stopped(_Stop.ASTRAY, reached[-1])
+        if mean_step < _CRAWL_FRACTION * abs(control.end - state.t) and _is_at_rest(system, batch):
+            return stopped(_Stop.AT_REST, reached[-2])
+
+        may_forecast = not limit and count > _MIN_STEPS_TO_FORECAST
+        is_hopeless = may_forecast and _batches_left(reached, control.end) * capacity > _FORECAST_MARGIN * max_steps
+        if count > max_steps or is_hopeless:
+            return stopped(_Stop.TOO_MANY_STEPS, batch.end[-1] if len(batch.end) else reached[-2])
 
 
-def _astray(windows: fronts.Windows) -> bool:
+def _max_steps(system: System, limit: int | None) -> int:
+    return limit or MAX_NUMBERS // history.row_width(system)
+
+
+def _is_astray(steps: History) -> bool:
     """Whether the errors have outgrown the solution."""
-    return windows.errors.max(initial=0) > windows.sizes.max(initial=0) + 1e-200
+    return steps.errors.max(initial=0) > steps.magnitudes.max(initial=0) + _UNDERFLOW
 
 
-def _at_rest(system: System, rows: np.ndarray) -> bool:
-    """Whether nothing moves in these windows, though they are not lengthening."""
-    windows = fronts.unpacked(system, rows)
-    steady = len(rows) > 1 and abs(windows.end - windows.start)[-1] < 100 * abs(windows.end - windows.start)[0]
-    return steady and not windows.data[:, : fronts.rule_for(system).count].any()
+def _is_at_rest(system: System, steps: History) -> bool:
+    """Whether nothing moves in these steps, though they are not lengthening."""
+    sizes = abs(steps.end - steps.start)
+    is_steady = len(sizes) > 1 and sizes[-1] < _MAX_STEADY_GROWTH * sizes[0]
+    return is_steady and not steps.data[:, : rule_for(system).count].any()
 
 
-def _jump_at_start(problem: Problem, system: System, windows: fronts.Windows) -> str | None:
-    """Says so if the state leaves its initial values at once, as when they do not suit a singular point."""
-    if len(windows.start) < 10:
-        return None
-    start, length = windows.start[0], abs(windows.end[0] - windows.start[0])
-    if length > max(2e-40 * np.ptp(problem.domain[problem.axes[0]]), 16 * EPS * abs(start)):
-        return None
-    rows, columns = state_indices(system.orders)
-    states = windows.data[:, fronts.rule_for(system).count + rows - 1, columns]
-    allowed = 1e-3 * abs(states[0]) + np.where(states[0] == 0, 0.1, 1e-9) * abs(states).max(axis=0)
-    if not (jumps := abs(states[3] - states[0]) > allowed).any():
-        return None
-    unknown, row = columns[jumps][-1], rows[jumps][-1]
-    name = problem.unknowns[unknown] + "'" * (system.orders[unknown] - row)
-    return (
-        f"The conditions cannot be met: the equation is singular at {problem.axes[0]} = {start:.12g}, and no solution "
-        f"has {name} = {states[0][jumps][-1]:.6g} there. Change that value, or start beside that point."
-    )
-
-
-def _forecast(reached: list[float], end: Any) -> float:
-    """How many more batches of windows the end will take, if the pace has been even; otherwise 0."""
+def _batches_left(reached: list[float], end: float) -> float:
+    """How many more batches the end will take if the pace has been even, and otherwise 0."""
     half = len(reached) // 2
-    early, late = abs(reached[half] - reached[0]), abs(reached[-1] - reached[half])
-    return half * abs(end - reached[-1]) / late if 0 < late < 1.05 * early else 0
+    early_distance = abs(reached[half] - reached[0])
+    late_distance = abs(reached[-1] - reached[half])
+    is_even = 0 < late_distance < _MAX_EVEN_SPEEDUP * early_distance
+    return half * abs(end - reached[-1]) / late_distance if is_even else 0
+
+
+def _joined(problem: Problem, system: System, jet: Jet, legs: list[_Leg], limit: int | None, careful: bool) -> _Run:
+    by_field = zip(*(leg.steps for leg in legs), strict=True)
+    steps = History(*map(np.concatenate, by_field))
+    failures = [refusals.jump_at_start(problem, system, jet, steps)]
+    failures += [_why_stopped(problem.axes[0], leg, _max_steps(system, limit)) for leg in legs]
+    failure = next(filter(None, failures), None)
+    if not len(steps.start):
+        raise ConvergenceError(failure or "")
+    errors = relative_errors(steps.errors, steps.magnitudes, may_vanish=careful)
+    return _Run(steps, errors, failure, astray=any(leg.stop is _Stop.ASTRAY for leg in legs))
+
+
+def _care_may_help(system: System, run: _Run, tol: float) -> bool:
+    """Whether to march again. A single unknown was never spared, so where it stopped short it would again."""
+    if run.astray:
+        return True
+    is_final_failure = run.failure is not None and len(system.orders) == 1
+    return run.errors.max() > tol and not is_final_failure
+
+
+def _solution(problem: Problem, system: System, run: _Run, tol: float) -> OdeSolution:
+    steps = run.steps
+    edges, coefficients, source = history.piecewise(system, steps.start, steps.end, steps.data)
+    check_times = steps.start[:, None] + (steps.end - steps.start)[:, None] * rule_for(system).check_points
+    residuals = np.stack([check_times, steps.defects], axis=-1)[source]
+    labels = {"inputs": problem.axes, "names": problem.unknowns, "orders": system.orders}
+    solution = assemble_solution(labels, edges, coefficients, residuals, run.errors.max(), tol)
+    return solution.replace(converged=np.False_) if run.failure else solution
+
+
+def _why_stopped(axis: str, leg: _Leg, max_steps: int) -> str | None:
+    if leg.stop is _Stop.DEAD_END:
+        return _dead_end(axis, leg.place)
+    if leg.stop is _Stop.AT_REST:
+        return (
+            f"The conditions do not fix one solution: from {axis} = {leg.place:.6g} it rests where the equation's "
+            "slope is infinite, as that of sqrt(y) is at 0, and it can leave at any time. Start it beside that point."
+        )
+    if leg.stop is _Stop.TOO_MANY_STEPS:
+        return (
+            f"The solution needs more than the limit of {max_steps:,} windows: {len(leg.steps.start):,} reach only "
+            f"{axis} = {leg.place:.10g}. Shorten the domain, or raise the limit with windows."
+        )
+    return None
 
 
 def _dead_end(axis: str, t: float) -> str:
@@ -148,21 +220,23 @@ def _dead_end(axis: str, t: float) -> str:
     )
 
 
-def _missed(axis: str, start: float, windows: fronts.Windows, relative: np.ndarray, tol: float) -> str:
-    """Says how far the tolerance holds."""
-    bad = np.flatnonzero(relative > tol)
-    first = bad[np.argmin(abs(windows.start[bad] - start))]
-    shortest = abs(windows.end - windows.start) < 1e-14 * abs(windows.start)
-    if (singular := shortest & (relative > 1e-3)).any() and abs(
-        windows.start[singular][0] - windows.start[first]
-    ) < 1e-3 * abs(windows.start[first] - start):
-        return _dead_end(axis, windows.start[singular][0])
-    reach = "down" if windows.end[first] < start else "up"
-    advice = (
-        f"Shorten the domain, or set tol above {relative.max():.1e}" if relative.max() < 0.1 else "Shorten the domain"
-    )
+def _missed_tolerance(axis: str, start: float, run: _Run, tol: float) -> str:
+    """Says how far the tolerance holds, or names the singularity that the march has stepped across."""
+    steps = run.steps
+    missed = np.flatnonzero(run.errors > tol)
+    first = missed[np.argmin(abs(steps.start[missed] - start))]
+    holds_until = steps.start[first]
+
+    is_shortest = abs(steps.end - steps.start) < _SINGULAR_STEP_OF_T * abs(steps.start)
+    singularities = steps.start[is_shortest & (run.errors > _SINGULAR_ERROR)]
+    if len(singularities) and abs(singularities[0] - holds_until) < _SINGULAR_NEARNESS * abs(holds_until - start):
+        return _dead_end(axis, singularities[0])
+
+    error = run.errors.max()
+    direction = "down" if steps.end[first] < start else "up"
+    looser_tol = f", or set tol above {error:.1e}" if error < _MAX_USEFUL_TOL else ""
     return (
-        f"The tolerance holds only {reach} to {axis} = {windows.start[first]:.6g}: rounding errors, grown "
-        f"along the solution, reach {min(relative.max(), 1):.1e} of its size. {advice}; "
+        f"The tolerance holds only {direction} to {axis} = {holds_until:.6g}: rounding errors, grown along the "
+        f"solution, reach {min(error, 1):.1e} of its size. Shorten the domain{looser_tol}; "
         "throw=False returns it as it is."
     )

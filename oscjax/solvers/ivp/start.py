@@ -1,104 +1,174 @@
-"""The start of an initial-value problem: its state, its branch, and whether one solution leaves it."""
+"""The start of an initial-value problem, and the tests of whether exactly one solution leaves it.
 
-import functools
-from typing import Any
+Nonlinear conditions may allow several states, and an implicit equation several values of its highest derivatives. Both
+are looked for by Newton's method from several starting points. A singular point may also leave a mode free, or admit
+no solution with the given values.
+
+Each test is a pure function. Those that evaluate the equation need JAX, and the rest run in NumPy or in JAX.
+"""
+
+from typing import NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import Bool, Float
 
-from oscjax.core.arrays import EPS
-from oscjax.core.compiling import jit_for_host
-from oscjax.core.errors import ConvergenceError
+from oscjax.core.arrays import EPS, AnyArray, Flag, Scalar, finite_or_zero, namespace
 from oscjax.equations.analysis.forms import Form
 from oscjax.equations.analysis.instrumented import evaluate_instrumented
 from oscjax.equations.analysis.jacobians import state_matrices
-from oscjax.equations.analysis.structure import is_linear, may_have_singular_point
-from oscjax.equations.analysis.system import System, as_jet, highest_derivatives, state_from, state_indices
-from oscjax.equations.problem import Problem
+from oscjax.equations.analysis.structure import conditions_needed, is_linear
+from oscjax.equations.analysis.system import Jet, State, System, as_jet, highest_derivatives, state_indices
+from oscjax.solvers.ivp.history import History
+from oscjax.solvers.ivp.radau import rule_for
 
-_initial_state = jit_for_host(state_from, effort=0)
+# Two roots are distinct if they differ by more than all of these.
+_DISTINCT_FRACTION = 1e-6  # Newton's method finds a double root only to about the square root of rounding.
+_DISTINCT_ROUNDOFFS = 100
+_DISTINCT_FROM_ZERO = 1e-30  # Towards a multiple root at zero, it stops at some tiny value.
+
+_SEARCH_MAGNITUDES = (0, 1, 1e-3, 1e3, 1e-8, 1e8)  # Nothing tells the size of a highest derivative in advance.
+
+# Frobenius's exponents are read at two places beside a singular point.
+_NEAR_FRACTION = 1e-14  # Of the way to the end. So near, the leading term of each coefficient is all that counts.
+_NEAR_ROUNDOFFS = 1e3  # The distance from the start must keep a few digits.
+_FAR_MULTIPLE = 64
+_MAX_REGULAR_RATIO = 1.1  # The scaled matrix is constant near a regular singular point, and grows at an irregular one.
+_MIN_FREE_EXPONENT = 0.01  # A smaller one is a zero that was not read exactly.
+
+# A state that does not suit a singular point is left within the first few steps, which are then the shortest allowed.
+_JUMP_STEPS = 3
+_MIN_STEPS_AFTER_JUMP = 10
+_JUMP_STEP_OF_SPAN = 2e-40
+_JUMP_STEP_ROUNDOFFS = 16
+_JUMP_OF_VALUE = 1e-3  # A jump exceeds this fraction of the initial value, plus one of these of the largest value:
+_JUMP_OF_PEAK = 1e-9
+_JUMP_OF_PEAK_FROM_ZERO = 0.1  # A solution such as t^0.1 leaves zero almost at once, without any jump.
 
 
-@jit_for_host
-def _roots(system: System, t: Any, state: Any, starts: Any) -> tuple[Any, Any]:
-    """The highest derivatives that Newton's method finds from each of `starts`, and how far rounding may move them."""
+class Roots(NamedTuple):
+    """What a search from several starting points found.
 
-    def found(start: Any) -> tuple[Any, Any]:
-        grid = as_jet(system.orders, state, highest_derivatives(system, t, state, start))
-        slopes = abs(jax.jacfwd(lambda grid: evaluate_instrumented(system, t, grid).residual)(grid)[:, 0])
-        return grid[0], (EPS * evaluate_instrumented(system, t, grid, abs(grid)).roundoff[:, None] / slopes).min(axis=0)
-
-    return jax.vmap(found)(starts)
-
-
-@functools.partial(jit_for_host, effort=0)
-def _slopes(system: System, times: Any, grid: Any) -> Any:
-    return jax.vmap(lambda t: jax.jacfwd(lambda grid: evaluate_instrumented(system, t, grid).residual)(grid))(times)
-
-
-def first_grid(problem: Problem, form: Form, system: System, start: float, near: np.ndarray | None) -> np.ndarray:
-    """The state at the start, with the highest derivatives from which Newton's method sets out.
-
-    `near` is the grid of a guess. Raises `ConvergenceError` unless there is one such state and one branch.
+    Attributes:
+        exists: Whether any search ended at a finite root.
+        first: The first such root.
+        rival: Another that differs from it, if there is one.
+        differs: The entries in which it does. None do if the root is unique.
     """
-    (axis,), orders = problem.axes, system.orders
-    state = _first_state(form, f"{axis} = {start:.12g}", None if near is None else near[state_indices(orders)])
-    if not system.implicit:
-        return as_jet(orders, state, np.zeros(len(orders)))
-    sizes = np.repeat([0, 1, 1e-3, 1e3, 1e-8, 1e8], 4)[:, None]
-    signs = np.vstack([np.ones((1, len(orders))), np.random.RandomState(0).uniform(-1, 1, (1, len(orders)))])
-    starts = sizes * np.tile(np.vstack([signs, -signs]), (6, 1))
-    roots, blur = _roots(system, start, state, starts if near is None else 0 * starts + near[0])
-    found = np.isfinite(roots).all(axis=1)
-    roots, blur = roots[found], np.nan_to_num(blur[found], posinf=0)
-    apart = abs(roots - roots[:1]) > 1e-6 * abs(roots[:1]).max(initial=0) + 100 * (blur + blur[:1]) + 1e-30
-    if apart.any():
-        other, which = np.argwhere(apart)[0]
-        name = problem.unknowns[which] + "'" * orders[which]
-        raise ConvergenceError(
-            f"The conditions do not fix one solution: at {axis} = {start:.12g} the equation allows {name} = "
-            f"{roots[0, which]:.6g} and {name} = {roots[other, which]:.6g}. "
-            "Pass a guess that starts on the branch you want."
-        )
-    return as_jet(orders, state, roots[0] if len(roots) else starts[4] if near is None else near[0])
+
+    exists: Flag
+    first: Float[AnyArray, " n"]
+    rival: Float[AnyArray, " n"]
+    differs: Bool[AnyArray, " n"]
 
 
-def _first_state(form: Form, place: str, guess: np.ndarray | None) -> np.ndarray:
-    size, guesses = sum(order for (order,) in form.orders), [guess]
-    if guess is None and not is_linear(form.conditions):
-        guesses = [np.full(size, value) for value in (1.0, -1.0)]
-    complete = len(form.conditions.terms) == size
-    states = [_initial_state(form.conditions.program, form.params, guess) for guess in guesses if complete]
-    if not (states := [state for state in states if np.isfinite(state).all()]):
-        raise ConvergenceError(
-            f"The conditions do not fix one solution, or cannot be met: they must give one finite value at {place} "
-            "to each unknown and to each of its derivatives below the highest."
-        )
-    if len(states) > 1 and abs(states[0] - states[1]).max() > 1e-6 * abs(states[0]).max():
-        first, second = (", ".join(f"{value:.6g}" for value in state) for state in states)
-        raise ConvergenceError(
-            f"The conditions do not fix one solution: at {place} they allow the values ({first}) and ({second}). "
-            "Pass a guess that starts at those you want."
-        )
-    return states[0]
+def state_guesses(form: Form, guess: State | None) -> list[State | None]:
+    """The starting points from which to solve the conditions."""
+    if guess is not None or is_linear(form.conditions):
+        return [guess]
+    return [np.full(conditions_needed(form), sign) for sign in (1.0, -1.0)]
 
 
-def free_power(system: System, start: float, end: float, grid: np.ndarray) -> float | None:
+def compare_roots(roots: Float[AnyArray, "searches n"], uncertainties: Float[AnyArray, "searches n"] | None) -> Roots:
+    """Tells distinct roots from the same root found twice. A search that failed gives a row that is not finite."""
+    xp = namespace(roots)
+    is_found = xp.isfinite(roots).all(axis=1)
+    first = xp.argmax(is_found)
+    allowed = _DISTINCT_FRACTION * abs(roots[first]).max()
+    if uncertainties is not None:
+        allowed = allowed + uncertainties + uncertainties[first][None]
+    differs = is_found[:, None] & (abs(roots - roots[first][None]) > allowed)
+    rival = xp.argmax(differs.any(axis=1))
+    return Roots(is_found.any(), roots[first], roots[rival], differs[rival])
+
+
+def branch_guesses(system: System, guess: Float[AnyArray, " unknowns"] | None) -> Float[AnyArray, "searches unknowns"]:
+    """The starting points from which to solve an implicit equation for its highest derivatives.
+
+    They have many magnitudes and several patterns of signs. A `guess` takes the place of each, which keeps the shape.
+    """
+    equal = np.ones(len(system.orders))
+    mixed = np.random.RandomState(0).uniform(-1, 1, len(system.orders))
+    directions = (equal, mixed, -equal, -mixed)
+    guesses = np.array([size * direction for size in _SEARCH_MAGNITUDES for direction in directions])
+    return guesses if guess is None else namespace(guess).broadcast_to(guess, guesses.shape)
+
+
+def search_branches(
+    system: System, t: Scalar, state: State, guesses: Float[AnyArray, "searches unknowns"]
+) -> tuple[Float[jax.Array, "searches unknowns"], Float[jax.Array, "searches unknowns"]]:
+    """The highest derivatives that Newton's method finds from each of `guesses`, and how uncertain they are."""
+
+    def search(guess: jax.Array) -> tuple[jax.Array, jax.Array]:
+        jet = as_jet(system.orders, state, highest_derivatives(system, t, state, guess))
+        by_highest = abs(_jacobian(system, t, jet)[:, 0])
+        roundoff = EPS * evaluate_instrumented(system, t, jet, abs(jet)).roundoff
+        shifts = finite_or_zero((roundoff[:, None] / by_highest).min(axis=0))
+        return jet[0], _DISTINCT_ROUNDOFFS * shifts + _DISTINCT_FROM_ZERO / 2
+
+    return jax.vmap(search)(guesses)
+
+
+def first_highest(branches: Roots, guess: Float[AnyArray, " unknowns"] | None) -> Float[AnyArray, " unknowns"]:
+    """The highest derivatives to set out with. A singular start may have no root, and yet the first step succeed."""
+    return namespace(branches.first).where(branches.exists, branches.first, 1.0 if guess is None else guess)
+
+
+def places_beside(start: Scalar, end: Scalar) -> Float[AnyArray, " 2"]:
+    """The nearer and the farther place at which `free_exponent` reads the equation."""
+    xp = namespace(start, end)
+    distance = xp.maximum(_NEAR_FRACTION * abs(end - start), _NEAR_ROUNDOFFS * EPS * abs(start))
+    return start + xp.sign(end - start) * distance * np.array([1, _FAR_MULTIPLE])
+
+
+def linearized_matrices(system: System, times: Float[AnyArray, " times"], jet: Jet) -> Float[jax.Array, "times n n"]:
+    """The `state_matrices` about one jet at several times."""
+    return state_matrices(system, jax.vmap(lambda t: _jacobian(system, t, jet))(times))
+
+
+def free_exponent(system: System, distances: Float[AnyArray, " 2"], matrices: Float[AnyArray, "2 n n"]) -> Scalar:
     """At a regular singular start, a power r such that (t - start)^r can be added without changing the state there.
 
-    Frobenius's exponents are the eigenvalues of the linearised system in the variables (t - start)^k y^(k).
+    It is zero if there is none. Frobenius's exponents are the eigenvalues of the linearised system in the variables
+    (t - start)^k y^(k) (Coddington and Levinson, Theory of Ordinary Differential Equations, chapter 4).
+
+    Args:
+        system: The equation.
+        distances: Those of `places_beside` from the start.
+        matrices: The `linearized_matrices` at those places.
     """
-    if not may_have_singular_point(system.program.code, system.highest):
-        return None
-    times = start + np.sign(end - start) * max(1e-14 * abs(end - start), 1e3 * EPS * abs(start)) * np.array([1, 64])
+    xp = namespace(matrices)
     rows, columns = state_indices(system.orders)
-    state, steps = (rows - 1) * len(system.orders) + columns, (times - start)[:, None, None]
-    try:
-        rates = state_matrices(system, _slopes(system, times, grid))[:, state[:, None], state]
-        near, far = rates * steps ** (1 + rows[None] - rows[:, None]) - np.diag(rows - 1)
-        if abs(near).max() > 1.1 * abs(far).max():  # An irregular singular point, about which these say nothing.
-            return None
-        power = min(np.linalg.eigvals(matrix).real.max() for matrix in (near, far))
-    except np.linalg.LinAlgError:
-        return None
-    return power + max(system.orders) - 1 if power > 0.01 else None
+    entries = (rows - 1) * len(system.orders) + columns
+    of_state = matrices[:, entries[:, None], entries]
+    powers = (1 + rows[None] - rows[:, None])[None]
+    scaled = of_state * distances[:, None, None] ** powers - np.diag(rows - 1)[None]
+
+    near, far = abs(scaled).max(axis=(1, 2))
+    is_regular = xp.isfinite(scaled).all() & (near <= _MAX_REGULAR_RATIO * far)
+    # In these variables, a positive exponent is a mode that leaves even the last entry of the state at zero.
+    exponent = xp.linalg.eigvals(finite_or_zero(scaled)).real.max(axis=1).min()
+    return xp.where(is_regular & (exponent > _MIN_FREE_EXPONENT), exponent + max(system.orders) - 1, 0.0)
+
+
+def jumps_at_start(system: System, steps: History, span: Scalar) -> Bool[AnyArray, " state"]:
+    """The entries of the state that leave their initial values at once, as when these do not suit a singular point.
+
+    `steps` are those of one march, which steps of zero length may pad.
+    """
+    xp = namespace(steps.data)
+    if len(steps.start) < _MIN_STEPS_AFTER_JUMP:
+        return xp.zeros(sum(system.orders), bool)
+    sizes = abs(steps.end - steps.start)
+    shortest = xp.maximum(_JUMP_STEP_OF_SPAN * span, _JUMP_STEP_ROUNDOFFS * EPS * abs(steps.start[0]))
+    began_at_shortest = (sizes[0] <= shortest) & (sizes[_MIN_STEPS_AFTER_JUMP - 1] > 0)
+
+    rows, columns = state_indices(system.orders)
+    states = steps.data[:, rule_for(system).count + rows - 1, columns]
+    of_peak = xp.where(states[0] == 0, _JUMP_OF_PEAK_FROM_ZERO, _JUMP_OF_PEAK)
+    allowed = _JUMP_OF_VALUE * abs(states[0]) + of_peak * abs(states).max(axis=0)
+    return began_at_shortest & (abs(states[_JUMP_STEPS] - states[0]) > allowed)
+
+
+def _jacobian(system: System, t: Scalar, jet: Jet) -> Float[jax.Array, "unknowns rows unknowns"]:
+    return jax.jacfwd(lambda jet: evaluate_instrumented(system, t, jet).residual)(jet)

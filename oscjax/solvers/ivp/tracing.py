@@ -1,39 +1,54 @@
-"""Initial-value problems inside `jit`, `vmap` and `grad`, with room for a fixed number of windows.
-
-The march itself is not differentiated. Its windows are roots of the collocation equations, so derivatives come from the
-implicit function theorem, window by window. A window that ends at a switch has its end as one more unknown.
-"""
+"""Initial-value problems inside `jit`, `vmap` and `grad`, with room for a fixed number of steps."""
 
 import functools
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
+from jaxtyping import Float
 
-from oscjax.equations.analysis.system import System, as_jet, highest_derivatives
-from oscjax.numerics.derivatives import moving_jvp
-from oscjax.numerics.roots import known_root
-from oscjax.solvers.ivp import events, march
-from oscjax.solvers.ivp import state as fronts
-from oscjax.solvers.ode.collocation import Rule
-from oscjax.solvers.ode.residuals import collocation_residuals, edge_condition
+from oscjax.core.arrays import AnyArray, Flag, Scalar
+from oscjax.equations.analysis.system import Jet, State, System, as_jet, highest_derivatives
+from oscjax.solvers.ivp import history
+from oscjax.solvers.ivp.controller import step_control
+from oscjax.solvers.ivp.march import march
+from oscjax.solvers.ivp.replay import Edge, Polynomials, differentiable
+from oscjax.solvers.ivp.state import starting_state, with_weight_columns
 from oscjax.solvers.ode.solution import OdeSolution, relative_errors
 
-WINDOWS = 512
+WINDOWS = 512  # The default room: some 400 periods of an oscillation. Memory and the time of a gradient grow with it.
+
+_TOL_MARGIN = 50  # A traced march gets no second, careful try, so it aims this far below the tolerance.
+
+
+class _Leg(NamedTuple):
+    """A march in one direction. Its polynomials end with one for the stretch that it did not reach."""
+
+    polynomials: Polynomials
+    errors: Float[jax.Array, "steps unknowns"]
+    magnitudes: Float[jax.Array, "steps unknowns"]
+    arrived: Flag
+
+
+class _Marched(NamedTuple):
+    """The arrays of a solution."""
+
+    edges: Float[jax.Array, " steps+1"]
+    coefficients: Float[jax.Array, "steps terms unknowns"]
+    error: Scalar
 
 
 def trajectory(
     system: System,
-    start: Any,
-    state: Any,
-    domain: tuple[Any, Any],
+    start: Scalar,
+    state: State,
+    domain: tuple[Scalar, Scalar],
     *,
     names: tuple[str, ...],
     axis: str = "t",
-    tol: Any = 1e-8,
+    tol: Scalar = 1e-8,
     windows: int = WINDOWS,
-    highest: Any = None,
+    highest: Float[AnyArray, " unknowns"] | None = None,
 ) -> OdeSolution:
     """The solution through `state` at `start`, as a pure JAX function that needs float64.
 
@@ -42,105 +57,65 @@ def trajectory(
     An implicit equation follows the branch on which Newton's method lands from the derivatives `highest`.
     """
     low, high = domain
-    ends = [
-        end
-        for end in (low, high)
-        if not (end is start or (isinstance(end, float) and isinstance(start, float) and end == start))
-    ]
-    edges, coefficients, error, whole = _trajectory(
-        system, start, state, jnp.array(ends, float), high - low, tol, highest, windows
-    )
+    ends = jnp.array([end for end in domain if not _is_known_equal(end, start)], float)
+    marched = _march_to_ends(system, start, state, ends, high - low, tol, highest, windows)
     return OdeSolution(
         inputs=(axis,),
         names=names,
         orders=system.orders,
-        bounds=jax.lax.stop_gradient(jnp.stack([edges[0], edges[-1]])[None]),
-        error=error,
-        converged=whole & (error <= tol),
-        edges=edges,
-        coefficients=coefficients,
+        bounds=jax.lax.stop_gradient(jnp.stack([marched.edges[0], marched.edges[-1]])[None]),
+        error=marched.error,
+        converged=marched.error <= tol,
+        edges=marched.edges,
+        coefficients=marched.coefficients,
     )
 
 
-def joined(orders: tuple[int, ...], rule: Rule, starts: Any, ends: Any, data: Any) -> tuple[Any, Any, Any]:
-    """The rising edges and the coefficients of windows that run either way, and their order. Empty ones come last."""
-    xp = np if isinstance(data, np.ndarray) else jnp
-    h = ends - starts
-    coefficients = rule.coefficients(orders, h, data)
-    coefficients *= xp.where(h[:, None] < 0, (-1.0) ** np.arange(coefficients.shape[1])[None], 1)[..., None]
-    lows, highs = xp.where(h < 0, ends, starts), xp.where(h < 0, starts, ends)
-    top = highs[xp.argmax(xp.where(h == 0, -xp.inf, highs))]
-    lows = xp.where(h == 0, top, lows)
-    order = xp.argsort(lows)
-    return xp.append(lows[order], top), coefficients[order], order
+def _is_known_equal(a: Scalar, b: Scalar) -> bool:
+    """Whether two numbers are equal, as far as can be told without the values of tracers."""
+    return a is b or (isinstance(a, float) and isinstance(b, float) and a == b)
 
 
-@functools.partial(jax.jit, static_argnums=7)
-def _trajectory(
-    system: System, start: Any, state: Any, ends: Any, span: Any, tol: Any, highest: Any, capacity: int
-) -> tuple[Any, ...]:
-    start, state = jnp.asarray(start, float), jnp.asarray(state, float)
-    guess = jnp.zeros(len(system.orders))
+@functools.partial(jax.jit, static_argnames="capacity")
+def _march_to_ends(
+    system: System,
+    start: Scalar,
+    state: State,
+    ends: Float[jax.Array, " ends"],
+    span: Scalar,
+    tol: Scalar,
+    highest: Float[AnyArray, " unknowns"] | None,
+    capacity: int,
+) -> _Marched:
+    start = jnp.asarray(start, float)
+    state = jnp.asarray(state, float)
+    first_highest = jnp.zeros(len(system.orders))
     if system.implicit:
-        guess = highest_derivatives(system, start, state, highest)
-    grid = fronts.first_front(system, start, span, as_jet(system.orders, state, jax.lax.stop_gradient(guess))).grid
-    fixed_system, fixed_start, fixed_grid, ends, span, tol = jax.lax.stop_gradient(
-        (system, start, grid, ends, span, tol)
-    )
+        first_highest = jax.lax.stop_gradient(highest_derivatives(system, start, state, highest))
+    jet = as_jet(system.orders, state, first_highest)
 
-    def leg(end: Any) -> tuple[Any, ...]:
-        front = fronts.first_front(fixed_system, fixed_start, span, fixed_grid[:, : len(system.orders)])
-        aim = fronts.aim_at(end, span, tol / 50, False)._replace(slack=0.0)  # There is no second, careful try.
-        front, count, rows = march.march(fixed_system, front, aim, capacity)
-        windows = fronts.unpacked(system, jnp.where(jnp.arange(capacity)[:, None] < count, rows, 0))
-        whole, found = front.t == end, _attached(system, start, grid[1:], windows)
-        rest = (front.t, end, found[2][0] * jnp.where(whole, 0, jnp.nan))  # What was not reached, and its derivatives.
-        parts = (jnp.concatenate([part, last[None]]) for part, last in zip(found, rest, strict=True))
-        return *parts, windows.errors, windows.sizes, whole[None]
+    ends, span, tol = jax.lax.stop_gradient((ends, span, tol))
+    leg_to = functools.partial(_leg, system, start, jet, span, tol, capacity)
+    if len(ends) == 1:
+        legs = leg_to(ends[0])
+    else:  # One compiled march serves both directions.
+        legs = jax.tree.map(lambda field: field.reshape(-1, *field.shape[2:]), jax.lax.map(leg_to, ends))
 
-    parts = leg(ends[0]) if len(ends) == 1 else [part.reshape(-1, *part.shape[2:]) for part in jax.lax.map(leg, ends)]
-    starts, stops, data, errors, sizes, whole = parts
-    edges, coefficients, _ = joined(system.orders, fronts.rule_for(system), starts, stops, data)
+    edges, coefficients, _ = history.piecewise(system, *legs.polynomials)
     coefficients *= jnp.where(edges[0] < edges[-1], 1, jnp.nan)
-    return edges, coefficients, jnp.where(whole.all(), relative_errors(errors, sizes).max(), jnp.inf), whole.all()
+    error = jnp.where(legs.arrived.all(), relative_errors(legs.errors, legs.magnitudes).max(), jnp.inf)
+    return _Marched(edges, coefficients, error)
 
 
-@jax.custom_jvp
-def _attached(system: System, start: Any, state: Any, windows: fronts.Windows) -> tuple[Any, Any, Any]:
-    """The windows' starts, ends and data, as functions of the problem's numbers."""
-    return windows.start, windows.end, windows.data
+def _leg(system: System, start: Scalar, jet: Jet, span: Scalar, tol: Scalar, capacity: int, end: Scalar) -> _Leg:
+    fixed_system, fixed_start, fixed_jet = jax.lax.stop_gradient((system, start, jet))
+    control = step_control(end, span, tol / _TOL_MARGIN, careful=False)._replace(slack=0.0)
+    last, count, rows = march(fixed_system, starting_state(system, fixed_start, span, fixed_jet), control, capacity)
+    steps = history.unpacked(system, jnp.where(jnp.arange(capacity)[:, None] < count, rows, 0))
+    arrived = last.t == end
 
-
-@functools.partial(_attached.defjvp, symbolic_zeros=True)
-def _attached_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Any, Any]:
-    return moving_jvp(_replay, primals, tangents)
-
-
-def _replay(system: System, start: Any, state: Any, windows: fronts.Windows) -> tuple[Any, Any, Any]:
-    rule = fronts.rule_for(system)
-
-    def solved(front: tuple[Any, Any], window: fronts.Windows) -> tuple[Any, Any]:
-        (start, state), equation = front, events.held(system, window.modes)
-
-        def parts(root: jax.Array) -> tuple[Any, Any]:
-            return root[-1], jnp.concatenate([root[:-1].reshape(rule.count, -1), state])
-
-        def misses(root: jax.Array) -> jax.Array:
-            end, data = parts(root)
-            residuals, last = collocation_residuals(equation, rule, start, end, data)
-            return jnp.append(residuals, edge_condition(equation, window.event, end, last, window.end))
-
-        end, data = parts(known_root(misses, jnp.append(window.data[: rule.count], window.end)))
-        return (end, rule.to_jets(end - start)[-1, 1:] @ data), (start, end, data)
-
-    def passed(front: tuple[Any, Any], window: fronts.Windows) -> tuple[Any, Any]:
-        return (window.end, front[1]), window[:3]
-
-    def step(front: tuple[Any, Any], window: fronts.Windows) -> tuple[Any, Any]:
-        start, state = front  # The state has the value that the march gave it, which may have stopped at zero.
-        front = start, window.data[rule.count :] + (state - jax.lax.stop_gradient(state))
-        return jax.lax.cond(
-            (window.start == window.end) | (window.event == fronts.UNSOLVED), passed, solved, front, window
-        )
-
-    return jax.lax.scan(step, (start, state), windows)[1]
+    reached = differentiable(system, Edge(start, with_weight_columns(system, jet)[1:]), steps)
+    # A multiple of real data, so that the derivatives are NaN wherever the values are.
+    unreached = Polynomials(last.t, end, reached.data[0] * jnp.where(arrived, 0, jnp.nan))
+    polynomials = jax.tree.map(lambda many, one: jnp.concatenate([many, one[None]]), reached, unreached)
+    return _Leg(polynomials, steps.errors, steps.magnitudes, arrived)

@@ -1,1 +1,1 @@
-"""What initial- and boundary-value problems share: collocation tables, guesses and the result."""
+"""What initial- and boundary-value problems share: collocation tables, residuals, guesses and the result."""

@@ -1,33 +1,57 @@
-"""Signs that a pulse or a pair of events lies unseen between the points where an equation was sampled."""
+"""Signs that a pulse, or a pair of events, lies unseen between the points where an equation was sampled."""
 
-from typing import Any
-
-import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Bool, Float
+
+from oscjax.core.arrays import AnyArray, finite_or_zero, namespace
+
+# A pulse such as exp(-x^2) or sech(x) has a width of a few units of its argument, so near zero the argument may change
+# by that much between two samples. Further out it may change by a multiple of its distance from zero.
+_MAX_CHANGE_NEAR_ZERO = 4.0
+_MAX_CHANGE_PER_DISTANCE = 2.0
+
+_ROUNDING_LEVEL = 1e-13  # Samples below this fraction of the largest are too noisy to fit a parabola through.
 
 
-def pulse_risk(signals: Any) -> Any:
-    """`[signals]`: the largest change between neighbouring points, along the first axis, against the size there.
+def pulse_risk(pulse_arguments: Float[AnyArray, "points ..."]) -> Float[AnyArray, "..."]:
+    """For each argument of a function that can make a pulse: its largest change between points, over that allowed.
 
-    Above 1, a pulse could lie unseen between two points.
+    The points are in order along the axis. Above 1, a pulse could lie unseen between two of them.
     """
-    xp = np if isinstance(signals, np.ndarray) else jnp
-    sizes = abs(signals)
-    leaps = abs(signals[1:] - signals[:-1]) / (4 + 2 * xp.minimum(sizes[1:], sizes[:-1]))
-    return xp.where(xp.isfinite(leaps), leaps, 0).max(axis=0)
+    xp = namespace(pulse_arguments)
+    distances = abs(pulse_arguments)
+    changes = abs(pulse_arguments[1:] - pulse_arguments[:-1])
+    allowed = _MAX_CHANGE_NEAR_ZERO + _MAX_CHANGE_PER_DISTANCE * xp.minimum(distances[1:], distances[:-1])
+    return finite_or_zero(changes / allowed).max(axis=0)
 
 
-def first_hidden_root(points: np.ndarray, gaps: Any, usable: Any) -> Any:
-    """Where the parabola through three neighbouring gaps first turns round much nearer zero than they are, or 1.
+def first_hidden_root(
+    points: Float[np.ndarray, " points"],
+    event_values: Float[AnyArray, "points ..."],
+    usable: Bool[AnyArray, "points ..."],
+) -> Float[AnyArray, "..."]:
+    """Where each event function may first touch zero between two of the rising `points`, or 1 if nowhere.
 
-    `gaps` and `usable` have a first axis along `points`.
+    That is the vertex of a parabola through three neighbouring samples, if the vertex lies between them and at less
+    than half their distance from zero. Only parabolas whose outer samples are `usable` count.
     """
-    xp = np if isinstance(gaps, np.ndarray) else jnp
-    a, b, c = (x.reshape(-1, *[1] * (gaps.ndim - 1)) for x in (points[:-2], points[1:-1], points[2:]))
-    left, right = (gaps[1:-1] - gaps[:-2]) / (b - a), (gaps[2:] - gaps[1:-1]) / (c - b)
-    bend = (right - left) / (c - a)
-    turn = (a + b) / 2 - left / (2 * bend)
-    least = gaps[1:-1] - bend * (b - turn) ** 2
-    nearest = xp.minimum(abs(gaps[1:-1]), xp.minimum(abs(gaps[:-2]), abs(gaps[2:])))
-    hidden = (least * xp.sign(gaps[1:-1]) < nearest / 2) & (nearest > 1e-13 * abs(gaps).max(axis=0, keepdims=True))
-    return xp.where(hidden & (turn > a) & (turn < c) & usable[2:] & usable[:-2], turn, 1).min(axis=0)
+    xp = namespace(event_values)
+    points = points.reshape(-1, *[1] * (event_values.ndim - 1))
+    left = slice(None, -2)
+    middle = slice(1, -1)
+    right = slice(2, None)
+
+    # Newton's divided differences give each parabola's vertex.
+    left_slope = (event_values[middle] - event_values[left]) / (points[middle] - points[left])
+    right_slope = (event_values[right] - event_values[middle]) / (points[right] - points[middle])
+    curvature = (right_slope - left_slope) / (points[right] - points[left])
+    vertex = (points[left] + points[middle]) / 2 - left_slope / (2 * curvature)
+    vertex_value = event_values[middle] - curvature * (points[middle] - vertex) ** 2
+
+    distances = abs(event_values)
+    nearest = xp.minimum(distances[middle], xp.minimum(distances[left], distances[right]))
+    approaches_zero = vertex_value * xp.sign(event_values[middle]) < nearest / 2
+    above_rounding = nearest > _ROUNDING_LEVEL * distances.max(axis=0, keepdims=True)
+    between = (vertex > points[left]) & (vertex < points[right])
+    is_suspect = approaches_zero & above_rounding & between & usable[right] & usable[left]
+    return xp.where(is_suspect, vertex, 1).min(axis=0)

@@ -1,49 +1,63 @@
 """An ODE's residuals at the nodes of one interval, with their Jacobians."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Float
 
-from oscjax.core.arrays import finite_or_zero
+from oscjax.core.arrays import AnyArray, Scalar, finite_or_zero
 from oscjax.equations.analysis.instrumented import Instrumented
-from oscjax.solvers.ode.collocation import Rule
+from oscjax.equations.analysis.system import Jet
+from oscjax.solvers.ode.collocation import END, START, Data, Rule
 
+# The effect of rounding is sampled by this many random perturbations. Each costs one more right-hand side.
 PERTURBATIONS = 6
 
+# Newton's method takes its last step from residuals within this many times their rounding error. Convergence is
+# quadratic, so that step ends at rounding level.
+CONVERGED_ROUNDOFFS = 1e4
 
-CONVERGED_ROUNDOFFS = (
-    1e4  # Newton's method takes its last step from residuals within this many times their rounding error.
-)
+# A function of t, a jet and, if its rounding error is wanted, the magnitudes that the jet was summed from.
+Equation: TypeAlias = Callable[..., Instrumented]
 
 
-Equation = Callable[..., Instrumented]  # Of t, a grid and, optionally, its sizes.
+def node_times(rule: Rule, start: Scalar, end: Scalar) -> tuple[Float[AnyArray, " points"], Float[AnyArray, " points"]]:
+    """The nodes and check points of an interval, and how far rounding has left each short of its place.
 
-
-def node_times(rule: Rule, start: Any, end: Any) -> tuple[Any, Any]:
-    """The nodes and check points of a window, and how far rounding has left each short of its place."""
-    offsets = (end - start) * rule.points[:-2]
+    The shortfall is the error term of Dekker's Fast2Sum (1971). It matters where t is large beside the interval.
+    """
+    offsets = (end - start) * rule.points[:START]
     t = start + offsets
     return t, (start - t) + offsets
 
 
-def linearize_at(equation: Equation, t: Any, slip: Any, grid: Any, sizes: Any) -> tuple[Instrumented, jax.Array]:
-    """The reading at t + slip, and its residuals' slopes by the grid, `[U, M + 1, U]`."""
-    by_time, slopes = jax.jacfwd(lambda t, grid: equation(t, grid).residual, (0, 1))(t, grid)
-    reading = equation(t, grid, sizes)
-    return reading._replace(residual=reading.residual + finite_or_zero(by_time * slip)), finite_or_zero(slopes)
+def linearize_at(
+    equation: Equation, t: Scalar, shortfall: Scalar, jet: Jet, magnitudes: Jet
+) -> tuple[Instrumented, Float[jax.Array, "unknowns rows unknowns"]]:
+    """The equation at t + shortfall, to first order in the shortfall, and its residuals' Jacobian by the jet."""
+
+    def residual(t: Scalar, jet: Jet) -> jax.Array:
+        return equation(t, jet).residual
+
+    by_time, by_jet = jax.jacfwd(residual, (0, 1))(t, jet)
+    evaluated = equation(t, jet, magnitudes)
+    corrected = evaluated.residual + finite_or_zero(by_time * shortfall)
+    return evaluated._replace(residual=corrected), finite_or_zero(by_jet)
 
 
 def collocation_residuals(
-    equation: Equation, rule: Rule, start: Any, end: Any, data: Any
-) -> tuple[jax.Array, jax.Array]:
-    """A window's residuals at its nodes, and the grid at its end."""
-    grids = jnp.tensordot(rule.to_jets(end - start), data, 1)
-    nodes = slice(rule.count)
-    return jax.vmap(equation)(node_times(rule, start, end)[0][nodes], grids[nodes]).residual, grids[-1]
+    equation: Equation, rule: Rule, start: Scalar, end: Scalar, data: Data
+) -> tuple[Float[jax.Array, "nodes unknowns"], Jet]:
+    """An interval's residuals at its nodes, and the jet at its end."""
+    jets = jnp.tensordot(rule.to_jets(end - start), data, 1)
+    times, _ = node_times(rule, start, end)
+    at_nodes = jax.vmap(equation)(times[: rule.count], jets[: rule.count])
+    return at_nodes.residual, jets[END]
 
 
-def edge_condition(equation: Equation, event: Any, t: Any, grid: Any, fixed: Any) -> jax.Array:
-    """What is zero at an edge: the gap of switch `event`, or the distance from `fixed` where `event` is -1."""
-    return jnp.append(equation(t, grid).event_values, t - jax.lax.stop_gradient(fixed))[event.astype(int)]
+def edge_condition(equation: Equation, event: Scalar, t: Scalar, jet: Jet, fixed: Scalar) -> Scalar:
+    """What is zero at the edge t of an interval: the event value of switch `event`, or t - `fixed` if `event` is -1."""
+    conditions = jnp.append(equation(t, jet).event_values, t - jax.lax.stop_gradient(fixed))
+    return conditions[event.astype(int)]

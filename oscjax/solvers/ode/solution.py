@@ -1,23 +1,44 @@
-"""The solution of an ODE: a Chebyshev series in each of a row of windows."""
+"""The solution of an ODE: a Chebyshev series in each of a row of intervals, which a user knows as windows."""
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
 from oscjax.core import precision
-from oscjax.core.figures import figure, plain
+from oscjax.core.accuracy import error_scales
+from oscjax.core.arrays import AnyArray, Flag, Integer, namespace
+from oscjax.core.formatting import counted
 from oscjax.core.records import static
 from oscjax.core.solutions import Solution
 from oscjax.numerics import chebyshev
+from oscjax.solvers.ode.figure import Curve, solution_figure
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_ON_HOST = 200_000  # NumPy finds this many values in less time than XLA takes to compile.
-_MOST_ROWS = 200_001
-_MOST_RESIDUALS = 2048
+_MAX_VALUES_IN_NUMPY = 200_000  # NumPy finds this many values in less time than XLA takes to compile.
+
+# A table has a round number of rows that follows the oscillations, and a figure also resolves each window.
+_ROW_BLOCK = 1000
+_WINDOWS_PER_ROW_BLOCK = 50
+_MAX_ROWS = 200_001
+_MIN_PLOTTED_PER_WINDOW = 4
+_MAX_PLOTTED_PER_WINDOW = 60
+
+# The residuals are kept only for the figure.
+_RESIDUALS_PER_WINDOW = 16
+_MAX_RESIDUALS = 2048
+
+_MIN_PADDED_WINDOWS = 16
+_MAX_PADDED_WINDOWS = 4096  # Beyond this, padding could waste more memory than a compilation is worth.
+_FLOAT32_RANGE = 1e30  # Values above this, or below its reciprocal, come near float32's overflow and underflow.
+
+_SIGNIFICANT_RATIO = 10.0  # An unknown is told from zero where it is this many times its own error.
+_EVALUATION_ERROR = 4e-16  # The rounding of summing a series, which no solution is free of.
 
 
 class OdeSolution(Solution):
@@ -25,117 +46,138 @@ class OdeSolution(Solution):
 
     Attributes:
         orders: The order of each unknown's highest derivative in the equations.
-        edges: `[windows + 1]`, rising. The last is repeated for windows that only pad the arrays.
-        coefficients: `[windows, terms, unknowns]`: each window's Chebyshev series, for its range mapped to -1 to 1.
-        residuals: `[points, 2]`: places between the training points, and the largest residual there. None if traced.
+        edges: The ends of the windows, rising. The last is repeated for windows that only pad the arrays.
+        coefficients: Each window's Chebyshev series, for its range mapped to -1 to 1.
+        residuals: Places between the collocation points, each with the largest residual there. None if traced.
     """
 
     orders: tuple[int, ...] = static()
-    edges: Any
-    coefficients: Any
-    residuals: Any = None
+    edges: Float[AnyArray, " windows+1"]
+    coefficients: Float[AnyArray, "windows terms unknowns"]
+    residuals: Float[AnyArray, "places 2"] | None = None
 
     @property
-    def windows(self) -> Any:
+    def windows(self) -> Integer:
         """The number of windows in use."""
         return (self.edges < self.edges[..., -1:]).sum(axis=-1)
 
-    def evaluate(self, points: Any) -> Any:
-        xp = np if isinstance(points, np.ndarray) else jnp
-        t, edges, coefficients = points[:, 0], xp.asarray(self.edges), xp.asarray(self.coefficients)
-        index = xp.clip(xp.searchsorted(edges, t, side="right"), 1, xp.maximum((edges < edges[-1]).sum(), 1)) - 1
-        low, high = edges[index], edges[index + 1]
+    def evaluate(self, points: Float[AnyArray, "points 1"]) -> Float[AnyArray, "points ..."]:
+        xp = namespace(points)
+        t = points[:, 0]
+        edges = xp.asarray(self.edges)
+        in_use = xp.maximum((edges < edges[-1]).sum(), 1)
+        window = xp.clip(xp.searchsorted(edges, t, side="right"), 1, in_use) - 1
+
+        low = edges[window]
+        high = edges[window + 1]
         x = 2 * (t - low) / xp.where(high > low, high - low, 1) - 1
-        values = chebyshev.series(coefficients[index].transpose(1, 0, 2), x[:, None])
+        coefficients = xp.asarray(self.coefficients)[window]
+        values = chebyshev.series(coefficients.transpose(1, 0, 2), x[:, None])
         return values[:, 0] if len(self.names) == 1 else values
 
     def at(self, point: jax.Array) -> jax.Array:
         return self.evaluate(jnp.asarray(point)[None])[0]
 
     def _in_chunks(self, points: np.ndarray) -> np.ndarray:
-        return self.evaluate(points) if len(points) * len(self.names) <= _ON_HOST else super()._in_chunks(points)
+        if len(points) * len(self.names) <= _MAX_VALUES_IN_NUMPY:
+            return self.evaluate(points)
+        return super()._in_chunks(points)
 
     def derivative(self) -> "OdeSolution":
         """The first derivative, as a solution of its own. Its `error` is still that of the values."""
-        widths = np.diff(self.edges)[:, None, None]
-        slopes = np.polynomial.chebyshev.chebder(self.coefficients, axis=1) * 2 / np.where(widths > 0, widths, 1)
-        return self.replace(names=tuple(f"{name}'" for name in self.names), coefficients=slopes)
+        lengths = np.diff(self.edges)[:, None, None]
+        differentiated = np.polynomial.chebyshev.chebder(self.coefficients, axis=1)
+        coefficients = differentiated * 2 / np.where(lengths > 0, lengths, 1)
+        return self.replace(names=tuple(f"{name}'" for name in self.names), coefficients=coefficients)
 
     def described(self) -> str:
-        count = int(self.windows)
-        return f"{count:,} window{'s' * (count != 1)} of Chebyshev series of degree {self.coefficients.shape[-2] - 1}"
+        degree = self.coefficients.shape[-2] - 1
+        return f"{counted(int(self.windows), 'window')} of Chebyshev series of degree {degree}"
 
     def grid(self) -> tuple[np.ndarray, ...]:
         """Evenly spaced points: 1,001, or about twenty for each window."""
         low, high = self.bounds[0]
-        return (np.linspace(low, high, min(1000 * max(1, int(self.windows) // 50) + 1, _MOST_ROWS)),)
+        blocks = max(1, int(self.windows) // _WINDOWS_PER_ROW_BLOCK)
+        return (np.linspace(low, high, min(_ROW_BLOCK * blocks + 1, _MAX_ROWS)),)
 
     def plot(self) -> "Figure":
         """The solution, its residual and, for an oscillator or a system, its phase portrait."""
+        t = self._plotted_points()
+        unknowns = self._curves(t)
+        portrait = None
+        if self.orders == (2,) or len(unknowns) > 1:
+            partner = self.derivative()._curves(t)[0] if self.orders[0] >= 2 else unknowns[1]
+            portrait = (unknowns[0], partner)
+        return solution_figure(Curve(self.inputs[0], t), unknowns, float(self.error), self.residuals, portrait)
+
+    def _plotted_points(self) -> Float[np.ndarray, " points"]:
+        """The even points, and some in every window, so that a brief feature is drawn too."""
         count = int(self.windows)
-        within = np.linspace(0, 1, max(4, min(60, _MOST_ROWS // max(count, 1))), endpoint=False)
-        t = np.union1d(self.grid()[0], self.edges[:count, None] + np.diff(self.edges)[:count, None] * within)
-        values, labels = self(t).reshape(len(t), -1), [plain(name) for name in self.names]
-        portrait = self.orders == (2,) or len(labels) > 1
-        page, axes = figure(1, 2 + portrait, size=(4.4, 3.4))
-        axes[0].plot(t, values, linewidth=1.2, label=labels if len(labels) > 1 else labels[0])
-        axes[0].set(xlabel=plain(self.inputs[0]), title=f"Solution (estimated error {float(self.error):.0e})")
-        if len(labels) <= 10:
-            axes[0].legend(frameon=False)
-        if self.residuals is not None:
-            places, sizes = self.residuals.T
-            axes[1].plot(places, np.maximum(sizes, 1e-12 * np.nanmax(sizes)), ".", markersize=3, color="C3")
-            axes[1].set_yscale("log" if (sizes > 0).any() else "linear")
-        axes[1].set(xlabel=plain(self.inputs[0]), title="Residual between training points")
-        if portrait:
-            second = self.orders[0] >= 2
-            other = self.derivative()(t).reshape(len(t), -1)[:, 0] if second else values[:, 1]
-            axes[2].plot(values[:, 0], other, linewidth=0.8, color="C2")
-            axes[2].set(xlabel=labels[0], ylabel=f"{labels[0]}'" if second else labels[1], title="Phase portrait")
-        return page
+        per_window = np.clip(_MAX_ROWS // max(count, 1), _MIN_PLOTTED_PER_WINDOW, _MAX_PLOTTED_PER_WINDOW)
+        fractions = np.linspace(0, 1, per_window, endpoint=False)
+        within_windows = self.edges[:count, None] + np.diff(self.edges)[:count, None] * fractions
+        return np.union1d(self.grid()[0], within_windows)
+
+    def _curves(self, t: Float[np.ndarray, " points"]) -> list[Curve]:
+        values = self(t).reshape(len(t), -1)
+        return [Curve(name, column) for name, column in zip(self.names, values.T, strict=True)]
 
 
-def relative_errors(errors: Any, sizes: Any, may_vanish: Any = True) -> Any:
-    """`[windows]`: from each unknown's error and size in each window, the largest error against its largest size.
+def relative_errors(
+    errors: Float[AnyArray, "intervals unknowns"], sizes: Float[AnyArray, "intervals unknowns"], may_vanish: Flag = True
+) -> Float[AnyArray, " intervals"]:
+    """Each interval's error in the sense of `core.accuracy`. It is infinite where it is not known.
 
-    An unknown that is zero, or `may_vanish` and never rises above its own error, is measured against the others, or
-    absolutely.
+    Args:
+        errors: Each unknown's largest absolute error in each interval.
+        sizes: Its largest magnitude there.
+        may_vanish: Whether an unknown that never rises clear of its own error is taken for zero. That is right only
+            if the errors are as small as the method can make them.
     """
-    xp = np if isinstance(errors, np.ndarray) else jnp
-    peaks = sizes.max(axis=0)
-    real = (sizes > 10 * errors).any(axis=0) | ((peaks > 0) & xp.logical_not(may_vanish))
-    others = xp.where(real.any(), (peaks * real).max(), 1)
-    relative = (errors / xp.where(real, peaks, others)[None]).max(axis=1)
-    return xp.where(xp.isnan(relative), xp.inf, relative + 4e-16)
+    xp = namespace(errors)
+    magnitudes = sizes.max(axis=0)
+    is_significant = (sizes > _SIGNIFICANT_RATIO * errors).any(axis=0)
+    scales = error_scales(magnitudes, ~is_significant & may_vanish)
+    relative = (errors / scales[None]).max(axis=1)
+    is_unknown = xp.isnan(relative) | xp.isnan(magnitudes).any()
+    return xp.where(is_unknown, xp.inf, relative + _EVALUATION_ERROR)
 
 
 def assemble_solution(
-    labels: dict[str, Any], edges: np.ndarray, coefficients: np.ndarray, residuals: np.ndarray, error: float, tol: float
+    labels: dict[str, Any],
+    edges: Float[np.ndarray, " intervals+1"],
+    coefficients: Float[np.ndarray, "intervals terms unknowns"],
+    residuals: Float[np.ndarray, "intervals points 2"],
+    error: float,
+    tol: float,
 ) -> OdeSolution:
     """A solution from arrays on the host, padded so that a few more windows do not recompile the caller's code.
 
-    `labels` holds its `inputs`, `names` and `orders`, and `residuals` is `[windows, points, 2]`.
+    `labels` holds its `inputs`, `names` and `orders`.
     """
-    count, residuals = len(coefficients), residuals.reshape(-1, 2)
-    size = precision.padded_size(count, 16) if count < 4096 else count
-    padded = np.zeros((size, *coefficients.shape[1:]))
-    padded[:count] = coefficients
-    peaks = abs(coefficients).max(axis=(0, 1))
-    extreme = bool(((peaks > 1e30) | ((peaks < 1e-30) & (peaks > 0))).any())
+    count = len(coefficients)
+    size = precision.padded_size(count, _MIN_PADDED_WINDOWS) if count < _MAX_PADDED_WINDOWS else count
+    padded_coefficients = np.zeros((size, *coefficients.shape[1:]))
+    padded_coefficients[:count] = coefficients
+
+    magnitudes = abs(coefficients).max(axis=(0, 1))
+    too_large = magnitudes > _FLOAT32_RANGE
+    too_small = (magnitudes > 0) & (magnitudes < 1 / _FLOAT32_RANGE)
     return OdeSolution(
         **labels,
         bounds=np.array([[edges[0], edges[-1]]]),
-        needs_x64=extreme or precision.beyond_float32(edges[0], edges[-1]),
+        needs_x64=bool((too_large | too_small).any()) or precision.beyond_float32(edges[0], edges[-1]),
         error=np.float64(error),
         converged=np.bool_(error <= tol),
         edges=np.append(edges, np.full(size - count, edges[-1])),
-        coefficients=padded,
-        residuals=_thinned(residuals, min(16 * size, _MOST_RESIDUALS)),
+        coefficients=padded_coefficients,
+        residuals=_worst_of_groups(residuals.reshape(-1, 2), min(_RESIDUALS_PER_WINDOW * size, _MAX_RESIDUALS)),
     )
 
 
-def _thinned(residuals: np.ndarray, count: int) -> np.ndarray:
-    """Exactly `count` rows: the worst of each group of neighbours, and then the last again."""
-    group = -(-len(residuals) // count)
-    groups = residuals[np.minimum(np.arange(count * group), len(residuals) - 1)].reshape(count, group, 2)
+def _worst_of_groups(residuals: Float[np.ndarray, "_ 2"], count: int) -> Float[np.ndarray, "count 2"]:
+    """Exactly `count` rows: the worst of each group of neighbours, with the last row repeated to fill the groups."""
+    group_size = math.ceil(len(residuals) / count)
+    rows = np.minimum(np.arange(count * group_size), len(residuals) - 1)
+    groups = residuals[rows].reshape(count, group_size, 2)
     return groups[np.arange(count), groups[..., 1].argmax(axis=1)]

@@ -1,0 +1,100 @@
+"""The tests of `start`, run from the host, where a failure can say in words what is wrong."""
+
+import numpy as np
+
+from oscjax.core.compiling import jit_for_host
+from oscjax.core.errors import ConvergenceError
+from oscjax.equations.analysis.forms import Form
+from oscjax.equations.analysis.structure import conditions_needed, may_have_singular_point
+from oscjax.equations.analysis.system import Jet, State, System, as_jet, state_from, state_indices
+from oscjax.equations.problem import Problem
+from oscjax.solvers.ivp import start as tests
+from oscjax.solvers.ivp.history import History
+
+_NOT_UNIQUE = "The conditions do not fix one solution"
+
+_state_from = jit_for_host(state_from, effort=0)
+_search_branches = jit_for_host(tests.search_branches)
+_linearized_matrices = jit_for_host(tests.linearized_matrices, effort=0)
+
+
+def unique_first_jet(problem: Problem, form: Form, system: System, start: float, guess: Jet | None) -> Jet:
+    """The state at the start, with highest derivatives from which Newton's method can set out.
+
+    Raises `ConvergenceError` unless there is one such state and one branch, near the jet `guess` if that is given.
+    """
+    place = _place(problem, start)
+    state = _unique_state(form, place, None if guess is None else guess[state_indices(system.orders)])
+    if not system.implicit:
+        return as_jet(system.orders, state, np.zeros(len(system.orders)))
+
+    guessed_highest = None if guess is None else guess[0]
+    guesses = tests.branch_guesses(system, guessed_highest)
+    branches = tests.compare_roots(*_search_branches(system, start, state, guesses))
+    if branches.differs.any():
+        unknown = branches.differs.argmax()
+        name = _derivative_name(problem, unknown, system.orders[unknown])
+        raise ConvergenceError(
+            f"{_NOT_UNIQUE}: at {place} the equation allows {name} = {branches.first[unknown]:.6g} and "
+            f"{name} = {branches.rival[unknown]:.6g}. Pass a guess that starts on the branch you want."
+        )
+    return as_jet(system.orders, state, tests.first_highest(branches, guessed_highest))
+
+
+def require_no_free_mode(problem: Problem, system: System, start: float, end: float, jet: Jet) -> None:
+    """Raises `ConvergenceError` if a singular start leaves a mode free on the way to `end`."""
+    if not may_have_singular_point(system.program.code, system.highest):
+        return
+    times = tests.places_beside(start, end)
+    exponent = tests.free_exponent(system, times - start, _linearized_matrices(system, times, jet))
+    if exponent:
+        raise ConvergenceError(
+            f"{_NOT_UNIQUE}: the equation is singular at {_place(problem, start)}, and a mode that grows as the power "
+            f"{exponent:.3g} of the distance from there can be added. Give a condition at another point."
+        )
+
+
+def jump_at_start(problem: Problem, system: System, jet: Jet, steps: History) -> str | None:
+    """Says so if the solution leaves the state of its first `jet` at once."""
+    jumps = tests.jumps_at_start(system, steps, np.ptp(problem.domain[problem.axes[0]]))
+    if not jumps.any():
+        return None
+    rows, columns = state_indices(system.orders)
+    row = rows[jumps][-1]
+    unknown = columns[jumps][-1]
+    name = _derivative_name(problem, unknown, system.orders[unknown] - row)
+    return (
+        f"The conditions cannot be met: the equation is singular at {_place(problem, steps.start[0])}, and no solution "
+        f"has {name} = {jet[row, unknown]:.6g} there. Change that value, or start beside that point."
+    )
+
+
+def _unique_state(form: Form, place: str, guess: State | None) -> State:
+    no_state = (
+        f"{_NOT_UNIQUE}, or cannot be met: they must give one finite value at {place} to each unknown and to each of "
+        "its derivatives below the highest."
+    )
+    if len(form.conditions.terms) != conditions_needed(form):
+        raise ConvergenceError(no_state)
+    found = [_state_from(form.conditions.program, form.params, each) for each in tests.state_guesses(form, guess)]
+    states = tests.compare_roots(np.array(found), None)
+    if not states.exists:
+        raise ConvergenceError(no_state)
+    if states.differs.any():
+        raise ConvergenceError(
+            f"{_NOT_UNIQUE}: at {place} they allow the values ({_listed(states.first)}) and "
+            f"({_listed(states.rival)}). Pass a guess that starts at those you want."
+        )
+    return states.first
+
+
+def _place(problem: Problem, t: float) -> str:
+    return f"{problem.axes[0]} = {t:.12g}"
+
+
+def _derivative_name(problem: Problem, unknown: int, order: int) -> str:
+    return problem.unknowns[unknown] + "'" * order
+
+
+def _listed(state: State) -> str:
+    return ", ".join(f"{value:.6g}" for value in state)

@@ -1,0 +1,82 @@
+"""Derivatives of a march's steps, by the implicit function theorem.
+
+The march itself is never differentiated. Each of its steps is a root of the collocation equations, given the state at
+its start, so the derivatives follow step by step on the same mesh. This is internal numerical differentiation (Bock,
+1981). A step that ends at an event has its end as one more unknown, so that the mesh moves with the event.
+"""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Float
+
+from oscjax.core.arrays import PyTree, Scalar
+from oscjax.equations.analysis.system import System
+from oscjax.numerics.derivatives import moving_jvp
+from oscjax.numerics.roots import known_root
+from oscjax.solvers.ivp.history import EULER_STEP, History
+from oscjax.solvers.ivp.radau import rule_for
+from oscjax.solvers.ivp.sliding import equation_in_modes
+from oscjax.solvers.ode.collocation import END
+from oscjax.solvers.ode.residuals import collocation_residuals, edge_condition
+
+
+class Edge(NamedTuple):
+    """A point of the mesh, with the rows of the jet there that hold the state."""
+
+    t: Scalar
+    state: Float[jax.Array, "rows-1 columns"]
+
+
+class Polynomials(NamedTuple):
+    """The fields of a `History` that have derivatives."""
+
+    start: Float[jax.Array, "*steps"]
+    end: Float[jax.Array, "*steps"]
+    data: Float[jax.Array, "*steps data columns"]
+
+
+@jax.custom_jvp
+def differentiable(system: System, first: Edge, steps: History) -> Polynomials:
+    """The `steps` that a march took from `first`, as functions of that edge and of the system's numbers."""
+    return Polynomials(steps.start, steps.end, steps.data)
+
+
+@functools.partial(differentiable.defjvp, symbolic_zeros=True)
+def _differentiable_jvp(primals: PyTree, tangents: PyTree) -> tuple[Polynomials, Polynomials]:
+    return moving_jvp(_replay, primals, tangents)
+
+
+def replay_step(system: System, edge: Edge, step: History) -> tuple[Edge, Polynomials]:
+    """One solved step from `edge`, and the edge at its end. Their values are known, so only derivatives are found."""
+    rule = rule_for(system)
+    equation = equation_in_modes(system, step.modes)
+    # The state keeps the value that the march gave it, which may have been set to zero.
+    state = step.data[rule.count :] + (edge.state - jax.lax.stop_gradient(edge.state))
+
+    def polynomials(root: jax.Array) -> Polynomials:
+        nodal_values = root[:-1].reshape(rule.count, -1)
+        return Polynomials(edge.t, root[-1], jnp.concatenate([nodal_values, state]))
+
+    def residuals(root: jax.Array) -> jax.Array:
+        start, end, data = polynomials(root)
+        at_nodes, end_jet = collocation_residuals(equation, rule, start, end, data)
+        return jnp.append(at_nodes, edge_condition(equation, step.event, end, end_jet, step.end))
+
+    solved = polynomials(known_root(residuals, jnp.append(step.data[: rule.count], step.end)))
+    end_state = rule.to_jets(solved.end - solved.start)[END, 1:] @ solved.data
+    return Edge(solved.end, end_state), solved
+
+
+def _replay(system: System, first: Edge, steps: History) -> Polynomials:
+    def passed_over(edge: Edge, step: History) -> tuple[Edge, Polynomials]:
+        return Edge(step.end, edge.state), Polynomials(step.start, step.end, step.data)
+
+    def advance(edge: Edge, step: History) -> tuple[Edge, Polynomials]:
+        is_root = (step.start != step.end) & (step.event != EULER_STEP)
+        return jax.lax.cond(is_root, functools.partial(replay_step, system), passed_over, edge, step)
+
+    _, polynomials = jax.lax.scan(advance, first, steps)
+    return polynomials
