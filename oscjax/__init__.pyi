@@ -32,10 +32,15 @@ from .io.tables import Series as Series
 from .io.tables import Table as Table
 from .io.tables import TableSettings as TableSettings
 from .io.tables import read_table as read_table
+from .networks.embeddings import FourierFeatures as FourierFeatures
+from .networks.embeddings import PeriodicInputs as PeriodicInputs
+from .networks.gated import ModifiedMLP as ModifiedMLP
+from .networks.gated import PirateNet as PirateNet
 from .networks.mlp import MLP as MLP
 from .networks.model import Model as Model
 from .optimize.levenberg import least_squares as least_squares
 from .optimize.optimizers import momentum as momentum
+from .optimize.optimizers import optimizer_named as optimizer_named
 from .optimize.soap import soap as soap
 from .optimize.training import Training as Training
 from .optimize.training import train as train

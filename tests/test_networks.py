@@ -5,7 +5,7 @@ import pytest
 from scipy import special
 
 import oscjax
-from oscjax.networks.mlp import sine
+from oscjax.networks.activations import sine
 
 BY_NUMPY = {
     "relu": lambda x: np.maximum(x, 0),

@@ -6,8 +6,11 @@ from typing import TYPE_CHECKING, Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
 from oscjax.core import precision
+from oscjax.core.arrays import AnyArray, PyTree
+from oscjax.core.checks import finite_ranges
 from oscjax.core.figures import figure, plain
 from oscjax.core.keys import as_key
 from oscjax.core.records import static
@@ -17,6 +20,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MARGIN = 0.01  # Of each input's range: how far outside it a model still answers.
+_PLOTTED_POINTS = 1001
+_PLOTTED_DRAWS = 4  # More curves than this hide one another.
 
 
 class Model(Result):
@@ -38,10 +43,10 @@ class Model(Result):
 
     names: tuple[str, ...] = static()
     network: Any = static()
-    weights: Any
-    centre: Any
-    unit: Any
-    scale: Any
+    weights: PyTree
+    centre: Float[AnyArray, " inputs"]
+    unit: Float[AnyArray, " inputs"]
+    scale: Float[AnyArray, "..."]
 
     @classmethod
     def of(
@@ -55,9 +60,7 @@ class Model(Result):
         seed: Any = 0,
     ) -> "Model":
         """An untrained model, with float32 weights, that maps each input's range `(low, high)` to ±`reach`."""
-        low, high = np.array(list(ranges.values()), float).T
-        if not np.all((low <= high) & np.isfinite(high - low)):
-            raise ValueError(f"Each range must be finite and run from low to high, but they are {dict(ranges)}.")
+        low, high = np.array(list(finite_ranges("ranges", ranges, may_be_point=True).values())).T
         margin = MARGIN * (high - low)
         return cls(
             inputs=tuple(ranges),
@@ -91,11 +94,12 @@ class Model(Result):
         )
 
     def plot(self) -> "Figure":
-        """Each output along the first input, for four random values of the others."""
+        """Each output along the first input, for a few random values of the others."""
         page, panels = figure(len(self.names), size=(8, 3.2), sharex=True)
         (low, high), *others = np.asarray(self.bounds)
-        x, random = np.linspace(low, high, 1001), np.random.default_rng(0)
-        for _ in range(4 if others else 1):
+        x = np.linspace(low, high, _PLOTTED_POINTS)
+        random = np.random.default_rng(0)
+        for _ in range(_PLOTTED_DRAWS if others else 1):
             draw = [random.uniform(*ends) for ends in others]
             label = plain(", ".join(f"{name}={value:.3g}" for name, value in zip(self.inputs[1:], draw, strict=True)))
             for panel, name, values in zip(panels, self.names, self(x, *draw).reshape(len(x), -1).T, strict=True):

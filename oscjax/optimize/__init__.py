@@ -1,1 +1,1 @@
-"""Optimisers: one Optax training loop and one least-squares solver."""
+"""Optimisers: one training loop, the methods that it takes by name, least squares and its covariance."""

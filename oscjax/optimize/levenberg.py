@@ -1,4 +1,4 @@
-"""Nonlinear least squares by Levenberg-Marquardt.
+"""Nonlinear least squares by Levenberg-Marquardt (Madsen, Nielsen and Tingleff, 2004, section 3.2).
 
 Each step solves min |r + J s|² + λ |D s|², with Nielsen's rule for the damping λ. D holds the largest column norms of
 J so far, which makes the steps independent of each parameter's unit, or is a multiple of the identity.
@@ -16,9 +16,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 from jax.scipy.linalg import cho_solve, solve_triangular
+from jaxtyping import Float
 
+from oscjax.core.arrays import AnyArray, Flag, Integer, PyTree, Scalar
 from oscjax.core.checks import require_choice
 from oscjax.core.records import Record
+from oscjax.numerics.derivatives import value_and_jacobian
+
+Vector = Float[AnyArray, " parameters"]
+Residuals = Float[AnyArray, " rows"]
+Linearize = Callable[[PyTree], tuple[Residuals, Any]]
+
+_MIN_DAMPING_FACTOR = 0.2  # The most that one good step lowers λ. Nielsen has 1/3.
+_FIRST_GROWTH = 2.0  # The factor on λ after one rejected step. It doubles with each further one in a row.
+_STUCK_ROUNDINGS = 4  # A rejected step of at most this many roundings of each parameter ends the search.
 
 
 class LeastSquares(Record):
@@ -32,11 +43,11 @@ class LeastSquares(Record):
         damping: The final λ, with which a later call can carry on.
     """
 
-    params: Any
-    cost: Any
-    steps: Any
-    converged: Any
-    damping: Any
+    params: PyTree
+    cost: Scalar
+    steps: Integer
+    converged: Flag
+    damping: Scalar
 
 
 class Structured(Protocol):
@@ -51,25 +62,44 @@ class Structured(Protocol):
 
 
 class _Search(NamedTuple):
-    x: Any
-    cost: Any
-    damping: Any
-    growth: Any
-    norms: Any
-    steps: Any
-    converged: Any
+    """The iteration's state. `column_norms` are the largest so far; `growth` is the next rejection's factor on λ."""
+
+    x: Vector
+    cost: Scalar
+    damping: Scalar
+    growth: Scalar
+    column_norms: Vector
+    steps: Integer
+    converged: Flag
+
+
+class _FlatProblem(NamedTuple):
+    """The problem in flat parameters, with the linear algebra of the host or of JAX.
+
+    Attributes:
+        unravel: From flat parameters back to the caller's pytree.
+        linearize: From flat parameters to r, J and the norms of J's columns.
+        damped_step: From r, J, λ and D's diagonal to the scaled step D s and the change J s.
+    """
+
+    xp: Any
+    start: Vector
+    unravel: Callable[[Vector], PyTree]
+    residuals: Callable[[Vector], Residuals]
+    linearize: Callable[[Vector], tuple[Residuals, Any, Vector]]
+    damped_step: Callable[[Residuals, Any, Scalar, Vector], tuple[Vector, Residuals]]
 
 
 def least_squares(
-    residuals: Callable[[Any], Any],
-    params: Any,
+    residuals: Callable[[PyTree], PyTree],
+    params: PyTree,
     *,
-    steps: Any = 100,
-    tol: Any = 1e-13,
-    damping: Any = 1e-3,
+    steps: Integer = 100,
+    tol: Scalar = 1e-13,
+    damping: Scalar = 1e-3,
     scale: bool = True,
     solver: str = "qr",
-    linearize: Callable[[Any], tuple[Any, Any]] | None = None,
+    linearize: Linearize | None = None,
     host: bool = False,
 ) -> LeastSquares:
     """Minimises the sum of squares of `residuals(params)`, in the precision of `params`.
@@ -95,112 +125,154 @@ def least_squares(
     [1.0, 1.0]
     """
     require_choice("solver", solver, ("qr", "cholesky"))
-    xp: Any = np if host else jnp
-    start, unravel, flat, linear = (_on_host if host else _on_device)(residuals, params, linearize)
-    limits = xp.finfo(start.dtype)
-    eps = float(limits.eps)
+    problem = _on_host(residuals, params, linearize) if host else _in_jax(residuals, params, linearize, solver)
+    xp = problem.xp
+    dtype = problem.start.dtype
+    eps = float(np.finfo(dtype).eps)
+    least_damping = eps**2 if solver == "qr" else eps  # A smaller λ is lost in the factorisation's rounding.
 
-    def searching(search: _Search) -> Any:
+    def unfinished(search: _Search) -> Flag:
         return ~search.converged & (search.steps < steps) & xp.isfinite(search.cost) & xp.isfinite(search.damping)
 
     def step(search: _Search) -> _Search:
-        r, jacobian = linear(search.x)
-        norms = xp.maximum(search.norms, jacobian.norms if host else jnp.linalg.norm(jacobian, axis=0))
-        units = xp.where(norms > 0, norms, 1) if scale else xp.maximum(norms.max(keepdims=True), limits.tiny)
-        if host:
-            move = units * jacobian.damped_step(r, search.damping * units**2 + 0 * norms)
-            change = jacobian @ (move / units)
-        else:
-            with jax.default_matmul_precision("highest"):
-                scaled = jacobian / units[None]
-                move = _damped_step(scaled, r, search.damping, solver)
-                change = scaled @ move
-        promised = xp.sum(change**2) + 2 * search.damping * xp.sum(move**2)
-        x = search.x + move / units
-        cost = xp.sum(flat(x) ** 2)
-        gain, better = (search.cost - cost) / promised, cost < search.cost
-        factor = xp.where(better, xp.maximum(0.2, 1 - (2 * gain - 1) ** 3), search.growth)
-        # A heavily damped step promises little anywhere, so a small promise counts only if damping is not the cause.
-        settled = (promised <= tol * search.cost) & ((search.damping * xp.sum(move**2) <= promised / 4) | ~better)
-        stuck = xp.all(abs(x - search.x) <= 4 * eps * abs(x)) & ~better
-        return _Search(
-            x=xp.where(better, x, search.x),
-            cost=xp.where(better, cost, search.cost),
-            damping=xp.maximum(search.damping * factor, eps**2 if solver == "qr" else eps),
-            growth=xp.where(better, 2, 2 * search.growth),
-            norms=norms,
-            steps=search.steps + 1,
-            converged=(settled | stuck) & xp.isfinite(cost),
-        )
-
-    def number(value: Any) -> Any:
-        return xp.asarray(value, start.dtype)
+        return _step(problem, search, tol, scale, least_damping)
 
     with np.errstate(all="ignore"):
-        end = _Search(
-            start, xp.sum(flat(start) ** 2), number(damping), number(2), 0 * start, xp.int32(0), xp.bool(False)
+        search = _Search(
+            x=problem.start,
+            cost=xp.sum(problem.residuals(problem.start) ** 2),
+            damping=xp.asarray(damping, dtype),
+            growth=xp.asarray(_FIRST_GROWTH, dtype),
+            column_norms=0 * problem.start,
+            steps=xp.int32(0),
+            converged=xp.bool(False),
         )
-        while host and searching(end):
-            end = step(end)
-    end = end if host else jax.lax.while_loop(searching, step, end)
+        if host:
+            while unfinished(search):
+                search = step(search)
+        else:
+            search = jax.lax.while_loop(unfinished, step, search)
     return LeastSquares(
-        params=unravel(end.x), cost=end.cost, steps=end.steps, converged=end.converged, damping=end.damping
+        params=problem.unravel(search.x),
+        cost=search.cost,
+        steps=search.steps,
+        converged=search.converged,
+        damping=search.damping,
     )
 
 
-def _on_device(residuals: Callable[[Any], Any], params: Any, linearize: Callable[[Any], Any] | None) -> Any:
-    """The flat start, the way back to a pytree, and the residuals and `(r, J)` as functions of flat parameters."""
+def _step(problem: _FlatProblem, search: _Search, tol: Scalar, scale: bool, least_damping: float) -> _Search:
+    """Tries one step, and updates λ by Nielsen's rule."""
+    xp = problem.xp
+    limits = np.finfo(search.x.dtype)
+    residuals, jacobian, column_norms = problem.linearize(search.x)
+    column_norms = xp.maximum(search.column_norms, column_norms)
+    if scale:
+        units = xp.where(column_norms > 0, column_norms, 1)
+    else:
+        units = xp.maximum(column_norms.max(keepdims=True), limits.tiny)
+
+    scaled_step, change = problem.damped_step(residuals, jacobian, search.damping, units)
+    penalty = search.damping * xp.sum(scaled_step**2)
+    promised = xp.sum(change**2) + 2 * penalty
+    x = search.x + scaled_step / units
+    cost = xp.sum(problem.residuals(x) ** 2)
+    accepted = cost < search.cost
+    gain_ratio = (search.cost - cost) / promised
+    factor = xp.where(accepted, xp.maximum(_MIN_DAMPING_FACTOR, 1 - (2 * gain_ratio - 1) ** 3), search.growth)
+
+    # A heavily damped step promises little anywhere, so a small promise counts only if damping is not the cause.
+    at_minimum = (promised <= tol * search.cost) & ((penalty <= promised / 4) | ~accepted)
+    stuck = xp.all(abs(x - search.x) <= _STUCK_ROUNDINGS * float(limits.eps) * abs(x)) & ~accepted
+    return _Search(
+        x=xp.where(accepted, x, search.x),
+        cost=xp.where(accepted, cost, search.cost),
+        damping=xp.maximum(search.damping * factor, least_damping),
+        growth=xp.where(accepted, _FIRST_GROWTH, 2 * search.growth),
+        column_norms=column_norms,
+        steps=search.steps + 1,
+        converged=(at_minimum | stuck) & xp.isfinite(cost),
+    )
+
+
+def _in_jax(
+    residuals: Callable[[PyTree], PyTree], params: PyTree, linearize: Linearize | None, solver: str
+) -> _FlatProblem:
     start, unravel = ravel_pytree(jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf, float)), params))
 
-    def flat(x: jax.Array) -> jax.Array:
+    def flat_residuals(x: Vector) -> Residuals:
         return ravel_pytree(residuals(unravel(x)))[0].astype(x.dtype)
 
-    def linear(x: jax.Array) -> tuple[jax.Array, jax.Array]:
-        return linearize(unravel(x)) if linearize else jax.jacfwd(lambda x: (flat(x),) * 2, has_aux=True)(x)[::-1]
+    def flat_linearize(x: Vector) -> tuple[Residuals, jax.Array, Vector]:
+        values, jacobian = linearize(unravel(x)) if linearize else value_and_jacobian(flat_residuals, x)
+        return values, jacobian, jnp.linalg.norm(jacobian, axis=0)
 
-    return start, unravel, flat, linear
+    def damped_step(values: Residuals, jacobian: jax.Array, damping: Scalar, units: Vector) -> tuple[Vector, Residuals]:
+        with jax.default_matmul_precision("highest"):
+            scaled = jacobian / units[None]
+            step = (_qr_step if solver == "qr" else _cholesky_step)(scaled, values, damping)
+            return step, scaled @ step
+
+    return _FlatProblem(jnp, start, unravel, flat_residuals, flat_linearize, damped_step)
 
 
-def _on_host(residuals: Callable[[Any], Any], params: Any, linearize: Callable[[Any], Any] | None) -> Any:
-    """The same for NumPy. After a rejected step, the linearisation is used again."""
+def _on_host(residuals: Callable[[PyTree], PyTree], params: PyTree, linearize: Linearize | None) -> _FlatProblem:
     if linearize is None:
         raise ValueError("host=True needs linearize, since JAX cannot differentiate NumPy code.")
 
-    @functools.lru_cache(maxsize=1)
-    def linear(x: bytes) -> tuple[np.ndarray, Structured]:
-        r, jacobian = linearize(np.frombuffer(x))
-        return r, _Dense(jacobian) if isinstance(jacobian, np.ndarray) else jacobian
+    @functools.lru_cache(maxsize=1)  # After a rejected step, the linearisation is used again.
+    def linearize_bytes(x: bytes) -> tuple[Residuals, Structured, Vector]:
+        values, jacobian = linearize(np.frombuffer(x))
+        structured = _Dense(jacobian) if isinstance(jacobian, np.ndarray) else jacobian
+        return values, structured, structured.norms
 
-    return np.array(params, float), np.asarray, residuals, lambda x: linear(x.tobytes())
+    def damped_step(
+        values: Residuals, jacobian: Structured, damping: Scalar, units: Vector
+    ) -> tuple[Vector, Residuals]:
+        step = jacobian.damped_step(values, np.full(len(jacobian.norms), damping * units**2))
+        return units * step, jacobian @ step
+
+    start = np.array(params, float)
+    return _FlatProblem(np, start, np.asarray, residuals, lambda x: linearize_bytes(x.tobytes()), damped_step)
 
 
 class _Dense:
     """A NumPy array as a `Structured` Jacobian."""
 
-    def __init__(self, array: np.ndarray) -> None:
-        self.array, self.norms = array, np.linalg.norm(array, axis=0)
+    def __init__(self, array: Float[np.ndarray, "rows parameters"]) -> None:
+        self.array = array
+        self.norms = np.linalg.norm(array, axis=0)
 
     def __matmul__(self, step: np.ndarray) -> np.ndarray:
         return self.array @ step
 
     def damped_step(self, r: np.ndarray, penalty: np.ndarray) -> np.ndarray:
-        stacked = np.zeros((len(r) + len(penalty), len(penalty) + 1))
-        stacked[: len(r), :-1], stacked[: len(r), -1], stacked[len(r) :, :-1] = self.array, r, np.diag(penalty**0.5)
+        rows, columns = self.array.shape
+        stacked = np.zeros((rows + columns, columns + 1))
+        stacked[:rows, :-1] = self.array
+        stacked[:rows, -1] = r
+        stacked[rows:, :-1] = np.diag(np.sqrt(penalty))
         upper = np.asarray(np.linalg.qr(stacked, "r"))
         return -np.linalg.solve(upper[:-1, :-1], upper[:-1, -1])
 
 
-def _damped_step(jacobian: jax.Array, r: jax.Array, damping: jax.Array, solver: str) -> jax.Array:
-    """The s that minimises |r + J s|² + λ |s|², through the smaller of J's two dimensions."""
+def _cholesky_step(jacobian: Float[jax.Array, "rows parameters"], residuals: Residuals, damping: Scalar) -> Vector:
+    """The s that minimises |r + J s|² + λ |s|², from the normal equations in the smaller of J's two dimensions."""
+    is_tall = jacobian.shape[0] >= jacobian.shape[1]
+    gram = jacobian.T @ jacobian if is_tall else jacobian @ jacobian.T
+    lower = jax.lax.linalg.cholesky(gram + damping * jnp.eye(len(gram), dtype=gram.dtype), symmetrize_input=False)
+    if is_tall:
+        return -cho_solve((lower, True), residuals @ jacobian)
+    return -cho_solve((lower, True), residuals) @ jacobian
+
+
+def _qr_step(jacobian: Float[jax.Array, "rows parameters"], residuals: Residuals, damping: Scalar) -> Vector:
+    """The same step by QR, which does not square J's condition number."""
     rows, columns = jacobian.shape
-    tall = jacobian if rows >= columns else jacobian.T
-    identity = jnp.eye(tall.shape[1], dtype=tall.dtype)
-    if solver == "cholesky":
-        factor = (jax.lax.linalg.cholesky(tall.T @ tall + damping * identity, symmetrize_input=False), True)
-        return -cho_solve(factor, r @ jacobian) if rows >= columns else -cho_solve(factor, r) @ jacobian
-    stacked = jnp.concatenate([tall, jnp.sqrt(damping) * identity])
+    penalty = jnp.sqrt(damping) * jnp.eye(min(rows, columns), dtype=jacobian.dtype)
     if rows >= columns:  # With r as a last column, R holds Qᵀr, and Q is never formed.
-        upper = jnp.linalg.qr(jnp.column_stack([stacked, jnp.pad(r, (0, columns))]), mode="r")
+        stacked = jnp.column_stack([jnp.concatenate([jacobian, penalty]), jnp.pad(residuals, (0, columns))])
+        upper = jnp.linalg.qr(stacked, mode="r")
         return -solve_triangular(upper[:columns, :columns], upper[:columns, columns])
-    q, upper = jnp.linalg.qr(stacked)
-    return -q[:columns] @ solve_triangular(upper, r, trans="T")
+    orthogonal, upper = jnp.linalg.qr(jnp.concatenate([jacobian.T, penalty]))
+    return -orthogonal[:columns] @ solve_triangular(upper, residuals, trans="T")

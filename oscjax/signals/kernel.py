@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from oscjax.core.compiling import jit_for_host
-from oscjax.networks.mlp import sine
+from oscjax.networks.activations import sine
 from oscjax.optimize.levenberg import least_squares
 
 OVERSAMPLING = 3

@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 
 from oscjax.core.arrays import AnyArray
 from oscjax.core.records import Record
-from oscjax.networks.mlp import sine
+from oscjax.networks.activations import sine
 
 _MAX_SCALED_INPUT = 2  # Far outside the training range the gates would feed an error back, window after window.
 _RADIUS_OVER_RANGE = 0.55  # A tenth more than half the range, as fresh members lie a little beyond those trained on.

@@ -143,9 +143,7 @@ def _product_rule(multiply: Callable[..., list[Any]], left: _Expansion, right: _
     return [_total(parts)] if parts else []
 
 
-def _chain_rule(
-    function: Callable[[Any], Any], operand: _Expansion, indices: list[Orders]
-) -> dict[Orders, list[Any]]:
+def _chain_rule(function: Callable[[Any], Any], operand: _Expansion, indices: list[Orders]) -> dict[Orders, list[Any]]:
     """Faà di Bruno's formula for an elementwise function f of u, as Leibniz's rule applied to ∂f(u) = f'(u) ∂u."""
 
     def differentiated(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
