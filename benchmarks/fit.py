@@ -41,7 +41,7 @@ def from_fft(x, y, jacobian=None, damped=False):
     peak = abs(spectrum).argmax()
     omega = 2 * np.pi * peak / (4 * len(y) * (x[1] - x[0]))
     guess = [y.mean(), 2 * abs(spectrum[peak]) / len(y), omega, np.angle(spectrum[peak]) - omega * x[0]]
-    return curve_fit(cosine, x, y, guess + [0.0] * damped, jac=jacobian)[0]
+    return curve_fit(cosine, x, y, [*guess, 0.0] if damped else guess, jac=jacobian)[0]
 
 
 def loop(x, signals, **options):
@@ -49,26 +49,35 @@ def loop(x, signals, **options):
 
 
 def batch():
-    rows, random = [], np.random.default_rng(0)
+    random = np.random.default_rng(0)
     large = 10_000 if jax.default_backend() == "cpu" else 200_000
-    for samples, count, damped in ((100, 1000, False), (100, large, False), (1000, 1000, False), (200, 2000, True)):
-        x, omega = np.linspace(-5, 5, samples), random.uniform(1 + 2 * damped, 10, (count, 1))
-        y = cosine(x, 10, 5, omega, random.uniform(-np.pi, np.pi, (count, 1)), 0.2 * damped)
-        y += 1.5 * random.normal(size=y.shape)
-        call = functools.partial(oscjax.fit, x, y, modes=1, damped=damped)
-        first, ring = timed(call)
-        ours, some = best(call, 1.0) / count, y[:300]
-        jacobians = [None] if damped else [None, cosine_jacobian]
-        peer = min(best(functools.partial(loop, x, some, jacobian=j, damped=damped)) for j in jacobians) / len(some)
-        agree = np.mean(abs(loop(x, some, damped=damped)[:, 2] - ring.omega[:300, 0]) < 1e-4)
-        rows.append((f"{count:,} × {samples}" + " damped" * damped, first, ours * 1e6, peer * 1e6, peer / ours, agree))
-    table(
-        "Batches", ("signals × samples", "first call, s", "oscjax, µs each", "curve_fit, µs", "ratio", "same ω"), rows
-    )
+    cases = ((100, 1000, False), (100, large, False), (1000, 1000, False), (200, 2000, True))
+    rows = [batch_row(random, samples, count, damped) for samples, count, damped in cases]
+    columns = ("signals × samples", "first call, s", "oscjax, µs each", "curve_fit, µs", "ratio", "same ω")
+    table("Batches", columns, rows)
+
+
+def batch_row(random, samples, count, damped, compared=300):
+    """One call on `count` signals, against a loop of curve_fit over the first few."""
+    x = np.linspace(-5, 5, samples)
+    omega = random.uniform(3 if damped else 1, 10, (count, 1))
+    phase = random.uniform(-np.pi, np.pi, (count, 1))
+    y = cosine(x, 10, 5, omega, phase, 0.2 if damped else 0) + 1.5 * random.normal(size=(count, samples))
+    call = functools.partial(oscjax.fit, x, y, modes=1, damped=damped)
+    first, ring = timed(call)
+    ours = best(call, 1.0) / count
+
+    peer_call = functools.partial(loop, x, y[:compared], damped=damped)
+    jacobians = [None] if damped else [None, cosine_jacobian]
+    peer = min(best(functools.partial(peer_call, jacobian=jacobian)) for jacobian in jacobians) / compared
+    agreeing = np.mean(abs(peer_call()[:, 2] - ring.omega[:compared, 0]) < 1e-4)
+    label = f"{count:,} × {samples} damped" if damped else f"{count:,} × {samples}"
+    return label, first, ours * 1e6, peer * 1e6, peer / ours, agreeing
 
 
 def single():
-    y, settings = draws(1)[2][0], sine_fit.Settings()
+    y = draws(1).y[0]
+    settings = sine_fit.Settings()
     calls = {
         "oscjax.fit(modes=1, damped=False)": lambda: oscjax.fit(X, y, **STEADY).omega[0],
         "oscjax.fit, all defaults": lambda: oscjax.fit(X, y).omega[0],
@@ -90,7 +99,9 @@ def statistics(count=10_000):
         ratio = np.sqrt(np.mean(miss**2) / np.mean(bound**2))
         rows.append((name, f"{ratio:.3f}", *(f"{share.mean():.2%}" for share in shares), seconds))
     table(f"{count:,} draws", ("options", "RMS / bound", "right ω", "95% covers", "one mode", "seconds"), rows)
-    random, rows = np.random.default_rng(2), []
+
+    random = np.random.default_rng(2)
+    rows = []
     times = {"100 even": X, "20 even": X[:20], "2,000 even": np.arange(2000.0), "100 uneven": random.random(100)}
     for (name, t), count in zip(times.items(), (3000, 1000, 500, 300), strict=True):
         rows.append((name, count, f"{np.mean(oscjax.fit(t, random.normal(size=(count, len(t)))).modes > 0):.2%}"))
@@ -112,12 +123,14 @@ def peers():
         errors = [float(np.median([abs(calls[i](y) - truth) for y in signals])) for i in (0, peer)]
         return task, name, 1e3 * times[0], 1e3 * times[peer], times[peer] / times[0], *errors
 
-    random, rows = np.random.default_rng(3), []
+    random = np.random.default_rng(3)
+    rows = []
     for count, highest in ((100, 50), (300, 20_000), (20_000, 50_000)):
-        t, truth = np.sort(random.random(count)), 0.6173 * highest
+        t = np.sort(random.random(count))
+        truth = 0.6173 * highest
         signals = np.cos(2 * np.pi * truth * t) + 0.3 * random.normal(size=(5, count))
         calls = [lambda y, t=t, top=highest: oscjax.fit(t, y, frequency_range=(0, top), trend=0, **STEADY).frequency[0]]
-        methods = ["fast"] + ["cython"] * (count < 200)
+        methods = ["fast", "cython"] if count < 200 else ["fast"]
         calls += [functools.partial(lomb_scargle, t, highest=highest, method=method) for method in methods]
         rows.append(row(f"{count:,} uneven, to {highest:,} cycles", "LombScargle", truth, signals, *calls))
     for count in (240, 2000):
@@ -168,9 +181,11 @@ def scale():
 
 
 def solver():
+    import lineax
     import optimistix
 
-    rows, random = [], np.random.default_rng(4)
+    random = np.random.default_rng(4)
+    rows = []
     with jax.enable_x64(True):
         x = jnp.linspace(0, 3, 200)
 
@@ -192,8 +207,6 @@ def solver():
             def theirs(linear):
                 method = optimistix.LevenbergMarquardt(1e-8, 1e-8, linear_solver=linear)
                 return lambda p: optimistix.least_squares(residuals, method, p, max_steps=100, throw=False).value
-
-            import lineax
 
             solvers = {
                 "oscjax, QR": lambda p: oscjax.least_squares(residuals, p).params,

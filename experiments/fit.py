@@ -15,6 +15,7 @@ from oscjax import Range, setting
 
 _PER_MODE = ("frequency", "period", "omega", "amplitude", "phase", "sine_phase", "decay", "quality")
 _OVERALL = ("modes", "offset", "t0", "r_squared", "noise", "chi_squared", "dof", "converged", "structured", "outliers")
+_SECONDS_IN = {"d": 86400, "h": 3600, "min": 60}
 _OPTIONS = ("modes", "damped", "trend", "frequency_range", "frequencies", "window", "robust", "onset")
 
 
@@ -45,32 +46,27 @@ def run(settings: Settings) -> Fitted:
     sigma = series.sigma.values if series.sigma else None
     ring, failure = oscjax.attempt(oscjax.fit, series.time.values, series.signal.values, sigma=sigma, **options)
     origins = None if series.time.origin is None else np.array([series.time.origin])
-    return Fitted(ring.replace(inputs=(series.time.name,), output=series.signal.name, origins=origins), series, failure)
+    named = ring.replace(inputs=(series.time.name,), output=series.signal.name, origins=origins)
+    return Fitted(named, series, failure)
 
 
 def report(settings: Settings, result: Fitted) -> oscjax.Report:
-    ring, series = result.ring, result.series
-    modes: dict[str, Any] = {}
-    for name in _PER_MODE:
-        modes |= {name: getattr(ring, name), f"{name}_stderr": getattr(ring.stderr, name)}
-    modes["wander"] = ring.wander
-
-    def samples() -> dict[str, Any]:
-        t, y = ring.data
-        fitted = ring(t)
-        return {"time": t, "data": y, "fit": fitted, "residual": y - fitted}
-
-    lines = [series.describe(), ring.summary()]
-    if series.time.clock and ring.frequency[~ring.wander].any():
-        periods = ", ".join(_duration(period) for period in ring.period[~ring.wander] if np.isfinite(period))
-        lines.append(f"Frequencies and decays are per second. Periods: {periods}.")
+    ring = result.ring
+    modes = _modes_table(ring)
     leading = {name: getattr(ring, name) for name in ("frequency", "amplitude", "decay")}
-    metrics = leading | {name: getattr(ring, name) for name in _OVERALL} | modes
-    metrics |= {"offset_stderr": ring.stderr.offset, "trend": ring.trend, "faults": ring.faults, "alias": ring.alias}
+    overall = {name: getattr(ring, name) for name in _OVERALL}
+    others = {
+        "offset_stderr": ring.stderr.offset,
+        "trend": ring.trend,
+        "faults": ring.faults,
+        "alias": ring.alias,
+        "rows": ring.samples,
+        "skipped_rows": result.series.skipped,
+    }
     return oscjax.Report(
-        summary="\n".join(lines),
-        metrics=metrics | {"rows": ring.samples, "skipped_rows": series.skipped},
-        tables={"modes": modes, "fit": samples},
+        summary=_summary(ring, result.series),
+        metrics=leading | overall | modes | others,
+        tables={"modes": modes, "fit": lambda: _samples_table(ring)},
         figures={"fit": ring.plot},
         models={"result": ring},
         objective="noise",
@@ -78,6 +74,32 @@ def report(settings: Settings, result: Fitted) -> oscjax.Report:
     )
 
 
+def _modes_table(ring: "oscjax.Oscillation") -> dict[str, Any]:
+    table = {}
+    for name in _PER_MODE:
+        table[name] = getattr(ring, name)
+        table[f"{name}_stderr"] = getattr(ring.stderr, name)
+    return table | {"wander": ring.wander}
+
+
+def _samples_table(ring: "oscjax.Oscillation") -> dict[str, Any]:
+    assert ring.data is not None  # Only a batch holds none.
+    t, y = ring.data
+    fitted = ring(t)
+    return {"time": t, "data": y, "fit": fitted, "residual": y - fitted}
+
+
+def _summary(ring: "oscjax.Oscillation", series: oscjax.Series) -> str:
+    lines = [series.describe(), ring.summary()]
+    periods = [_duration(period) for period in ring.period[~ring.wander] if np.isfinite(period)]
+    if series.time.clock and periods:
+        lines.append(f"Frequencies and decays are per second. Periods: {', '.join(periods)}.")
+    return "\n".join(lines)
+
+
 def _duration(seconds: float) -> str:
-    unit, size = next(pair for pair in (("d", 86400), ("h", 3600), ("min", 60), ("s", 0)) if seconds >= 2 * pair[1])
-    return f"{seconds / (size or 1):.6g} {unit}"
+    """In the largest unit of which it holds at least two."""
+    for unit, size in _SECONDS_IN.items():
+        if seconds >= 2 * size:
+            return f"{seconds / size:.6g} {unit}"
+    return f"{seconds:.6g} s"

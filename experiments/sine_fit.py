@@ -21,10 +21,14 @@ import oscjax
 from oscjax import Range, setting
 
 X = np.linspace(-5, 5, 100)
-TRUTH = (10.0, 5.0, 3.0, 2.0)  # a0, a1, ω, φ
-GUESS = (1.0, 1.0, 2.0, 1.0)
-_TRAINING = 80
-_RIGHT = np.pi / np.ptp(X)  # The right frequency is within half a Fourier bin.
+PARAMETERS = ("a0", "a1", "omega", "phase")
+TRUTH = (10.0, 5.0, 3.0, 2.0)
+GUESS = (1.0, 1.0, 2.0, 1.0)  # The published start for curve_fit.
+_OMEGA = PARAMETERS.index("omega")
+_TRAINING_SAMPLES = 80  # The published split.
+_MAX_RIGHT_ERROR = np.pi / np.ptp(X)  # The right frequency is within half a Fourier bin.
+_SEARCHES = {"tpe", "hobit"}  # They need Optuna, and take seconds for each fit.
+_FAILURE_IN_BOUNDS = 1e4  # Where the figure puts a fit that failed: beyond every error.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -42,7 +46,8 @@ class Settings:
     seed: int = setting(0, "The seed of the noise, the split and the searches.")
 
     def __post_init__(self) -> None:
-        if unknown := set(self.methods or ()) - set(METHODS):
+        unknown = set(self.methods or ()) - set(METHODS)
+        if unknown:
             raise ValueError(f"There is no method {unknown.pop()!r}. The choices are {', '.join(METHODS)}.")
         if min(self.trials, self.draws, self.search_draws) < 1 or not 0 < self.noise < np.inf or self.seed < 0:
             raise ValueError("--trials, --draws, --search_draws and --noise must be positive, and --seed not negative.")
@@ -56,7 +61,8 @@ class Settings:
         return np.array([(0, 20), (0, 10), self.omega_range, phases], float)
 
     def curve(self, x: Any, a0: Any, a1: Any, omega: Any, phase: Any) -> Any:
-        return a0 + a1 * (np.sin if self.form == "sine" else np.cos)(omega * x + phase)
+        wave = np.sin if self.form == "sine" else np.cos
+        return a0 + a1 * wave(omega * x + phase)
 
 
 def local(method: str, settings: Settings, x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -72,27 +78,33 @@ def local(method: str, settings: Settings, x: np.ndarray, y: np.ndarray) -> np.n
 
 
 def _search(settings: Settings, loss: Callable[..., float], box: np.ndarray) -> list[float]:
-    """The best point that the tree-structured Parzen estimator finds in a box."""
+    """The best point in a box that the tree-structured Parzen estimator (Bergstra et al., 2011) finds."""
     import optuna
+
+    def objective(trial: optuna.Trial) -> float:
+        return loss(*(trial.suggest_float(str(axis), low, high) for axis, (low, high) in enumerate(box)))
 
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=settings.seed))
-    study.optimize(
-        lambda trial: loss(*(trial.suggest_float(str(i), *ends) for i, ends in enumerate(box))), settings.trials
-    )
-    return [study.best_params[str(i)] for i in range(len(box))]
+    study.optimize(objective, settings.trials)
+    return [study.best_params[str(axis)] for axis in range(len(box))]
+
+
+def _mean_squared_error(settings: Settings, x: np.ndarray, y: np.ndarray, *parameters: float) -> float:
+    return float(np.mean((settings.curve(x, *parameters) - y) ** 2))
 
 
 def tpe(settings: Settings, x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """TPE over all four parameters."""
-    return np.array(_search(settings, lambda *p: np.mean((settings.curve(x, *p) - y) ** 2), settings.box))
+    return np.array(_search(settings, functools.partial(_mean_squared_error, settings, x, y), settings.box))
 
 
 def hobit(settings: Settings, x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """TPE over ω and φ, with a0 the mean and a1 half the range; then linear regression for a0 and a1."""
-    level, size = y.mean(), np.ptp(y) / 2
-    angles = _search(settings, lambda *p: np.mean((settings.curve(x, level, size, *p) - y) ** 2), settings.box[2:])
-    return np.r_[np.polynomial.polynomial.polyfit(settings.curve(x, 0, 1, *angles), y, 1), angles]
+    loss = functools.partial(_mean_squared_error, settings, x, y, y.mean(), np.ptp(y) / 2)
+    omega, phase = _search(settings, loss, settings.box[_OMEGA:])
+    a0, a1 = np.polynomial.polynomial.polyfit(settings.curve(x, 0, 1, omega, phase), y, 1)
+    return np.array([a0, a1, omega, phase])
 
 
 def ours(settings: Settings, x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -110,16 +122,28 @@ METHODS: dict[str, Callable[..., np.ndarray]] = {
 }
 
 
-def drawn(settings: Settings, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each draw: ω, the Cramér-Rao bound on its standard error, and the samples."""
+class Draws(NamedTuple):
+    """For each draw: ω, the Cramér-Rao bound on its standard error, and the samples at `X`."""
+
+    omega: np.ndarray
+    bound: np.ndarray
+    y: np.ndarray
+
+
+def drawn(settings: Settings, random: np.random.Generator) -> Draws:
+    """Signals with ω from 1 to 10 and any φ."""
+    a0, a1, _, _ = TRUTH
     omega, phase = random.uniform((1, -np.pi), (10, np.pi), (settings.draws, 2)).T[..., None]
-    wave, slope = (settings.curve(X, 0, 1, omega, phase + shift) for shift in (0, np.pi / 2))
-    jacobian = np.stack([np.ones_like(wave), wave, TRUTH[1] * X * slope, TRUTH[1] * slope], axis=-1)
-    bound = settings.noise * np.sqrt(np.linalg.inv(jacobian.mT @ jacobian)[:, 2, 2])
-    return omega[:, 0], bound, TRUTH[0] + TRUTH[1] * wave + settings.noise * random.normal(size=wave.shape)
+    wave = settings.curve(X, 0, 1, omega, phase)
+    by_phase = settings.curve(X, 0, a1, omega, phase + np.pi / 2)
+    jacobian = np.stack([np.ones_like(wave), wave, X * by_phase, by_phase], axis=-1)
+    bound = settings.noise * np.sqrt(np.linalg.inv(jacobian.mT @ jacobian)[:, _OMEGA, _OMEGA])
+    return Draws(omega[:, 0], bound, a0 + a1 * wave + settings.noise * random.normal(size=wave.shape))
 
 
 class Study(NamedTuple):
+    """The published setting's samples and its held-out ones. For each method: its row of the table, and its errors."""
+
     y: np.ndarray
     held_out: np.ndarray
     rows: dict[str, dict[str, float]]
@@ -127,34 +151,50 @@ class Study(NamedTuple):
 
 
 def run(settings: Settings) -> Study:
-    searches = {"tpe", "hobit"}
-    installed = [name for name in METHODS if name not in searches or importlib.util.find_spec("optuna")]
+    has_optuna = importlib.util.find_spec("optuna") is not None
+    installed = [name for name in METHODS if has_optuna or name not in _SEARCHES]
     if set(settings.methods or ()) - set(installed):
         raise ValueError('tpe and hobit need Optuna: pip install "oscjax[tpe]", or leave them out of --methods.')
     random = np.random.default_rng(settings.seed)
     y = settings.curve(X, *TRUTH) + settings.noise * random.normal(size=len(X))
-    train, test = np.split(random.permutation(len(X)), [_TRAINING])
-    omega, bound, signals = drawn(settings, random)
-    study = Study(y, test, {}, {})
+    training, held_out = np.split(random.permutation(len(X)), [_TRAINING_SAMPLES])
+    draws = drawn(settings, random)
+
+    rows = {}
+    errors = {}
     for name in settings.methods or installed:
-        method = functools.partial(METHODS[name], settings)
-        if name not in searches:
-            method(X[train], y[train])  # Imports and compilation are not timed.
-        start = time.perf_counter()
-        found = method(X[train], y[train])
-        seconds = time.perf_counter() - start
-        some = signals[: settings.search_draws] if name in searches else signals
-        many = method(X, some) if name == "oscjax" else np.array([method(X, signal) for signal in some])
-        miss = abs(many[:, 2]) - omega[: len(some)]
-        right, study.errors[name] = abs(miss) < _RIGHT, miss / bound[: len(some)]
-        study.rows[name] = dict(zip(("a0", "a1", "omega", "phase"), found.tolist(), strict=True)) | {
-            "test_mse": np.mean((settings.curve(X[test], *found) - y[test]) ** 2),
+        found, seconds = _timed_fit(name, settings, X[training], y[training])
+        omega = _omega_of_draws(name, settings, draws)
+        omega_errors = omega - draws.omega[: len(omega)]
+        is_right = abs(omega_errors) < _MAX_RIGHT_ERROR
+        errors[name] = omega_errors / draws.bound[: len(omega)]
+        rows[name] = dict(zip(PARAMETERS, found.tolist(), strict=True)) | {
+            "test_mse": _mean_squared_error(settings, X[held_out], y[held_out], *found),
             "seconds": seconds,
-            "draws": len(some),
-            "right": right.mean(),
-            "rms_over_bound": np.sqrt(np.mean(study.errors[name][right] ** 2)) if right.any() else np.nan,
+            "draws": len(omega),
+            "right": is_right.mean(),
+            "rms_over_bound": np.sqrt(np.mean(errors[name][is_right] ** 2)) if is_right.any() else np.nan,
         }
-    return study
+    return Study(y, held_out, rows, errors)
+
+
+def _timed_fit(name: str, settings: Settings, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, float]:
+    """A method's parameters, and its seconds."""
+    if name not in _SEARCHES:
+        METHODS[name](settings, x, y)  # Imports and compilation are not timed.
+    start = time.perf_counter()
+    found = METHODS[name](settings, x, y)
+    return found, time.perf_counter() - start
+
+
+def _omega_of_draws(name: str, settings: Settings, draws: Draws) -> np.ndarray:
+    """A method's ω for each draw. The searches fit only the first few."""
+    if name == "oscjax":
+        found = ours(settings, X, draws.y)
+    else:
+        signals = draws.y[: settings.search_draws] if name in _SEARCHES else draws.y
+        found = np.array([METHODS[name](settings, X, y) for y in signals])
+    return abs(found[:, _OMEGA])
 
 
 def report(settings: Settings, result: Study) -> oscjax.Report:
@@ -182,8 +222,8 @@ def _figure(settings: Settings, result: Study) -> Any:
     curves.plot(np.delete(X, result.held_out), np.delete(result.y, result.held_out), ".", color="0.4", label="training")
     curves.plot(X[result.held_out], result.y[result.held_out], "x", color="k", label="held out")
     for name, row in result.rows.items():
-        curves.plot(dense, settings.curve(dense, *list(row.values())[:4]), lw=1.2, label=name)
-        sizes = np.sort(np.nan_to_num(abs(result.errors[name]), nan=1e4))
+        curves.plot(dense, settings.curve(dense, *(row[key] for key in PARAMETERS)), lw=1.2, label=name)
+        sizes = np.sort(np.nan_to_num(abs(result.errors[name]), nan=_FAILURE_IN_BOUNDS))
         errors.step(np.r_[sizes[0], sizes], np.linspace(0, 1, len(sizes) + 1), where="post")
     curves.set(xlabel="x", ylabel="y", title="The published setting")
     errors.set(xscale="log", xlim=(0.01, None), xlabel="error of ω / Cramér-Rao bound", ylabel="share of draws below")

@@ -1,5 +1,6 @@
 """Fourier sums of samples at any times, their power, and its peaks."""
 
+import functools
 import math
 
 import numpy as np
@@ -67,8 +68,17 @@ def parabolic_peak(left: Scalar, middle: Scalar, right: Scalar) -> tuple[Scalar,
     return offset, middle + offset * (right - left) / 4
 
 
+@functools.lru_cache(maxsize=256)
 def fast_size(least: float) -> int:
-    """The least even size from `least` up for which a real FFT is fast."""
-    from scipy.fft import next_fast_len
+    """The least even size from `least` up with no prime factor above 5, for which a real FFT is fast.
 
-    return 2 * next_fast_len(math.ceil(least / 2), real=True)
+    SciPy's `next_fast_len` is the same, but importing `scipy.fft` takes several times as long as a whole fit.
+
+    >>> fast_size(1001)
+    1024
+    """
+    target = max(math.ceil(least), 2)
+    powers_of_3 = [3**exponent for exponent in range(int(math.log(target, 3)) + 1)]
+    powers_of_5 = [5**exponent for exponent in range(int(math.log(target, 5)) + 1)]
+    odd_parts = [three * five for three in powers_of_3 for five in powers_of_5 if three * five <= target]
+    return min(odd << max(((target - 1) // odd).bit_length(), 1) for odd in odd_parts)

@@ -7,11 +7,15 @@ import numpy as np
 
 from oscjax.core import precision
 from oscjax.core.errors import ConvergenceError
-from oscjax.signals import batches
-from oscjax.signals.estimates import Estimates, oscillation
-from oscjax.signals.options import checked
+from oscjax.signals.batches import fit_batch
+from oscjax.signals.estimates import Estimates, as_oscillation
+from oscjax.signals.inputs import raw_batch, window_in_seconds
+from oscjax.signals.options import checked_options
 from oscjax.signals.oscillation import Oscillation
-from oscjax.signals.signals import in_seconds, signals
+from oscjax.signals.traced import fit_traced, is_traced
+
+_MAX_FLOAT32_CYCLES = 2000  # From t = 0. Beyond them, float32 misplaces a phase by a thousandth of a radian.
+_MAX_FLOAT32_MAGNITUDE = 1e30  # Leaves room below its overflow for sums and products.
 
 
 def fit(
@@ -51,24 +55,31 @@ def fit(
     >>> int(ring.modes), ring.frequency.round(9).tolist(), ring.decay.round(9).tolist()
     (1, [1.7], [0.35])
     """
-    options = checked(modes, damped, trend, frequency_range, frequencies, in_seconds(window, t), robust, onset)
-    flags = {"weighted": sigma is not None, "robust": options.robust}
-    if precision.tracing():
-        from oscjax.signals.traced import fit_traced, is_traced
-
-        if is_traced(t, y, sigma):
-            return fit_traced(t, y, sigma, options).replace(**flags)
-    given = signals(t, y, sigma)
-    rows = batches.fit_all(given, options, compiled=not precision.tracing())
-    shaped = Estimates(*(field.reshape(given.batch + field.shape[1:])[()] for field in rows))
-    ring = oscillation(
-        shaped,
-        origins=None if math.isnan(given.origin) else np.full((*given.batch, 1), given.origin),
-        needs_x64=_too_fine(given.t, rows),
-        data=None if given.batch else np.array([given.t[0], given.y[0]]),
-        **flags,
+    options = checked_options(
+        modes=modes,
+        damped=damped,
+        trend=trend,
+        frequency_range=frequency_range,
+        frequencies=frequencies,
+        window=window_in_seconds(window, t),
+        robust=robust,
+        onset=onset,
     )
-    if throw and not given.batch and not ring.converged:
+    if is_traced(t, y, sigma):
+        return fit_traced(t, y, sigma, options).replace(weighted=sigma is not None, robust=options.robust)
+
+    batch = raw_batch(t, y, sigma)
+    estimates = fit_batch(batch, options, inside_trace=precision.tracing())
+    is_single = not batch.batch_shape
+    ring = as_oscillation(
+        estimates.map(lambda field: field.reshape(batch.batch_shape + field.shape[1:])[()]),
+        origins=None if math.isnan(batch.origin) else np.full((*batch.batch_shape, 1), batch.origin),
+        needs_x64=_is_beyond_float32(batch.t, estimates),
+        data=np.array([batch.t[0], batch.y[0]]) if is_single else None,
+        weighted=sigma is not None,
+        robust=options.robust,
+    )
+    if throw and is_single and not ring.converged:
         raise ConvergenceError(
             "The fit did not settle at an optimum: the data do not determine so many parameters. "
             "Lower modes or trend, pass damped=False, or pass throw=False to take the best fit found.",
@@ -77,11 +88,14 @@ def fit(
     return ring
 
 
-def _too_fine(t: np.ndarray, rows: Estimates) -> bool:
-    """Whether float32 would misplace a phase by a thousandth of a radian, or cannot hold the numbers."""
-    (degree, modes), sizes = rows.sizes, abs(t[np.isfinite(t)])
-    reach = float(sizes.max(initial=0))
-    span = reach - float(sizes.min(initial=reach))
-    fastest = float(np.fmax.reduce(rows.values[:, degree + 2 : degree + 2 + modes], axis=None, initial=0))
-    largest = float(np.fmax.reduce(abs(rows.values), axis=None, initial=0))
-    return reach * fastest > 2000 or reach > 2000 * span > 0 or max(largest, reach) > 1e30
+def _is_beyond_float32(t: np.ndarray, estimates: Estimates) -> bool:
+    """Whether float32 would misplace the phases or the times, or cannot hold the numbers."""
+    distances = abs(t[np.isfinite(t)])
+    furthest = float(distances.max(initial=0))
+    span = furthest - float(distances.min(initial=furthest))
+    frequencies = estimates.values[:, estimates.layout.indices("frequency")]
+    fastest = float(np.fmax.reduce(frequencies, axis=None, initial=0))
+    largest = float(np.fmax.reduce(abs(estimates.values), axis=None, initial=furthest))
+    has_fine_phases = furthest * fastest > _MAX_FLOAT32_CYCLES
+    has_fine_times = furthest > _MAX_FLOAT32_CYCLES * span > 0
+    return has_fine_phases or has_fine_times or largest > _MAX_FLOAT32_MAGNITUDE

@@ -1,33 +1,37 @@
-"""Many signals in one call: a compiled first pass where it applies, and the thorough search for what that leaves."""
+"""Many signals in one call: a compiled first pass where it applies, and the full search for what that leaves."""
 
 import numpy as np
 
-from oscjax.signals import quick
-from oscjax.signals.estimates import Estimates, gathered
+from oscjax.signals.estimates import Estimates, FittedRows, gathered
 from oscjax.signals.faults import faulty
-from oscjax.signals.options import Options
-from oscjax.signals.recording import Unfittable
-from oscjax.signals.signals import Signals
-from oscjax.signals.thorough import fit_one
+from oscjax.signals.first_pass import first_pass
+from oscjax.signals.full_search import fit_signal
+from oscjax.signals.inputs import RawBatch, Unfittable
+from oscjax.signals.options import FitOptions
+from oscjax.signals.parameters import ParameterLayout
 
 
-def fit_all(given: Signals, options: Options, compiled: bool = True) -> Estimates:
-    """A row for each signal. In a batch, one that cannot be fitted gets NaN and is not `converged`."""
-    plan = quick.planned(given, options) if compiled else None
-    parts = list(plan.run()) if plan else []
-    left = np.ones(len(given.y), bool)
-    for rows, part in parts:
-        left[rows] = False
-        for row in rows[part.structured & options.screen]:  # The first pass does not know clipping.
-            left[row] = faulty(given.y[row][np.isfinite(given.y[row])]).any()
-    if not given.batch:
-        return fit_one(*given.row(0), options, given.eps) if left[0] else parts[0][1]
+def fit_batch(batch: RawBatch, options: FitOptions, *, inside_trace: bool = False) -> Estimates:
+    """A row for each signal. In a batch, one that cannot be fitted gets NaN and is not `converged`.
+
+    If none can be fitted, this raises the reason. Not so `inside_trace`, where nothing is compiled either.
+    """
+    parts = [] if inside_trace else list(first_pass(batch, options))
+    is_left = np.ones(len(batch.y), bool)
+    for rows, estimates in parts:
+        is_left[rows] = False
+        if options.drop_faults:
+            for row in rows[estimates.structured]:  # The first pass does not know clipping.
+                is_left[row] = faulty(batch.y[row][np.isfinite(batch.y[row])]).any()
+    if not batch.batch_shape:
+        return fit_signal(batch.signal(0), options) if is_left[0] else parts[0].estimates
+
     refusal = None
-    for index in np.flatnonzero(left).tolist():
+    for row in np.flatnonzero(is_left).tolist():
         try:
-            parts.append((np.array([index]), fit_one(*given.row(index), options, given.eps)))
+            parts.append(FittedRows(np.array([row]), fit_signal(batch.signal(row), options)))
         except Unfittable as error:
             refusal = error
-    if refusal and not parts and compiled:
+    if refusal and not parts and not inside_trace:
         raise refusal
-    return gathered(parts, len(given.y), options.trend or 0, options.modes or 0)
+    return gathered(parts, len(batch.y), ParameterLayout(options.trend or 0, options.modes or 0))

@@ -1,45 +1,68 @@
 """Samples that an instrument plainly got wrong: overload codes and gross spikes, and peaks cut off at its range."""
 
 import numpy as np
+from jaxtyping import Bool, Float
 
-_FEWEST = 20  # Samples, and levels of the signal, from which faults can be told.
-_GAP = 8.0  # A glitch lies this many times further from the median than any good sample.
-_DROPOUT_GAP = 2.5  # The same for one value that comes again and again, such as a logger's 0.
-_PILE = 6.0  # A rail holds this many times the samples of the levels beside it. A sine's own peak holds under 4.
+_MIN_SAMPLES = 20  # Fewer say too little about what a good sample is.
+
+_MAX_GLITCH_SHARE = 0.2
+_MIN_GLITCH_RATIO = 8.0  # A glitch lies this many times further from the median than any good sample.
+_MIN_DROPOUT_RATIO = 2.5  # The same for one value that comes again and again, such as a logger's 0.
+_MIN_DROPOUTS = 3
+_MAX_CODES = 2  # Far samples that follow one another are the signal's own, unless they hold so few values.
+
+_MIN_LEVELS = 20  # A signal with fewer different values switches between levels, and its flat tops are its own.
+_LEVEL_DECIMALS = 6  # Values that agree to this many decimals of the range are one level.
+_MIN_CLIPPED = 5
+_LEVELS_BESIDE = 3  # The levels that a rail is compared with.
+_MIN_PILE_RATIO = 6.0  # A rail holds this many times the samples of those levels. A sine's own peak holds under 4.
+_MAX_CLIPPED_SHARE = 0.6  # With more, the signal is a square wave.
 
 
-def faulty(y: np.ndarray) -> np.ndarray:
+def faulty(y: Float[np.ndarray, " samples"]) -> Bool[np.ndarray, " samples"]:
     """Which of some finite values, in the order of time, are glitches or clipped."""
-    if len(y) < _FEWEST:
+    if len(y) < _MIN_SAMPLES:
         return np.zeros(len(y), bool)
-    y = y / 2  # So that differences cannot overflow.
-    found = _glitches(y)
-    found[~found] = _clipped(y[~found])
+    halved = y / 2  # So that differences cannot overflow.
+    found = _glitches(halved)
+    found[~found] = _clipped(halved[~found])
     return found
 
 
-def _glitches(y: np.ndarray) -> np.ndarray:
-    """Up to a fifth of the samples, if a wide gap parts them from the rest and they do not ring themselves."""
-    sizes = abs(y - np.median(y))
-    largest = np.sort(sizes)[-1 - len(y) // 5 :]
-    for gap in np.flatnonzero((largest[1:] / _DROPOUT_GAP > largest[:-1]) & (largest[:-1] > 0)):
-        far = sizes > largest[gap]
-        levels, isolated = len(np.unique(y[far])), (far[1:] & far[:-1]).sum() < far.sum() / 2
-        if (largest[gap + 1] / _GAP > largest[gap] and (isolated or levels <= 2)) or (levels == 1 and far.sum() >= 3):
-            return far
+def _glitches(y: Float[np.ndarray, " samples"]) -> Bool[np.ndarray, " samples"]:
+    """The samples furthest from the median, if a wide gap parts them from the rest and they do not ring themselves."""
+    distances = abs(y - np.median(y))
+    largest = np.sort(distances)[-1 - int(_MAX_GLITCH_SHARE * len(y)) :]
+    before_gap = (largest[1:] / _MIN_DROPOUT_RATIO > largest[:-1]) & (largest[:-1] > 0)
+    for index in np.flatnonzero(before_gap):
+        is_far = distances > largest[index]
+        levels = len(np.unique(y[is_far]))
+        mostly_isolated = np.sum(is_far[1:] & is_far[:-1]) < is_far.sum() / 2
+        is_gross = largest[index + 1] / _MIN_GLITCH_RATIO > largest[index]
+        are_glitches = is_gross and (mostly_isolated or levels <= _MAX_CODES)
+        are_dropouts = levels == 1 and is_far.sum() >= _MIN_DROPOUTS
+        if are_glitches or are_dropouts:
+            return is_far
     return np.zeros(len(y), bool)
 
 
-def _clipped(y: np.ndarray) -> np.ndarray:
+def _clipped(y: Float[np.ndarray, " samples"]) -> Bool[np.ndarray, " samples"]:
     """Samples piled up at the highest or lowest value, in flat tops of which there are several."""
-    found = np.zeros(len(y), bool)
-    rails = [rail for rail in (y == y.min(), y == y.max()) if rail.sum() >= 5]
-    if not rails or not (span := y.max() - y.min()):
-        return found
-    counts = np.unique(np.round((y - y.min()) / span, 6), return_counts=True)[1]
-    for rail in rails * (len(counts) >= _FEWEST):
-        beside = counts[1:4] if y[rail][0] == y.min() else counts[-4:-1]
-        tops = np.count_nonzero(np.diff(rail, prepend=False) & rail)
-        if rail.sum() > _PILE * beside.mean() and 2 <= tops <= rail.sum() / 2:
-            found |= rail
-    return found & (found.mean() < 0.6)
+    none = np.zeros(len(y), bool)
+    at_bottom = y == y.min()
+    at_top = y == y.max()
+    if max(at_bottom.sum(), at_top.sum()) < _MIN_CLIPPED or at_top.all():
+        return none
+    _, counts = np.unique(np.round((y - y.min()) / np.ptp(y), _LEVEL_DECIMALS), return_counts=True)
+    if len(counts) < _MIN_LEVELS:
+        return none
+    found = (at_bottom & _is_rail(at_bottom, counts)) | (at_top & _is_rail(at_top, counts[::-1]))
+    return found if found.mean() < _MAX_CLIPPED_SHARE else none
+
+
+def _is_rail(at_extreme: Bool[np.ndarray, " samples"], counts: np.ndarray) -> bool:
+    """Whether an extreme value is the limit of an instrument. `counts` are those of the levels, from it inwards."""
+    count = at_extreme.sum()
+    flat_tops = np.count_nonzero(np.diff(at_extreme, prepend=False) & at_extreme)
+    is_piled_up = count >= _MIN_CLIPPED and count > _MIN_PILE_RATIO * counts[1 : 1 + _LEVELS_BESIDE].mean()
+    return bool(is_piled_up and 2 <= flat_tops <= count / 2)

@@ -1,97 +1,161 @@
 """The figure of a fit."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from oscjax.core.figures import figure, plain
 from oscjax.signals.faults import faulty
-from oscjax.signals.options import checked
+from oscjax.signals.inputs import RawSignal, raw_batch
+from oscjax.signals.options import FitOptions
 from oscjax.signals.oscillation import Oscillation
-from oscjax.signals.recording import recording
-from oscjax.signals.signals import signals
+from oscjax.signals.scaling import scaled_signal
 from oscjax.signals.spectrum import Periodogram
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_MOST_POINTS = 6000
-_DATA, _FIT = "0.4", "C3"
+_DATA_COLOUR = "0.4"
+_FIT_COLOUR = "C3"
+_RESIDUAL_COLOUR = "C0"
+_MAX_POINTS = 6000  # More would only take longer to draw.
+_CURVE_POINTS = 1000
+_CROWDED_SAMPLES = 1000  # From here on, dots are small, and the legend does not search for an empty place.
+_MAX_CURVE_CYCLES = 300  # A curve with more would be a solid band.
+_MIN_FOLDED_CYCLES = 5
+_DETAIL_CYCLES = 4
+_DETAIL_LEAD = 1 / 8  # The share of the detail that comes before the onset.
+_SPECTRUM_REACH = 4  # Times the highest frequency found, so that harmonics show.
+_MIN_SPECTRUM_CYCLES = 20
+_MIN_GAIN = 1e-40  # Keeps an exact fit's spectrum on a logarithmic axis.
+
+
+class _Samples(NamedTuple):
+    """In order of time."""
+
+    t: Float[np.ndarray, " samples"]
+    y: Float[np.ndarray, " samples"]
+    residuals: Float[np.ndarray, " samples"]
+
+    @property
+    def span(self) -> float:
+        return self.t[-1] - self.t[0]
+
+    @property
+    def dot_style(self) -> dict[str, Any]:
+        return {"markersize": 3 if len(self.t) < _CROWDED_SAMPLES else 1.2, "color": _DATA_COLOUR}
+
+    def some(self, keep: np.ndarray | slice = slice(None)) -> "_Samples":
+        """Those to `keep`, or a random choice of them if they are many. Every k-th one would show aliases."""
+        rows = np.arange(len(self.t))[keep]
+        if len(rows) > _MAX_POINTS:
+            rows = np.sort(np.random.default_rng(0).choice(rows, _MAX_POINTS, replace=False))
+        return _Samples(self.t[rows], self.y[rows], self.residuals[rows])
 
 
 def plot(ring: Oscillation, t: Any, y: Any) -> "Figure":
-    """The data with the fit, the residuals, a closer look or a folded one, and the spectrum."""
-    if np.ndim(ring.offset):
-        raise ValueError("Plot one signal of a batch at a time: ring[0].plot(t, y[0]).")
-    if (t is None or y is None) and ring.data is None:
-        raise ValueError("This result does not hold its samples. Pass them: plot(t, y).")
-    t, y = ring.data if t is None or y is None else (t, y)
-    t, y, _ = signals(t, y, None).row(0)
-    kept = np.flatnonzero(np.isfinite(t) & np.isfinite(y))
-    kept = kept[np.argsort(t[kept])]
-    kept = kept[~faulty(y[kept])] if ring.faults else kept
-    t, y = t[kept], y[kept]
-    residuals = y - ring(t)
-    page, (whole, close, left, spectrum) = figure(2, 2, size=(5.6, 3.1))
-    time, signal = plain(ring.inputs[0]), plain(ring.output)
-    shown = slice(None, None, 1) if len(t) <= _MOST_POINTS else np.random.default_rng(0).choice(len(t), _MOST_POINTS)
-    dots = {"ms": 3 if len(t) < 1000 else 1.2, "color": _DATA}
-    fastest = float(np.nanmax(ring.frequency, initial=0))
-    whole.plot(t[shown], y[shown], ".", label="data", **dots)
-    if fastest * (t[-1] - t[0]) < 300:
-        dense = np.linspace(t[0], t[-1], _MOST_POINTS)
-        whole.plot(dense, ring(dense), color=_FIT, lw=1, label="fit")
+    """The data with the fit, a closer look or a folded one, the residuals, and the spectrum."""
+    samples = _fitted_samples(ring, t, y)
+    page, (overview, detail, residuals, spectrum) = figure(2, 2, size=(5.6, 3.1))
+    _draw_overview(overview, ring, samples)
+    frequency = float(ring.frequency[0]) if ring.modes and not ring.wander[0] else 0.0
+    if frequency * samples.span > _MIN_FOLDED_CYCLES and not ring.decay[0]:
+        _draw_folded(detail, ring, samples)
     else:
-        whole.plot(t[shown], (y - residuals)[shown], ".", ms=1, color=_FIT, alpha=0.6, label="fit")
-    whole.set(xlabel=time, ylabel=signal, title="Data and fit")
-    whole.legend(frameon=False, loc="best" if len(t) < 1000 else "upper right")
-    left.axhline(0, color=_FIT, lw=1)
-    left.plot(t[shown], residuals[shown], ".", **dots)
-    left.set(xlabel=time, ylabel="data - fit", title="Residuals")
-    _closer(close, ring, t, y, shown, dots)
-    _spectrum(spectrum, ring, t, y, residuals)
+        _draw_detail(detail, ring, samples, frequency)
+    _draw_residuals(residuals, ring, samples)
+    _draw_spectrum(spectrum, ring, samples)
     for panel in page.axes:
         panel.ticklabel_format(axis="x", scilimits=(-2, 4))  # Longer labels run into each other.
     return page
 
 
-def _closer(panel: Any, ring: Oscillation, t: np.ndarray, y: np.ndarray, shown: Any, dots: dict[str, Any]) -> None:
-    """A steady mode folded on its period; else the few cycles where the signal is largest."""
-    frequency = float(ring.frequency[0]) if ring.modes and not ring.wander[0] else 0.0
-    if frequency and not ring.decay[0] and frequency * (t[-1] - t[0]) > 5:
-        ringing = t[shown] >= ring.onset
-        t, y = t[shown][ringing], y[shown][ringing]
-        turns, smooth = frequency * (t - ring.t0) % 1, np.linspace(0, 1, 200)
-        own = ring.amplitude[0] * np.cos(2 * np.pi * np.r_[turns, smooth] + ring.phase[0])
-        panel.plot(turns, y - ring(t) + own[: len(t)], ".", **dots)
-        panel.plot(smooth, own[len(t) :], color=_FIT)
-        panel.set(xlabel="fraction of the period", ylabel="data - other terms", title="Mode 1, folded")
-        return
-    length = min(4 / frequency if frequency else np.inf, (t[-1] - t[0]) / 2)
-    first = t[-1] - length if ring.modes and ring.decay[0] < 0 else max(t[0], ring.onset - length / 8)
-    rows, dense = np.flatnonzero((t >= first) & (t <= first + length)), np.linspace(first, first + length, 1000)
-    rows = rows[:: 1 + len(rows) // _MOST_POINTS]
-    panel.plot(t[rows], y[rows], ".", **dots)
-    panel.plot(dense, ring(dense), color=_FIT, lw=1)
+def _fitted_samples(ring: Oscillation, t: Any, y: Any) -> _Samples:
+    if np.ndim(ring.offset):
+        raise ValueError("Plot one signal of a batch at a time: ring[0].plot(t, y[0]).")
+    if t is None or y is None:
+        if ring.data is None:
+            raise ValueError("This result does not hold its samples. Pass them: plot(t, y).")
+        t, y = ring.data
+    raw = raw_batch(t, y, None).signal(0)
+    rows = np.flatnonzero(np.isfinite(raw.t) & np.isfinite(raw.y))
+    rows = rows[np.argsort(raw.t[rows])]
+    if ring.faults:
+        rows = rows[~faulty(raw.y[rows])]
+    return _Samples(raw.t[rows], raw.y[rows], raw.y[rows] - ring(raw.t[rows]))
+
+
+def _draw_overview(panel: "Axes", ring: Oscillation, samples: _Samples) -> None:
+    shown = samples.some()
+    panel.plot(shown.t, shown.y, ".", label="data", **samples.dot_style)
+    if np.nanmax(ring.frequency, initial=0) * samples.span < _MAX_CURVE_CYCLES:
+        dense = np.linspace(samples.t[0], samples.t[-1], _MAX_POINTS)
+        panel.plot(dense, ring(dense), color=_FIT_COLOUR, linewidth=1, label="fit")
+    else:
+        panel.plot(shown.t, shown.y - shown.residuals, ".", markersize=1, color=_FIT_COLOUR, alpha=0.6, label="fit")
+    panel.set(xlabel=plain(ring.inputs[0]), ylabel=plain(ring.output), title="Data and fit")
+    panel.legend(frameon=False, loc="best" if len(samples.t) < _CROWDED_SAMPLES else "upper right")
+
+
+def _draw_residuals(panel: "Axes", ring: Oscillation, samples: _Samples) -> None:
+    shown = samples.some()
+    panel.axhline(0, color=_FIT_COLOUR, linewidth=1)
+    panel.plot(shown.t, shown.residuals, ".", **samples.dot_style)
+    panel.set(xlabel=plain(ring.inputs[0]), ylabel="data - fit", title="Residuals")
+
+
+def _draw_folded(panel: "Axes", ring: Oscillation, samples: _Samples) -> None:
+    """The first mode, which is steady, over one period."""
+
+    def first_mode(fraction: np.ndarray) -> np.ndarray:
+        return ring.amplitude[0] * np.cos(2 * np.pi * fraction + ring.phase[0])
+
+    shown = samples.some(samples.t >= ring.onset)
+    fractions = ring.frequency[0] * (shown.t - ring.t0) % 1
+    dense = np.linspace(0, 1, _CURVE_POINTS)
+    panel.plot(fractions, shown.residuals + first_mode(fractions), ".", **samples.dot_style)
+    panel.plot(dense, first_mode(dense), color=_FIT_COLOUR)
+    panel.set(xlabel="fraction of the period", ylabel="data - other terms", title="Mode 1, folded")
+
+
+def _draw_detail(panel: "Axes", ring: Oscillation, samples: _Samples, frequency: float) -> None:
+    """The few cycles where the first mode is largest."""
+    length = min(_DETAIL_CYCLES / frequency if frequency else np.inf, samples.span / 2)
+    grows = ring.modes and ring.decay[0] < 0
+    first = samples.t[-1] - length if grows else max(samples.t[0], ring.onset - _DETAIL_LEAD * length)
+    shown = samples.some((samples.t >= first) & (samples.t <= first + length))
+    dense = np.linspace(first, first + length, _CURVE_POINTS)
+    panel.plot(shown.t, shown.y, ".", **samples.dot_style)
+    panel.plot(dense, ring(dense), color=_FIT_COLOUR, linewidth=1)
     panel.set(xlabel=plain(ring.inputs[0]), ylabel=plain(ring.output), title="Detail")
 
 
-def _spectrum(panel: Any, ring: Oscillation, t: np.ndarray, y: np.ndarray, residuals: np.ndarray) -> None:
+def _draw_spectrum(panel: "Axes", ring: Oscillation, samples: _Samples) -> None:
     """The amplitude of the best sinusoid at each frequency, in the data less their trend and in the residuals."""
-    found = np.r_[ring.frequency, ring.alias]
-    low, high = (float(edge) for edge in ring.searched)
-    high = min(high, max(4 * np.nanmax(found, initial=0), 20 / (t[-1] - t[0]), 2 * low) if ring.modes else np.inf)
-    options = checked(None, None, 0, (low, high), None, None, False, False)
-    baseline = ring.replace(amplitude=0 * ring.amplitude)(t)
-    record = recording(t, y - baseline, None, options, (0.0, 0.0))
-    periodogram = Periodogram(record)
-    group = 1 + len(periodogram.frequencies) // 3000
-    starts = np.arange(0, len(periodogram.frequencies), group)
-    for name, values, colour in (("data", y - baseline, _DATA), ("residuals", residuals, "C0")):
-        gains = np.maximum.reduceat(periodogram.gains((values - values.mean()) / record.scale), starts)
-        amplitude = record.scale * np.sqrt(2 * np.maximum(gains, 1e-40) / len(t))
-        panel.semilogy(periodogram.frequencies[starts] / record.times.span, amplitude, color=colour, lw=0.8, label=name)
+    low, high = map(float, ring.searched)
+    if ring.modes:
+        highest_found = np.nanmax([ring.frequency, ring.alias])
+        high = min(high, max(_SPECTRUM_REACH * highest_found, _MIN_SPECTRUM_CYCLES / samples.span, 2 * low))
+    baseline = ring.replace(amplitude=0 * ring.amplitude)(samples.t)
+    detrended = samples.y - baseline
+    options = FitOptions(trend=0, frequency_range=(low, high), drop_faults=False)
+    signal = scaled_signal(RawSignal(samples.t, detrended), options)
+    periodogram = Periodogram(signal)
+
+    # Each point drawn is the highest of a group of frequencies, so that no peak is lost.
+    group_size = 1 + 2 * len(periodogram.frequencies) // _MAX_POINTS
+    groups = np.arange(0, len(periodogram.frequencies), group_size)
+    frequencies = periodogram.frequencies[groups] / signal.times.span
+    for label, values, colour in (
+        ("data", detrended, _DATA_COLOUR),
+        ("residuals", samples.residuals, _RESIDUAL_COLOUR),
+    ):
+        gains = np.maximum.reduceat(periodogram.gains((values - values.mean()) / signal.scale), groups)
+        amplitudes = signal.scale * np.sqrt(2 * np.maximum(gains, _MIN_GAIN) / len(values))
+        panel.semilogy(frequencies, amplitudes, color=colour, linewidth=0.8, label=label)
     for mode, frequency in enumerate(ring.frequency[: int(ring.modes)]):
-        panel.axvline(frequency, color=_FIT, lw=0.8, ls=":", label=None if mode else "modes")
+        panel.axvline(frequency, color=_FIT_COLOUR, linewidth=0.8, linestyle=":", label=None if mode else "modes")
     panel.set(xlabel="frequency", ylabel="amplitude", title="Spectrum")
     panel.legend(frameon=False, loc="upper right")

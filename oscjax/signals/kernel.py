@@ -2,145 +2,184 @@
 
     y = c + exp(a - g x) cos(2π f x + φ), with x in records from t0
 
-An FFT under each of a few envelopes gives the start, and Levenberg-Marquardt the optimum.
+A zero-padded FFT under each of a few envelopes gives the start, and Levenberg-Marquardt the optimum. That is the
+maximum-likelihood estimate of Rife and Boorstyn (1974), with a decay.
 """
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from jaxtyping import Float
 
+from oscjax.core.arrays import AnyArray, Flag, Scalar
 from oscjax.core.compiling import jit_for_host
 from oscjax.networks.activations import sine
+from oscjax.numerics.periodogram import parabolic_peak, power
 from oscjax.optimize.levenberg import least_squares
 
-OVERSAMPLING = 3
+OFFSET, FREQUENCY, LOG_AMPLITUDE, PHASE, DECAY = range(5)  # The parameters. A steady mode has no last one.
+
+_OVERSAMPLING = 3  # Of the FFT. With a parabola through the peak, that starts well inside the optimum's basin.
+_MAX_STEADY_STEPS = 8  # A chunk takes as many steps as its slowest signal, which the full search would serve better.
+_MAX_DAMPED_STEPS = 16
+_TOLERANCE = 1e-4  # In χ²: a hundredth of a standard error.
+_FIRST_DAMPING = 1e-6  # Next to none, since the start is good.
+_MAX_EXPONENT = 300  # So that an envelope's square cannot overflow.
+_TINY_FLOAT32 = 1e-30
 
 
 class Lattice(NamedTuple):
     """What the signals share, padded to one of a few lengths.
 
     Attributes:
-        x: `[n]`, the time of each place.
-        steps: The places in one record.
+        x: The time of each point.
+        steps: The number of steps in one record.
         band: The lowest and highest frequency.
-        decays: `[envelopes]`, the first being 0.
-        envelopes: `[envelopes, n]`.
-        polynomials: `[degree, n]`, the terms of a trend to test for.
+        decays: Those of the `envelopes`. The first is 0.
+        polynomials: The terms of a trend to test for.
     """
 
-    x: Any
-    steps: Any
-    band: Any
-    decays: Any
-    envelopes: Any
-    polynomials: Any
+    x: Float[AnyArray, " points"]
+    steps: Scalar
+    band: Float[AnyArray, " 2"]
+    decays: Float[AnyArray, " envelopes"]
+    envelopes: Float[AnyArray, "envelopes points"]
+    polynomials: Float[AnyArray, "degrees points"]
 
 
-class Found(NamedTuple):
-    """One signal's fit. The gains are falls in the sum of squares.
+class OneModeFit(NamedTuple):
+    """One signal's fit. A gain is a fall in the sum of squares.
 
     Attributes:
-        params: c, f, a, φ and, if damped, g.
-        inverse: (JᵀJ)⁻¹.
-        total: The sum of squares about the mean.
-        energy: That of the mode.
-        peaks: `[envelopes]`, the gain of the best further mode.
-        extras: The gain of each term of the trend in turn and then, if not damped, that of a decay.
+        unit_covariance: (JᵀJ)⁻¹.
+        cost: The residuals' sum of squares. `total` is the signal's about its mean, and `energy` the mode's.
+        peak_gains: That of the best further mode under each envelope.
+        trend_gains: That of each term of the trend in turn.
+        decay_gain: That of a decay after those, or 0 if the mode has one.
         correlation: That of each residual with the next.
-        largest: The largest squared residual.
+        max_square: The largest squared residual.
     """
 
-    params: Any
-    inverse: Any
-    converged: Any
-    cost: Any
-    total: Any
-    energy: Any
-    peaks: Any
-    extras: Any
-    correlation: Any
-    largest: Any
+    params: Float[AnyArray, " parameters"]
+    unit_covariance: Float[AnyArray, "parameters parameters"]
+    converged: Flag
+    cost: Scalar
+    total: Scalar
+    energy: Scalar
+    peak_gains: Float[AnyArray, " envelopes"]
+    trend_gains: Float[AnyArray, " degrees"]
+    decay_gain: Scalar
+    correlation: Scalar
+    max_square: Scalar
 
 
-def _gains(lattice: Lattice, weights: jax.Array, residuals: jax.Array) -> jax.Array:
-    """`[envelopes, bins]`: the plain periodogram, which is right away from 0 and the Nyquist frequency."""
-    shaped = (lattice.envelopes * weights[None]).astype(jnp.float32)
-    z = jnp.fft.rfft(shaped * residuals.astype(jnp.float32)[None], OVERSAMPLING * len(weights))
-    return 2 * (z.real**2 + z.imag**2) / (jnp.sum(shaped**2, axis=1, keepdims=True) + 1e-30)
+def _periodograms(
+    envelopes: Float[Array, "envelopes points"], weights: Float[Array, " points"], residuals: Float[Array, " points"]
+) -> Float[Array, "envelopes bins"]:
+    """Schuster's periodogram, which is a mode's gain away from 0 and the Nyquist frequency. Float32 is enough."""
+    windows = (envelopes * weights[None]).astype(jnp.float32)
+    sums = jnp.fft.rfft(windows * residuals.astype(jnp.float32)[None], _OVERSAMPLING * len(weights))
+    return 2 * power(sums) / (jnp.sum(windows**2, axis=1, keepdims=True) + _TINY_FLOAT32)
 
 
-def _start(lattice: Lattice, y: jax.Array, weights: jax.Array, damped: bool) -> jax.Array:
+def _index_of_maximum(values: Float[Array, " n"]) -> Array:
+    """`argmax`, by two maxima, which XLA vectorises on a CPU."""
+    indices = jnp.arange(len(values), dtype=jnp.float32)
+    return jnp.max(jnp.where(values == values.max(), indices, 0)).astype(int)
+
+
+def _initial_guess(
+    lattice: Lattice, y: Float[Array, " points"], weights: Float[Array, " points"], damped: bool
+) -> Float[Array, " parameters"]:
     """The parameters at the highest peak, for weighted values `y` that hold no offset."""
-    lattice = lattice if damped else lattice._replace(envelopes=lattice.envelopes[:1])
-    gains, step = _gains(lattice, weights, y), lattice.steps / (OVERSAMPLING * len(y))
-    grid = step * jnp.arange(gains.shape[1])
-    inside = (grid > lattice.band[0] - step) & (grid < lattice.band[1] + step)
-    allowed = jnp.where(inside[None], gains, 0).ravel()  # Two vectorised maxima are faster than one argmax.
-    best = jnp.max(jnp.where(allowed == allowed.max(), jnp.arange(len(allowed), dtype=jnp.float32), 0))
-    row, place = jnp.divmod(best.astype(int), len(grid))
-    left, middle, right = jnp.log(gains[row, jnp.clip(place + jnp.arange(-1, 2), 0, len(grid) - 1)].astype(y.dtype))
-    frequency = step * (place + jnp.clip((right - left) / (2 * (2 * middle - left - right)), -1, 1))
-    decay, angle = lattice.decays[row], 2 * np.pi * frequency * lattice.x
-    shaped = weights * jnp.exp(jnp.minimum(-decay * lattice.x, 300)) if damped else weights
-    a, b = (2 * jnp.sum(shaped * y * sine(angle + shift)) / jnp.sum(shaped**2) for shift in (np.pi / 2, 0))
-    return jnp.array([0, frequency, jnp.log(a * a + b * b) / 2, jnp.arctan2(-b, a), decay][: 4 + damped])
+    gains = _periodograms(lattice.envelopes if damped else lattice.envelopes[:1], weights, y)
+    bins = gains.shape[1]
+    spacing = lattice.steps / (_OVERSAMPLING * len(y))
+    frequencies = spacing * jnp.arange(bins)
+    in_band = (frequencies > lattice.band[0] - spacing) & (frequencies < lattice.band[1] + spacing)
+    envelope, peak = jnp.divmod(_index_of_maximum(jnp.where(in_band[None], gains, 0).ravel()), bins)
+    around_peak = gains[envelope, jnp.clip(peak + jnp.arange(-1, 2), 0, bins - 1)]
+    offset, _ = parabolic_peak(*jnp.log(around_peak.astype(y.dtype)))
+    frequency = spacing * (peak + jnp.clip(offset, -1, 1))
+
+    decay = lattice.decays[envelope]
+    window = weights * jnp.exp(jnp.minimum(-decay * lattice.x, _MAX_EXPONENT)) if damped else weights
+    angle = 2 * np.pi * frequency * lattice.x
+    a = 2 * jnp.sum(window * y * sine(angle + np.pi / 2)) / jnp.sum(window**2)
+    b = 2 * jnp.sum(window * y * sine(angle)) / jnp.sum(window**2)
+    steady = [0, frequency, jnp.log(a * a + b * b) / 2, jnp.arctan2(-b, a)]
+    return jnp.array([*steady, decay] if damped else steady)
 
 
-def _factor(columns: list[jax.Array]) -> jax.Array:
-    """The Cholesky factor of the columns' products with each other."""
+def _gram_cholesky(columns: list[Float[Array, " points"]]) -> Float[Array, "columns columns"]:
+    """Rᵀ of the columns' QR factorisation, from the normal equations."""
     rows = jnp.stack(columns)
     return jax.lax.linalg.cholesky(jnp.einsum("in,jn->ij", rows, rows), symmetrize_input=False)
 
 
-def _fit(lattice: Lattice, y: jax.Array, weights: jax.Array, damped: bool) -> Found:
-    x, size = lattice.x, 4 + damped
+def _fit_one_mode(
+    lattice: Lattice, y: Float[Array, " points"], weights: Float[Array, " points"], damped: bool
+) -> OneModeFit:
+    x = lattice.x
+    size = DECAY + 1 if damped else DECAY
     mean = jnp.sum(weights**2 * y) / jnp.sum(weights**2)
-    y = weights * (y - mean)
+    centred = weights * (y - mean)
 
-    def wave(p: jax.Array, shift: float) -> jax.Array:
-        return weights * jnp.exp(p[2] - p[4] * x if damped else p[2]) * sine(2 * np.pi * p[1] * x + p[3] + shift)
+    def wave(params: Array, shift: float) -> Array:
+        """The weighted mode, with a sine for its cosine and `shift` added to its phase."""
+        exponent = params[LOG_AMPLITUDE] - params[DECAY] * x if damped else params[LOG_AMPLITUDE]
+        return weights * jnp.exp(exponent) * sine(2 * np.pi * params[FREQUENCY] * x + params[PHASE] + shift)
 
-    def residuals(p: jax.Array) -> jax.Array:
-        return weights * p[0] + wave(p, np.pi / 2) - y
+    def residuals(params: Array) -> Array:
+        return weights * params[OFFSET] + wave(params, np.pi / 2) - centred
 
-    def columns(p: jax.Array) -> list[jax.Array]:
-        cos, sin = wave(p, np.pi / 2), wave(p, 0)
+    def jacobian_columns(params: Array) -> list[Array]:
+        """For all five parameters, even if the mode is steady."""
+        cos = wave(params, np.pi / 2)
+        sin = wave(params, 0)
         return [weights, -2 * np.pi * x * sin, cos, -sin, -x * cos]
 
-    def linearize(p: jax.Array) -> tuple[jax.Array, jax.Array]:
-        lower = _factor([*columns(p)[:size], residuals(p)])
+    def linearize(params: Array) -> tuple[Array, Array]:
+        lower = _gram_cholesky([*jacobian_columns(params)[:size], residuals(params)])
         return lower[-1, :-1], lower[:-1, :-1].T
 
     end = least_squares(
         residuals,
-        _start(lattice, y, weights, damped),
+        _initial_guess(lattice, centred, weights, damped),
         linearize=linearize,
-        steps=16 if damped else 8,
-        tol=1e-4 / lattice.steps,
-        damping=1e-6,
+        steps=_MAX_DAMPED_STEPS if damped else _MAX_STEADY_STEPS,
+        tol=_TOLERANCE / lattice.steps,
+        damping=_FIRST_DAMPING,
         solver="cholesky",
     )
-    r, own = residuals(end.params), columns(end.params)
-    lower = _factor([*own[:size], *(weights[None] * lattice.polynomials), *own[size:], r])
-    root = jax.scipy.linalg.solve_triangular(lower[:size, :size], jnp.eye(size), lower=True)
-    return Found(
-        params=end.params.at[0].add(mean),
-        inverse=root.T @ root,
+    r = residuals(end.params)
+    columns = jacobian_columns(end.params)
+    lower = _gram_cholesky([*columns[:size], *(weights[None] * lattice.polynomials), *columns[size:], r])
+    inverse_factor = jax.scipy.linalg.solve_triangular(lower[:size, :size], jnp.eye(size), lower=True)
+    further_gains = lower[-1, size:-1] ** 2
+    return OneModeFit(
+        params=end.params.at[OFFSET].add(mean),
+        unit_covariance=inverse_factor.T @ inverse_factor,
         converged=end.converged,
         cost=end.cost,
-        total=jnp.sum(y * y),
-        energy=jnp.sum(own[2] ** 2),
-        peaks=_gains(lattice, weights, r).max(axis=1),
-        extras=lower[-1, size:-1] ** 2,
+        total=jnp.sum(centred**2),
+        energy=jnp.sum(columns[LOG_AMPLITUDE] ** 2),
+        peak_gains=_periodograms(lattice.envelopes, weights, r).max(axis=1),
+        trend_gains=further_gains[: len(lattice.polynomials)],
+        decay_gain=further_gains[len(lattice.polynomials) :].sum(),
         correlation=jnp.sum(r[1:] * r[:-1]) / end.cost,
-        largest=jnp.max(r * r),
+        max_square=jnp.max(r * r),
     )
 
 
 @functools.partial(jit_for_host, static=(3,), effort=2)
-def fit_many(lattice: Lattice, y: jax.Array, weights: jax.Array, damped: bool) -> Found:
-    """The fits of `[signals, n]` values. `weights` has that shape or `[n]`, and is 0 where there is no sample."""
-    return jax.vmap(functools.partial(_fit, lattice, damped=damped), (0, 0 if weights.ndim > 1 else None))(y, weights)
+def fit_chunk(
+    lattice: Lattice, y: Float[Array, "signals points"], weights: Float[Array, "*signals points"], damped: bool
+) -> OneModeFit:
+    """The fit of each signal. `weights` may be shared by all, and is 0 where there is no sample."""
+    weights_axis = 0 if weights.ndim > 1 else None
+    return jax.vmap(functools.partial(_fit_one_mode, lattice, damped=damped), (0, weights_axis))(y, weights)

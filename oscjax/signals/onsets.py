@@ -1,58 +1,82 @@
-"""Where a quiet stretch ends and the ringing begins."""
+"""Where a quiet stretch ends and the ringing begins. An onset is the index of the first ringing sample; 0 is none."""
+
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
-from oscjax.signals.projection import Fit
-from oscjax.signals.recording import Recording
+from oscjax.core.arrays import TINY
+from oscjax.signals.projection import Projection
+from oscjax.signals.scaling import ScaledSignal
 
-FEWEST_QUIET, FEWEST_RINGING = 2, 10
+_MIN_QUIET_SAMPLES = 2  # One alone is an outlier.
+_MIN_SAMPLES_FOR_VARIANCE = 3
+_MIN_RINGING_SAMPLES = 10
+_MIN_RISE_GAIN = 16.0  # In χ². A false guess costs a second search.
+_MIN_VARIANCE_RATIO = 1.3  # Of the ringing to the quiet stretch. A fall in variance is a decay, not an onset.
+_VARIANCE_FLOOR = 1e-6  # Of the whole variance, so that a few equal samples are not infinitely quiet.
+_MIN_NEW_ONSET_GAIN = 10.0  # In χ²: half an onset's penalty, as refining will gain more.
 
 
-def first_guess(record: Recording, degree: int) -> int:
-    """The sample at which the variance most clearly rises, with or without a trend of this degree, or 0."""
-    if len(record.y) < 2 * FEWEST_RINGING:
+class _Rise(NamedTuple):
+    gain: float
+    onset: int
+
+
+def first_guess(signal: ScaledSignal, degree: int) -> int:
+    """The sample at which the variance most clearly rises, with or without a trend of this degree."""
+    if len(signal.y) < 2 * _MIN_RINGING_SAMPLES:
         return 0
-    weights, basis = record.weights**2, record.polynomials[: degree + 1]
-    trend = np.linalg.lstsq(basis * weights @ basis.T, basis @ (weights * record.y))[0] @ basis
-    gain, place = max(_rise(record.y, weights), _rise(record.y - trend, weights))
-    return _earliest(record, place) if gain > 16 else 0
+    weights = signal.weights**2
+    basis = signal.polynomials[: degree + 1]
+    trend = np.linalg.lstsq(basis * weights @ basis.T, basis @ (weights * signal.y))[0] @ basis
+    rise = max(_rise_in_variance(signal.y, weights), _rise_in_variance(signal.y - trend, weights))
+    return _first_at_same_time(signal, rise.onset) if rise.gain > _MIN_RISE_GAIN else 0
 
 
-def _rise(y: np.ndarray, weights: np.ndarray) -> tuple[float, int]:
-    """The gain and the k of the least k log var(y[:k]) + (n - k) log var(y[k:]), as in picking seismic arrivals."""
-    count, places = len(y), np.arange(3, len(y) - FEWEST_RINGING)
-    before = _scatter(y, weights)[places - 1] / (places - 1)
-    after = _scatter(y[::-1], weights[::-1])[::-1]
-    whole, after = after[0] / count, after[places] / (count - places)
-    floor = 1e-6 * whole + 1e-300
-    gains = places * np.log((whole + floor) / (before + floor))
-    gains += (count - places) * np.log((whole + floor) / (after + floor))
-    gains[after < 1.3 * before] = 0
-    return float(gains.max()), int(places[gains.argmax()])
+def _rise_in_variance(y: Float[np.ndarray, " samples"], weights: Float[np.ndarray, " samples"]) -> _Rise:
+    """The k with the least k log var(y[:k]) + (n - k) log var(y[k:]): seismology's AIC picker (Maeda, 1985)."""
+    count = len(y)
+    splits = np.arange(_MIN_SAMPLES_FOR_VARIANCE, count - _MIN_RINGING_SAMPLES)
+    scatter_from = _running_scatter(y[::-1], weights[::-1])[::-1]
+    before = _running_scatter(y, weights)[splits - 1] / (splits - 1)
+    after = scatter_from[splits] / (count - splits)
+    whole = scatter_from[0] / count
+    floor = _VARIANCE_FLOOR * whole + TINY
+    gains = splits * np.log((whole + floor) / (before + floor))
+    gains += (count - splits) * np.log((whole + floor) / (after + floor))
+    gains[after < _MIN_VARIANCE_RATIO * before] = 0
+    return _Rise(float(gains.max()), int(splits[gains.argmax()]))
 
 
-def best_start(fit: Fit) -> int:
-    """The first ringing sample that suits the modes of `fit` best, with any level before it; 0 for none."""
-    record, start = fit.record, fit.shape.start
-    if len(record.y) < 2 * FEWEST_RINGING:
+def best_for_modes(projection: Projection) -> int:
+    """The onset that suits the fitted modes best, with any level before it."""
+    signal = projection.signal
+    if len(signal.y) < 2 * _MIN_RINGING_SAMPLES:
         return 0
-    weights = record.weights**2
-    level = record.y - fit.coefficients[: fit.shape.degree + 1] @ record.polynomials[: fit.shape.degree + 1]
-    ringing = np.cumsum((weights * (level - fit.ringing()) ** 2)[::-1])[::-1]
-    costs = ringing[: 1 - FEWEST_RINGING]
-    costs[1:] += _scatter(level, weights)[:-FEWEST_RINGING]
-    costs[1:FEWEST_QUIET] = np.inf
-    costs[0] -= 0 if start else 10 * fit.cost / len(level)
-    return _earliest(record, int(costs.argmin()))
+    weights = signal.weights**2
+    terms = projection.model.degree + 1
+    detrended = signal.y - projection.coefficients[:terms] @ signal.polynomials[:terms]
+    ringing_squares = weights * (detrended - projection.ringing()) ** 2
+    costs = np.cumsum(ringing_squares[::-1])[::-1][: 1 - _MIN_RINGING_SAMPLES]  # Of the samples from each onset on.
+    costs[1:] += _running_scatter(detrended, weights)[:-_MIN_RINGING_SAMPLES]  # Of those before it.
+    costs[1:_MIN_QUIET_SAMPLES] = np.inf
+    if not projection.model.onset:
+        costs[0] -= _MIN_NEW_ONSET_GAIN * projection.cost / len(signal.y)
+    return _first_at_same_time(signal, int(costs.argmin()))
 
 
-def _earliest(record: Recording, index: int) -> int:
-    """The first of the samples that share a time."""
-    x = record.times.x
+def _first_at_same_time(signal: ScaledSignal, index: int) -> int:
+    """The first of the samples that share this one's time. The last time cannot be an onset."""
+    x = signal.times.x
     return int(x.searchsorted(x[index])) if x[index] < 1 else 0
 
 
-def _scatter(y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _running_scatter(
+    y: Float[np.ndarray, " samples"], weights: Float[np.ndarray, " samples"]
+) -> Float[np.ndarray, " samples"]:
     """For each k, the weighted sum of squares of y[:k + 1] about its mean."""
-    y = y - y[0]
-    return np.maximum(np.cumsum(weights * y**2) - np.cumsum(weights * y) ** 2 / (np.cumsum(weights) + 1e-300), 0)
+    shifted = y - y[0]  # So that a quiet stretch far from 0 loses no digits.
+    squares = np.cumsum(weights * shifted**2)
+    sums = np.cumsum(weights * shifted)
+    return np.maximum(squares - sums**2 / (np.cumsum(weights) + TINY), 0)

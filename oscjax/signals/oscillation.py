@@ -5,37 +5,38 @@ from typing import TYPE_CHECKING, Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Bool, Float, Int
 
 from oscjax.core import precision
+from oscjax.core.arrays import AnyArray, namespace
 from oscjax.core.measurements import real_array, seconds
 from oscjax.core.records import Record, static
 from oscjax.core.results import Result, in_order
+from oscjax.signals.parameters import ParameterLayout, as_vector, wrapped
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-PER_MODE = ("frequency", "amplitude", "phase", "decay")
 
 
 class StandardErrors(Record):
     """The standard error of each of an `Oscillation`'s values. That of a value which was held fixed is 0."""
 
-    offset: Any
-    trend: Any
-    jump: Any
-    frequency: Any
-    amplitude: Any
-    phase: Any
-    decay: Any
-    period: Any
-    quality: Any
+    offset: Float[AnyArray, "*batch"]
+    trend: Float[AnyArray, "*batch degree"]
+    jump: Float[AnyArray, "*batch"]
+    frequency: Float[AnyArray, "*batch modes"]
+    amplitude: Float[AnyArray, "*batch modes"]
+    phase: Float[AnyArray, "*batch modes"]
+    decay: Float[AnyArray, "*batch modes"]
+    period: Float[AnyArray, "*batch modes"]
+    quality: Float[AnyArray, "*batch modes"]
 
     @property
-    def omega(self) -> Any:
+    def omega(self) -> Float[AnyArray, "*batch modes"]:
         return 2 * np.pi * self.frequency
 
     @property
-    def sine_phase(self) -> Any:
+    def sine_phase(self) -> Float[AnyArray, "*batch modes"]:
         return self.phase
 
 
@@ -46,108 +47,121 @@ class Oscillation(Result):
     axis, by falling energy, padded with zero amplitude and NaN frequency. docs/fit.md describes each field.
     """
 
-    offset: Any
-    trend: Any
-    jump: Any
-    frequency: Any
-    amplitude: Any
-    phase: Any
-    decay: Any
-    t0: Any
-    onset: Any
+    offset: Float[AnyArray, "*batch"]
+    trend: Float[AnyArray, "*batch degree"]
+    jump: Float[AnyArray, "*batch"]
+    frequency: Float[AnyArray, "*batch modes"]
+    amplitude: Float[AnyArray, "*batch modes"]
+    phase: Float[AnyArray, "*batch modes"]
+    decay: Float[AnyArray, "*batch modes"]
+    t0: Float[AnyArray, "*batch"]
+    onset: Float[AnyArray, "*batch"]
     stderr: StandardErrors
-    correlation: Any
-    modes: Any
-    converged: Any
-    r_squared: Any
-    noise: Any
-    chi_squared: Any
-    samples: Any
-    dof: Any
-    alias: Any
-    drift: Any
-    snr: Any
-    structured: Any
-    outliers: Any
-    searched: Any
-    faults: Any = 0
-    data: Any = None
+    correlation: Float[AnyArray, "*batch parameters parameters"]
+    modes: Int[AnyArray, "*batch"]
+    converged: Bool[AnyArray, "*batch"]
+    r_squared: Float[AnyArray, "*batch"]
+    noise: Float[AnyArray, "*batch"]
+    chi_squared: Float[AnyArray, "*batch"]
+    samples: Int[AnyArray, "*batch"]
+    dof: Int[AnyArray, "*batch"]
+    alias: Float[AnyArray, "*batch modes"]
+    drift: Float[AnyArray, "*batch modes"]
+    snr: Float[AnyArray, "*batch modes"]
+    structured: Bool[AnyArray, "*batch"]
+    outliers: Int[AnyArray, "*batch"]
+    searched: Float[AnyArray, "*batch 2"]
+    faults: Int[AnyArray, "*batch"] = 0
+    data: Float[AnyArray, "2 samples"] | None = None
     output: str = static(default="y")
     weighted: bool = static(default=False)
     robust: bool = static(default=False)
 
     @property
-    def omega(self) -> Any:
+    def omega(self) -> Float[AnyArray, "*batch modes"]:
         """The angular frequency, 2π · frequency."""
         return 2 * np.pi * self.frequency
 
     @property
-    def period(self) -> Any:
+    def period(self) -> Float[AnyArray, "*batch modes"]:
         with np.errstate(divide="ignore"):
             return 1 / self.frequency
 
     @property
-    def quality(self) -> Any:
+    def quality(self) -> Float[AnyArray, "*batch modes"]:
         """The quality factor π · frequency / decay: infinite for a steady mode, and negative for a growing one."""
         with np.errstate(divide="ignore", invalid="ignore"):
             return np.pi * self.frequency / self.decay
 
     @property
-    def sine_phase(self) -> Any:
+    def sine_phase(self) -> Float[AnyArray, "*batch modes"]:
         """The phase, in (-π, π], with a sine in the place of the cosine."""
         return wrapped(self.phase + np.pi / 2)
 
     @property
-    def wander(self) -> Any:
+    def wander(self) -> Bool[AnyArray, "*batch modes"]:
         """Whether each mode only follows a wandering baseline. Such modes come last."""
         return (self.snr == 0) & (self.amplitude > 0)
 
     @property
-    def parameters(self) -> tuple[str, ...]:
-        """The names of the rows of `covariance`."""
-        trend = (f"trend[{power}]" for power in range(self.trend.shape[-1]))
-        modes = (f"{name}[{mode}]" for name in PER_MODE for mode in range(self.frequency.shape[-1]))
-        return ("offset", *trend, "jump", *modes)
+    def layout(self) -> ParameterLayout:
+        """Where each value lies among the `parameters`."""
+        return ParameterLayout(self.trend.shape[-1], self.frequency.shape[-1])
 
     @property
-    def covariance(self) -> Any:
-        """`[..., parameters, parameters]`, in the order of `parameters`."""
-        errors = flattened(self.stderr)
+    def parameters(self) -> tuple[str, ...]:
+        """The names of the rows of `covariance`."""
+        return self.layout.names()
+
+    @property
+    def covariance(self) -> Float[AnyArray, "*batch parameters parameters"]:
+        """In the order of `parameters`."""
+        errors = as_vector(self.stderr)
         return self.correlation * errors[..., :, None] * errors[..., None, :]
 
     def __call__(self, /, *args: Any, extrapolate: bool = False, **named: Any) -> Any:
         """The values at times t. For a batch, t's last axis is time and its others broadcast against the batch's."""
         (t,) = in_order(self.inputs, args, named)
-        if not precision.tracing():
-            t = t if self.origins is None else seconds(t, float(np.ravel(self.origins)[0]))[0]
-            with np.errstate(all="ignore"):
-                return precision.on_host(self)._values(np, real_array(t, "t"))[()]
-        if self.needs_x64:
-            precision.require_x64("This Oscillation, whose numbers are too fine for float32,")
-        return self._values(jnp, jnp.asarray(t, float))
+        if precision.tracing():
+            if self.needs_x64:
+                precision.require_x64("This Oscillation, whose numbers are too fine for float32,")
+            return self._formula(jnp.asarray(t, float))
+        if self.origins is not None:
+            t, _ = seconds(t, float(np.ravel(self.origins)[0]))
+        with np.errstate(all="ignore"):
+            return precision.on_host(self)._formula(real_array(t, "t"))[()]
 
     def at(self, point: jax.Array) -> jax.Array:
-        return self._values(jnp, point[0])
+        return self._formula(jnp.asarray(point[0]))
 
-    def _values(self, xp: Any, t: Any) -> Any:
-        batch = np.ndim(self.offset)
-        rank = max(t.ndim, batch + 1) if batch and t.ndim else max(t.ndim, batch)
+    def _formula(self, t: AnyArray) -> AnyArray:
+        """The values, in NumPy or in JAX as `t` is."""
+        xp = namespace(t)
+        batch_rank = np.ndim(self.offset)
+        rank = max(t.ndim, batch_rank + 1) if t.ndim else batch_rank
         t = t.reshape((1,) * (rank - t.ndim) + t.shape)
 
-        def each(value: Any) -> Any:
+        def aligned(value: AnyArray) -> AnyArray:
+            """One value for each signal, shaped to broadcast against t."""
             value = xp.asarray(value, t.dtype)
-            return value.reshape(value.shape + (1,) * (rank - batch))
+            return value.reshape(value.shape + (1,) * (rank - batch_rank))
 
-        tau, total = t - each(self.t0), 0 * t
-        for power in reversed(range(self.trend.shape[-1])):
-            total = (total + each(self.trend[..., power])) * tau
-        quiet, ringing = t < each(self.onset), 0 * tau
-        tau = xp.where(quiet, 0, tau)
+        tau = t - aligned(self.t0)
+        trend = 0 * t
+        for term in reversed(range(self.trend.shape[-1])):  # Horner's rule.
+            trend = (trend + aligned(self.trend[..., term])) * tau
+
+        is_quiet = t < aligned(self.onset)
+        tau = xp.where(is_quiet, 0, tau)  # Long before the onset an envelope would overflow, and spoil gradients.
+        ringing = 0 * tau
         for mode in range(self.frequency.shape[-1]):
-            frequency, amplitude, phase, decay = (each(getattr(self, name)[..., mode]) for name in PER_MODE)
-            frequency, phase, decay = (xp.where(xp.isnan(frequency), 0, value) for value in (frequency, phase, decay))
-            ringing = ringing + amplitude * xp.exp(-decay * tau) * xp.cos(2 * np.pi * frequency * tau + phase)
-        return each(self.offset) + total + xp.where(quiet, each(self.jump), ringing)
+            is_padding = xp.isnan(aligned(self.frequency[..., mode]))
+            frequency = xp.where(is_padding, 0, aligned(self.frequency[..., mode]))
+            phase = xp.where(is_padding, 0, aligned(self.phase[..., mode]))
+            decay = xp.where(is_padding, 0, aligned(self.decay[..., mode]))
+            envelope = aligned(self.amplitude[..., mode]) * xp.exp(-decay * tau)
+            ringing = ringing + envelope * xp.cos(2 * np.pi * frequency * tau + phase)
+        return aligned(self.offset) + trend + xp.where(is_quiet, aligned(self.jump), ringing)
 
     def __getitem__(self, index: Any) -> "Oscillation":
         """Some of a batch's signals."""
@@ -169,25 +183,3 @@ class Oscillation(Result):
         from oscjax.signals.figures import plot
 
         return plot(self, t, y)
-
-
-def wrapped(phase: Any) -> Any:
-    """`phase` in (-π, π]."""
-    return np.pi - (np.pi - phase) % (2 * np.pi)
-
-
-def flattened(values: Oscillation | StandardErrors) -> Any:
-    """`[..., parameters]`: the values or their errors as one vector."""
-    parts = [values.offset[..., None], values.trend, values.jump[..., None], *(getattr(values, n) for n in PER_MODE)]
-    return (jnp if isinstance(values.offset, jax.Array) else np).concatenate(parts, axis=-1)
-
-
-def unflattened(vector: Any, modes: int) -> dict[str, Any]:
-    """The named parts of such a vector."""
-    first = vector.shape[-1] - 4 * modes
-    parts = {name: vector[..., first + i * modes : first + (i + 1) * modes] for i, name in enumerate(PER_MODE)}
-    return {
-        "offset": vector[..., 0][()],
-        "trend": vector[..., 1 : first - 1],
-        "jump": vector[..., first - 1][()],
-    } | parts

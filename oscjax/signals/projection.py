@@ -1,231 +1,233 @@
-"""The best fit of a model of given shape, by variable projection (Golub and Pereyra 1973, with Kaufman's Jacobian).
+"""The linear least-squares fit of a model at given frequencies and decays: the inner step of variable projection.
 
-    y = Σ p_j P_j(2x - 1) + [x < onset] jump + [x >= onset] Σ exp(-g (x - x_g)) (a cos 2πfx + b sin 2πfx)
+One pass over the samples gives the triangular factor R of the weighted columns
 
-P_j are Legendre's polynomials, and x_g is the end of the record where the mode is largest. Only f and g are searched:
-the rest is linear. One pass over the samples gives the triangular factor R of the columns
+    [ P_0 … P_degree, jump, cosines, sines | x cosines, x sines, further P_j | y ].
 
-    [ P_0 … P_degree, jump, cosines, sines | x cosines, x sines, further P_j | y ],
-
-and R alone gives the linear parameters, the cost, the Jacobian, and what one more parameter would gain.
+R alone then gives the linear coefficients, the cost, the Jacobian, and what one more parameter would gain. A vector
+"in the basis of R" is one of the columns' span, multiplied by Qᵀ: it has the same inner products, and few entries.
 """
 
 import dataclasses
 import functools
-import math
+import itertools
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Float
 
-from oscjax.optimize.levenberg import least_squares
-from oscjax.signals.recording import Recording
+from oscjax.core.arrays import TINY
+from oscjax.numerics.linalg import triangular_factor
+from oscjax.signals.model import SignalModel
+from oscjax.signals.scaling import ScaledSignal
 
-_ROWS_AT_ONCE = 2048
-_MOST_GROWTH = 300.0  # E-foldings: more would overflow the square of an amplitude.
+_BLOCK_SAMPLES = 2048  # Few enough for a block of columns to stay in a CPU's cache.
+_MAX_EXPONENT = 100.0  # An envelope is clipped here, where it is far from overflow and from slow subnormal numbers.
+_MIN_PIVOT = 1e-11  # Relative to its column. Below it, the model's terms cannot be told apart.
 
-
-class Mode(NamedTuple):
-    """`fixed` holds the frequency still. A `real` mode, at frequency 0 or the Nyquist frequency, has no sine."""
-
-    frequency: float
-    decay: float = 0.0
-    damped: bool = False
-    fixed: bool = False
-    real: bool = False
-
-
-class Shape(NamedTuple):
-    """The modes, the degree of the trend, and the first sample that rings."""
-
-    modes: tuple[Mode, ...] = ()
-    degree: int = 0
-    start: int = 0
-
-    def without(self, index: int) -> "Shape":
-        """The same less one mode."""
-        return self._replace(modes=self.modes[:index] + self.modes[index + 1 :])
-
-    def plus(self, *modes: Mode) -> "Shape":
-        """The same with more modes."""
-        return self._replace(modes=self.modes + modes)
-
-    def changing(self, index: int, mode: Mode) -> "Shape":
-        """The same with `mode` in the place of another."""
-        return self._replace(modes=(*self.modes[:index], mode, *self.modes[index + 1 :]))
-
-    @property
-    def baseline(self) -> int:
-        """The number of linear parameters that belong to no mode."""
-        return self.degree + 1 + (self.start > 0)
-
-    @property
-    def free(self) -> np.ndarray:
-        """Which of the frequencies, then of the decays, are searched."""
-        return np.array([not (m.fixed or m.real) for m in self.modes] + [m.damped for m in self.modes], bool)
-
-    @property
-    def size(self) -> int:
-        """The number of parameters."""
-        return self.baseline + sum(2 - m.real + (not (m.fixed or m.real)) + m.damped for m in self.modes)
+_MIN_SAMPLES_FOR_CHOLESKY = 4 * _BLOCK_SAMPLES  # From here on, the normal equations save more than their checks cost.
+_MIN_CHOLESKY_PIVOT = 1e-3  # For unit columns. They square the condition number, so this still leaves ten digits.
+_CHOLESKY_RIDGE = 1e-13  # Added to the auxiliary columns, which may vanish or depend on the others.
+_MIN_GRAM_EIGENVALUE = 1e-14  # Above rounding, so that the factorisation cannot break down.
 
 
-@dataclasses.dataclass(eq=False)
-class Fit:
-    """A shape with its best linear parameters. `spare` is the number of further polynomials in R."""
+@dataclasses.dataclass(frozen=True, eq=False)
+class Projection:
+    """A model with its best linear coefficients.
 
-    record: Recording
-    shape: Shape
-    spare: int = 0
+    Attributes:
+        factor: R. `further_degrees` is the number of further polynomials in it.
+        coefficients: The baseline's, the cosines' and the sines'.
+        reduced_residuals: The residuals in the basis of R, without the first entries, which are zero.
+        cost: Their sum of squares, or infinity if the model's terms cannot be told apart.
+        converged: Whether the frequencies and decays are at an optimum.
+    """
+
+    signal: ScaledSignal
+    model: SignalModel
+    further_degrees: int
+    factor: Float[np.ndarray, "columns columns"]
+    coefficients: Float[np.ndarray, " linear"]
+    reduced_residuals: Float[np.ndarray, " _"]
+    cost: float
     converged: bool = True
-    evaluations: int = 1
 
-    def __post_init__(self) -> None:
-        count = len(self.shape.modes)
-        self.rates = np.array([[m.frequency for m in self.shape.modes], [m.decay for m in self.shape.modes]])
-        self.anchors = np.where(self.rates[1] < 0, 1.0, self.record.times.x[self.shape.start])
-        self.linear = linear = self.shape.baseline + 2 * count
-        self.upper = upper = self._factor()
-        diagonal = abs(upper.diagonal()[:linear])
-        sound = np.isfinite(upper).all() and (diagonal > 1e-11 * abs(upper[:linear, :linear]).max(axis=0)).all()
-        self.coefficients = np.linalg.solve(upper[:linear, :linear], upper[:linear, -1]) if sound else np.zeros(linear)
-        self.left = upper[linear:, -1] if sound else np.full(len(upper) - linear, np.inf)
-        self.cost = float(self.left @ self.left)
-        self.cosines: np.ndarray = self.coefficients[self.shape.baseline :][:count]
-        self.sines: np.ndarray = self.coefficients[self.shape.baseline + count :]
+    @property
+    def cosines(self) -> Float[np.ndarray, " modes"]:
+        return self.coefficients[self.model.baseline_count :][: len(self.model.modes)]
 
-    def waves(self, x: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-        """`[2, modes, x]`: the cosines and sines under their envelopes, before the onset too."""
-        out = np.empty((2, len(self.anchors), len(x))) if out is None else out
-        turns = self.rates[0][:, None] * x
-        half = np.tan(np.pi * (turns - np.rint(turns)))  # One vectorised call in the place of two that are not.
-        size = 1 / (1 + half * half)
-        if self.rates[1].any():
-            size *= np.exp(np.clip(self.rates[1][:, None] * (self.anchors[:, None] - x), -100, 100))
-        np.multiply(1 - half * half, size, out=out[0])
-        np.multiply(2 * half, size, out=out[1])
+    @property
+    def sines(self) -> Float[np.ndarray, " modes"]:
+        return self.coefficients[self.model.baseline_count :][len(self.model.modes) :]
+
+    @functools.cached_property
+    def waveforms(self) -> "Waveforms":
+        return _waveforms(self.signal, self.model)
+
+    @functools.cached_property
+    def rate_jacobian(self) -> Float[np.ndarray, "columns rates"]:
+        """The model's derivatives by each frequency and then each decay, in the basis of R."""
+        return self._by_rates(self.factor)
+
+    @property
+    def reduced_jacobian(self) -> Float[np.ndarray, "_ rates"]:
+        """The part of `rate_jacobian` that the linear coefficients cannot follow (Kaufman, 1975)."""
+        return self.rate_jacobian[self.model.linear_count :]
+
+    @property
+    def is_fitted(self) -> Bool[np.ndarray, " linear+rates"]:
+        """Which of the linear coefficients and the rates are fitted."""
+        return np.concatenate([np.ones(self.model.linear_count, bool), self.model.is_free_rate])
+
+    @property
+    def jacobian(self) -> Float[np.ndarray, "columns fitted"]:
+        """The model's derivatives by those, in the basis of R."""
+        return np.hstack([self.factor[:, : self.model.linear_count], self.rate_jacobian])[:, self.is_fitted]
+
+    @property
+    def further_polynomials(self) -> Float[np.ndarray, "_ further_degrees"]:
+        """The next terms of the trend, in the basis of `reduced_residuals`."""
+        return self.factor[self.model.linear_count :, -1 - self.further_degrees : -1]
+
+    @functools.cached_property
+    def residuals(self) -> Float[np.ndarray, " samples"]:
+        """The weighted data less the model."""
+        blocks = _column_blocks(self.signal, self.model, self.waveforms, 0)
+        return np.concatenate([block[-1] - self.coefficients @ block[: len(self.coefficients)] for block in blocks])
+
+    @property
+    def mode_vectors(self) -> Float[np.ndarray, "columns modes"]:
+        """Each mode in the basis of R."""
+        first = self.model.baseline_count
+        terms = self.factor[:, first : self.model.linear_count] * self.coefficients[first:]
+        return terms[:, : len(self.model.modes)] + terms[:, len(self.model.modes) :]
+
+    def ringing(self, modes: int | slice = slice(None)) -> Float[np.ndarray, " samples"]:
+        """The unweighted sum of some modes at every sample, before the onset too."""
+        amplitudes = np.zeros((2, len(self.model.modes)))
+        amplitudes[0, modes] = self.cosines[modes]
+        amplitudes[1, modes] = self.sines[modes]
+        x = self.signal.times.x
+        pieces = np.split(x, range(_BLOCK_SAMPLES, len(x), _BLOCK_SAMPLES))
+        return np.concatenate([np.tensordot(amplitudes, self.waveforms.at(piece)) for piece in pieces])
+
+    def _by_rates(self, columns: Float[np.ndarray, "rows columns"]) -> Float[np.ndarray, "rows rates"]:
+        """The model's derivatives by the rates, as combinations of the columns."""
+        count = len(self.model.modes)
+        first = self.model.baseline_count
+        cos, sin, x_cos, x_sin = (columns[:, first + kind * count : first + (kind + 1) * count] for kind in range(4))
+        a = self.cosines
+        b = self.sines
+        by_frequency = 2 * np.pi * (b * x_cos - a * x_sin)
+        by_decay = self.waveforms.anchors * (a * cos + b * sin) - (a * x_cos + b * x_sin)
+        return np.concatenate([by_frequency, by_decay], axis=1)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Waveforms:
+    """The modes' rates as arrays, and the x at which each envelope is 1."""
+
+    frequencies: Float[np.ndarray, " modes"]
+    decays: Float[np.ndarray, " modes"]
+    anchors: Float[np.ndarray, " modes"]
+
+    def at(self, x: Float[np.ndarray, " samples"], out: np.ndarray | None = None) -> np.ndarray:
+        """`[2, modes, samples]`: the cosines and the sines under their envelopes.
+
+        Both come from the tangent of the half angle, since NumPy vectorises `tan` in float64, but not `cos` or `sin`.
+        """
+        if out is None:
+            out = np.empty((2, len(self.anchors), len(x)))
+        turns = self.frequencies[:, None] * x
+        tangent = np.tan(np.pi * (turns - np.rint(turns)))
+        factor = 1 / (1 + tangent * tangent)
+        if self.decays.any():
+            exponent = self.decays[:, None] * (self.anchors[:, None] - x)
+            factor *= np.exp(np.clip(exponent, -_MAX_EXPONENT, _MAX_EXPONENT))
+        np.multiply(1 - tangent * tangent, factor, out=out[0])
+        np.multiply(2 * tangent, factor, out=out[1])
         return out
 
-    def blocks(self) -> Iterator[np.ndarray]:
-        """The weighted columns, as rows, for a few samples at a time."""
-        record, (modes, degree, start), count = self.record, self.shape, len(self.shape.modes)
-        first, linear = self.shape.baseline, self.linear
-        for low in range(0, len(record.y), _ROWS_AT_ONCE):
-            rows = slice(low, low + _ROWS_AT_ONCE)
-            x, quiet = record.times.x[rows], max(start - low, 0)
-            block = np.empty((linear + 2 * count + self.spare + 1, len(x)))
-            polynomials = record.polynomials[:, rows]
-            block[: degree + 1], block[-1] = polynomials[: degree + 1], record.y[rows]
-            block[linear + 2 * count : -1] = polynomials[degree + 1 : degree + 1 + self.spare]
-            if start:
-                block[degree + 1] = np.arange(len(x)) < quiet
-            waves = self.waves(x, block[first:linear].reshape(2, count, len(x)))
-            waves[:, :, :quiet] = 0
-            for index, mode in enumerate(modes):
-                if mode.real:
-                    waves[1, index] = 0
-            np.multiply(block[first:linear], x, out=block[linear : linear + 2 * count])
-            block *= record.weights[rows]
-            yield block
 
-    def _factor(self) -> np.ndarray:
-        count = len(self.shape.modes)
-        width = self.linear + 2 * count + self.spare + 1
-        upper = np.zeros((width, width))
-        for index, mode in enumerate(self.shape.modes):  # A missing sine is held at 0.
-            upper[index, self.linear - count + index] = mode.real
-        if len(self.record.y) > 4 * _ROWS_AT_ONCE:  # The normal equations are faster, where they lose nothing.
-            gram = sum((block @ block.T for block in self.blocks()), upper.T @ upper)
-            norms = np.sqrt(gram.diagonal()) + 1e-300
-            unit = gram / norms / norms[:, None]
-            unit[range(self.linear, width - 1), range(self.linear, width - 1)] += 1e-13
-            if np.isfinite(unit).all() and np.linalg.eigvalsh(unit)[0] > 1e-14:
-                factor = np.linalg.cholesky(unit).T
-                if min(factor.diagonal()[: self.linear].min(), np.linalg.norm(factor[self.linear :, -1])) > 1e-3:
-                    return factor * norms
-        for block in self.blocks():
-            upper = np.asarray(np.linalg.qr(np.concatenate([upper.T, block], axis=1).T, "r"))
-        return upper
-
-    @functools.cached_property
-    def slopes(self) -> np.ndarray:
-        """The model's derivatives by each frequency and then each decay, in the coordinates of R."""
-        count, first = len(self.anchors), self.shape.baseline
-        cos, sin, x_cos, x_sin = (self.upper[:, first + i * count : first + (i + 1) * count] for i in range(4))
-        a, b = self.cosines, self.sines
-        by_decay = self.anchors * (a * cos + b * sin) - (a * x_cos + b * x_sin)
-        return np.concatenate([2 * np.pi * (b * x_cos - a * x_sin), by_decay], axis=1)
-
-    @property
-    def kept(self) -> np.ndarray:
-        """Which of the linear parameters, the frequencies and the decays are fitted."""
-        return np.concatenate([np.ones(self.linear, bool), self.shape.free])
-
-    @property
-    def jacobian(self) -> np.ndarray:
-        """The model's derivatives by those, in the coordinates of R."""
-        return np.concatenate([self.upper[:, : self.linear], self.slopes], axis=1)[:, self.kept]
-
-    @functools.cached_property
-    def residuals(self) -> np.ndarray:
-        """The weighted data less the model."""
-        return np.concatenate([block[-1] - self.coefficients @ block[: self.linear] for block in self.blocks()])
-
-    @property
-    def parts(self) -> np.ndarray:
-        """`[R's rows, modes]`: each mode in the coordinates of R, so that a column's square is its energy."""
-        weighted = self.upper[:, self.shape.baseline : self.linear] * self.coefficients[self.shape.baseline :]
-        return weighted.reshape(len(weighted), 2, -1).sum(axis=1) if self.shape.modes else weighted
-
-    def ringing(self, index: int | slice = slice(None)) -> np.ndarray:
-        """The unweighted sum of some modes at every sample, before the onset too."""
-        x, weights = self.record.times.x, np.zeros((2, len(self.anchors)))
-        weights[:, index] = self.cosines[index], self.sines[index]
-        pieces = np.split(x, range(_ROWS_AT_ONCE, len(x), _ROWS_AT_ONCE))
-        return np.concatenate([np.tensordot(weights, self.waves(piece)) for piece in pieces])
+def _waveforms(signal: ScaledSignal, model: SignalModel) -> Waveforms:
+    frequencies, decays = model.rates.reshape(2, -1)
+    return Waveforms(frequencies, decays, np.where(decays < 0, 1.0, signal.times.x[model.onset]))
 
 
-def limits(record: Recording, shape: Shape) -> np.ndarray:
-    """`[2, 2 * modes]`: the lowest and highest value of each frequency, then of each decay."""
-    x = record.times.x
-    soon, late = x[min(shape.start + 2, len(x) - 1)] - x[shape.start], 1 - x[max(len(x) - 3, 0)]
-    decays = -min(2 / max(late, 1 / len(x)), _MOST_GROWTH), 3 / max(soon, 1 / len(x) / 1e3)
-    return np.repeat([record.times.band, decays], len(shape.modes), axis=0).T
+def project(signal: ScaledSignal, model: SignalModel, further_degrees: int = 0) -> Projection:
+    """The best linear coefficients for the rates of `model`."""
+    factor = _factor(signal, model, further_degrees)
+    linear = model.linear_count
+    square = factor[:linear, :linear]
+    has_full_rank = np.isfinite(factor).all() and (abs(square.diagonal()) > _MIN_PIVOT * abs(square).max(axis=0)).all()
+    if has_full_rank:
+        coefficients = np.linalg.solve(square, factor[:linear, -1])
+        residuals = factor[linear:, -1]
+    else:
+        coefficients = np.zeros(linear)
+        residuals = np.full(len(factor) - linear, np.inf)
+    return Projection(signal, model, further_degrees, factor, coefficients, residuals, float(residuals @ residuals))
 
 
-def refined(record: Recording, shape: Shape, spare: int = 0, tol: float = 1e-3, steps: int = 30) -> Fit:
-    """The nearest optimum from `shape`, within `tol` in χ², with the frequencies inside the band."""
-    free = shape.free
-    rates = np.array([m.frequency for m in shape.modes] + [m.decay for m in shape.modes])
-    low, high = limits(record, shape)[:, free]
+def _column_blocks(
+    signal: ScaledSignal, model: SignalModel, waveforms: Waveforms, further_degrees: int
+) -> Iterator[Float[np.ndarray, "columns samples"]]:
+    """The weighted columns, as rows, for a few samples at a time."""
+    count = len(model.modes)
+    terms = model.degree + 1
+    waves_at = slice(model.baseline_count, model.linear_count)
+    x_waves_at = slice(waves_at.stop, waves_at.stop + 2 * count)
+    for first in range(0, len(signal.y), _BLOCK_SAMPLES):
+        samples = slice(first, first + _BLOCK_SAMPLES)
+        x = signal.times.x[samples]
+        quiet_count = max(model.onset - first, 0)
+        block = np.empty((x_waves_at.stop + further_degrees + 1, len(x)))
+        block[:terms] = signal.polynomials[:terms, samples]
+        if model.onset:
+            block[terms] = np.arange(len(x)) < quiet_count
+        waves = waveforms.at(x, out=block[waves_at].reshape(2, count, len(x)))
+        waves[:, :, :quiet_count] = 0
+        for index, mode in enumerate(model.modes):
+            if mode.cosine_only:
+                waves[1, index] = 0
+        np.multiply(block[waves_at], x, out=block[x_waves_at])
+        block[x_waves_at.stop : -1] = signal.polynomials[terms : terms + further_degrees, samples]
+        block[-1] = signal.y[samples]
+        block *= signal.weights[samples]
+        yield block
 
-    @functools.lru_cache(maxsize=4)
-    def at(point: bytes) -> Fit:
-        rates[free] = np.frombuffer(point).clip(low, high)
-        pairs = zip(shape.modes, *rates.reshape(2, -1).tolist(), strict=True)
-        return Fit(record, shape._replace(modes=tuple(Mode(f, g, *mode[2:]) for mode, f, g in pairs)), spare)
 
-    def linearize(point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        fit = at(point.tobytes())
-        jacobian = -fit.slopes[fit.linear :, free]
-        slope = fit.left @ jacobian
-        return fit.left, jacobian * ~(((point <= low) & (slope > 0)) | ((point >= high) & (slope < 0)))
+def _factor(signal: ScaledSignal, model: SignalModel, further_degrees: int) -> Float[np.ndarray, "columns columns"]:
+    """R, from the normal equations where they are faster and lose nothing, and else by QR."""
+    count = len(model.modes)
+    width = model.linear_count + 2 * count + further_degrees + 1
+    constraints = np.zeros((width, width))  # Rows that hold each missing sine at 0, and that keep R square.
+    for index, mode in enumerate(model.modes):
+        constraints[index, model.baseline_count + count + index] = mode.cosine_only
+    waveforms = _waveforms(signal, model)
 
-    point, converged = rates[free].clip(low, high), True
-    for _ in range(2 if free.any() else 0):  # Once more from the limit, if the first search went past one.
-        end = least_squares(
-            lambda point: at(point.tobytes()).left,
-            point,
-            linearize=linearize,
-            host=True,
-            steps=steps,
-            tol=tol / len(record.y),
-            damping=1e-4,
-        )
-        point, converged = end.params.clip(low, high), bool(end.converged)
-        if (point == end.params).all():
-            break
-    fit = at(point.tobytes())
-    fit.converged = converged and math.isfinite(fit.cost)
-    fit.evaluations = at.cache_info().misses
-    return fit
+    def row_blocks() -> Iterator[Float[np.ndarray, "rows columns"]]:
+        blocks = (block.T for block in _column_blocks(signal, model, waveforms, further_degrees))
+        return itertools.chain([np.concatenate([constraints, next(blocks)])], blocks)
+
+    if len(signal.y) > _MIN_SAMPLES_FOR_CHOLESKY:
+        gram = sum((block.T @ block for block in row_blocks()), np.zeros((width, width)))
+        factor = _cholesky_if_accurate(gram, model.linear_count)
+        if factor is not None:
+            return factor
+    return triangular_factor(row_blocks())
+
+
+def _cholesky_if_accurate(gram: Float[np.ndarray, "columns columns"], linear: int) -> np.ndarray | None:
+    """The upper Cholesky factor, or None if the `linear` columns or the residuals would lose too many digits."""
+    norms = np.sqrt(gram.diagonal()) + TINY
+    scaled = gram / norms / norms[:, None]
+    auxiliary = range(linear, len(gram) - 1)
+    scaled[auxiliary, auxiliary] += _CHOLESKY_RIDGE
+    if not np.isfinite(scaled).all() or np.linalg.eigvalsh(scaled)[0] <= _MIN_GRAM_EIGENVALUE:
+        return None
+    factor = np.linalg.cholesky(scaled).T
+    relative_residual = np.linalg.norm(factor[linear:, -1])
+    if min(factor.diagonal()[:linear].min(), relative_residual) <= _MIN_CHOLESKY_PIVOT:
+        return None
+    return factor * norms

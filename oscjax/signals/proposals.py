@@ -1,110 +1,153 @@
-"""New modes, and new frequencies for old ones, that the periodograms make worth refining."""
+"""Models with one more mode, which the periodograms of the residuals make worth refining.
+
+Refining costs far more than a periodogram, so the constants here trade time against the chance of missing a mode.
+They decide only what is tried: the score decides what is kept.
+"""
 
 from collections.abc import Iterator
 
 import numpy as np
+from jaxtyping import Float
 
-from oscjax.signals.evidence import Scored, mode_penalty
-from oscjax.signals.options import Options
-from oscjax.signals.projection import Mode, Shape
-from oscjax.signals.recording import LONG
-from oscjax.signals.spectrum import Peak, Periodogram, Spectra
+from oscjax.core.arrays import TINY
+from oscjax.signals.candidates import Candidate
+from oscjax.signals.model import Mode, SignalModel
+from oscjax.signals.options import FitOptions
+from oscjax.signals.penalties import frequency_penalty
+from oscjax.signals.spectrum import Peak, Periodogram, PeriodogramCache
+
+_PEAKS = 2  # Taken from each periodogram.
+_PEAKS_AMONG_ALIASES = 5
+_DECAYING_PEAKS = 3  # Taken from all the envelopes together.
+# The least gain of a peak that is tried, as a share of the best.
+_MIN_SHARE = 0.85
+_MIN_STEADY_SHARE = 0.5  # Lower, since a steady mode has a smaller penalty.
+_MIN_SHARE_BELOW_NYQUIST = 0.4  # Likewise.
 
 _BLOCK = 160  # Frequencies whose median is the level of the spectrum there.
+_MIN_BLOCKS = 3
+_MEDIAN_STRIDE = 4  # Neighbours on the oversampled grid add nothing to a median.
+_MIN_LINE_HEIGHT = 30.0  # Over that level. Noise reaches it at one frequency in 2^30.
+
+_DECAY_SURCHARGE = 5.0  # In χ²: half a decay's penalty, since an envelope on the grid is not the best one.
+_MAX_SHORTFALL = 6.0  # In χ²: what refining may add to a peak's gain.
+_MIN_FIRST_PEAK_SHARE = 0.4  # Of its penalty. The first peak gets more credit, since other modes may hide its gain.
+
+_SLOW_CYCLES_PER_DEGREE = 0.25  # A polynomial follows a sinusoid through about this many cycles for each degree.
+_FIRST_EXPONENTIAL_DECAY = 2.0
 
 
-def new_modes(current: Scored, spectra: Spectra, options: Options) -> Iterator[Shape]:
+def _peak_width(decay: float) -> float:
+    """Half a Fourier bin, and about the half width that a decay adds to a peak."""
+    return 0.5 + abs(decay) / 8
+
+
+def _sidelobe_reach(decay: float) -> float:
+    """How far from a mode the residuals peak if it is really two."""
+    return 2.5 + abs(decay) / 3
+
+
+def _splitting(decay: float) -> float:
+    """How far to each side the halves of a split mode start: well inside its peak."""
+    return 0.25 + abs(decay) / 20
+
+
+def with_another_mode(current: Candidate, spectra: PeriodogramCache, options: FitOptions) -> Iterator[SignalModel]:
     """Models with one more mode: at a peak of the residuals, beside another mode, or in the place of the trend."""
-    shape, record, residuals = current.shape, current.fit.record, current.fit.residuals
-    damped, forced = bool(options.damped), options.modes is not None
-    steady = spectra.at(0.0, shape.start)
-    peaks = _peaks(steady, residuals, current, forced)
-    if options.damped is not False:
-        others = [spectra.at(decay, shape.start) for decay in spectra.decays(shape.start)]
-        fading = [peak for other in others for peak in _peaks(other, residuals, current, forced)]
-        best = max((peak.gain for peak in peaks + fading), default=0)
-        clear = [peak for peak in sorted(fading, reverse=True) if peak.gain > 0.85 * best]
-        peaks = [peak for peak in peaks if peak.gain > 0.5 * best or current.correlation] + clear[:3]
-        if current.correlation and fading:
-            peaks.append(max(fading, key=lambda peak: peak.gain / _colour(current, peak.frequency)))
-    taken: list[Peak] = []
-    for peak in sorted(peaks, reverse=True):
-        width = 0.5 + abs(peak.decay) / 8
-        if any(abs(peak.frequency - p.frequency) < width and (p.decay or not peak.decay) for p in taken):
-            continue
-        promise = peak.gain / current.variance / min(_colour(current, peak.frequency), 1)
-        needed = mode_penalty(record.times, peak.frequency) + 5 * bool(peak.decay)
-        if forced or promise > (needed - 6 if taken or len(residuals) > LONG else 0.4 * needed):
-            taken.append(peak)
-            yield shape.plus(Mode(peak.frequency, peak.decay, damped or bool(peak.decay)))
-    for index, mode in enumerate(shape.modes):
-        reach = 2.5 + abs(mode.decay) / 3
-        if not (mode.fixed or mode.real) and any(abs(peak.frequency - mode.frequency) < reach for peak in taken):
-            gap = 0.25 + abs(mode.decay) / 20
-            lower, higher = (mode._replace(frequency=mode.frequency + side * gap) for side in (-1, 1))
-            if lower.frequency > record.times.band[0] and higher.frequency < record.times.band[1]:
-                yield shape.changing(index, lower).plus(higher)
-    low = record.times.band[0]
-    if low < 1 and shape.degree >= 2:  # The periodogram cannot see what the trend has taken.
-        for degree in (0, 1) if options.trend is None else (shape.degree,):
-            yield shape._replace(degree=degree).plus(Mode(max(low, 0.25 * shape.degree), 0.0, damped))
-        if options.damped is not False and options.trend is None and not options.frequency_range:
-            yield shape._replace(degree=0).plus(Mode(0.0, 2.0, damped=True, real=True))
+    peaks = _promising(_residual_peaks(current, spectra, options), current, options)
+    for peak in peaks:
+        yield current.model.with_mode(Mode(peak.frequency, peak.decay, damped=bool(options.damped or peak.decay)))
+    yield from _with_split_mode(current, peaks)
+    yield from _with_mode_for_trend(current, options)
 
 
-def _peaks(periodogram: Periodogram, residuals: np.ndarray, current: Scored, forced: bool) -> list[Peak]:
-    """The highest peaks, the highest below the usual Nyquist frequency, and the highest above coloured noise."""
-    gains, times = periodogram.gains(residuals), current.fit.record.times
-    peaks = periodogram.peaks(gains, 2 if times.unambiguous or periodogram.decay else 5, 0.85)
-    if not times.unambiguous:
-        low = periodogram.peaks(gains[: periodogram.frequencies.searchsorted(times.nyquist)], 1)
-        peaks += [peak for peak in low if peak.gain > 0.4 * peaks[0].gain]
-    if current.correlation:
-        for peak in periodogram.peaks(gains / _colour(current, periodogram.frequencies), 1):
-            peaks.append(peak._replace(gain=peak.gain * float(_colour(current, peak.frequency))))
-    if current.correlation and len(blocks := gains[: len(gains) // _BLOCK * _BLOCK].reshape(-1, _BLOCK)) > 2:
-        heights = blocks.max(axis=1) / (np.median(blocks[:, ::4], axis=1) + 1e-300)  # A line beside a broad band.
-        if heights.max() > 30:
-            place = heights.argmax() * _BLOCK + blocks[heights.argmax()].argmax()
-            peaks.append(Peak(gains[place], periodogram.frequencies[place], periodogram.decay))
+def _residual_peaks(current: Candidate, spectra: PeriodogramCache, options: FitOptions) -> list[Peak]:
+    """The best peaks under all envelopes."""
+    onset = current.model.onset
+    steady = _peaks_of(spectra.at(onset), current)
+    if not options.may_decay:
+        return steady
+    decaying = [peak for decay in spectra.decays(onset) for peak in _peaks_of(spectra.at(onset, decay), current)]
+    best_gain = max((peak.gain for peak in steady + decaying), default=0)
+    peaks = [peak for peak in steady if peak.gain > _MIN_STEADY_SHARE * best_gain or current.correlation]
+    peaks += [peak for peak in sorted(decaying, reverse=True)[:_DECAYING_PEAKS] if peak.gain > _MIN_SHARE * best_gain]
+    if current.correlation and decaying:
+        peaks.append(max(decaying, key=lambda peak: peak.gain / current.noise_spectrum(peak.frequency)))
     return peaks
 
 
-def _colour(current: Scored, frequency: np.ndarray | float) -> np.ndarray | float:
-    """The spectrum of AR(1) noise with the residuals' correlation, over its mean."""
-    rho = current.correlation
-    if not rho:
-        return 1.0
-    angle = np.pi * np.minimum(frequency / current.fit.record.times.nyquist, 1)
-    return (1 - rho**2 + 1e-15) / ((1 - rho) ** 2 + 4 * rho * np.sin(angle / 2) ** 2 + 1e-30)
+def _peaks_of(periodogram: Periodogram, current: Candidate) -> list[Peak]:
+    """The highest peaks, the highest below the usual Nyquist frequency, and the highest above coloured noise."""
+    gains = periodogram.gains(current.projection.residuals)
+    times = current.projection.signal.times
+    count = _PEAKS if times.alias_free or periodogram.decay else _PEAKS_AMONG_ALIASES
+    peaks = periodogram.peaks(gains, count, _MIN_SHARE)
+    if not times.alias_free:
+        below_nyquist = periodogram.peaks_below(gains, times.nyquist)
+        peaks += [peak for peak in below_nyquist if peak.gain > _MIN_SHARE_BELOW_NYQUIST * peaks[0].gain]
+    if current.correlation:
+        for peak in periodogram.peaks(gains / current.noise_spectrum(periodogram.frequencies)):
+            peaks.append(peak._replace(gain=peak.gain * float(current.noise_spectrum(peak.frequency))))
+        peaks += _line_beside_broad_band(periodogram, gains)
+    return peaks
 
 
-def rivals(current: Scored, index: int, spectra: Spectra, options: Options) -> Iterator[Shape]:
-    """Models with one mode at another frequency that explains nearly as much."""
-    fit, shape = current.fit, current.shape
-    mode, record = shape.modes[index], fit.record
-    clear = current.energies[index] > 200 * current.variance and current.energies[index] > 3 * fit.cost
-    long = len(record.y) > 5000
-    if mode.fixed or mode.real or (record.times.unambiguous and (clear or long)):
+def _line_beside_broad_band(periodogram: Periodogram, gains: Float[np.ndarray, " frequencies"]) -> list[Peak]:
+    """The peak that stands highest over the spectrum around it, if it stands clear."""
+    blocks = gains[: len(gains) // _BLOCK * _BLOCK].reshape(-1, _BLOCK)
+    if len(blocks) < _MIN_BLOCKS:
+        return []
+    heights = blocks.max(axis=1) / (np.median(blocks[:, ::_MEDIAN_STRIDE], axis=1) + TINY)
+    if not heights.max() > _MIN_LINE_HEIGHT:
+        return []
+    index = heights.argmax() * _BLOCK + blocks[heights.argmax()].argmax()
+    return [Peak(gains[index], periodogram.frequencies[index], periodogram.decay)]
+
+
+def _promising(peaks: list[Peak], current: Candidate, options: FitOptions) -> list[Peak]:
+    """Those of `peaks` that are distinct and may gain their penalty, highest first. `modes` waives the penalty."""
+    signal = current.projection.signal
+    taken: list[Peak] = []
+    for peak in sorted(peaks, reverse=True):
+        if any(_repeats(peak, higher) for higher in taken):
+            continue
+        promised = peak.gain / current.variance / min(current.noise_spectrum(peak.frequency), 1)
+        penalty = frequency_penalty(signal.times, peak.frequency) + (_DECAY_SURCHARGE if peak.decay else 0)
+        needed = penalty - _MAX_SHORTFALL if taken or signal.is_long else _MIN_FIRST_PEAK_SHARE * penalty
+        if options.modes is not None or promised > needed:
+            taken.append(peak)
+    return taken
+
+
+def _repeats(peak: Peak, higher: Peak) -> bool:
+    """Whether `peak` would lead to the same optimum. A decaying peak does not repeat a steady one."""
+    is_close = abs(peak.frequency - higher.frequency) < _peak_width(peak.decay)
+    return is_close and bool(higher.decay or not peak.decay)
+
+
+def _with_split_mode(current: Candidate, peaks: list[Peak]) -> Iterator[SignalModel]:
+    """With two close modes in the place of one that has a peak beside it."""
+    low, high = current.projection.signal.times.band
+    for index, mode in enumerate(current.model.modes):
+        has_sidelobe = any(abs(peak.frequency - mode.frequency) < _sidelobe_reach(mode.decay) for peak in peaks)
+        if mode.has_free_frequency and has_sidelobe:
+            lower = mode._replace(frequency=mode.frequency - _splitting(mode.decay))
+            higher = mode._replace(frequency=mode.frequency + _splitting(mode.decay))
+            if lower.frequency > low and higher.frequency < high:
+                yield current.model.replacing_mode(index, lower).with_mode(higher)
+
+
+def _with_mode_for_trend(current: Candidate, options: FitOptions) -> Iterator[SignalModel]:
+    """With a slow mode or an exponential for a curved trend. The periodogram cannot see what the trend has taken."""
+    model = current.model
+    low, _ = current.projection.signal.times.band
+    if low >= 1 or model.degree < 2:
         return
-    if len(record.y) > LONG and index and not record.times.clustered:  # Each search takes a second.
+    slow = Mode(max(low, _SLOW_CYCLES_PER_DEGREE * model.degree), damped=bool(options.damped))
+    if options.trend is not None:
+        yield model.with_mode(slow)
         return
-    alone = record.weights * fit.ringing(index)
-    alone[: shape.start] = 0
-    alone -= record.weights * (record.weights @ alone) / (record.weights @ record.weights)
-    decays = [0.0, *spectra.decays(shape.start)] if mode.damped else [0.0]
-    periodogram = spectra.at(
-        min(decays, key=lambda g: abs(np.arcsinh(g / 3) - np.arcsinh(mode.decay / 3))), shape.start
-    )
-    gains = periodogram.gains(fit.residuals + alone)
-    near = abs(periodogram.frequencies - mode.frequency) < 0.5
-    own = max(gains[near].max(initial=0), gains[abs(periodogram.frequencies - mode.frequency).argmin()])
-    peaks = periodogram.peaks(gains, 5, 0.5)
-    peaks += periodogram.peaks(gains[: periodogram.frequencies.searchsorted(record.times.nyquist)], 1)
-    if record.times.clustered:  # The fringes beside this one, which the grid is too coarse to rank.
-        fringes = periodogram.peaks(gains, 1000, 0.9)
-        peaks += sorted(fringes, key=lambda peak: abs(peak.frequency - mode.frequency))[:3]
-    for peak in dict.fromkeys(peaks):
-        apart = abs(peak.frequency - mode.frequency) > 0.6 + abs(periodogram.decay) / 8
-        if apart and peak.gain > min(0.9 * own, own - 12 * current.variance) - 0.2 * own * (len(shape.modes) > 1):
-            yield shape.changing(index, mode._replace(frequency=peak.frequency))
+    yield model._replace(degree=0).with_mode(slow)
+    yield model._replace(degree=1).with_mode(slow)
+    if options.may_decay and not options.frequency_range:
+        yield model._replace(degree=0).with_mode(Mode(0.0, _FIRST_EXPONENTIAL_DECAY, damped=True, cosine_only=True))

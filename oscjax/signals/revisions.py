@@ -1,112 +1,205 @@
-"""Small changes to a model that its linearised fit makes worth refining."""
+"""Small changes to a model that its linearised fit makes worth refining.
+
+A parameter may go if its Wald statistic, (value / standard error)², is near its penalty, and one may come if its score
+test is. The margins allow for the error of linearising. They decide only what is tried: the score decides what is kept.
+"""
 
 from collections.abc import Iterator
 
 import numpy as np
+from jaxtyping import Bool, Float
 
+from oscjax.core.arrays import TINY
 from oscjax.optimize.covariance import covariance
 from oscjax.signals import onsets
-from oscjax.signals.evidence import Scored, mode_penalty, parameter_penalty
-from oscjax.signals.options import Options
-from oscjax.signals.projection import Mode, Shape
-from oscjax.signals.recording import LONG
+from oscjax.signals.candidates import Candidate
+from oscjax.signals.model import Mode, SignalModel
+from oscjax.signals.options import FitOptions
+from oscjax.signals.penalties import frequency_penalty, parameter_penalty
+
+# The margins, as shares of a parameter's penalty.
+_DOUBTFUL_BELOW = 1.5
+_TREND_PROMISING_ABOVE = 0.7
+_DECAY_PROMISING_ABOVE = 0.6
+_MAX_MODES_TRIED = 3  # The weakest modes to drop, or the most promising to give a decay.
+
+_ROUNDING_INFLATION = 100.0  # Of the variance of a perfect fit, whose residuals are rounding errors and not random.
+_RCOND = 1e-15  # Nearly undetermined parameters must keep their large variances, which mark them as doubtful.
+_MIN_UNEXPLAINED_SHARE = 1e-30  # Keeps a logarithm finite.
+_SHORT_QUIET_SAMPLES = 100  # In a long record, only a quiet stretch shorter than this is put in doubt again.
+
+# A mode that is this slow in cycles and in e-foldings may be a polynomial of about this degree.
+_POLYNOMIAL_CYCLES = 0.8
+_POLYNOMIAL_DECAY = 3.0
+_POLYNOMIAL_DEGREE = 3
+_UNRESOLVED_CYCLES = 0.7  # Two modes this close make one slow beat, which may be a decay.
+# A mode may be at an edge of the band if it is within these standard errors, and cycles, of it.
+_EDGE_STANDARD_ERRORS = 3.0
+_EDGE_CYCLES = 0.06  # Just above the slowest frequency that is searched.
 
 
-def trends(current: Scored, options: Options) -> Iterator[Shape]:
-    """The model with the higher degree that promises most, and with the next one that promises enough."""
-    fit = current.fit
-    if options.trend is not None or not fit.spare or current.perfect:
+def with_higher_degree(current: Candidate, options: FitOptions) -> Iterator[SignalModel]:
+    """The model with the higher degree that promises most, and with the lowest one that promises enough."""
+    projection = current.projection
+    if options.trend is not None or not projection.further_degrees or current.is_perfect:
         return
-    gains = _gains(current, fit.upper[fit.linear :, -1 - fit.spare : -1], nested=True)
-    net = gains - 0.7 * parameter_penalty(current.count) * np.arange(1, len(gains) + 1)
-    if net.max() > 0:
-        for more in {int(net.argmax()), int((net > 0).argmax())}:
-            yield current.shape._replace(degree=current.shape.degree + 1 + more)
+    columns = _off_tangent_plane(current, projection.further_polynomials)
+    explained = np.cumsum(np.asarray(np.linalg.qr(columns, "r"))[:-1, -1] ** 2)
+    added_degrees = np.arange(1, len(explained) + 1)
+    net_gains = _gain(current, explained) - _TREND_PROMISING_ABOVE * parameter_penalty(current.count) * added_degrees
+    if net_gains.max() > 0:
+        for index in sorted({int(net_gains.argmax()), int((net_gains > 0).argmax())}):
+            yield current.model._replace(degree=current.model.degree + 1 + index)
 
 
-def _gains(current: Scored, columns: np.ndarray, nested: bool) -> np.ndarray:
-    """The fall in n log(cost) from adding each column, alone or with those before it, to the linearised fit."""
-    fit = current.fit
-    searched = fit.slopes[fit.linear :, fit.shape.free]
-    both = np.column_stack([columns, fit.left])
-    if searched.size:
-        basis = np.linalg.qr(searched)[0]
-        both = both - basis @ (basis.T @ both)
-    if nested:
-        explained = np.cumsum(np.asarray(np.linalg.qr(both, "r"))[:-1, -1] ** 2)
-    else:
-        explained = (both[:, -1] @ both[:, :-1]) ** 2 / ((both[:, :-1] ** 2).sum(axis=0) + 1e-300)
-    return -current.count * np.log(np.maximum(1 - explained / (fit.cost + current.floor), 1e-30))
+def _off_tangent_plane(current: Candidate, columns: Float[np.ndarray, "rows new"]) -> Float[np.ndarray, "rows new+1"]:
+    """New columns and, last, the residuals, less what a change of the free rates can follow."""
+    projection = current.projection
+    both = np.column_stack([columns, projection.reduced_residuals])
+    tangents = projection.reduced_jacobian[:, current.model.is_free_rate]
+    if not tangents.size:
+        return both
+    basis = np.linalg.qr(tangents)[0]
+    return both - basis @ (basis.T @ both)
 
 
-def revisions(current: Scored, options: Options, grow: bool) -> Iterator[Shape]:
-    """Models with another onset, a parameter less that was barely needed, or one more. `grow` allows all of them."""
-    fit, shape = current.fit, current.shape
-    if not shape.modes and not shape.degree:
+def _gain(current: Candidate, explained: np.ndarray) -> np.ndarray:
+    """The fall in n log(cost) if the cost falls by `explained`."""
+    unexplained_share = 1 - explained / (current.cost + current.rounding_cost)
+    return -current.count * np.log(np.maximum(unexplained_share, _MIN_UNEXPLAINED_SHARE))
+
+
+def revisions(current: Candidate, options: FitOptions, *, may_resize: bool) -> Iterator[SignalModel]:
+    """Models with another onset, without a parameter that was barely needed, or with one more.
+
+    Only with `may_resize` do they drop modes or raise the degree.
+    """
+    model = current.model
+    if not model.modes and not model.degree:
         return
-    noise = current.variance * (100 if current.perfect else current.inflation)
-    variances = np.full(len(fit.kept), 1e-300)
-    variances[fit.kept] += noise * covariance(fit.jacobian, rcond=1e-15).matrix.diagonal()
-    needs = np.r_[fit.coefficients, fit.rates.ravel()] ** 2 / variances  # Wald's χ².
-    doubtful = needs < 1.5 * parameter_penalty(current.count)
-    if options.onset and shape.modes:
-        if not current.exact and (start := onsets.best_start(fit)) != shape.start:
-            yield shape._replace(start=start)
-        if shape.start and (shape.start < 100 or current.count < LONG):
-            yield shape._replace(start=0)
-    if options.trend is None and shape.degree and doubtful[shape.degree]:
-        needed = np.flatnonzero(~doubtful[: shape.degree]).max(initial=0)
-        yield from (shape._replace(degree=degree) for degree in dict.fromkeys([int(needed), shape.degree - 1]))
-    if options.modes is None and grow:
-        yield from _fewer_modes(current, options, variances[shape.baseline : fit.linear].reshape(2, -1).sum(axis=0))
-    if options.damped is None and shape.modes:
-        yield from _other_decays(current, doubtful[-len(shape.modes) :])
-    yield from _at_edges(current, options, np.sqrt(variances[fit.linear :]))
-    if grow:
-        yield from trends(current, options)
+    variances = _parameter_variances(current)
+    wald = np.concatenate([current.projection.coefficients, model.rates]) ** 2 / variances
+    is_doubtful = wald < _DOUBTFUL_BELOW * parameter_penalty(current.count)
+    if options.onset and model.modes:
+        yield from _with_other_onset(current)
+    if options.trend is None:
+        yield from _with_lower_degree(model, is_doubtful)
+    if options.modes is None and may_resize:
+        amplitude_variances = variances[model.baseline_count : model.linear_count].reshape(2, -1).sum(axis=0)
+        yield from _without_weak_mode(current, amplitude_variances)
+        yield from _with_mode_absorbed(current, options)
+    if options.damped is None and model.modes:
+        yield from _without_decays(model, is_doubtful[-len(model.modes) :])
+        yield from _with_another_decay(current)
+    yield from _with_mode_at_edge(current, options, np.sqrt(variances[model.linear_count :]))
+    if may_resize:
+        yield from with_higher_degree(current, options)
 
 
-def _fewer_modes(current: Scored, options: Options, variances: np.ndarray) -> Iterator[Shape]:
-    """Without a weak mode, with a trend for a very slow one, or with one damped mode for two close ones."""
-    fit, shape = current.fit, current.shape
-    strengths = (fit.cosines**2 + fit.sines**2) / variances
-    searched = {index: mode for index, mode in enumerate(shape.modes) if not mode.fixed}
-    for index in sorted(searched, key=lambda index: strengths[index])[:3]:
-        if strengths[index] < mode_penalty(fit.record.times, searched[index].frequency):
-            yield shape.without(index)
-    for index, mode in searched.items():
-        if options.trend is None and mode.frequency < 0.8 and abs(mode.decay) < 3:
-            for degree in range(max(shape.degree, 1), min(max(shape.degree + 1, 3), options.degree) + 1):
-                yield shape.without(index)._replace(degree=degree)
-        for later, other in searched.items():
-            close = later > index and abs(other.frequency - mode.frequency) < 0.7
-            if close and options.damped is not False and not (mode.damped and other.damped):
-                middle = np.average(fit.rates[:, [index, later]], 1, current.energies[[index, later]] + 1e-300)
-                yield shape.changing(index, Mode(middle[0], middle[1], damped=True)).without(later)
+def _parameter_variances(current: Candidate) -> Float[np.ndarray, " linear+rates"]:
+    """Cautious variances: the noise is taken at the highest level of its spectrum."""
+    projection = current.projection
+    inflation = _ROUNDING_INFLATION if current.is_perfect else current.max_noise_spectrum
+    unit_variances = covariance(projection.jacobian, rcond=_RCOND).matrix.diagonal()
+    variances = np.full(len(projection.is_fitted), TINY)
+    variances[projection.is_fitted] += inflation * current.variance * unit_variances
+    return variances
 
 
-def _other_decays(current: Scored, doubtful: np.ndarray) -> Iterator[Shape]:
-    """Without all doubtful decays, without each, or with a promising one."""
-    fit, shape = current.fit, current.shape
-    spare = [index for index, mode in enumerate(shape.modes) if mode.damped and doubtful[index] and mode.frequency]
-    for group in [spare] * (len(spare) > 1) + [[index] for index in spare]:
-        steady = (m._replace(decay=0.0, damped=False) if i in group else m for i, m in enumerate(shape.modes))
-        yield shape._replace(modes=tuple(steady))
-    if not current.perfect:
-        gains = _gains(current, fit.slopes[fit.linear :, len(shape.modes) :], nested=False)
-        for index in np.argsort(-gains)[:3]:
-            if not shape.modes[index].damped and gains[index] > 0.6 * parameter_penalty(current.count):
-                yield shape.changing(index, shape.modes[index]._replace(damped=True))
+def _with_other_onset(current: Candidate) -> Iterator[SignalModel]:
+    model = current.model
+    if not current.is_exact:
+        onset = onsets.best_for_modes(current.projection)
+        if onset != model.onset:
+            yield model._replace(onset=onset)
+    if model.onset and (model.onset < _SHORT_QUIET_SAMPLES or not current.projection.signal.is_long):
+        yield model._replace(onset=0)
 
 
-def _at_edges(current: Scored, options: Options, errors: np.ndarray) -> Iterator[Shape]:
-    """With a mode at exactly 0 or the Nyquist frequency, beside which its amplitude and phase are undetermined."""
-    shape, times = current.shape, current.fit.record.times
-    for index, mode in enumerate(shape.modes):
-        if mode.fixed or mode.real:
+def _with_lower_degree(model: SignalModel, is_doubtful: Bool[np.ndarray, " linear+rates"]) -> Iterator[SignalModel]:
+    """Without all the doubtful terms at the top of the trend, or without only the last."""
+    if not model.degree or not is_doubtful[model.degree]:
+        return
+    highest_needed = int(np.flatnonzero(~is_doubtful[: model.degree]).max(initial=0))
+    yield model._replace(degree=highest_needed)
+    if highest_needed < model.degree - 1:
+        yield model._replace(degree=model.degree - 1)
+
+
+def _without_weak_mode(current: Candidate, amplitude_variances: Float[np.ndarray, " modes"]) -> Iterator[SignalModel]:
+    projection = current.projection
+    modes = current.model.modes
+    wald = (projection.cosines**2 + projection.sines**2) / amplitude_variances
+    searched = [index for index, mode in enumerate(modes) if not mode.fixed]
+    for index in sorted(searched, key=lambda index: wald[index])[:_MAX_MODES_TRIED]:
+        if wald[index] < frequency_penalty(projection.signal.times, modes[index].frequency):
+            yield current.model.without_mode(index)
+
+
+def _with_mode_absorbed(current: Candidate, options: FitOptions) -> Iterator[SignalModel]:
+    """With a trend for a very slow mode, or with one damped mode for two close ones."""
+    model = current.model
+    for index, mode in enumerate(model.modes):
+        if mode.fixed:
             continue
-        reach = 3 * errors[index] + 0.06
+        if options.trend is None and mode.frequency < _POLYNOMIAL_CYCLES and abs(mode.decay) < _POLYNOMIAL_DECAY:
+            highest = min(max(model.degree + 1, _POLYNOMIAL_DEGREE), options.max_degree)
+            for degree in range(max(model.degree, 1), highest + 1):
+                yield model.without_mode(index)._replace(degree=degree)
+        if options.may_decay:
+            yield from _with_later_mode_merged(current, index)
+
+
+def _with_later_mode_merged(current: Candidate, index: int) -> Iterator[SignalModel]:
+    model = current.model
+    mode = model.modes[index]
+    for later, other in enumerate(model.modes[index + 1 :], index + 1):
+        is_close = abs(other.frequency - mode.frequency) < _UNRESOLVED_CYCLES
+        if is_close and not other.fixed and not (mode.damped and other.damped):
+            weights = current.energies[[index, later]] + TINY
+            frequency = np.average([mode.frequency, other.frequency], weights=weights)
+            decay = np.average([mode.decay, other.decay], weights=weights)
+            yield model.replacing_mode(index, Mode(float(frequency), float(decay), damped=True)).without_mode(later)
+
+
+def _without_decays(model: SignalModel, is_doubtful: Bool[np.ndarray, " modes"]) -> Iterator[SignalModel]:
+    """Without all doubtful decays, and then without each."""
+    doubtful = [
+        index for index, mode in enumerate(model.modes) if mode.damped and mode.frequency and is_doubtful[index]
+    ]
+    if len(doubtful) > 1:
+        modes = (mode.steady() if index in doubtful else mode for index, mode in enumerate(model.modes))
+        yield model._replace(modes=tuple(modes))
+    for index in doubtful:
+        yield model.replacing_mode(index, model.modes[index].steady())
+
+
+def _with_another_decay(current: Candidate) -> Iterator[SignalModel]:
+    if current.is_perfect:
+        return
+    model = current.model
+    columns = _off_tangent_plane(current, current.projection.reduced_jacobian[:, len(model.modes) :])
+    by_decay = columns[:, :-1]
+    residuals = columns[:, -1]
+    gains = _gain(current, (residuals @ by_decay) ** 2 / ((by_decay**2).sum(axis=0) + TINY))
+    for index in np.argsort(-gains)[:_MAX_MODES_TRIED]:
+        mode = model.modes[index]
+        if not mode.damped and gains[index] > _DECAY_PROMISING_ABOVE * parameter_penalty(current.count):
+            yield model.replacing_mode(index, mode._replace(damped=True))
+
+
+def _with_mode_at_edge(
+    current: Candidate, options: FitOptions, rate_errors: Float[np.ndarray, " rates"]
+) -> Iterator[SignalModel]:
+    """With a mode at exactly 0 or the Nyquist frequency, beside which its amplitude and phase are undetermined."""
+    model = current.model
+    times = current.projection.signal.times
+    _, highest = times.band
+    for index, mode in enumerate(model.modes):
+        if not mode.has_free_frequency:
+            continue
+        reach = _EDGE_STANDARD_ERRORS * rate_errors[index] + _EDGE_CYCLES
         if mode.damped and mode.frequency < reach and not options.frequency_range:
-            yield shape.changing(index, mode._replace(frequency=0.0, real=True))
-        if times.band[1] == times.steps / 2 and times.band[1] - mode.frequency < reach:
-            yield shape.changing(index, mode._replace(frequency=times.band[1], real=True))
+            yield model.replacing_mode(index, mode._replace(frequency=0.0, cosine_only=True))
+        if highest == times.steps / 2 and highest - mode.frequency < reach:
+            yield model.replacing_mode(index, mode._replace(frequency=highest, cosine_only=True))

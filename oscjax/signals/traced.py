@@ -2,18 +2,27 @@
 
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from jaxtyping import Float
 
 from oscjax.core import precision
-from oscjax.signals.batches import fit_all
-from oscjax.signals.estimates import Estimates, failed, gathered, oscillation
-from oscjax.signals.options import Options
-from oscjax.signals.oscillation import Oscillation, flattened, unflattened
-from oscjax.signals.signals import common_shape, signals
+from oscjax.signals.batches import fit_batch
+from oscjax.signals.estimates import Estimates, FittedRows, as_oscillation, gathered, unfitted
+from oscjax.signals.inputs import common_shape, raw_batch
+from oscjax.signals.options import FitOptions
+from oscjax.signals.oscillation import Oscillation
+from oscjax.signals.parameters import ParameterLayout, as_vector
+
+
+class _WeightedSamples(NamedTuple):
+    t: Float[Array, " samples"]
+    y: Float[Array, " samples"]
+    weights: Float[Array, " samples"]
 
 
 def is_traced(*arrays: Any) -> bool:
@@ -21,63 +30,86 @@ def is_traced(*arrays: Any) -> bool:
     return any(isinstance(array, jax.core.Tracer) for array in arrays)
 
 
-def fit_traced(t: Any, y: Any, sigma: Any, options: Options) -> Oscillation:
+def fit_traced(t: Any, y: Any, sigma: Any, options: FitOptions) -> Oscillation:
     """The fit, with room for `options.modes` modes and the highest trend allowed."""
-    if (modes := options.modes) is None:
+    if options.modes is None:
         raise ValueError("Inside jit, vmap or grad the shapes must be fixed: pass modes=, or call fit outside.")
-    options = dataclasses.replace(options, screen=options.robust)  # The derivative takes in every sample.
-    known = t[np.isfinite(t)] if not is_traced(t := t if is_traced(t) else np.asarray(t, float)) else np.zeros(0)
+    layout = ParameterLayout(options.max_degree, options.modes)
+    options = dataclasses.replace(options, drop_faults=options.robust)  # The derivative takes in every sample.
+    if not is_traced(t):
+        _require_precision_for(np.asarray(t, float))
+    shape = common_shape(np.shape(t), np.shape(y), np.shape(sigma))
+    batch_shape = shape[:-1]
+    t = jnp.broadcast_to(jnp.asarray(t, float), shape)
+    y = jnp.broadcast_to(jnp.asarray(y, float), shape)
+    sigma = None if sigma is None else jnp.broadcast_to(jnp.asarray(sigma, float), shape)
+
+    def shape_and_type(field: np.ndarray) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(batch_shape + field.shape[1:], jax.dtypes.canonicalize_dtype(field.dtype))
+
+    types = unfitted(0, layout).map(shape_and_type)
+    on_host = functools.partial(_fit_on_host, options, layout, types)
+    estimates = jax.pure_callback(on_host, types, *jax.lax.stop_gradient((t, y, sigma)), vmap_method="broadcast_all")
+    ring = as_oscillation(estimates)
+
+    optimum = functools.partial(_optimum, options)
+    for _ in batch_shape:
+        optimum = jax.vmap(optimum)
+    weights = jnp.ones(shape) if sigma is None else 1 / sigma
+    return ring.replace(**layout.split(optimum(ring, _WeightedSamples(t, y, weights))))
+
+
+def _require_precision_for(t: np.ndarray) -> None:
+    known = t[np.isfinite(t)]
     if known.size and precision.beyond_float32(known.min(), known.max()):
         precision.require_x64("A fit to times so far from 0")
-    shape = common_shape(np.shape(t), np.shape(y), np.shape(sigma))
-    inputs = [t, y] + [sigma] * (sigma is not None)
-    t, y, *rest = arrays = [jnp.broadcast_to(jnp.asarray(array, float), shape) for array in inputs]
-    blank = failed(0, options.degree, modes)
-    kinds = Estimates(
-        *(jax.ShapeDtypeStruct(shape[:-1] + f.shape[1:], jax.dtypes.canonicalize_dtype(f.dtype)) for f in blank)
+
+
+def _fit_on_host(
+    options: FitOptions, layout: ParameterLayout, types: Estimates, t: Any, y: Any, sigma: Any
+) -> Estimates:
+    """The estimates, padded to `layout`. Under `vmap` the arrays have more leading axes than `types`."""
+    if sigma is not None:  # A callback must not raise, so a bad error bar only loses its sample.
+        sigma = np.where(np.asarray(sigma) > 0, sigma, np.nan)
+    batch = raw_batch(np.asarray(t), np.asarray(y)[None], sigma)  # As a batch, even one signal fails without raising.
+    estimates = fit_batch(batch, options, inside_trace=True)
+    fitted = np.flatnonzero(estimates.samples)
+    padded = gathered([FittedRows(fitted, estimates.map(lambda field: field[fitted]))], len(batch.y), layout)
+    return jax.tree.map(
+        lambda field, wanted: field.reshape(np.shape(y)[:-1] + field.shape[1:]).astype(wanted.dtype), padded, types
     )
-
-    def on_host(t: Any, y: Any, sigma: Any = None) -> Estimates:
-        sigma = None if sigma is None else np.where(np.asarray(sigma) > 0, sigma, np.nan)
-        given = signals(np.asarray(t), np.asarray(y)[None], sigma)
-        count, rows = len(given.y), fit_all(given, options, compiled=False)
-        fitted = np.flatnonzero(rows.samples)
-        rows = gathered([(fitted, Estimates(*(f[fitted] for f in rows)))], count, *blank.sizes)
-        return Estimates(
-            *(f.reshape(given.batch[1:] + f.shape[1:]).astype(kind.dtype) for f, kind in zip(rows, kinds, strict=True))
-        )
-
-    rows = jax.pure_callback(on_host, kinds, *jax.lax.stop_gradient(arrays), vmap_method="broadcast_all")
-    ring = oscillation(rows, jnp)
-    optimum = functools.partial(_optimum, options)
-    for _ in shape[:-1]:
-        optimum = jax.vmap(optimum)
-    values = optimum(ring, t, y, 1 / rest[0] if rest else jnp.ones(shape))
-    return ring.replace(**unflattened(values, modes))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _optimum(options: Options, ring: Oscillation, t: jax.Array, y: jax.Array, weights: jax.Array) -> jax.Array:
-    return flattened(ring)
+def _optimum(options: FitOptions, ring: Oscillation, samples: _WeightedSamples) -> Float[Array, " parameters"]:
+    """The values of `ring`, as a function of the samples that it was fitted to."""
+    return as_vector(ring)
 
 
 @_optimum.defjvp
-def _optimum_jvp(options: Options, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
-    """The cost's gradient stays 0 as the data move, so d(values) = -Hessian⁻¹ d(gradient)."""
+def _optimum_jvp(
+    options: FitOptions, primals: tuple[Oscillation, _WeightedSamples], tangents: tuple[Oscillation, _WeightedSamples]
+) -> tuple[Float[Array, " parameters"], Float[Array, " parameters"]]:
+    """The implicit function theorem: the cost's gradient stays 0, so d(values) = -Hessian⁻¹ d(gradient)."""
     if options.robust:
         raise ValueError("A robust fit cannot be differentiated. Pass robust=False, with NaN for the outliers.")
-    ring, *data = primals
-    values, errors = flattened(ring), flattened(ring.stderr)
+    ring, samples = primals
+    _, samples_tangent = tangents
     low, high = options.window or (-np.inf, np.inf)
-    kept = jnp.isfinite(sum(data)) & (data[0] >= low) & (data[0] <= high) & (data[2] > 0)
+    is_complete = jnp.isfinite(samples.t + samples.y + samples.weights) & (samples.weights > 0)
+    is_fitted = is_complete & (samples.t >= low) & (samples.t <= high)
+
+    # Parameters move in units of their standard errors, which scales the Hessian and holds the fixed ones still.
+    values = as_vector(ring)
+    errors = as_vector(ring.stderr)
     units = jnp.where(jnp.isfinite(errors), errors, 0)
 
-    def cost(move: jax.Array, t: jax.Array, y: jax.Array, weights: jax.Array) -> jax.Array:
-        moved = ring.replace(**unflattened(values + units * move, ring.frequency.shape[-1]))
-        misfit = moved(jnp.where(kept, t, ring.t0)) - jnp.where(kept, y, 0)
-        return jnp.sum((jnp.where(kept, weights, 0) * misfit) ** 2)
+    def cost(step: Array, samples: _WeightedSamples) -> Array:
+        moved = ring.replace(**ring.layout.split(values + units * step))
+        residuals = moved(jnp.where(is_fitted, samples.t, ring.t0)) - jnp.where(is_fitted, samples.y, 0)
+        return jnp.sum((jnp.where(is_fitted, samples.weights, 0) * residuals) ** 2)
 
-    still = jnp.zeros_like(values)
-    _, push = jax.jvp(functools.partial(jax.grad(cost), still), tuple(data), tuple(tangents[1:]))
-    hessian = jax.hessian(cost)(still, *data) + jnp.diag(units == 0).astype(values.dtype)
-    return values, -units * jnp.linalg.solve(hessian, push)
+    no_step = jnp.zeros_like(values)
+    _, gradient_tangent = jax.jvp(functools.partial(jax.grad(cost), no_step), (samples,), (samples_tangent,))
+    hessian = jax.hessian(cost)(no_step, samples) + jnp.diag(units == 0).astype(values.dtype)
+    return values, -units * jnp.linalg.solve(hessian, gradient_tangent)

@@ -3,81 +3,113 @@
 Enough slow modes fit any smooth curve, so their gain in χ² proves nothing. Here they compete with the other account of
 the same curve: noise whose k-th cosine coefficient has the variance
 
-    S(k) = noise · (1 + level / (1 + (k / knee)²)^(slope / 2)).
+    S(k) = floor · (1 + level / (1 + (k / knee)²)^(slope / 2)).
 
-That account costs Σ log S + c² / S for the coefficients c, and a mode costs log(1 + SNR²) for each of its parameters.
+That account costs Σ log S + c² / S for the coefficients c, which is the likelihood of Whittle (1953). A mode costs
+log(1 + SNR²) for each of its parameters, which is Laplace's approximation to its Occam factor.
 """
 
 import functools
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Float
 
-from oscjax.signals.evidence import Scored
+from oscjax.signals.candidates import Candidate
 
-_BINS, _TERMS = 512, 128
-_SLOWEST, _FASTEST = 12.0, 40.0  # In cycles: wander has a mode below the first, and none above the second.
-_FAINT = 100.0  # Modes with less energy than this many variances are left as they are.
-_SPECTRUM_PENALTY = 8.0
-_MODE_PENALTY = 6.0  # For the choice of its frequency and decay.
+_TIME_BINS = 512  # The samples are averaged in these, so that the cost does not grow with their number.
+_MAX_COSINES = 128  # They reach 64 cycles, well past the fastest wander.
+_MIN_COSINES = 8  # Fewer cannot show the shape of a spectrum.
+# In cycles: wander has a mode below the first, and none above the second.
+_MAX_SLOWEST_FREQUENCY = 12.0
+_MAX_FREQUENCY = 40.0
+_MIN_CHI_SQUARED = 100.0  # Fainter modes are left as they are.
+_SPECTRUM_PENALTY = 8.0  # In χ², for the choice of a level, a knee and a slope.
+_MODE_PENALTY = 6.0  # For the choice of a frequency and a decay.
+_LEVELS = 3.0 ** np.arange(32)  # Up to about 1 / EPS.
+_KNEES = (1, 3, 8)
+_SLOPES = (1, 2, 4, 6)  # Flicker noise, a random walk, and its first two integrals.
 
 
-def wandering(best: Scored) -> np.ndarray:
-    """For each mode, whether it is better explained as part of a wandering baseline."""
-    modes, found = best.shape.modes, np.zeros(len(best.shape.modes), bool)
-    if best.exact or not (len(modes) > 1 or best.correlation > 0):
+class _NoiseSpectra(NamedTuple):
+    """1 / S over a floor of 1, and for each spectrum Σ log S plus its penalty."""
+
+    inverses: Float[np.ndarray, "spectra cosines"]
+    constants: Float[np.ndarray, " spectra"]
+
+
+def follows_baseline(best: Candidate) -> Bool[np.ndarray, " modes"]:
+    """For each mode, whether it is better explained as part of a wandering baseline. Found by backward elimination."""
+    modes = best.model.modes
+    found = np.zeros(len(modes), bool)
+    slow = [index for index, mode in enumerate(modes) if not mode.fixed and mode.frequency < _MAX_FREQUENCY]
+    is_lone_mode_in_white_noise = len(modes) <= 1 and best.correlation <= 0
+    if best.is_exact or is_lone_mode_in_white_noise or not _may_be_wander(best, slow):
         return found
-    slow = [index for index, mode in enumerate(modes) if not mode.fixed and mode.frequency < _FASTEST]
-    if not _suspect(best, slow) or (terms := _coefficients(best)).shape[1] < 8:
+    coefficients = _cosine_coefficients(best)
+    if coefficients.shape[1] < _MIN_COSINES:
         return found
-    sizes = np.array([3 + mode.damped - 2 * mode.real for mode in modes])
-    prices = sizes * np.log1p(best.energies / best.variance) + _MODE_PENALTY
+    parameter_counts = np.array([mode.parameter_count for mode in modes])
+    mode_costs = parameter_counts * np.log1p(best.energies / best.variance) + _MODE_PENALTY
+    floors = (best.variance, best.variance / best.max_noise_spectrum)
 
-    def cost(group: list[int]) -> float:
-        """That of the data if the modes of `group` are noise."""
-        squares = (terms[-1] + terms[group].sum(axis=0)) ** 2
-        floors = (best.variance, best.variance / best.inflation)
-        return min(_as_noise(squares, floor) for floor in floors) - prices[group].sum()
+    def cost_as_noise(group: list[int]) -> float:
+        """That of the data if the modes of `group` are noise, up to a constant."""
+        squares = (coefficients[-1] + coefficients[group].sum(axis=0)) ** 2
+        return min(_whittle_cost(squares, floor) for floor in floors) - mode_costs[group].sum()
 
     while slow:
-        fewer = min(([other for other in slow if other != index] for index in slow), key=cost)
-        if cost(fewer) > cost(slow):
+        smaller_groups = [[other for other in slow if other != index] for index in slow]
+        smaller = min(smaller_groups, key=cost_as_noise)
+        if cost_as_noise(smaller) > cost_as_noise(slow):
             break
-        slow = fewer
-    found[slow] = _suspect(best, slow) and cost(slow) < cost([])
+        slow = smaller
+    found[slow] = _may_be_wander(best, slow) and cost_as_noise(slow) < cost_as_noise([])
     return found
 
 
-def _suspect(best: Scored, group: list[int]) -> bool:
-    modes = best.shape.modes
-    return any(modes[i].frequency < _SLOWEST and best.energies[i] > _FAINT * best.variance for i in group)
+def _may_be_wander(best: Candidate, group: list[int]) -> bool:
+    """Whether these modes include a strong and very slow one."""
+    is_strong = best.energies > _MIN_CHI_SQUARED * best.variance
+    return any(best.model.modes[index].frequency < _MAX_SLOWEST_FREQUENCY and is_strong[index] for index in group)
 
 
-def _coefficients(best: Scored) -> np.ndarray:
+def _cosine_coefficients(best: Candidate) -> Float[np.ndarray, "modes+1 cosines"]:
     """For each mode and the residuals, the coefficients of cosines made orthonormal to the trend and each other."""
-    record, degree = best.fit.record, best.shape.degree
-    x, weights = record.times.x, record.weights
-    bins = np.minimum(x * _BINS, _BINS - 1).astype(int)
-    mass = np.bincount(bins, weights**2)
-    filled = mass > 0
-    size = np.sqrt(mass[filled])
-    centres = np.bincount(bins, weights**2 * x)[filled] / mass[filled]
-    ringing = weights**2 * (np.arange(len(x)) >= best.shape.start)
-    rows = [np.bincount(bins, ringing * best.fit.ringing(index))[filled] for index in range(len(best.shape.modes))]
-    rows.append(np.bincount(bins, weights * best.fit.residuals)[filled])
-    cosines = np.cos(np.pi * np.outer(centres, np.arange(degree + 1, min(_TERMS, len(centres)))))
+    projection = best.projection
+    degree = best.model.degree
+    x = projection.signal.times.x
+    weights = projection.signal.weights
+    bins = np.minimum(x * _TIME_BINS, _TIME_BINS - 1).astype(int)
+    is_filled = np.bincount(bins, weights**2) > 0
+
+    def binned(values: np.ndarray) -> np.ndarray:
+        return np.bincount(bins, values)[is_filled]
+
+    bin_weights = np.sqrt(binned(weights**2))
+    centres = binned(weights**2 * x) / bin_weights**2
+    ringing_weights = weights**2 * (np.arange(len(x)) >= best.model.onset)
+    curves = [binned(ringing_weights * projection.ringing(index)) for index in range(len(best.model.modes))]
+    curves.append(binned(weights * projection.residuals))
+
+    cosines = np.cos(np.pi * np.outer(centres, np.arange(degree + 1, min(_MAX_COSINES, len(centres)))))
     basis = np.column_stack([np.polynomial.legendre.legvander(2 * centres - 1, degree), cosines])
-    return np.array(rows) / size @ np.linalg.qr(size[:, None] * basis)[0][:, degree + 1 :]
+    orthonormal = np.linalg.qr(bin_weights[:, None] * basis)[0]
+    return np.array(curves) / bin_weights @ orthonormal[:, degree + 1 :]
 
 
-def _as_noise(squares: np.ndarray, floor: float) -> float:
-    """-2 log likelihood of coefficients under the best spectrum, white or falling."""
-    inverses, constants = _spectra(len(squares))
-    return float(np.min(inverses @ squares / floor + constants) + len(squares) * np.log(floor))
+def _whittle_cost(squares: Float[np.ndarray, " cosines"], floor: float) -> float:
+    """-2 log likelihood of squared coefficients under the best spectrum, white or falling."""
+    spectra = _noise_spectra(len(squares))
+    return float(np.min(spectra.inverses @ squares / floor + spectra.constants) + len(squares) * np.log(floor))
 
 
 @functools.lru_cache(maxsize=8)
-def _spectra(count: int) -> tuple[np.ndarray, np.ndarray]:
-    """1 / S for a grid of spectra over a floor of 1, and for each Σ log S plus its penalty."""
-    level, knee, slope = (axis.reshape(-1, 1) for axis in np.meshgrid(3.0 ** np.arange(32), [1, 3, 8], [1, 2, 4, 6]))
-    spectra = np.vstack([np.ones(count), 1 + level / (1 + (np.arange(1, count + 1) / knee) ** 2) ** (slope / 2)])
-    return 1 / spectra, np.log(spectra).sum(axis=1) + _SPECTRUM_PENALTY * (np.arange(len(spectra)) > 0)
+def _noise_spectra(count: int) -> _NoiseSpectra:
+    """The white spectrum, and a grid of falling ones."""
+    level, knee, slope = (axis.reshape(-1, 1) for axis in np.meshgrid(_LEVELS, _KNEES, _SLOPES))
+    falling = 1 + level / (1 + (np.arange(1, count + 1) / knee) ** 2) ** (slope / 2)
+    spectra = np.vstack([np.ones(count), falling])
+    constants = np.log(spectra).sum(axis=1)
+    constants[1:] += _SPECTRUM_PENALTY
+    return _NoiseSpectra(1 / spectra, constants)

@@ -1,0 +1,102 @@
+"""The full treatment of one signal, in NumPy: its shapes change at every turn, so compiling would only cost time."""
+
+import dataclasses
+import math
+
+import numpy as np
+from jaxtyping import Float
+
+from oscjax.signals.candidates import Candidate
+from oscjax.signals.conversion import Diagnostics, estimates_of
+from oscjax.signals.estimates import Estimates
+from oscjax.signals.inputs import RawSignal, Unfittable
+from oscjax.signals.options import FitOptions
+from oscjax.signals.penalties import is_structured, outlier_threshold
+from oscjax.signals.refinement import Effort, refine
+from oscjax.signals.restarts import select_model
+from oscjax.signals.robust import deviations, select_robustly
+from oscjax.signals.scaling import ScaledSignal, scaled_signal
+from oscjax.signals.spectrum import PeriodogramCache
+
+_TO_ROUNDING = Effort(tolerance=1e-13, max_steps=200)
+_TO_STATISTICAL_ERROR = Effort(tolerance=1e-3, max_steps=12)  # Within 3% of a standard error.
+_MAX_SAMPLES_TO_ROUNDING = 5000  # Beyond this, the last digits cost too much time.
+_ARITHMETIC_VARIANCE = 1e-26  # Of the scaled values. No further step can lower it.
+
+# A decay is a mere drift if the residuals are this correlated, it is this slight, and it lowers the cost this little.
+_MIN_DRIFT_CORRELATION = 0.5
+_MAX_DRIFT_E_FOLDINGS = 0.3
+_MAX_DRIFT_COST_RATIO = 1.15
+
+
+def fit_signal(raw: RawSignal, options: FitOptions) -> Estimates:
+    """The estimates for one signal. Raises `Unfittable` if its samples cannot determine the model."""
+    with np.errstate(all="ignore"):
+        signal = scaled_signal(raw, options)
+        search, best = select_robustly(signal, options) if options.robust else select_model(signal, options)
+        _require_model(best, options)
+        aliases = np.array([search.alias(best, index) for index in range(len(best.model.modes))])
+        drifts = np.zeros(len(aliases))
+        if options.damped is None:
+            best, drifts = _without_drifts(best)
+        best = _polished(best)
+        diagnostics = Diagnostics(
+            aliases=aliases,
+            drifts=drifts,
+            structured=_has_structured_residuals(best, search.spectra),
+            outliers=_count_outliers(signal, best),
+        )
+        return estimates_of(best, diagnostics)
+
+
+def _require_model(best: Candidate, options: FitOptions) -> None:
+    if not math.isfinite(best.cost):
+        raise Unfittable(
+            "These times cannot tell the model's terms apart: a fixed frequency may be an alias of another, or a "
+            "multiple of half the sampling rate. Change frequencies, or lower trend."
+        )
+    if len(best.model.modes) < (options.modes or 0):
+        raise Unfittable(f"These samples cannot hold {options.modes} distinct modes. Lower modes.")
+
+
+def _without_drifts(best: Candidate) -> tuple[Candidate, Float[np.ndarray, " modes"]]:
+    """`best` without decays that are only a drift, and each mode's relative change in amplitude that is left out.
+
+    Where the residuals wander, so may an amplitude. A slight change that explains little of the misfit is then no sign
+    of an exponential law, and the mean amplitude says more than one extrapolated to t0.
+    """
+    drifts = np.zeros(len(best.model.modes))
+    for index, mode in enumerate(best.model.modes):
+        is_slight = mode.damped and not mode.cosine_only and abs(mode.decay) < _MAX_DRIFT_E_FOLDINGS
+        if is_slight and best.correlation > _MIN_DRIFT_CORRELATION:
+            model = best.model.replacing_mode(index, best.model.modes[index].steady())
+            steady = Candidate(refine(best.projection.signal, model).projection)
+            if steady.cost < _MAX_DRIFT_COST_RATIO * best.cost:
+                best = steady
+                drifts[index] = math.expm1(-mode.decay)
+    return best, drifts
+
+
+def _polished(best: Candidate) -> Candidate:
+    """`best`, refined further than comparing models needs."""
+    signal = best.projection.signal
+    if best.is_exact and best.cost <= _ARITHMETIC_VARIANCE * len(signal.y):
+        return best
+    effort = _TO_ROUNDING if len(signal.y) < _MAX_SAMPLES_TO_ROUNDING else _TO_STATISTICAL_ERROR
+    final = refine(signal, best.model, effort).projection
+    return Candidate(dataclasses.replace(final, converged=final.converged or best.projection.converged))
+
+
+def _count_outliers(signal: ScaledSignal, best: Candidate) -> int:
+    if best.is_exact:
+        return 0
+    return int(np.sum(deviations(signal, best.projection) > outlier_threshold(signal.count)))
+
+
+def _has_structured_residuals(best: Candidate, spectra: PeriodogramCache) -> bool:
+    if best.is_exact:
+        return False
+    periodogram = spectra.at(best.model.onset)
+    gains = periodogram.gains(best.projection.residuals) / best.variance
+    frequency = periodogram.frequencies[gains.argmax()]
+    return bool(is_structured(best.projection.signal.times, best.count, best.correlation, gains.max(), frequency))

@@ -1,0 +1,102 @@
+"""The nearest optimum of a model's frequencies and decays, by variable projection (Golub and Pereyra, 1973).
+
+The linear coefficients are eliminated at every point, and Levenberg-Marquardt takes Kaufman's Jacobian (1975).
+"""
+
+import dataclasses
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from oscjax.optimize.levenberg import least_squares
+from oscjax.signals.model import SignalModel
+from oscjax.signals.projection import Projection, project
+from oscjax.signals.scaling import ScaledSignal
+
+_MAX_GROWTH = 300.0  # E-foldings in the record: more would overflow the square of an amplitude.
+# A mode must be seen in its three largest samples. These are the e-foldings that it may take across them.
+_MAX_DECAY_IN_THREE_SAMPLES = 3.0
+_MAX_GROWTH_IN_THREE_SAMPLES = 2.0
+_MIN_FIRST_GAPS = 1e-3  # Of the mean gap, so that repeated times leave the decay bounded.
+_FIRST_DAMPING = 1e-4  # Small, since a periodogram's peak is already near the optimum.
+
+
+class Effort(NamedTuple):
+    """A refinement stops once a step promises less than `tolerance` in χ², or after `max_steps`."""
+
+    tolerance: float
+    max_steps: int
+
+
+FOR_COMPARISON = Effort(tolerance=1e-3, max_steps=30)  # Enough to rank models, whose penalties are 10 or more.
+
+
+class Refinement(NamedTuple):
+    """The optimum, and the number of passes over the samples that it took."""
+
+    projection: Projection
+    evaluations: int
+
+
+def decay_limits(signal: ScaledSignal, onset: int) -> tuple[float, float]:
+    """The fastest growth, as a negative decay, and the fastest decay that the samples can show."""
+    x = signal.times.x
+    mean_gap = 1 / len(x)
+    first_gaps = x[min(onset + 2, len(x) - 1)] - x[onset]
+    last_gaps = 1 - x[max(len(x) - 3, 0)]
+    growth = min(_MAX_GROWTH_IN_THREE_SAMPLES / max(last_gaps, mean_gap), _MAX_GROWTH)
+    return -growth, _MAX_DECAY_IN_THREE_SAMPLES / max(first_gaps, _MIN_FIRST_GAPS * mean_gap)
+
+
+def refine(
+    signal: ScaledSignal, model: SignalModel, effort: Effort = FOR_COMPARISON, further_degrees: int = 0
+) -> Refinement:
+    """The nearest optimum from `model`, with the frequencies inside the band and the decays inside their limits.
+
+    The bounds are kept by projection, and a rate that is pressed against one is left out of the step.
+    """
+    is_free = model.is_free_rate
+    all_rates = model.rates
+    limits = np.repeat([signal.times.band, decay_limits(signal, model.onset)], len(model.modes), axis=0)
+    low, high = limits[is_free].T
+
+    @functools.lru_cache(maxsize=4)  # The cost and the Jacobian at a point come from one projection.
+    def projection_at(point: bytes) -> Projection:
+        rates = all_rates.copy()
+        rates[is_free] = np.frombuffer(point).clip(low, high)
+        return project(signal, model.with_rates(rates), further_degrees)
+
+    def residuals(point: np.ndarray) -> np.ndarray:
+        return projection_at(point.tobytes()).reduced_residuals
+
+    def linearize(point: Float[np.ndarray, " free"]) -> tuple[np.ndarray, np.ndarray]:
+        projection = projection_at(point.tobytes())
+        jacobian = -projection.reduced_jacobian[:, is_free]
+        gradient = projection.reduced_residuals @ jacobian
+        is_pressed = ((point <= low) & (gradient > 0)) | ((point >= high) & (gradient < 0))
+        return projection.reduced_residuals, jacobian * ~is_pressed
+
+    descend = functools.partial(
+        least_squares,
+        residuals,
+        linearize=linearize,
+        host=True,
+        steps=effort.max_steps,
+        tol=effort.tolerance / len(signal.y),
+        damping=_FIRST_DAMPING,
+    )
+    point = all_rates[is_free].clip(low, high)
+    converged = True
+    if is_free.any():
+        end = descend(point)
+        if ((end.params < low) | (end.params > high)).any():
+            end = descend(end.params.clip(low, high))
+        point = end.params.clip(low, high)
+        converged = bool(end.converged)
+    optimum = projection_at(point.tobytes())
+    if not (converged and math.isfinite(optimum.cost)):
+        optimum = dataclasses.replace(optimum, converged=False)
+    return Refinement(optimum, projection_at.cache_info().misses)

@@ -1,0 +1,140 @@
+"""Which searches to run: a cautious one, and others from new beginnings where its answer looks wrong."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from oscjax.signals import onsets
+from oscjax.signals.candidates import Candidate
+from oscjax.signals.model import Mode, SignalModel
+from oscjax.signals.options import MAX_CHOSEN_MODES, FitOptions
+from oscjax.signals.scaling import ScaledSignal, thinned
+from oscjax.signals.search import ModelSearch, WorkBudget
+from oscjax.signals.spectrum import PeriodogramCache
+
+_WORK = 1.5e9  # See `WorkBudget`. It takes a few seconds.
+_MIN_WORK_PER_SAMPLE = 1500  # Leaves the longest records some tens of projections.
+_SIDE_SEARCH_SHARE = 1 / 3  # Of the work that is left.
+
+_RESTART_DEGREES = (2, 0)  # Low, so that the trend cannot take the place of slow modes.
+_RESTART_EXTRA_MODES = 6
+_DECISIVE_COST_RATIO = 1 / 16  # A restart whose residuals are still correlated must leave a quarter of their size.
+_FAINT_CHI_SQUARED = 25.0  # A mode this faint may be what a trend has left of a larger one.
+
+_MAX_ONSET_TREND_DEGREE = 2  # A higher degree would follow the onset itself.
+_MIN_CONVINCING_QUIET_SAMPLES = 20
+_NYQUIST_TOLERANCE = 1e-6  # In cycles.
+
+_STRONG_OVER_MEDIAN = 100.0  # Peaks of a long record's periodogram that a thinned record will still show.
+_MEDIAN_STRIDE = 7  # Neighbours on the oversampled grid add nothing to a median.
+_BAND_MARGIN = 1.2  # Of the thinned record's band, beyond the last such peak.
+
+
+class Selection(NamedTuple):
+    """The best model found, and the search that can go on from it."""
+
+    search: ModelSearch
+    best: Candidate
+
+
+def select_model(
+    signal: ScaledSignal, options: FitOptions, max_modes: int = MAX_CHOSEN_MODES, work: float = _WORK
+) -> Selection:
+    """The model of a signal, of at most `max_modes` where the data decide."""
+    budget = WorkBudget(max(work, _MIN_WORK_PER_SAMPLE * len(signal.y)))
+    search = ModelSearch(PeriodogramCache(signal), options, max_modes, budget)
+    if signal.is_long:
+        sketch = _model_of_thinned_record(search)
+        if sketch.modes:
+            return Selection(search, search.grow(sketch))
+    best = _grow_with_and_without_onset(search)
+    degrees = _RESTART_DEGREES if options.trend is None else (options.trend,)
+    for degree in degrees:
+        if budget.is_spent or options.modes == 0 or not _may_hide_slow_modes(best, options):
+            break
+        best = _restart_assuming_white_noise(search, best, degree)
+    return Selection(search, best)
+
+
+@contextlib.contextmanager
+def _side_search(search: ModelSearch, options: FitOptions, max_modes: int, assume_white: bool) -> Iterator[ModelSearch]:
+    """A search under other settings, which is lent a share of the budget of `search`."""
+    loan = _SIDE_SEARCH_SHARE * max(search.budget.remaining, 0)
+    budget = WorkBudget(loan)
+    yield ModelSearch(search.spectra, options, max_modes, budget, assume_white)
+    search.budget.spend(loan - budget.remaining)
+
+
+def _may_hide_slow_modes(best: Candidate, options: FitOptions) -> bool:
+    """Whether residuals are correlated, or the trend may have taken the place of a mode."""
+    if best.correlation > 0 or best.is_degenerate:
+        return True
+    modes = best.model.modes
+    degree = best.model.degree
+    if options.trend is not None or not degree:
+        return False
+    is_wavy = degree > 2 and not best.is_perfect
+    has_slow_mode = any(mode.frequency < max(degree / 2, 1) for mode in modes)
+    has_faint_mode = bool(modes) and best.energies.min() < _FAINT_CHI_SQUARED * best.variance
+    return is_wavy or has_slow_mode or has_faint_mode
+
+
+def _restart_assuming_white_noise(search: ModelSearch, best: Candidate, degree: int) -> Candidate:
+    """The better of `best` and a model whose modes were first chosen as if the noise were white."""
+    wanted = search.options.modes or 0
+    max_modes = wanted or min(len(best.model.modes) + _RESTART_EXTRA_MODES, search.max_modes)
+    options = dataclasses.replace(search.options, modes=None, trend=degree)
+    with _side_search(search, options, max_modes, assume_white=True) as side:
+        start = Candidate(_grow_with_and_without_onset(side).projection)
+    is_promising = not start.correlation or start.cost < _DECISIVE_COST_RATIO * best.cost or wanted
+    if not (start.model.modes and is_promising):
+        return best
+    found = search.grow(start.model)
+    return found if found.score < best.score and len(found.model.modes) >= wanted else best
+
+
+def _grow_with_and_without_onset(search: ModelSearch) -> Candidate:
+    """The better of the models with and without a quiet start."""
+    options = search.options
+    start = _smallest_model(search.signal, options)
+    onset = 0
+    if options.onset and options.modes != 0:
+        onset = onsets.first_guess(search.signal, min(options.max_degree, _MAX_ONSET_TREND_DEGREE))
+    found = search.grow(start._replace(onset=onset))
+    if not (onset or found.model.onset):
+        return found
+    is_brief = 0 < found.model.onset < _MIN_CONVINCING_QUIET_SAMPLES
+    is_convincing = not is_brief and not Candidate(found.projection).correlation
+    if found.model.modes and (is_convincing or search.budget.is_spent):
+        return found
+    with _side_search(search, dataclasses.replace(options, onset=False), search.max_modes, search.assume_white) as side:
+        without_onset = side.grow(start)
+    return found if found.model.modes and found.score < without_onset.score else without_onset
+
+
+def _smallest_model(signal: ScaledSignal, options: FitOptions) -> SignalModel:
+    """The fixed frequencies and the trend that the caller has asked for."""
+    steps = signal.times.steps
+    modes = []
+    for frequency in options.frequencies:
+        cycles = frequency * signal.times.span
+        at_nyquist = steps > 0 and abs(cycles % steps - steps / 2) < _NYQUIST_TOLERANCE
+        modes.append(Mode(cycles, damped=bool(options.damped), fixed=True, cosine_only=at_nyquist))
+    return SignalModel(tuple(modes), options.trend or 0)
+
+
+def _model_of_thinned_record(search: ModelSearch) -> SignalModel:
+    """The model that a part of a long record shows, which leaves only faint or brief modes to the whole."""
+    signal = search.signal
+    options = search.options
+    periodogram = search.spectra.at(onset=0)
+    gains = periodogram.gains(signal.weights * (signal.y - np.average(signal.y, weights=signal.weights**2)))
+    is_strong = gains > _STRONG_OVER_MEDIAN * np.median(gains[::_MEDIAN_STRIDE])
+    part, rows = thinned(signal, _BAND_MARGIN * periodogram.frequencies[is_strong].max(initial=0))
+    max_modes = MAX_CHOSEN_MODES if options.modes is None else options.modes
+    model = select_model(part, dataclasses.replace(options, modes=None), max_modes, _WORK / 2).best.model
+    x = signal.times.x
+    return model._replace(onset=int(x.searchsorted(x[rows[model.onset]])))

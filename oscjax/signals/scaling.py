@@ -1,0 +1,148 @@
+"""One signal as the search sees it: complete samples, in order of time, scaled to unit size."""
+
+import dataclasses
+import math
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from oscjax.signals.faults import faulty
+from oscjax.signals.inputs import RawSignal, Unfittable
+from oscjax.signals.options import FitOptions
+from oscjax.signals.rounding import RMS_PER_STEP, last_printed_digit, quantisation_step
+from oscjax.signals.time_axis import TimeAxis, in_window, time_axis
+
+LONG_RECORD = 40_000  # Samples from which each pass over them costs so much that the search economises.
+_THINNED_SAMPLES = 12_000  # What is kept of a long record for a first search.
+_MIN_THINNED_BAND = 1000  # Cycles. So narrow a search costs next to nothing.
+_MIN_ROUNDING = 1e-14  # Of the scaled values: what the arithmetic of a fit itself leaves.
+_MAX_QUANTISATION_STEP = 1 / 16  # Coarser levels are the signal's own, as in a square wave.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class ScaledSignal:
+    """A signal, centre + scale · y, with a weight for each residual.
+
+    Attributes:
+        sigma: The error bar of y where the weight is 1, or None if the residuals are to set it.
+        rounding: The error of y that rounding alone explains.
+        count: The number of samples, less those that a robust fit has set aside.
+        polynomials: Legendre's polynomials of 2x - 1, up to the highest degree allowed.
+        fault_times: The times of the faulty samples, which are left out.
+    """
+
+    times: TimeAxis
+    y: Float[np.ndarray, " samples"]
+    weights: Float[np.ndarray, " samples"]
+    centre: float
+    scale: float
+    sigma: float | None
+    rounding: float
+    count: float
+    polynomials: Float[np.ndarray, "degrees samples"]
+    fault_times: Float[np.ndarray, " faults"]
+
+    @property
+    def is_long(self) -> bool:
+        return len(self.y) > LONG_RECORD
+
+
+def scaled_signal(raw: RawSignal, options: FitOptions) -> ScaledSignal:
+    """The samples of one signal that are to be fitted. Raises `Unfittable` if they are too few."""
+    min_samples = max(options.min_parameters + (raw.sigma is None), 2)  # Without sigma, the noise is a parameter too.
+    rows = _complete_rows(raw, options, min_samples)
+    fault_times = raw.t[:0]
+    if options.drop_faults:
+        is_faulty = faulty(raw.y[rows])
+        if np.count_nonzero(~is_faulty) > 2 * min_samples:
+            fault_times = raw.t[rows[is_faulty]]
+            rows = rows[~is_faulty]
+
+    times = time_axis(raw.t[rows], options, raw.t_eps)
+    distinct_times = 1 + np.count_nonzero(np.diff(times.x))
+    if distinct_times < options.min_parameters:
+        raise Unfittable(f"There are only {distinct_times} different times. Ask for fewer modes or a lower trend.")
+
+    y = raw.y[rows]
+    ordered = np.sort(y)
+    centre = float(ordered[len(y) // 2])
+    magnitude = float(abs(y).max())
+    scale = float(abs(y - centre).max()) or magnitude or 1.0
+    rounding = max(2 * raw.y_eps * magnitude / scale, _MIN_ROUNDING)
+    step = max(quantisation_step((ordered - centre) / scale), last_printed_digit(y) / scale)
+    if step < _MAX_QUANTISATION_STEP:
+        rounding = max(rounding, RMS_PER_STEP * step)
+
+    weights = np.ones(len(y))
+    sigma = None
+    if raw.sigma is not None:
+        weights, typical_sigma = _unit_weights(raw.sigma[rows])
+        sigma = typical_sigma / scale
+    return ScaledSignal(
+        times=times,
+        y=(y - centre) / scale,
+        weights=weights,
+        centre=centre,
+        scale=scale,
+        sigma=sigma,
+        rounding=rounding,
+        count=len(y),
+        polynomials=np.polynomial.legendre.legvander(2 * times.x - 1, options.max_degree).T,
+        fault_times=fault_times,
+    )
+
+
+def _complete_rows(raw: RawSignal, options: FitOptions, min_samples: int) -> Int[np.ndarray, " kept"]:
+    """The samples inside the window that have a time, a value and an error bar, in order of time."""
+    is_complete = in_window(raw.t, options.window) & np.isfinite(raw.y)
+    if raw.sigma is not None:
+        is_complete &= np.isfinite(raw.sigma)
+    rows = np.flatnonzero(is_complete)
+    if len(rows) >= min_samples:
+        return rows[np.argsort(raw.t[rows], kind="stable")]
+
+    where = ""
+    cure = "Give more samples"
+    if options.window:
+        known = raw.t[np.isfinite(raw.t)]
+        extent = f"the times run from {known.min():.10g} to {known.max():.10g}" if known.size else "no time is known"
+        where = " inside the window"
+        cure = f"Widen the window ({extent})"
+    if min_samples > 2:
+        cure += ", or ask for fewer modes or a lower trend"
+    raise Unfittable(f"There are {len(rows)} complete samples{where}, but this fit needs {min_samples}. {cure}.")
+
+
+def _unit_weights(sigma: Float[np.ndarray, " samples"]) -> tuple[Float[np.ndarray, " samples"], float]:
+    """Weights in proportion to 1 / sigma, whose mean square is 1, and the sigma that has the weight 1."""
+    smallest = float(sigma.min())
+    weights = smallest / sigma  # At most 1, so that the squares cannot overflow.
+    rms = math.sqrt(np.mean(weights**2))
+    return weights / rms, smallest / rms
+
+
+def thinned(signal: ScaledSignal, highest: float) -> tuple[ScaledSignal, Int[np.ndarray, " kept"]]:
+    """Some samples of a long signal, to search up to the frequency `highest`, and their indices in it.
+
+    One is drawn from each of equal strata, so that a higher frequency turns into noise and not into an alias. The seed
+    is fixed, so that a fit can be repeated.
+    """
+    strata = np.linspace(0, len(signal.y), _THINNED_SAMPLES + 1).astype(int)
+    rows = np.random.default_rng(0).integers(strata[:-1], strata[1:])
+    rows[0] = 0
+    rows[-1] = len(signal.y) - 1
+    share = _THINNED_SAMPLES / len(signal.y)
+
+    times = signal.times
+    low, high = times.band
+    high = min(high, max(highest, low + _MIN_THINNED_BAND))
+    nyquist = min(share * times.nyquist, high)
+    part = dataclasses.replace(
+        signal,
+        times=dataclasses.replace(times, t=times.t[rows], x=times.x[rows], band=(low, high), nyquist=nyquist),
+        y=signal.y[rows],
+        weights=signal.weights[rows],
+        polynomials=signal.polynomials[:, rows],
+        count=share * signal.count,
+    )
+    return part, rows
