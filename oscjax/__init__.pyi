@@ -20,7 +20,7 @@ from .core.results import Result as Result
 from .core.solutions import Solution as Solution
 from .equations.derivatives import d as d
 from .equations.problem import Problem as Problem
-from .equations.problem import residual as residual
+from .equations.residuals import residual as residual
 from .equations.text import formula as formula
 from .inverse.api import identify as identify
 from .inverse.result import Identified as Identified

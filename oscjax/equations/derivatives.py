@@ -1,6 +1,7 @@
 """Derivatives by name, so that a residual reads like its equation."""
 
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from oscjax.core import precision
+from oscjax.core.arrays import AnyArray
 from oscjax.core.checks import require_choice
 from oscjax.core.results import Result
 
@@ -21,29 +23,28 @@ class Field:
     inputs: tuple[str, ...]
     orders: tuple[int, ...]
 
-    def __call__(self, /, *args: Any, **named: Any) -> Any:
-        point = (*args, *(named.pop(name) for name in self.inputs[len(args) :] if name in named))
+    def __call__(self, /, *args: AnyArray, **named: Any) -> AnyArray:
+        """Coordinates go by position or by name. Other named arguments go to the function."""
+        by_name = [name for name in self.inputs[len(args) :] if name in named]
+        point = (*args, *(named[name] for name in by_name))
         if len(point) != len(self.inputs):
             raise ValueError(f"This function takes {', '.join(self.inputs)}, but was given {len(point)} values.")
-        return self.at(point, named)
+        return self.at(point, {name: value for name, value in named.items() if name not in by_name})
 
-    def at(self, point: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    def at(self, point: tuple[AnyArray, ...], options: dict[str, Any]) -> AnyArray:
         """The derivative at `point`. `options` go to the function."""
-
-        def function(*point: Any) -> Any:
-            return self.function(*point, **options)
-
+        function = functools.partial(self.function, **options)
         if not any(self.orders):
             return function(*point)
         derivative: Callable[..., Any] = function
         for axis, order in enumerate(self.orders):
             for _ in range(order):
-                derivative = _along(derivative, axis)
+                derivative = _partial_derivative(derivative, axis)
         if precision.tracing():
             return derivative(*point)
         with precision.float64():
             if isinstance(self.function, Result):
-                function(*point)  # Refuses points that it has not learnt.
+                function(*point)  # It refuses points outside its range, which it cannot do while it is traced.
             return precision.on_host(derivative(*(jnp.asarray(x, float) for x in point)))
 
 
@@ -53,7 +54,7 @@ class Stub(Field):
 
     plain: bool = False
 
-    def at(self, point: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    def at(self, point: tuple[AnyArray, ...], options: dict[str, Any]) -> AnyArray:
         return self.function(self.orders, point)
 
 
@@ -69,17 +70,13 @@ def d(function: Callable[..., Any], *axes: str) -> Field:
     """
     if not callable(function):
         raise ValueError('d differentiates a function, not a value: write d(y, "t")(t), not d(y(t), "t").')
-    if not isinstance(function, Field):
-        inputs = getattr(function, "inputs", None) or argument_names(function)
-        if len(inputs) <= 1 and not hasattr(function, "inputs"):  # With one argument, its name does not matter.
-            inputs = axes[:1] or ("x",)
-        function = Field(function, tuple(inputs), (0,) * len(inputs))
+    field = function if isinstance(function, Field) else _as_field(function, axes)
     if not axes:
-        return function
+        return field
     for axis in axes:
-        require_choice("axis", axis, function.inputs)
-    orders = tuple(order + axes.count(name) for name, order in zip(function.inputs, function.orders, strict=True))
-    return dataclasses.replace(function, orders=orders)
+        require_choice("axis", axis, field.inputs)
+    orders = tuple(order + axes.count(name) for name, order in zip(field.inputs, field.orders, strict=True))
+    return dataclasses.replace(field, orders=orders)
 
 
 def argument_names(function: Callable[..., Any]) -> tuple[str, ...]:
@@ -91,9 +88,22 @@ def argument_names(function: Callable[..., Any]) -> tuple[str, ...]:
     )
 
 
-def _along(function: Callable[..., Any], axis: int) -> Callable[..., Any]:
-    def derivative(*point: Any) -> Any:
+def _as_field(function: Callable[..., Any], axes: tuple[str, ...]) -> Field:
+    inputs = getattr(function, "inputs", None) or argument_names(function)
+    if len(inputs) <= 1 and not hasattr(function, "inputs"):  # With one argument, its name does not matter.
+        inputs = axes[:1] or ("x",)
+    return Field(function, tuple(inputs), (0,) * len(inputs))
+
+
+def _partial_derivative(function: Callable[..., Any], axis: int) -> Callable[..., Any]:
+    """The derivative of `function` by its argument number `axis`, in forward mode."""
+
+    def derivative(*point: AnyArray) -> AnyArray:
+        def along_axis(x: jax.Array) -> AnyArray:
+            return function(*point[:axis], x, *point[axis + 1 :])
+
         x = jnp.asarray(point[axis], jnp.result_type(point[axis], float))
-        return jax.jvp(lambda x: function(*point[:axis], x, *point[axis + 1 :]), (x,), (jnp.ones_like(x),))[1]
+        _, slope = jax.jvp(along_axis, (x,), (jnp.ones_like(x),))
+        return slope
 
     return derivative

@@ -1,108 +1,151 @@
-"""From syntax trees to functions. Constant parts are worked out once, with NumPy; JAX is imported for the rest."""
+"""From syntax trees to functions. Constant parts are worked out once, with NumPy; JAX is imported for the rest.
+
+Functions of the syntax are defined in terms of `xp`, which is NumPy or `jax.numpy`.
+"""
 
 import dataclasses
 import functools
+import itertools
 import math
 import operator
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from types import ModuleType
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from oscjax.core.checks import nearest
-from oscjax.equations.syntax import Node, fail, parse
-
-Scope = Mapping[str, Any]
-Term = float | Callable[[Scope], Any]
+from oscjax.core.formatting import counted
+from oscjax.equations.syntax import MISPLACED_COMPARISON, Node, fail, parse
 
 CONSTANTS = {"pi": math.pi, "π": math.pi}
-_PLAIN = (
+
+# A whole exponent up to this is done by multiplication, which is smooth at zero and real for a negative base.
+_MAX_WHOLE_EXPONENT = 1000
+_ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "^": operator.pow}
+_INEQUALITIES = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_LOGIC = {"&": operator.and_, "|": operator.or_}
+_NAMED_AS_IN_NUMPY = (
     *("sin", "cos", "tan", "asin", "acos", "atan", "arcsin", "arccos", "arctan"),
     *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "arcsinh", "arccosh", "arctanh"),
     *("exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "cbrt", "abs", "sign", "floor", "ceil"),
 )
 
 
-def _erf(xp: Any, x: Any) -> Any:
+class Scope(NamedTuple):
+    """The value of each name, and the module that computes with them."""
+
+    values: Mapping[str, Any]
+    xp: ModuleType
+
+
+Expression: TypeAlias = float | Callable[[Scope], Any]  # A part of a formula. A constant part is its number.
+
+
+class Builtin(NamedTuple):
+    """A function of the syntax: how many arguments it takes, and its `definition(xp, *arguments)`."""
+
+    arity: int
+    definition: Callable[..., Any]
+
+
+def _as_in_numpy(name: str) -> Builtin:
+    return Builtin(1, lambda xp, x: getattr(xp, name)(x))
+
+
+def _erf(xp: ModuleType, x: Any) -> Any:
+    if xp is np:
+        return np.vectorize(math.erf)(x)
     import jax
 
-    return np.vectorize(math.erf)(x) if xp is np else jax.lax.erf(x * 1.0)
+    return jax.lax.erf(x * 1.0)  # It takes no integers.
 
 
-# Each function's number of arguments, and its definition in terms of `xp`, which is NumPy or jax.numpy.
-FUNCTIONS: dict[str, tuple[int, Callable[..., Any]]] = {
-    **{name: (1, functools.partial(lambda name, xp, x: getattr(xp, name)(x), name)) for name in _PLAIN},
-    "ln": (1, lambda xp, x: xp.log(x)),
-    "sec": (1, lambda xp, x: 1 / xp.cos(x)),
-    "csc": (1, lambda xp, x: 1 / xp.sin(x)),
-    "cot": (1, lambda xp, x: 1 / xp.tan(x)),
-    "sech": (1, lambda xp, x: 1 / xp.cosh(x)),
-    "erf": (1, _erf),
-    "heaviside": (1, lambda xp, x: xp.where(x >= 0, 1.0, 0.0)),
-    "atan2": (2, lambda xp, y, x: xp.atan2(y, x)),
-    "min": (2, lambda xp, a, b: xp.minimum(a, b)),
-    "max": (2, lambda xp, a, b: xp.maximum(a, b)),
-    "mod": (2, lambda xp, a, b: a - b * xp.floor(a / b)),
-    "where": (3, lambda xp, test, a, b: xp.where(test, a, b)),
+FUNCTIONS: dict[str, Builtin] = {
+    **{name: _as_in_numpy(name) for name in _NAMED_AS_IN_NUMPY},
+    "ln": _as_in_numpy("log"),
+    "sec": Builtin(1, lambda xp, x: 1 / xp.cos(x)),
+    "csc": Builtin(1, lambda xp, x: 1 / xp.sin(x)),
+    "cot": Builtin(1, lambda xp, x: 1 / xp.tan(x)),
+    "sech": Builtin(1, lambda xp, x: 1 / xp.cosh(x)),
+    "erf": Builtin(1, _erf),
+    "heaviside": Builtin(1, lambda xp, x: xp.where(x >= 0, 1.0, 0.0)),
+    "atan2": Builtin(2, lambda xp, y, x: xp.atan2(y, x)),
+    "min": Builtin(2, lambda xp, a, b: xp.minimum(a, b)),
+    "max": Builtin(2, lambda xp, a, b: xp.maximum(a, b)),
+    "mod": Builtin(2, lambda xp, a, b: a - b * xp.floor(a / b)),
+    "where": Builtin(3, lambda xp, test, a, b: xp.where(test, a, b)),
 }
-_ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "^": operator.pow}
-_COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
-def value_of(term: Term, scope: Scope) -> Any:
-    """A term's value, given those of its names."""
-    return term(scope) if callable(term) else term
+def value_of(expression: Expression, scope: Scope) -> Any:
+    """An expression's value, given those of its names."""
+    return expression(scope) if callable(expression) else expression
+
+
+def scope_of(values: Mapping[str, Any], *, needs_jax: bool = False) -> Scope:
+    """A scope with `values`. If they allow, it computes with NumPy, which needs no compilation."""
+    are_plain = all(isinstance(value, float | int | np.generic | np.ndarray) for value in values.values())
+    if are_plain and not needs_jax:
+        return Scope({name: np.float64(value) for name, value in values.items()}, np)
+    import jax.numpy as jnp
+
+    return Scope(values, jnp)
 
 
 @dataclasses.dataclass(frozen=True)
 class Builder:
-    """Turns nodes of `text` into terms. `resolve` gives the term for a name, or None for a constant or a function."""
+    """Turns nodes of `text` into expressions.
+
+    `resolve` gives the expression for a name, or None for one that is left to `CONSTANTS` and `FUNCTIONS`.
+    """
 
     text: str
-    resolve: Callable[["Builder", Node], Term | None]
+    resolve: Callable[["Builder", Node], Expression | None]
 
-    def term(self, node: Node) -> Term:
+    def expression(self, node: Node) -> Expression:
         """A number where `node` is constant, and otherwise a function of a scope."""
-        if isinstance(node.value, float):
-            return node.value
         if isinstance(node.value, str):
-            found = self.resolve(self, node)
-            return self._builtin(node, node.value) if found is None else found
-        operators = node.value
-        assert isinstance(operators, tuple)
-        if operators[0] not in _ARITHMETIC:
-            fail(self.text, node.at, "A comparison can only be the first argument of where(a > b, x, y).")
-        parts = [self.term(part) for part in node.args]
-        if len(parts) == 1:
-            return self._apply(node, lambda xp, x: -x, parts)
-        power = parts[1]
-        if operators == ("^",) and isinstance(power, float) and power.is_integer() and abs(power) <= 1000:
-            return self._apply(node, lambda xp, x: x ** int(power), parts[:1])  # Smooth at 0 and for x < 0.
+            resolved = self.resolve(self, node)
+            return self._builtin(node, node.value) if resolved is None else resolved
+        if isinstance(node.value, tuple):
+            return self._arithmetic(node, node.value)
+        return node.value
 
-        def chain(xp: Any, total: Any, *rest: Any) -> Any:
+    def _arithmetic(self, node: Node, operators: tuple[str, ...]) -> Expression:
+        if operators[0] not in _ARITHMETIC:
+            fail(self.text, node.at, MISPLACED_COMPARISON)
+        operands = [self.expression(argument) for argument in node.args]
+        if len(operands) == 1:
+            return self._applied(node, lambda xp, x: -x, operands)
+        exponent = _whole_exponent(operands[1]) if operators == ("^",) else None
+        if exponent is not None:
+            return self._applied(node, lambda xp, x: x**exponent, operands[:1])
+
+        def from_the_left(xp: ModuleType, total: Any, *rest: Any) -> Any:
             for sign, value in zip(operators, rest, strict=True):
                 total = _ARITHMETIC[sign](total, value)
             return total
 
-        return self._apply(node, chain, parts)
+        return self._applied(node, from_the_left, operands)
 
-    def _test(self, node: Node) -> Term:
+    def _test(self, node: Node) -> Expression:
         signs = node.value
         if not isinstance(signs, tuple) or signs[0] in _ARITHMETIC:
             fail(self.text, node.at, "Expected a comparison, as in where(t > 1, x, y).")
-        if signs[0] in "&|":
-            join = operator.and_ if signs[0] == "&" else operator.or_
-            tests = [self._test(part) for part in node.args]
-            return lambda scope: functools.reduce(join, [value_of(test, scope) for test in tests])
-        parts = [self.term(part) for part in node.args]
+        if signs[0] in _LOGIC:
+            tests = [self._test(argument) for argument in node.args]
+            return lambda scope: functools.reduce(_LOGIC[signs[0]], [value_of(test, scope) for test in tests])
+        operands = [self.expression(argument) for argument in node.args]
 
-        def compare(scope: Scope) -> Any:
-            values = [value_of(part, scope) for part in parts]
-            return functools.reduce(operator.and_, map(operator.call, map(_COMPARISONS.get, signs), values, values[1:]))  # type: ignore[arg-type]
+        def all_hold(scope: Scope) -> Any:
+            pairs = itertools.pairwise(value_of(operand, scope) for operand in operands)
+            results = [_INEQUALITIES[sign](*pair) for sign, pair in zip(signs, pairs, strict=True)]
+            return functools.reduce(operator.and_, results)
 
-        return compare
+        return all_hold
 
-    def _builtin(self, node: Node, name: str) -> Term:
+    def _builtin(self, node: Node, name: str) -> Expression:
         if node.primes:
             fail(self.text, node.at, f"{name} is not an unknown, so it takes no prime.")
         if not node.args:
@@ -110,32 +153,30 @@ class Builder:
                 fail(self.text, node.at, no_value(name))
             return CONSTANTS[name]
         if name not in FUNCTIONS:
-            close = nearest(name, FUNCTIONS)
-            fail(self.text, node.at, f"{name} is not a function. For a product, write {name}*(...). {close}")
-        count, function = FUNCTIONS[name]
-        if len(node.args) != count:
-            fail(self.text, node.at, f"{name} takes {count} argument{'s' * (count > 1)}, not {len(node.args)}.")
-        first = self._test(node.args[0]) if name == "where" else self.term(node.args[0])
-        return self._apply(node, function, [first, *map(self.term, node.args[1:])])
+            hint = nearest(name, FUNCTIONS)
+            fail(self.text, node.at, f"{name} is not a function. For a product, write {name}*(...). {hint}")
+        function = FUNCTIONS[name]
+        if len(node.args) != function.arity:
+            fail(self.text, node.at, f"{name} takes {counted(function.arity, 'argument')}, not {len(node.args)}.")
+        first = self._test(node.args[0]) if name == "where" else self.expression(node.args[0])
+        return self._applied(node, function.definition, [first, *map(self.expression, node.args[1:])])
 
-    def _apply(self, node: Node, function: Callable[..., Any], parts: list[Term]) -> Term:
-        if any(map(callable, parts)):
-            return lambda scope: function(scope["xp module"], *[value_of(part, scope) for part in parts])
+    def _applied(self, node: Node, function: Callable[..., Any], operands: Sequence[Expression]) -> Expression:
+        """`function(xp, *operands)`, worked out now if the operands are constant."""
+        numbers = [np.float64(operand) for operand in operands if not callable(operand)]
+        if len(numbers) < len(operands):
+            return lambda scope: function(scope.xp, *[value_of(operand, scope) for operand in operands])
         with np.errstate(all="ignore"):
-            value = float(function(np, *map(np.float64, parts)))  # type: ignore[arg-type]
+            value = float(function(np, *numbers))
         if not math.isfinite(value):
             fail(self.text, node.at, f"This part works out to {value}.")
         return value
 
 
-def scope_of(values: Mapping[str, Any], *numbers: Any) -> Scope:
-    """A scope with `values`. It computes with NumPy if they and `numbers` allow, which needs no compilation."""
-    plain = all(isinstance(value, float | int | np.generic | np.ndarray) for value in (*values.values(), *numbers))
-    if plain:
-        return {**{name: np.float64(value) for name, value in values.items()}, "xp module": np}
-    import jax.numpy as jnp
-
-    return {**values, "xp module": jnp}
+def _whole_exponent(exponent: Expression) -> int | None:
+    if isinstance(exponent, float) and exponent.is_integer() and abs(exponent) <= _MAX_WHOLE_EXPONENT:
+        return int(exponent)
+    return None
 
 
 def no_value(name: str) -> str:
@@ -156,4 +197,5 @@ def constant(text: str) -> float:
     statements = parse(text)
     if len(statements) != 1 or len(statements[0]) != 1:
         raise ValueError(f"Expected a number, but found {text!r}.")
-    return float(value_of(Builder(text, lambda builder, node: None).term(statements[0][0]), scope_of({})))
+    expression = Builder(text, lambda builder, node: None).expression(statements[0][0])
+    return float(value_of(expression, scope_of({})))

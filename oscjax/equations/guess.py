@@ -1,10 +1,11 @@
 """A user's `guess=`, as one function of the coordinates."""
 
 import numbers
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
+from jaxtyping import Float
 
 from oscjax.core.checks import require_choice
 from oscjax.core.measurements import real_array, values_at
@@ -12,7 +13,7 @@ from oscjax.core.results import Result
 from oscjax.equations.problem import Problem
 from oscjax.equations.text import formula
 
-Guess = Callable[..., np.ndarray]  # From coordinates that broadcast to values, with a last axis of unknowns.
+Guess: TypeAlias = Callable[..., np.ndarray]  # From coordinates that broadcast to values, with a last axis of unknowns.
 
 
 def as_guess(guess: Any, problem: Problem) -> Guess:
@@ -29,34 +30,48 @@ def as_guess(guess: Any, problem: Problem) -> Guess:
         for name in guess:
             require_choice("unknown", name, names)
         guess = [guess.get(name, 0.0) for name in names]
-    listed = isinstance(guess, list | tuple) or getattr(guess, "ndim", 0) == 1
-    parts = [_reader(part, problem) for part in (guess if listed else [guess])]
+    is_list = isinstance(guess, list | tuple) or getattr(guess, "ndim", 0) == 1
+    parts = [_as_function(part, problem) for part in (guess if is_list else [guess])]
 
-    def values(*coordinates: np.ndarray) -> np.ndarray:
+    def values(*coordinates: np.ndarray) -> Float[np.ndarray, "*points unknowns"]:
         arrays = np.broadcast_arrays(*coordinates)
-        flat, count = [x.ravel() for x in arrays], arrays[0].size
-        found = np.hstack([np.zeros((count, 0)), *(real_array(f(*flat), "guess").reshape(count, -1) for f in parts)])
-        if found.shape[1] not in (1, len(names)):
-            raise ValueError(f"guess gives {found.shape[1]} values at each point, for {', '.join(names)}.")
-        if len(bad := np.flatnonzero(~np.isfinite(found).all(axis=1))):
-            place = ", ".join(f"{axis} = {x[bad[0]]:.6g}" for axis, x in zip(problem.axes, flat, strict=True))
-            raise ValueError(f"guess is not finite at {place}.")
-        return np.broadcast_to(found, (count, len(names))).reshape(*arrays[0].shape, len(names))
+        flat = [array.ravel() for array in arrays]
+        count = arrays[0].size
+        columns = [real_array(part(*flat), "guess").reshape(count, -1) for part in parts]
+        table = np.hstack(columns) if columns else np.zeros((count, 0))
+        _require_usable(table, flat, problem)
+        return np.broadcast_to(table, (count, len(names))).reshape(*arrays[0].shape, len(names))
 
     return values
 
 
-def _reader(part: Any, problem: Problem) -> Callable[..., Any]:
+def _require_usable(table: Float[np.ndarray, "points values"], flat: Sequence[np.ndarray], problem: Problem) -> None:
+    if table.shape[1] not in (1, len(problem.unknowns)):
+        raise ValueError(f"guess gives {table.shape[1]} values at each point, for {', '.join(problem.unknowns)}.")
+    is_finite = np.isfinite(table).all(axis=1)
+    if not is_finite.all():
+        first = np.argmin(is_finite)
+        place = ", ".join(f"{axis} = {x[first]:.6g}" for axis, x in zip(problem.axes, flat, strict=True))
+        raise ValueError(f"guess is not finite at {place}.")
+
+
+def _as_function(part: Any, problem: Problem) -> Callable[..., Any]:
     """One part of a guess, as a function of flat coordinates."""
     if isinstance(part, str):
-        return formula(part, problem.axes, {name: x for name, x in problem.params.items() if isinstance(x, float)})
+        plain_params = {name: value for name, value in problem.params.items() if isinstance(value, float)}
+        return formula(part, problem.axes, plain_params)
     if isinstance(part, Result):
-        bounds = [(-np.inf, np.inf)] * len(part.inputs) if part.bounds is None else part.bounds
-        if len(bounds) != len(problem.axes):
-            raise ValueError(f"guess is a function of {', '.join(part.inputs)}, not of {', '.join(problem.axes)}.")
-        return lambda *flat: part(*(np.clip(x, *ends) for x, ends in zip(flat, bounds, strict=True)))
+        return _extended(part, problem.axes)
     if callable(part):
         return lambda *flat: values_at(part, np.column_stack(flat), "guess")
     if isinstance(part, numbers.Real) or getattr(part, "shape", None) == ():
         return lambda *flat: np.full(len(flat[0]), part)
     raise ValueError("guess must be a number, a formula, a function or a solution, or one for each unknown.")
+
+
+def _extended(result: Result, axes: Sequence[str]) -> Callable[..., Any]:
+    """An earlier result, held constant outside its own range."""
+    bounds = [(-np.inf, np.inf)] * len(result.inputs) if result.bounds is None else result.bounds
+    if len(bounds) != len(axes):
+        raise ValueError(f"guess is a function of {', '.join(result.inputs)}, not of {', '.join(axes)}.")
+    return lambda *flat: result(*(np.clip(x, *ends) for x, ends in zip(flat, bounds, strict=True)))

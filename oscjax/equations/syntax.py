@@ -1,11 +1,12 @@
-"""From text to syntax trees. Text is parsed, never executed, and nothing here needs JAX.
+"""From text to syntax trees, by recursive descent. Text is parsed, never executed, and nothing here needs JAX.
 
 statements := statement ((";" | "," | new line) statement)*
 statement  := sum ("=" sum)*
 sum        := product (("+" | "-") product)*
 product    := signed (("*" | "/") signed)*
-signed     := ("+" | "-") signed | atom (("^" | "**") signed)?
-atom       := number | "(" sum ")" | name "'"* ("(" test ("," test)* ")")?
+signed     := ("+" | "-") signed | power
+power      := atom (("^" | "**") signed | "²" | "³")?
+atom       := number | "(" test ")" | name "'"* ("(" test ("," test)* ")")?
 test       := both (("or" | "|") both)*
 both       := comparison (("and" | "&") comparison)*
 comparison := sum (("<" | "<=" | ">" | ">=") sum)*
@@ -14,29 +15,45 @@ comparison := sum (("<" | "<=" | ">" | ">=") sum)*
 import math
 import re
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, NoReturn
+from typing import Literal, NamedTuple, NoReturn
 
-MAX_LENGTH = 50_000
-MAX_DEPTH = 60
+MAX_LENGTH = 50_000  # Characters. Longer text is more likely a wrong file than an equation.
+MAX_DEPTH = 60  # Levels of nesting. Each takes about a dozen frames of the 1,000 that Python's stack has.
+MISPLACED_COMPARISON = "A comparison can only be the first argument of where(a > b, x, y)."
 
+_SHOWN_BEFORE = 50  # Characters shown on each side of a mistake, so that the line fits a terminal.
+_SHOWN_AFTER = 30
 _TYPESET = str.maketrans({"−": "-", "–": "-", "′": "'", "’": "'", "‘": "'", "´": "'", "·": "*", "×": "*", "⋅": "*"})
 _PRIMES = {"'": 1, '"': 2, "″": 2, "”": 2, "‴": 3}
+_SUPERSCRIPTS = {"²": 2.0, "³": 3.0}
+_SYNONYMS = {"**": "^", "==": "=", "and": "&", "or": "|"}
+_INEQUALITIES = ("<", "<=", ">", ">=")
 _TOKEN = re.compile(
-    r"""\s*(?:(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
-    |(?P<power>[²³])|(?P<name>[^\W\d²³][^\W²³]*)|(?P<primes>['"″”‴]+)
-    |(?P<sign>\*\*|<=|>=|==|[-+*/^=<>(),;&|])|(?P<end>\Z)|(?P<other>.))""",
+    r"""\s*(?:
+        (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
+        |(?P<superscript>[²³])
+        |(?P<name>[^\W\d²³][^\W²³]*)
+        |(?P<primes>['"″”‴]+)
+        |(?P<sign>\*\*|<=|>=|==|[-+*/^=<>(),;&|])
+        |(?P<end>\Z)
+        |(?P<other>.)
+    )""",
     re.VERBOSE | re.DOTALL,
 )
 
 
 class Node(NamedTuple):
-    """One part of a formula, which starts at character `at`.
+    """One part of a formula.
 
-    `kind` is "number" (`value` is the number), "name" (`value` is the name, `args` what it is called with), or "chain":
-    `args` joined from the left by the operators in `value`. A chain with one argument and the operator "-" negates it.
+    Attributes:
+        kind: A number, a name, or a chain of `args` joined from the left by operators.
+        value: The number, the name, or the operators. A chain with one argument and the operator "-" negates it.
+        args: What a name is called with, or the operands of a chain.
+        primes: How many follow a name.
+        at: The character at which it starts.
     """
 
-    kind: str
+    kind: Literal["number", "name", "chain"]
     value: float | str | tuple[str, ...]
     args: tuple["Node", ...] = ()
     primes: int = 0
@@ -44,17 +61,23 @@ class Node(NamedTuple):
 
 
 class _Token(NamedTuple):
-    kind: str
+    kind: str  # The name of a group in _TOKEN.
     text: str
     at: int
-    new_line: bool
+    starts_line: bool
+
+    @property
+    def quoted(self) -> str:
+        return repr(self.text) if self.text else "the end"
 
 
 def fail(text: str, at: int, message: str) -> NoReturn:
     """Raises `ValueError` with `message` and a mark under character `at` of `text`."""
-    first = max(text.rfind("\n", 0, at) + 1, at - 50)
-    line = text[first : at + 30].split("\n")[0].replace("\t", " ")
-    raise ValueError(f"{message}\n  {line}\n  {' ' * (at - first)}^")
+    line_start = text.rfind("\n", 0, at) + 1
+    first = max(line_start, at - _SHOWN_BEFORE)
+    line = text[first : at + _SHOWN_AFTER].split("\n")[0].replace("\t", " ")
+    indent = " " * (at - first)
+    raise ValueError(f"{message}\n  {line}\n  {indent}^")
 
 
 def parse(text: str) -> list[tuple[Node, ...]]:
@@ -74,81 +97,117 @@ def walk(node: Node) -> Iterator[Node]:
 def _tokens(text: str) -> Iterator[_Token]:
     for match in _TOKEN.finditer(text.translate(_TYPESET)):
         kind = str(match.lastgroup)
-        word, at = match[kind], match.start(kind)
+        word = match[kind]
+        at = match.start(kind)
         if kind == "other":
             fail(text, at, f"{word!r} has no meaning in a formula.")
-        kind = "sign" if word in ("and", "or") else kind
-        yield _Token(kind, {"**": "^", "==": "=", "and": "&", "or": "|"}.get(word, word), at, "\n" in match[0])
+        if word in _SYNONYMS:
+            kind = "sign"
+            word = _SYNONYMS[word]
+        yield _Token(kind, word, at, starts_line="\n" in match[0])
 
 
 class _Parser:
+    """Reads one text, with a method for each rule of the grammar. It looks one token ahead."""
+
     def __init__(self, text: str) -> None:
-        self.text, self.stream, self.depth = text, _tokens(text), 0
-        self.next = self.last = next(self.stream)
+        self.text = text
+        self.tokens = _tokens(text)
+        self.next = next(self.tokens)
+        self.last = self.next
+        self.depth = 0
 
     def take(self) -> _Token:
-        self.last, self.next = self.next, next(self.stream, self.next)
+        """Moves on by one token, and returns the one passed. The end repeats."""
+        self.last = self.next
+        self.next = next(self.tokens, self.next)
         return self.last
 
     def sees(self, *signs: str) -> bool:
         return self.next.kind == "sign" and self.next.text in signs
 
-    def unexpected(self, wanted: str) -> NoReturn:
-        token, last = self.next, self.last
+    def fail_at_next(self, wanted: str) -> NoReturn:
+        token = self.next
         if token.kind in ("name", "number") or token.text == "(":
-            fail(self.text, token.at, f"An operator is missing: for a product, write {last.text}*{token.text}.")
+            fail(self.text, token.at, f"An operator is missing: for a product, write {self.last.text}*{token.text}.")
         if token.kind == "primes":
             fail(self.text, token.at, "A prime goes straight after the name of an unknown, as in y'(0).")
-        if self.sees("<", "<=", ">", ">="):
-            fail(self.text, token.at, "A comparison can only be the first argument of where(a > b, x, y).")
-        fail(self.text, token.at, f"Expected {wanted}, but found {repr(token.text) if token.text else 'the end'}.")
+        if self.sees(*_INEQUALITIES):
+            fail(self.text, token.at, MISPLACED_COMPARISON)
+        fail(self.text, token.at, f"Expected {wanted}, but found {token.quoted}.")
 
     def statements(self) -> list[tuple[Node, ...]]:
         found = []
         while self.next.kind != "end":
             if self.sees(";"):
                 self.take()
-                continue
-            sides = [self.sum()]
-            while self.sees("="):
-                self.take()
-                sides.append(self.sum())
-            found.append(tuple(sides))
-            if self.sees(",") and len(sides) > 1:
-                self.take()
-            elif not (self.sees(";") or self.next.kind == "end" or (self.next.new_line and len(sides) > 1)):
-                self.unexpected("an operator or ';'")
+            else:
+                found.append(self.statement())
         return found
 
+    def statement(self) -> tuple[Node, ...]:
+        """A comma or a new line ends a statement only once it has an `=`."""
+        sides = [self.sum()]
+        while self.sees("="):
+            self.take()
+            sides.append(self.sum())
+        has_equals = len(sides) > 1
+        if has_equals and self.sees(","):
+            self.take()
+        elif not (self.sees(";") or self.next.kind == "end" or (has_equals and self.next.starts_line)):
+            self.fail_at_next("an operator or ';'")
+        return tuple(sides)
+
     def chain(self, operand: Callable[[], Node], *signs: str) -> Node:
-        parts, operators = [operand()], []
+        operands = [operand()]
+        operators = []
         while self.sees(*signs):
             operators.append(self.take().text)
-            parts.append(operand())
-        return Node("chain", tuple(operators), tuple(parts), at=parts[0].at) if operators else parts[0]
+            operands.append(operand())
+        if not operators:
+            return operands[0]
+        return Node("chain", tuple(operators), tuple(operands), at=operands[0].at)
 
     def test(self) -> Node:
-        return self.chain(lambda: self.chain(lambda: self.chain(self.sum, "<", "<=", ">", ">="), "&"), "|")
+        return self.chain(self.both, "|")
+
+    def both(self) -> Node:
+        return self.chain(self.comparison, "&")
+
+    def comparison(self) -> Node:
+        return self.chain(self.sum, *_INEQUALITIES)
 
     def sum(self) -> Node:
-        return self.chain(lambda: self.chain(self.signed, "*", "/"), "+", "-")
+        return self.chain(self.product, "+", "-")
+
+    def product(self) -> Node:
+        return self.chain(self.signed, "*", "/")
 
     def signed(self) -> Node:
+        """Every way of nesting passes through here, so this is where the depth is counted."""
         self.depth += 1
         if self.depth > MAX_DEPTH:
             fail(self.text, self.next.at, f"The formula nests deeper than the limit of {MAX_DEPTH} levels.")
-        if self.sees("+", "-"):
-            sign, node = self.take(), self.signed()
-            node = Node("chain", ("-",), (node,), at=sign.at) if sign.text == "-" else node
+        if self.sees("-"):
+            at = self.take().at
+            node = Node("chain", ("-",), (self.signed(),), at=at)
+        elif self.sees("+"):
+            self.take()
+            node = self.signed()
         else:
-            node = self.atom()
-            if self.next.kind == "power":
-                node = Node("chain", ("^",), (node, Node("number", 2.0 + (self.take().text == "³"))), at=node.at)
-            elif self.sees("^"):
-                self.take()
-                node = Node("chain", ("^",), (node, self.signed()), at=node.at)
+            node = self.power(self.atom())
         self.depth -= 1
         return node
+
+    def power(self, base: Node) -> Node:
+        if self.next.kind == "superscript":
+            exponent = Node("number", _SUPERSCRIPTS[self.take().text])
+        elif self.sees("^"):
+            self.take()
+            exponent = self.signed()
+        else:
+            return base
+        return Node("chain", ("^",), (base, exponent), at=base.at)
 
     def atom(self) -> Node:
         token = self.take()
@@ -157,22 +216,32 @@ class _Parser:
                 fail(self.text, token.at, "This number is too large for float64.")
             return Node("number", float(token.text), at=token.at)
         if token.kind == "name":
-            primes = sum(_PRIMES[mark] for mark in self.take().text) if self.next.kind == "primes" else 0
-            arguments: list[Node] = []
-            if self.sees("(") and not self.next.new_line:
-                while not arguments or self.sees(","):
-                    self.take()
-                    arguments.append(self.test())
-                self.close()
-            return Node("name", token.text, tuple(arguments), primes, token.at)
-        if token.text == "(":
-            node = self.test()
-            self.close()
-            return node
-        found = repr(token.text) if token.text else "the end"
-        fail(self.text, token.at, f"Expected a number, a name or '(', but found {found}.")
+            primes = self.primes()
+            return Node("name", token.text, self.arguments(), primes, token.at)
+        if token.text != "(":
+            fail(self.text, token.at, f"Expected a number, a name or '(', but found {token.quoted}.")
+        node = self.test()
+        self.close_bracket()
+        return node
 
-    def close(self) -> None:
+    def primes(self) -> int:
+        if self.next.kind != "primes":
+            return 0
+        return sum(_PRIMES[mark] for mark in self.take().text)
+
+    def arguments(self) -> tuple[Node, ...]:
+        """What a name is called with. A bracket on a new line starts a statement instead."""
+        if not self.sees("(") or self.next.starts_line:
+            return ()
+        self.take()
+        arguments = [self.test()]
+        while self.sees(","):
+            self.take()
+            arguments.append(self.test())
+        self.close_bracket()
+        return tuple(arguments)
+
+    def close_bracket(self) -> None:
         if not self.sees(")"):
-            self.unexpected("')'")
+            self.fail_at_next("')'")
         self.take()

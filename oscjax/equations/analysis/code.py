@@ -2,12 +2,15 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax.extend.core as core
 
 from oscjax.equations.analysis.primitives import Trait, facts_of
+
+# Each analysis remembers this many equations: more than a session works on at once, at a few kilobytes each.
+MAX_CACHED_ANALYSES = 256
 
 
 class Operation(NamedTuple):
@@ -57,13 +60,24 @@ def is_sorted_search(operation: Operation) -> bool:
     return any(step.primitive.name in ("lt_to", "le_to") for step in operation.options["jaxpr"].eqns)
 
 
-def dependence(code: Code, arguments: Iterable[int]) -> dict[int, frozenset[int]]:
-    """The forward pass: for each slot that is computed from some of the slots `arguments`, which those are."""
+def dependence(
+    code: Code, arguments: Iterable[int], affected: Callable[[Operation], Iterable[int]] | None = None
+) -> dict[int, frozenset[int]]:
+    """The forward pass: for each slot that is computed from some of the slots `arguments`, which those are.
+
+    `affected` gives those results of an operation that count as computed from its operands. By default all do.
+    """
     sources = {slot: frozenset([slot]) for slot in arguments}
     for operation in code.operations:
-        if read := frozenset[int]().union(*(sources.get(slot, ()) for slot in operation.reads)):
-            sources.update(dict.fromkeys(operation.writes, read))
+        read = sources_of(operation, sources)
+        if read:
+            sources.update(dict.fromkeys(operation.writes if affected is None else affected(operation), read))
     return sources
+
+
+def sources_of(operation: Operation, sources: Mapping[int, frozenset[int]]) -> frozenset[int]:
+    """The arguments that an operation's operands are computed from, given the result of `dependence`."""
+    return frozenset[int]().union(*(sources.get(slot, ()) for slot in operation.reads))
 
 
 def backward_slice(code: Code, outputs: Iterable[int]) -> Code:
@@ -79,7 +93,13 @@ def backward_slice(code: Code, outputs: Iterable[int]) -> Code:
     return dataclasses.replace(code, text=text, operations=tuple(reversed(kept)), outputs=outputs)
 
 
-@functools.lru_cache(maxsize=256)
+def upstream(code: Code, slots: Iterable[int]) -> frozenset[int]:
+    """`slots`, and all the slots that they are computed from."""
+    slots = frozenset(slots)
+    return slots.union(*(operation.reads for operation in backward_slice(code, slots).operations))
+
+
+@functools.lru_cache(maxsize=MAX_CACHED_ANALYSES)
 def is_affine(code: Code, arguments: frozenset[int]) -> bool:
     """Whether every output is plainly a linear function of the slots `arguments`, plus a part without them."""
     dependent = dependence(code, arguments)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from oscjax.equations.analysis.code import Code, Operation, dependence
+from oscjax.equations.analysis.code import MAX_CACHED_ANALYSES, Code, Operation, dependence
 from oscjax.equations.analysis.forms import Form, Relation, Term
 from oscjax.equations.analysis.primitives import Trait
 
@@ -103,7 +103,7 @@ def _in_words(count: int) -> str:
     return _NUMBERS[count] if count < len(_NUMBERS) else str(count)
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=MAX_CACHED_ANALYSES)
 def may_have_singular_point(code: Code, highest: frozenset[int]) -> bool:
     """For an ODE: whether a function of the axis has a pole, or multiplies one of the `highest` derivatives' slots."""
     of_axis = dependence(code, [0]).keys()

@@ -48,7 +48,11 @@ class System(Record):
 
     def __call__(self, t: Scalar, jet: Jet, run: Interpreter | None = None) -> list[Scalar]:
         """The residuals at one point."""
-        return self.program([t], [jet[index] for index in self.jet_indices], self.params, run=run)
+        return self.program(*self.arguments(t, jet), run=run)
+
+    def arguments(self, t: Scalar, jet: Jet) -> tuple[list[Scalar], list[Scalar], dict[str, Any]]:
+        """The program's arguments at one point."""
+        return [t], [jet[index] for index in self.jet_indices], self.params
 
     @property
     def highest(self) -> frozenset[int]:

@@ -1,0 +1,100 @@
+"""Equations or conditions as a program of the coordinates, the values of their terms and the parameters."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from oscjax.core.arrays import Scalar
+from oscjax.equations.analysis.programs import Program, trace
+from oscjax.equations.analysis.terms import Orders, Term, Use, explaining_trace_errors, stubs
+from oscjax.equations.problem import Params
+
+
+class Relation(NamedTuple):
+    """Equations or conditions.
+
+    `program(coordinates, values, params)` takes lists of scalars, one for each axis and one for each of `terms`, and
+    the dict of parameters. It returns the list of scalar residuals. `uses[i]` are the terms that residual i reads.
+    """
+
+    terms: tuple[Term, ...]
+    program: Program
+    uses: tuple[tuple[int, ...], ...]
+
+
+class Signature(NamedTuple):
+    """All that the tracing of a problem's function depends on, besides the function.
+
+    Attributes:
+        axes: The names of the coordinates.
+        unknowns: How many unknowns there are.
+        is_conditions: Whether the function gives the conditions.
+        uses: Its calls of the unknowns, in order.
+        parameter_shapes: The name and shape of each parameter.
+        x64: Whether it is traced in float64.
+    """
+
+    axes: tuple[str, ...]
+    unknowns: int
+    is_conditions: bool
+    uses: tuple[Use, ...]
+    parameter_shapes: tuple[tuple[str, tuple[int, ...]], ...]
+    x64: bool
+
+
+def relation_of(function: Callable[..., Any], signature: Signature) -> Relation:
+    """Traces a problem's function, with an argument in the place of each term."""
+    axes = len(signature.axes)
+    used = {term for use in signature.uses for term in (use.term, *use.higher)}
+    terms = tuple(sorted(used, key=lambda term: (term.unknown, term.orders, str(term.point))))
+
+    def residuals(running: list[Scalar], values: list[Scalar], params: dict[str, Any]) -> list[jax.Array]:
+        term_values = dict(zip(terms, values, strict=True))
+        pending = iter(signature.uses)
+
+        def supply(unknown: int, orders: Orders, point: tuple[Scalar, ...]) -> Scalar:
+            return _taylor_polynomial(next(pending), term_values, running, point)
+
+        fields = stubs(supply, signature.unknowns, signature.axes, plain=False)
+        coordinates = () if signature.is_conditions and axes == 1 else running
+        return _scalars(function(*fields, *coordinates, Params(params)))
+
+    real = np.float64 if signature.x64 else np.float32
+    scalar = jax.ShapeDtypeStruct((), real)
+    params = {name: jax.ShapeDtypeStruct(shape, real) for name, shape in signature.parameter_shapes}
+    with explaining_trace_errors():
+        program = trace(residuals, [scalar] * axes, [scalar] * len(terms), params, watched=True)
+
+    arguments_read = program.dependencies(axes + len(terms))
+    uses = tuple(tuple(argument - axes for argument in sorted(read) if argument >= axes) for read in arguments_read)
+    return Relation(terms, program, uses)
+
+
+def _taylor_polynomial(
+    use: Use, values: Mapping[Term, Scalar], running: Sequence[Scalar], point: Sequence[Scalar]
+) -> Scalar:
+    """What a call of an unknown returns: its term's value, as a function of `point` with the right derivatives."""
+    centre = [here if fixed is None else fixed for here, fixed in zip(running, use.term.point, strict=True)]
+    total = values[use.term]
+    for higher in use.higher:
+        monomial = values[higher]
+        for axis, order in enumerate(higher.orders):
+            power = order - use.term.orders[axis]
+            if power > 0:
+                monomial *= (point[axis] - centre[axis]) ** power / math.factorial(power)
+        total += monomial
+    return total
+
+
+def _scalars(residuals: Any) -> list[jax.Array]:
+    """Each entry of a value, a list or an array of residuals."""
+    scalars = []
+    for leaf in jax.tree.leaves(residuals):
+        array = jnp.asarray(leaf)
+        entries = array.ravel() if array.ndim else [array]
+        scalars += [entry.astype(float) for entry in entries]
+    return scalars

@@ -1,0 +1,206 @@
+"""Finding which derivatives of its unknowns a problem uses, and where, by running its functions on plain numbers.
+
+Each unknown is replaced by a stub that notes what it is asked for. The coordinates are a generic point, which no
+condition names by chance, so a stub can tell the running coordinate from a fixed place.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import numpy as np
+from jax.custom_derivatives import SymbolicZero
+
+from oscjax.core import precision
+from oscjax.core.arrays import Parameters, Scalar
+from oscjax.equations.derivatives import Stub
+from oscjax.equations.problem import Problem
+from oscjax.numerics.sampling import golden_fractions
+
+Orders: TypeAlias = tuple[int, ...]  # How often an unknown is differentiated along each axis.
+Supplier: TypeAlias = Callable[[int, Orders, tuple[Scalar, ...]], Scalar]  # The value of a derivative at a point.
+
+_SAME_END = 1e-12  # A place within this fraction of the domain from an end is that end: 2*pi can be typed in many ways.
+# What stands for a parameter without a plain value, in a first run and in a second. Any numbers inside the domains of
+# the usual functions would do, as they would for the values of the unknowns.
+_STAND_INS = (0.7, 0.8)
+_FIRST_VALUE = 0.3
+_VALUE_STEP = 0.01
+
+
+class Term(NamedTuple):
+    """A derivative of unknown number `unknown`, `orders[i]` times along axis i.
+
+    In a condition, `point` says where it is taken. None stands for the running coordinate, as in all of an equation.
+    """
+
+    unknown: int
+    orders: Orders
+    point: tuple[float | None, ...]
+
+
+class Use(NamedTuple):
+    """One call of an unknown: the term that it asks for, and any higher ones that differentiating the call needs."""
+
+    term: Term
+    higher: tuple[Term, ...]
+
+
+class Observation(NamedTuple):
+    """The calls of unknowns in the equations or in the conditions, and the names of the parameters read, in order."""
+
+    uses: tuple[Use, ...]
+    parameters: tuple[str, ...]
+
+    @property
+    def points(self) -> list[tuple[float | None, ...]]:
+        """Where each call is."""
+        return [use.term.point for use in self.uses]
+
+
+def observe(problem: Problem, *, conditions: bool, run: int = 0) -> Observation:
+    """Runs the equations, or the `conditions`. `run` is 0 or 1, and picks the generic point and the stand-ins."""
+    point = _generic_point(problem, run)
+    running = (None,) if conditions and len(point) == 1 else point  # An ODE's conditions are not given the axis.
+    recorder = _UseRecorder(running, tuple(problem.domain.values()))
+    params = _ParameterRecorder(problem.params, _STAND_INS[run])
+    fields = stubs(recorder.supply, len(problem.unknowns), problem.axes, plain=True)
+    residuals_at = problem.conditions_at if conditions else problem.equation_at
+    # In an outer trace the function may close over tracers, which constant folding lets through.
+    folding = jax.ensure_compile_time_eval() if precision.tracing() else contextlib.nullcontext()
+    with folding, np.errstate(all="ignore"), explaining_trace_errors():
+        residuals_at(fields, point, params)
+    return Observation(recorder.uses(), tuple(params.read))
+
+
+def require_local(problem: Problem, equations: Observation) -> None:
+    """Raises `ValueError` unless the equations use their unknowns only at the running point."""
+    if any(place is not None for point in equations.points for place in point):
+        raise ValueError(
+            f"An equation can use its unknowns only at the point ({', '.join(problem.axes)}) itself. "
+            "Delays and values from elsewhere are not supported."
+        )
+
+
+def require_fixed_places(problem: Problem, conditions: Observation) -> None:
+    """Raises `ValueError` unless each coordinate in a condition is the running one or a fixed place in the domain."""
+    has_traced_parameter = any(isinstance(problem.params[name], jax.core.Tracer) for name in conditions.parameters)
+    may_move = len(problem.domain) > 1 or has_traced_parameter
+    if may_move and conditions.points != observe(problem, conditions=True, run=1).points:
+        raise ValueError(
+            "Each coordinate in a condition must be the axis itself or a fixed number. "
+            "It cannot move with another axis, or with a parameter that is traced."
+        )
+    for point in conditions.points:
+        for place, (axis, (low, high)) in zip(point, problem.domain.items(), strict=True):
+            if place is not None and not low <= place <= high:
+                raise ValueError(
+                    f"A condition is at {axis} = {place:.12g}, outside the domain {low:.12g} to {high:.12g}."
+                )
+
+
+def stubs(supply: Supplier, unknowns: int, axes: Sequence[str], *, plain: bool) -> list[Stub]:
+    """A stand-in for each unknown, whose derivatives come from `supply`."""
+    no_orders = (0,) * len(axes)
+    return [Stub(functools.partial(supply, unknown), tuple(axes), no_orders, plain) for unknown in range(unknowns)]
+
+
+@contextlib.contextmanager
+def explaining_trace_errors() -> Iterator[None]:
+    """Turns JAX's errors about a function that it cannot trace into a `ValueError` that says what to change."""
+    try:
+        yield
+    except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
+        raise ValueError(
+            "JAX cannot trace the problem's function. Use jax.numpy in place of numpy and math, "
+            "and jnp.where in place of if."
+        ) from error
+
+
+def _generic_point(problem: Problem, run: int) -> tuple[np.float64, ...]:
+    count = len(problem.domain)
+    fractions = golden_fractions((run + 1) * count)[-count:]
+    ranges = problem.domain.values()
+    return tuple(low + (high - low) * fraction for (low, high), fraction in zip(ranges, fractions, strict=True))
+
+
+class _ParameterRecorder(Mapping[str, Any]):
+    """Parameters as NumPy values, noting which are `read`. One that is missing or traced is given a stand-in."""
+
+    def __init__(self, params: Parameters, stand_in: float) -> None:
+        self.params = params
+        self.stand_in = stand_in
+        self.read: dict[str, None] = {}  # An ordered set.
+
+    def __getitem__(self, name: str) -> Any:
+        self.read[name] = None
+        value = self.params.get(name, self.stand_in)
+        if isinstance(value, jax.core.Tracer):
+            value = np.full(value.shape, self.stand_in)
+        return np.asarray(value, np.float64)[()]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.params
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self.params else default
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.params)
+
+    def __len__(self) -> int:
+        return len(self.params)
+
+
+class _UseRecorder:
+    """Supplies made-up values of the unknowns during one run, and notes the terms that each call asks for."""
+
+    def __init__(self, running: Sequence[float | None], ranges: Sequence[tuple[float, float]]) -> None:
+        self.running = running
+        self.ranges = ranges
+        self.calls: list[list[Term]] = []
+        self.differentiable = jax.custom_jvp(self._note, nondiff_argnums=(0, 1))
+        self.differentiable.defjvp(self._differentiate, symbolic_zeros=True)
+
+    def supply(self, unknown: int, orders: Orders, point: tuple[Scalar, ...]) -> Scalar:
+        """A `Supplier`."""
+        self.calls.append([])
+        if any(isinstance(place, jax.core.Tracer) for place in point):
+            return self.differentiable(unknown, orders, *point)
+        return self._note(unknown, orders, *point)
+
+    def uses(self) -> tuple[Use, ...]:
+        """The calls so far."""
+        distinct = [tuple(dict.fromkeys(terms)) for terms in self.calls]
+        return tuple(Use(terms[0], terms[1:]) for terms in distinct)
+
+    def _note(self, unknown: int, orders: Orders, *point: Scalar) -> np.float64:
+        places = tuple(map(_place, point, self.running, self.ranges))
+        self.calls[-1].append(Term(unknown, orders, places))
+        return np.float64(_FIRST_VALUE + _VALUE_STEP * len(self.calls))
+
+    def _differentiate(
+        self, unknown: int, orders: Orders, point: tuple[Scalar, ...], tangents: tuple[Any, ...]
+    ) -> tuple[Scalar, Scalar]:
+        """The chain rule, which asks for the next higher term along each axis that moves."""
+        value = self.differentiable(unknown, orders, *point)
+        change = np.float64(0)
+        for axis, tangent in enumerate(tangents):
+            if not isinstance(tangent, SymbolicZero):
+                higher = (*orders[:axis], orders[axis] + 1, *orders[axis + 1 :])
+                change = change + self.differentiable(unknown, higher, *point) * tangent
+        return value, change
+
+
+def _place(coordinate: Scalar, running: float | None, ends: tuple[float, float]) -> float | None:
+    """One entry of a term's point."""
+    if np.ndim(coordinate):
+        raise ValueError("An unknown takes one point at a time, not an array.")
+    if coordinate == running:
+        return None
+    for end in ends:
+        if abs(coordinate - end) <= _SAME_END * (ends[1] - ends[0]):
+            return end
+    return float(coordinate)

@@ -1,0 +1,84 @@
+"""`residual`: how far any function is from solving a problem."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from oscjax.core import precision
+from oscjax.core.arrays import AnyArray, Parameters, Scalar
+from oscjax.core.results import Result
+from oscjax.equations.derivatives import Field
+from oscjax.equations.problem import Params, Problem, as_vector
+
+
+class Residuals(NamedTuple):
+    """What `residual` returns.
+
+    `equation` has the points' shape, and a last axis where there are several equations. `conditions` is
+    `[conditions]` for an ODE; with several axes it has the points' shape first, each point moved onto the face.
+    """
+
+    equation: AnyArray
+    conditions: AnyArray
+
+
+def residual(
+    problem: Problem, function: Callable[..., Any], /, *points: AnyArray, params: Parameters | None = None
+) -> Residuals:
+    """How far any function is from solving `problem`.
+
+    Args:
+        problem: The problem.
+        function: Of one point's coordinates, returning a value, or one for each unknown. A solution will do.
+        *points: Arrays of coordinates that broadcast, one for each axis.
+        params: Values to use in place of some of the problem's.
+
+    >>> decay = Problem("y' = -y", "y(0) = 1", {"t": (0, 1)})
+    >>> residual(decay, lambda t: 1 - t, [0.0, 0.5]).equation.tolist()
+    [0.0, -0.5]
+    """
+    axes = problem.axes
+    if len(points) != len(axes):
+        raise ValueError(f"residual takes coordinates for {', '.join(axes)}, but was given {len(points)} arrays.")
+    values = Params({**problem.params, **(params or {})})
+    fields = [_component(function, index, problem) for index in range(len(problem.unknowns))]
+
+    def equations(*point: Scalar) -> jax.Array:
+        return as_vector(problem.equation_at(fields, point, values))
+
+    def conditions(*point: Scalar) -> jax.Array:
+        return as_vector(problem.conditions_at(fields, point, values))
+
+    def everywhere(*coordinates: jax.Array) -> Residuals:
+        of_equations = _mapped(equations, coordinates)
+        if of_equations.shape[-1] == 1:
+            of_equations = of_equations[..., 0]
+        return Residuals(of_equations, _mapped(conditions, coordinates) if len(axes) > 1 else conditions())
+
+    with precision.float64():
+        arrays = [jnp.asarray(x) for x in points]
+        dtype = jnp.result_type(*arrays, float) if precision.tracing() else float
+        arrays = jnp.broadcast_arrays(*(x.astype(dtype) for x in arrays))
+        if isinstance(function, Result) and not precision.tracing():
+            function(*arrays)  # It refuses points outside its range, which it cannot do while it is traced.
+        return precision.on_host(jax.jit(everywhere)(*arrays))
+
+
+def _component(function: Callable[..., Any], index: int, problem: Problem) -> Field:
+    """The part of `function` that stands for unknown number `index`."""
+
+    def value(*point: Scalar) -> jax.Array:
+        outputs = jnp.ravel(jnp.asarray(function(*point)))
+        if outputs.size != len(problem.unknowns):
+            raise ValueError(f"The function gives {outputs.size} values for {', '.join(problem.unknowns)}.")
+        return outputs[index]
+
+    return Field(value, problem.axes, (0,) * len(problem.axes))
+
+
+def _mapped(at_point: Callable[..., jax.Array], coordinates: Sequence[jax.Array]) -> jax.Array:
+    """A function of one point at arrays of coordinates, with its values on a last axis."""
+    rows = jax.vmap(at_point)(*(x.ravel() for x in coordinates))
+    return rows.reshape(*coordinates[0].shape, rows.shape[1])
