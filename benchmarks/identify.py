@@ -5,6 +5,7 @@ optimum if its sum of squares is within a tenth of the noise's variance of SciPy
 """
 
 import contextlib
+import functools
 import os
 import sys
 import tempfile
@@ -25,10 +26,11 @@ FAMILIES = {
     "Van der Pol": ("y'' - mu*(1 - y^2)*y' + k*y = 0", lambda y, v, p, sin: p[0] * (1 - y**2) * v - p[1] * y),
     "pendulum": ("y'' + c*y' + k*sin(y) = 0", lambda y, v, p, sin: -p[0] * v - p[1] * sin(y)),
 }
-NOISE = 0.05
+NOISE = 0.05  # Of the signal's standard deviation.
+WARM_UP_SEED = 10**6  # A record that no part times. Fitting it compiles the equation.
 
 
-class Record(NamedTuple):
+class Case(NamedTuple):
     """`truth` holds the constants, then the initial position and velocity."""
 
     family: str
@@ -65,8 +67,10 @@ def record(family, seed, easy=False, cycles=None, samples=None):
     def between(low, high):
         return np.exp(rng.uniform(np.log(low), np.log(high)))
 
-    omega, cycles = between(*(0.7, 1.5) if easy else (0.01, 1e4)), cycles or between(*(2, 5) if easy else (3, 60))
-    span, size = 2 * np.pi * cycles / omega, between(*(0.5, 2) if easy else (1e-3, 1e3))
+    omega = between(0.7, 1.5) if easy else between(0.01, 1e4)
+    cycles = cycles or (between(2, 5) if easy else between(3, 60))
+    size = between(0.5, 2) if easy else between(1e-3, 1e3)
+    span = 2 * np.pi * cycles / omega
     c = between(0.5, 6) / span
     constants, position = {
         "damped": ([c, omega**2], size),
@@ -75,10 +79,11 @@ def record(family, seed, easy=False, cycles=None, samples=None):
         "pendulum": ([c, omega**2], rng.uniform(0.5, 2.6)),
     }[family]
     count = samples or max(int(cycles * between(8, 40)), 60)
-    t = span * (np.linspace(0, 1, count) if rng.random() < 0.5 else np.sort(np.append(0, rng.random(count - 1))))
+    is_even = rng.random() < 0.5
+    t = span * (np.linspace(0, 1, count) if is_even else np.sort(np.append(0, rng.random(count - 1))))
     truth = np.array([*constants, position, rng.uniform(-0.15, 0.15) * omega * position])
-    clean = Record(family, t, t, truth).curve(truth)
-    return Record(family, t, clean + NOISE * clean.std() * rng.normal(size=count), truth)
+    clean = Case(family, t, t, truth).curve(truth)
+    return Case(family, t, clean + NOISE * clean.std() * rng.normal(size=count), truth)
 
 
 def ours(case):
@@ -93,23 +98,26 @@ def by_scipy(case, start, seconds=5.0):
 
     Of six settings with LSODA, DOP853 and RK45, this is the fastest that nearly always reaches the optimum.
     """
-    deadline, best = time.perf_counter() + seconds, [np.inf, start]
+    deadline = time.perf_counter() + seconds
+    tried = [(np.inf, start)]
 
     def rates(t, x, p):
         if time.perf_counter() > deadline:
             raise TimeoutError
         return case.rates(t, x, p)
 
-    def misfits(z):
+    def residuals(z):
         options = {"t_eval": case.t, "args": (z[:-2],), "rtol": 1e-7, "atol": 1e-9 * case.y.std()}
         y = solve_ivp(rates, case.t[[0, -1]], z[-2:], "DOP853", **options).y
-        misses = y[0] - case.y if np.shape(y) == (2, len(case.t)) else np.full(len(case.t), np.inf)
-        best[:] = min(best, [misses @ misses, z], key=lambda entry: entry[0])
-        return misses
+        reached_end = np.shape(y) == (2, len(case.t))
+        differences = y[0] - case.y if reached_end else np.full(len(case.t), np.inf)
+        tried.append((differences @ differences, z))
+        return differences
 
     with np.errstate(all="ignore"), contextlib.suppress(TimeoutError, ValueError):
-        least_squares(misfits, start, x_scale="jac", diff_step=1e-7, ftol=1e-6)
-    return best[1]
+        least_squares(residuals, start, x_scale="jac", diff_step=1e-7, ftol=1e-6)
+    _, best = min(tried, key=lambda entry: entry[0])
+    return best
 
 
 def by_deepxde(case):
@@ -124,7 +132,8 @@ def by_deepxde(case):
     def equation(t, y):
         return dde.grad.hessian(y, t) - FAMILIES[case.family][1](y, dde.grad.jacobian(y, t), constants, torch.sin)
 
-    t, span = case.t[:, None], case.t[-1]
+    t = case.t[:, None]
+    span = case.t[-1]
     data = dde.data.PDE(dde.geometry.TimeDomain(0, span), equation, dde.icbc.PointSetBC(t, case.y[:, None]), 200, 2)
     network = dde.nn.FNN([1, 32, 32, 32, 1], "sin", "Glorot uniform")
     network.apply_feature_transform(lambda t: t - span / 2)
@@ -140,7 +149,7 @@ def by_deepxde(case):
 def random(count=50):
     rows = []
     for family in FAMILIES:
-        ours(record(family, 10**6))  # Compiles.
+        ours(record(family, WARM_UP_SEED))
         reached, covered, times = [], [], []
         for case in (record(family, seed) for seed in range(count)):
             try:
@@ -163,12 +172,16 @@ def scipy(count=3):
     }
     rows = []
     for family in FAMILIES:
-        ours(record(family, 10**6))
+        ours(record(family, WARM_UP_SEED))
     for easy in (False, True):
         cases = [record(family, seed, easy) for family in FAMILIES for seed in range(count)]
         for name, method in methods.items():
-            times, values = zip(*(timed(lambda: method(case)) for case in cases), strict=True)  # noqa: B023
-            reached = sum(case.reached(z) for case, z in zip(cases, values, strict=True))
+            times = []
+            reached = 0
+            for case in cases:
+                seconds, values = timed(functools.partial(method, case))
+                times.append(seconds)
+                reached += case.reached(values)
             rows.append(["easy" if easy else "all scales", name, f"{reached} of {len(cases)}", np.median(times)])
     table("Beside SciPy", ["Records", "Method", "Reached", "Median s"], rows)
 
@@ -179,14 +192,15 @@ def deepxde(count=1):
         ours(case)
         row = [case.family]
         for method in (lambda case: ours(case)[0][:-2], by_deepxde):
-            seconds, values = timed(lambda: method(case))  # noqa: B023
+            seconds, values = timed(functools.partial(method, case))
             row += [f"{abs(values / case.truth[:-2] - 1).max():.1%}", seconds]
         rows.append(row)
     table("Worst constant's error", ["Easy record", "identify", "s", "DeepXDE", "s"], rows)
 
 
 def sizes():
-    rows, _ = [], ours(record("Duffing", 10**6))
+    rows = []
+    ours(record("Duffing", WARM_UP_SEED))
     for cycles, samples in ((10, 200), (100, 2000), (1000, 20_000), (10, 10**6)):
         case = record("Duffing", 0, cycles=cycles, samples=samples)
         seconds, (values, errors) = timed(lambda case=case: ours(case))
@@ -195,7 +209,8 @@ def sizes():
 
 
 def real():
-    folder, rows = ROOT.parent / "shared" / "data", []
+    folder = ROOT.parent / "shared" / "data"
+    rows = []
     lynx = [f"--data={folder / 'hudson-bay-lynx-hare.csv'}", "--equation=h' = a*h - b*h*l; l' = d*h*l - c*l"]
     pendulum = [f"--data={folder / 'real_pend_h_1.txt'}", "--equation=y'' + c*y' + k*sin(y) = 0"]
     jobs = {

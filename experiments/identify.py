@@ -6,6 +6,8 @@ Prints each value ± its standard error, and writes constants.csv, fit.csv and a
 """
 
 import dataclasses
+import itertools
+from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -13,7 +15,8 @@ import numpy as np
 import oscjax
 from oscjax import Column, setting
 
-_LEAST_ROWS = 5  # Of a recording that is told by its times alone.
+_MIN_ROWS = 5  # Of a recording that is told by its times alone. Shorter runs are rows out of order.
+_MAX_RECORDINGS_LISTED = 12
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -45,77 +48,99 @@ class Outcome(NamedTuple):
     failure: str | None
 
 
+class Columns(NamedTuple):
+    """The times, and the values and error bars by the name of what was measured."""
+
+    time: Column
+    signals: dict[str, Column]
+    error_bars: dict[str, Column]
+
+
 def run(settings: Settings) -> Outcome:
     table = settings.table()
     unknowns = oscjax.Problem(settings.equation, None, {settings.axis: (0, 1)}, settings.params).unknowns
-    time, signals, bars = columns(table, settings, unknowns)
-    groups = recordings(table, settings.recording, time)
-    options = {name: getattr(settings, name) for name in ("conditions", "axis", "params", "guess", "noise", "starts")}
+    columns = chosen_columns(table, settings, unknowns)
+    recordings = rows_by_recording(table, settings.recording, columns.time)
+
+    def by_recording(column: Column) -> list[np.ndarray]:
+        return [column.values[rows] for rows in recordings.values()]
+
     found, failure = oscjax.attempt(
         oscjax.identify,
         settings.equation,
-        [time.values[rows] for rows in groups.values()],
-        {name: [column.values[rows] for rows in groups.values()] for name, column in signals.items()},
-        sigma={name: [column.values[rows] for rows in groups.values()] for name, column in bars.items()} or None,
-        bounds={name: ends(name, text) for name, text in settings.bounds.items()},
+        by_recording(columns.time),
+        {name: by_recording(column) for name, column in columns.signals.items()},
+        sigma={name: by_recording(column) for name, column in columns.error_bars.items()} or None,
+        conditions=settings.conditions,
+        axis=settings.axis,
+        params=settings.params,
+        guess=settings.guess,
+        bounds={name: parsed_bounds(name, text) for name, text in settings.bounds.items()},
+        noise=settings.noise,
+        starts=settings.starts,
         seed=settings.seed,
-        **options,
     )
-    parts = [f"Time: {time.name!r}" + f", in seconds from {time.start}" * bool(time.start) + "."]
-    parts += [
-        f"{name}: {column.name!r}" + (f" ± {bars[name].name!r}." if bars else ".") for name, column in signals.items()
-    ]
-    parts += [f"Recordings: {', '.join(list(groups)[:12])}{', ...' * (len(groups) > 12)}."] * (len(groups) > 1)
-    parts += [column.remark for column in (time, *signals.values(), *bars.values()) if column.remark]
-    origins = None if time.origin is None else np.array([time.origin])
-    return Outcome(found.replace(origins=origins), " ".join(parts), failure)
+    origins = None if columns.time.origin is None else np.array([columns.time.origin])
+    return Outcome(found.replace(origins=origins), reading(columns, list(recordings)), failure)
 
 
-def columns(
-    table: oscjax.Table, settings: Settings, unknowns: tuple[str, ...]
-) -> tuple[Column, dict[str, Column], dict[str, Column]]:
-    """The times, and the values and error bars by the name of what was measured."""
-    keys: Any = settings.signal
-    if keys is None:
-        keys = {name: name for name in unknowns if table.match(name) is not None} or None
-    if not isinstance(keys, dict):
-        if len(unknowns) > 1:
-            raise ValueError(
-                f'Say which column holds each measured unknown, as in --signal="{unknowns[0]}=2; {unknowns[1]}=3". '
-                f"The columns are {', '.join(table.numeric)}."
-            )
-        keys = {unknowns[0]: keys}
-    sigma = settings.sigma if isinstance(settings.sigma, dict) else dict.fromkeys(keys, settings.sigma)
-    if not keys or sigma.keys() != keys.keys():
+def signal_keys(table: oscjax.Table, settings: Settings, unknowns: tuple[str, ...]) -> Mapping[str, str | None]:
+    """By the name of what was measured, its column, or None for the table's only signal."""
+    if isinstance(settings.signal, dict):
+        return settings.signal
+    named_as_unknowns = {name: name for name in unknowns if table.match(name) is not None}
+    if settings.signal is None and named_as_unknowns:
+        return named_as_unknowns
+    if len(unknowns) > 1:
+        raise ValueError(
+            f'Say which column holds each measured unknown, as in --signal="{unknowns[0]}=2; {unknowns[1]}=3". '
+            f"The columns are {', '.join(table.numeric)}."
+        )
+    return {unknowns[0]: settings.signal}
+
+
+def chosen_columns(table: oscjax.Table, settings: Settings, unknowns: tuple[str, ...]) -> Columns:
+    """The columns that the flags name, or that the table's reader picks."""
+    keys = signal_keys(table, settings, unknowns)
+    sigma_keys = settings.sigma if isinstance(settings.sigma, dict) else dict.fromkeys(keys, settings.sigma)
+    if not keys or sigma_keys.keys() != keys.keys():
         raise ValueError("--signal must name at least one unknown, and --sigma the same ones.")
-    series = {name: table.series(settings.time, key, sigma[name]) for name, key in keys.items()}
-    places = next(iter(series.values())).time.places  # A series leaves rows out, so its columns are taken afresh.
+    series = {name: table.series(settings.time, key, sigma_keys[name]) for name, key in keys.items()}
+
+    # A series leaves out its incomplete rows, so the columns that it chose are taken afresh, by their numbers.
     signals = {name: table.column(one.signal.places[0] + 1) for name, one in series.items()}
-    bars = {name: table.column(one.sigma.places[0] + 1) for name, one in series.items() if one.sigma}
-    if bars and (bare := [name for name in signals if name not in bars]):
-        raise ValueError(f"{bare[0]} has no error bars, but others do. Give all of them with --sigma, or --sigma=none.")
-    return table.time(settings.time or (places[0] + 1 if places else None)), signals, bars
+    error_bars = {name: table.column(one.sigma.places[0] + 1) for name, one in series.items() if one.sigma}
+    time_places = next(iter(series.values())).time.places
+    time_number = time_places[0] + 1 if time_places else None
+
+    without_bars = [name for name in signals if name not in error_bars]
+    if error_bars and without_bars:
+        raise ValueError(
+            f"{without_bars[0]} has no error bars, but others do. Give all of them with --sigma, or --sigma=none."
+        )
+    return Columns(table.time(settings.time or time_number), signals, error_bars)
 
 
-def recordings(table: oscjax.Table, key: str | None, time: Column) -> dict[str, np.ndarray]:
-    """The rows of each recording, by its label."""
+def rows_by_recording(table: oscjax.Table, key: str | None, time: Column) -> dict[str, np.ndarray]:
+    """The rows of each recording, by its label in the column `key`, or else by where the times start again."""
     rows = np.flatnonzero(np.isfinite(time.values))
     if key is not None:
         labels = np.array(table.text(table.find(key, "--recording") + 1)[rows].tolist(), str)
-        names, firsts = np.unique(labels, return_index=True)
+        names, first_rows = np.unique(labels, return_index=True)
         if len(names) > len(rows) / 2:
             raise ValueError(f"--recording={key} has another value in almost every row, so it labels no recordings.")
-        return {str(name): rows[labels == name] for name in names[np.argsort(firsts)]}
-    parts = np.split(rows, np.flatnonzero(np.diff(time.values[rows]) < 0) + 1)
-    times = [time.values[part] for part in parts]
-    if all(len(t) >= _LEAST_ROWS for t in times) and all(
-        b[0] < a.mean() for a, b in zip(times, times[1:], strict=False)
-    ):
-        return {f"from line {table.lines[part[0]]}": part for part in parts}
+        return {str(name): rows[labels == name] for name in names[np.argsort(first_rows)]}
+
+    runs = np.split(rows, np.flatnonzero(np.diff(time.values[rows]) < 0) + 1)
+    times = [time.values[part] for part in runs]
+    are_long = all(len(t) >= _MIN_ROWS for t in times)
+    start_again = all(later[0] < earlier.mean() for earlier, later in itertools.pairwise(times))
+    if are_long and start_again:
+        return {f"from line {table.lines[part[0]]}": part for part in runs}
     return {"all": rows}
 
 
-def ends(name: str, text: str) -> list[float | None]:
+def parsed_bounds(name: str, text: str) -> list[float | None]:
     """The bounds written `low:high`."""
     try:
         low, high = (float(end) if end.strip() else None for end in text.split(":"))
@@ -124,29 +149,63 @@ def ends(name: str, text: str) -> list[float | None]:
     return [low, high]
 
 
+def reading(columns: Columns, recordings: list[str]) -> str:
+    """How the table was read, in a line."""
+    time, signals, error_bars = columns
+    clock = f", in seconds from {time.start}" if time.start else ""
+    sentences = [f"Time: {time.name!r}{clock}."]
+    for name, column in signals.items():
+        bars = f" ± {error_bars[name].name!r}" if error_bars else ""
+        sentences.append(f"{name}: {column.name!r}{bars}.")
+    if len(recordings) > 1:
+        more = ", ..." if len(recordings) > _MAX_RECORDINGS_LISTED else ""
+        sentences.append(f"Recordings: {', '.join(recordings[:_MAX_RECORDINGS_LISTED])}{more}.")
+    sentences += [column.remark for column in (time, *signals.values(), *error_bars.values()) if column.remark]
+    return " ".join(sentences)
+
+
+def constants_table(found: "oscjax.Identified") -> dict[str, Any]:
+    """A row for each constant and each initial value."""
+    names = list(found.names)
+    values = [found.params[name] for name in names]
+    errors = [found.stderr[name] for name in names]
+    count = len(found.solutions)
+    suffixes = [f" of recording {number}" for number in range(1, count + 1)] if count > 1 else [""]
+    for name in found.initial:
+        names.extend(f"initial {name}{suffix}" for suffix in suffixes)
+        values.extend(np.ravel(found.initial[name]))
+        errors.extend(np.ravel(found.initial_stderr[name]))
+    return {"name": names, "value": values, "stderr": errors}
+
+
+def fit_table(found: "oscjax.Identified") -> dict[str, Any]:
+    """A row for each sample, with the data, the fit and the residual of each measured quantity."""
+    table = {"recording": found.recording + 1} if len(found.solutions) > 1 else {}
+    table[found.inputs[0]] = found.t
+    residuals = found.residuals
+    for index, name in enumerate(found.channels):
+        table[name] = found.values[:, index]
+        table[f"{name} fit"] = found.fitted[:, index]
+        table[f"{name} residual"] = residuals[:, index]
+    return table
+
+
 def report(settings: Settings, result: Outcome) -> oscjax.Report:
-    found, several = result.found, len(result.found.solutions) > 1
-    rows = [(name, found.params[name], found.stderr[name]) for name in found.names]
-    for name, values in found.initial.items():
-        for index, pair in enumerate(zip(np.ravel(values), np.ravel(found.initial_stderr[name]), strict=True), 1):
-            rows.append((f"initial {name}" + f" of recording {index}" * several, *pair))
-
-    def samples() -> dict[str, Any]:
-        table = {"recording": found.recording + 1} if several else {}
-        table[found.inputs[0]] = found.t
-        for name, *arrays in zip(found.channels, found.values.T, found.fitted.T, found.residuals.T, strict=True):
-            table |= dict(zip((name, f"{name} fit", f"{name} residual"), arrays, strict=True))
-        return table
-
-    metrics = {name: getattr(found, name) for name in ("params", "stderr", "initial", "initial_stderr", "cost")}
-    metrics["r_squared"] = dict(zip(found.channels, found.r_squared, strict=True))
+    found = result.found
     return oscjax.Report(
         summary=f"{result.reading}\n{found.summary()}",
-        metrics=metrics | {"names": found.names, "correlation": found.correlation, "converged": found.converged},
-        tables={
-            "constants": dict(zip(("name", "value", "stderr"), zip(*rows, strict=True), strict=True)),
-            "fit": samples,
+        metrics={
+            "params": found.params,
+            "stderr": found.stderr,
+            "initial": found.initial,
+            "initial_stderr": found.initial_stderr,
+            "cost": found.cost,
+            "r_squared": dict(zip(found.channels, found.r_squared, strict=True)),
+            "names": found.names,
+            "correlation": found.correlation,
+            "converged": found.converged,
         },
+        tables={"constants": constants_table(found), "fit": lambda: fit_table(found)},
         figures={"fit": found.plot},
         models={"result": found},
         objective="cost",

@@ -1,22 +1,24 @@
 """`identify`: an equation's constants from measurements of its solution."""
 
-import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from oscjax.core import precision
+from oscjax.core.checks import require_choice, whole_number
 from oscjax.core.errors import ConvergenceError
 from oscjax.equations.analysis.forms import as_problem
 from oscjax.equations.problem import Problem
 from oscjax.inverse import verdicts
-from oscjax.inverse.model import Model, model_of
-from oscjax.inverse.optimum import optima_of
-from oscjax.inverse.recordings import MAX_VARIABLES, Measurements, measurements_of
+from oscjax.inverse.measured_data import MAX_VARIABLES, MeasuredData, measured_data
+from oscjax.inverse.ode_model import OdeModel, model_of
+from oscjax.inverse.optimum import local_optima
 from oscjax.inverse.reporting import result_of
 from oscjax.inverse.result import Identified
-from oscjax.inverse.search import STARTS, search
+from oscjax.inverse.search import DEFAULT_STARTS, multistart
+
+_DOMAIN_REACH = 100  # Times the largest time. The domain must hold the conditions, which may lie before the data.
 
 
 def identify(
@@ -31,7 +33,7 @@ def identify(
     bounds: Mapping[str, Sequence[float | None]] | None = None,
     sigma: Any = None,
     noise: str = "absolute",
-    starts: int = STARTS,
+    starts: int = DEFAULT_STARTS,
     seed: int = 0,
     throw: bool = True,
 ) -> Identified:
@@ -65,25 +67,25 @@ def identify(
     """
     if precision.tracing():
         raise ValueError("identify searches on the host, so it cannot run under jit, vmap or grad. Its result can.")
-    for name, value, least in (("starts", starts, 1), ("seed", seed, 0)):
-        if not isinstance(value, numbers.Integral) or value < least:
-            raise ValueError(f"{name} must be a whole number from {least}, not {value!r}.")
+    starts = whole_number("starts", starts)
+    seed = whole_number("seed", seed, least=0)
+    require_choice("noise", noise, ("absolute", "relative"))
     for name, given in (("params", params), ("guess", guess), ("bounds", bounds)):
         if given is not None and not isinstance(given, Mapping):
             raise ValueError(f"{name} must be a dict by the constants' names, not {given!r}.")
+
     with precision.float64(host=True), np.errstate(all="ignore"):
         problem = _problem(equation, conditions, axis, params)
-        measured = measurements_of(t, data, sigma, noise, problem.unknowns[0] if len(problem.unknowns) == 1 else None)
-        reach = 100 * max(abs(recording.t).max() for recording in measured.recordings)  # Conditions may lie outside.
-        problem = problem.replace(domain={problem.axes[0]: (-reach, reach)})
-        model = model_of(problem, measured.channels, guess or {}, bounds or {})
-        _require_enough(model, measured)
-        found = search(model, measured, seed, starts)
-        hopeless = verdicts.misfit(found, found.path) is not None
-        best, notes = verdicts.chosen(found, optima_of(found, measured, hopeless))
-        result = result_of(found.model, measured, best)
-        failure = verdicts.failure(found, best)
-    result = result.replace(notes=(*result.notes, *notes), converged=np.bool_(not failure))
+        measured = measured_data(t, data, sigma, noise == "relative", problem.unknowns)
+        model = model_of(_around_data(problem, measured), measured.channels, guess or {}, bounds or {})
+        _require_enough_data(model, measured)
+
+        search = multistart(model, measured, seed, starts)
+        hopeless = verdicts.lack_of_fit(search, search.best) is not None
+        best, rival_notes = verdicts.choose_optimum(search.model, local_optima(search, measured, hopeless))
+        failure = verdicts.failure(search, best)
+        result = result_of(search.model, measured, best)
+    result = result.replace(notes=(*result.notes, *rival_notes), converged=np.bool_(not failure))
     if failure and throw:
         raise ConvergenceError(failure, result)
     return result
@@ -99,13 +101,20 @@ def _problem(equation: Any, conditions: Any, axis: str | None, params: Mapping[s
     return as_problem(equation, conditions, None, params)
 
 
-def _require_enough(model: Model, data: Measurements) -> None:
-    variables = len(model.names) + len(data.recordings) * (len(model.entries) - len(model.given))
+def _around_data(problem: Problem, data: MeasuredData) -> Problem:
+    """The problem on a domain that holds every recording, with room to spare."""
+    reach = _DOMAIN_REACH * max(abs(recording.t).max() for recording in data.recordings)
+    return problem.replace(domain={problem.axes[0]: (-reach, reach)})
+
+
+def _require_enough_data(model: OdeModel, data: MeasuredData) -> None:
+    variables = model.variable_count(len(data.recordings))
     if not variables:
         raise ValueError("Every parameter and initial value is given, so there is nothing to estimate. Use solve.")
     if variables > MAX_VARIABLES:
         raise ValueError(f"There are {variables:,} constants and initial values; the limit is {MAX_VARIABLES:,}.")
-    if data.count <= variables:
+    if data.value_count <= variables:
         raise ValueError(
-            f"{data.count} measured values are too few for {variables} constants and initial values, and their errors."
+            f"{data.value_count} measured values are too few for {variables} constants and initial values, "
+            "and their errors."
         )

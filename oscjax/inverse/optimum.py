@@ -1,114 +1,169 @@
-"""From the search's path to the least-squares optimum of the true solution, and its uncertainty."""
+"""From the search's trajectories to least-squares optima of the true solution."""
 
-import contextlib
 from typing import NamedTuple
 
 import numpy as np
 
 from oscjax.core.errors import ConvergenceError
-from oscjax.inverse.objective import Objective
-from oscjax.inverse.paths import Path
-from oscjax.inverse.recordings import Measurements
-from oscjax.inverse.search import Found
-from oscjax.inverse.shooting import Shooting, Shot, Solver, Stretch, sampled
-from oscjax.inverse.stretches import divided
-from oscjax.optimize.covariance import Covariance
+from oscjax.inverse.flow import flow_of, sampled
+from oscjax.inverse.measured_data import MeasuredData
+from oscjax.inverse.multiple_shooting import MultipleShooting, ShootingIterate, descend
+from oscjax.inverse.nodes import NodeGrid
+from oscjax.inverse.ode_model import ConstantMask, Theta
+from oscjax.inverse.penalised_collocation import Trajectory
+from oscjax.inverse.search import MultistartResult
+from oscjax.inverse.segments import segmentation
+from oscjax.inverse.shooting import Shooter
+from oscjax.inverse.standard_errors import WhiteNoiseErrors, white_noise_errors
 
-_ROUNDS = 6  # Of the augmented Lagrangian method that closes the jumps between stretches.
-_DIVISIONS = 4
-_STEPS = 60
-_HOP = 0.12
+_MAX_STEPS = 60  # Of Levenberg-Marquardt, in one descent. A fit that needs more is drifting.
+_HOPELESS_STEPS = 5  # Enough for a figure that shows what is wrong.
+_MAX_SEGMENTATIONS = 4
+_STEPS_BETWEEN_SEGMENTATIONS = 6  # They give a truer trajectory, which needs fewer cuts.
+_MAX_MULTIPLIER_UPDATES = 6
+_CLOSED_JUMP = 1e-7  # Beside the state's size: the aim of those updates.
+_MAX_JUMP = 1e-4  # The most that a converged fit may be left with.
+_MIN_SCALE = 1e-2  # Of its natural scale: the size given to a constant that is near zero.
+
+# Trial constants can make the solution far faster than the data, so the solver's steps are limited.
+_SOLVER_STEPS_PER_NODE = 10
+_SPARE_SOLVER_STEPS = 2000
+
+# Switches put kinks in the cost, with false minima beside them. Hops to either side look for a better one.
+_MIN_HOP_COST = 1.3  # Beside what the noise would leave. A lower cost is the true minimum.
+_HOP = 0.12  # Of a constant's value.
+_MAX_HOPPED_CONSTANTS = 4  # Each costs two more fits.
 
 
-class Optimum(NamedTuple):
-    """The best `z`, with each stretch's shot, and the same as a `path`.
+class ShootingOptimum(NamedTuple):
+    """A local minimum.
 
-    `variance` is the noise's, `pinned` marks the constants at a bound, and `jump` is the largest gap that is left
-    between two stretches, beside the state's size.
+    Attributes:
+        problem: The segments.
+        iterate: The variables, with their shots and Jacobians.
+        trajectory: The same solution on the search's grid.
+        errors: The uncertainty if the noise is white.
+        jump: The largest that is left between two segments, beside the state's size.
+        converged: Whether the descent came to rest, with the jumps closed.
     """
 
-    z: np.ndarray
-    path: Path
-    stretches: list[Stretch]
-    shots: list[Shot]
-    cost: float
-    variance: float
-    covariance: Covariance
-    pinned: np.ndarray
+    problem: MultipleShooting
+    iterate: ShootingIterate
+    trajectory: Trajectory
+    errors: WhiteNoiseErrors
     jump: float
     converged: bool
 
+    @property
+    def theta(self) -> Theta:
+        """The constants."""
+        return self.trajectory.theta
 
-def optima_of(found: Found, data: Measurements, hopeless: bool) -> list[Optimum]:
-    """The optima near the search's paths. A `hopeless` one gets only a few steps, for the figure."""
-    first = _optimum_near(found, found.path, data, 5 if hopeless else _STEPS)
-    optima, paths = [first], list(found.rivals)
-    if found.path.stalled and not hopeless and first.path.cost > 1.3 * found.floor * first.path.grid.count:
-        # Switches put kinks in the cost, with false minima beside them that the search could not weigh.
-        hops = _HOP * np.eye(len(first.path.theta))[~found.dimensions.moments][:4]
-        paths += [
-            first.path._replace(theta=found.model.clipped(first.path.theta * (1 + hop))) for hop in (*hops, *-hops)
-        ]
-    for path in paths:
-        with contextlib.suppress(ConvergenceError):
-            optima.append(_optimum_near(found, path, data, _STEPS))
+    @property
+    def theta_covariance(self) -> np.ndarray:
+        """Theirs, if the noise is white."""
+        return self.errors.matrix[: len(self.theta), : len(self.theta)]
+
+    @property
+    def at_bounds(self) -> ConstantMask:
+        """The constants that lie on a bound."""
+        model = self.problem.shooter.model
+        return (self.theta == model.low) | (self.theta == model.high)
+
+    @property
+    def cost(self) -> float:
+        """The sum of the data's squared residuals."""
+        return float(sum(np.sum(shot.residuals**2) for shot in self.iterate.shots))
+
+    @property
+    def variance(self) -> float:
+        """The mean variance of a residual, which is the cost of one unit of χ²."""
+        data = self.problem.shooter.data
+        return max(self.errors.variances @ data.counts / data.value_count, self.problem.residual_floor**2)
+
+
+def local_optima(search: MultistartResult, data: MeasuredData, hopeless: bool) -> list[ShootingOptimum]:
+    """The optima near the search's trajectories. A `hopeless` best one gets only a few steps."""
+    first = _optimum_near(search, search.best, data, _HOPELESS_STEPS if hopeless else _MAX_STEPS)
+    others = list(search.rivals)
+    noise_squares = search.noise_variance * first.trajectory.grid.value_count
+    if search.best.stalled and not hopeless and first.trajectory.cost > _MIN_HOP_COST * noise_squares:
+        others += _hops(search, first.trajectory)
+
+    optima = [first]
+    for trajectory in others:
+        try:
+            optima.append(_optimum_near(search, trajectory, data, _MAX_STEPS))
+        except ConvergenceError:
+            continue  # Constants with no solution over the record are no rival.
     return optima
 
 
-def _optimum_near(found: Found, path: Path, data: Measurements, steps: int) -> Optimum:
-    """Takes at most `steps` of Levenberg-Marquardt from `path`, in each round."""
-    solver = Solver(found.model, 2000 + 10 * len(path.x))
-    natural = np.where(found.dimensions.moments, found.scales, np.maximum(abs(path.theta), 1e-2 * found.scales))
-    for left in reversed(range(_DIVISIONS)):  # A few steps between cuts give a truer path, which needs fewer.
-        stretches, z, final = divided(solver, data, path, found.sizes)
-        scales = np.concatenate([natural, *(stretch.sizes[stretch.free] for stretch in stretches)])
-        problem = Objective(Shooting(solver, data, stretches, scales))
-        if not np.isfinite(problem.residuals(z)).all():
-            raise ConvergenceError("With the best constants found, the equation has no solution over the whole record.")
-        if final or not left:
+def _hops(search: MultistartResult, trajectory: Trajectory) -> list[Trajectory]:
+    """The trajectory with one constant raised or lowered, for each of the first few that are not instants."""
+    hops = _HOP * np.eye(len(trajectory.theta))[~search.scales.is_instant][:_MAX_HOPPED_CONSTANTS]
+    thetas = search.model.clipped(trajectory.theta * (1 + np.vstack([hops, -hops])))
+    return [trajectory._replace(theta=theta) for theta in thetas]
+
+
+def _optimum_near(search: MultistartResult, start: Trajectory, data: MeasuredData, max_steps: int) -> ShootingOptimum:
+    """Multiple shooting from `start`, with at most `max_steps` between updates of the multipliers."""
+    model = search.model
+    flow = flow_of(model.problem, model.form, _SPARE_SOLVER_STEPS + _SOLVER_STEPS_PER_NODE * len(start.x))
+    problem, iterate = _segmented(search, Shooter(model, data, flow), start, max_steps)
+
+    shifts = np.zeros_like(problem.jump_sizes)
+    for _ in range(_MAX_MULTIPLIER_UPDATES):
+        iterate, converged = descend(problem, iterate, shifts, max_steps)
+        jumps = problem.jumps(iterate.shots)
+        largest_jump = abs(jumps / problem.jump_sizes).max(initial=0)
+        if largest_jump < _CLOSED_JUMP or not converged:
             break
-        path = _along(problem, problem.descend(z, min(steps, 6)).params, path)
-    converged, jump = True, 0.0
-    for _ in range(_ROUNDS):
-        end = problem.descend(z, steps)
-        z, converged, jumps = end.params, bool(end.converged), problem.jumps(problem.shots(end.params))
-        problem.targets += jumps
-        if (jump := abs(jumps / problem.sizes).max(initial=0)) < 1e-7 or not converged:
-            break
-    p, shots = len(path.theta), problem.shots(z)
-    z[:p] = found.model.clipped(z[:p])
-    squares = np.sum([np.sum(shot.misfits**2, axis=0) for shot in shots], axis=0)
-    variances = np.ones(len(squares)) if data.barred else _variances(squares, data, len(z) - problem.targets.size)
-    pinned = (z[:p] == found.model.low) | (z[:p] == found.model.high)
-    spread = problem.covariance(z, variances)
-    variance = max(variances @ data.counts / data.count, problem.floor**2)
-    return Optimum(
-        z,
-        _along(problem, z, path),
-        stretches,
-        shots,
-        squares.sum(),
-        variance,
-        spread,
-        pinned,
-        jump,
-        converged and jump < 1e-4,
+        shifts = shifts + jumps
+
+    theta, states = np.split(iterate.variables, [len(model.names)])
+    iterate = problem.linearised(iterate._replace(variables=np.concatenate([model.clipped(theta), states])))
+    return ShootingOptimum(
+        problem=problem,
+        iterate=iterate,
+        trajectory=_on_grid(problem, iterate, start.grid),
+        errors=white_noise_errors(problem, iterate),
+        jump=largest_jump,
+        converged=converged and largest_jump < _MAX_JUMP,
     )
 
 
-def _along(problem: Objective, z: np.ndarray, path: Path) -> Path:
-    """The shots from `z`, on the grid of `path`."""
-    grid, model = path.grid, problem.shooting.solver.model
-    table = np.empty((len(grid.t), len(model.entries) + len(model.channels)))
-    for stretch, shot in zip(problem.stretches, problem.shots(z), strict=True):
-        nodes = (grid.recording == stretch.recording) & (stretch.start <= grid.t) & (grid.t <= stretch.end)
-        table[nodes] = sampled(shot.solution, model.entries + model.channels, grid.t[nodes])
-    x, curves = np.hsplit(table, [len(model.entries)])
-    misfits = grid.weights * (curves - grid.values)
-    return Path(grid, x, model.clipped(z[: len(path.theta)]), np.sum(misfits**2), misfits)
+def _segmented(
+    search: MultistartResult, shooter: Shooter, trajectory: Trajectory, max_steps: int
+) -> tuple[MultipleShooting, ShootingIterate]:
+    """The problem with as few segments as the trajectory allows, and its first iterate."""
+    magnitudes = np.maximum(abs(trajectory.theta), _MIN_SCALE * search.theta_scales)
+    theta_scales = np.where(search.scales.is_instant, search.theta_scales, magnitudes)
+    for attempt in range(1, _MAX_SEGMENTATIONS + 1):
+        segments, variables, final = segmentation(shooter, trajectory, search.state_sizes)
+        scales = np.concatenate([theta_scales, *(segment.sizes[segment.free] for segment in segments)])
+        problem = MultipleShooting(shooter, segments, scales)
+        iterate = ShootingIterate(variables, problem.shots(variables))
+        no_shifts = np.zeros_like(problem.jump_sizes)
+        if not np.isfinite(problem.residuals(iterate.shots, no_shifts)).all():
+            raise ConvergenceError("With the best constants found, the equation has no solution over the whole record.")
+        if final or attempt == _MAX_SEGMENTATIONS:
+            break
+        improved, _ = descend(problem, iterate, no_shifts, min(max_steps, _STEPS_BETWEEN_SEGMENTATIONS))
+        trajectory = _on_grid(problem, improved, trajectory.grid)
+    return problem, iterate
 
 
-def _variances(squares: np.ndarray, data: Measurements, variables: int) -> np.ndarray:
-    """Each channel's own, drawn towards the pooled one only where it has too few samples to tell."""
-    freedom = data.counts * (1 - variables / data.count)
-    return np.where(freedom >= 3, squares / freedom, squares.sum() / freedom.sum())
+def _on_grid(problem: MultipleShooting, iterate: ShootingIterate, grid: NodeGrid) -> Trajectory:
+    """The shots' solutions at the nodes."""
+    model = problem.shooter.model
+    quantities = model.entries + model.channels
+    table = np.empty((len(grid.t), len(quantities)))
+    for segment, shot in zip(problem.segments, iterate.shots, strict=True):
+        assert shot.solution is not None  # The descent accepts only finite residuals.
+        nodes = (grid.recording == segment.recording) & (segment.start <= grid.t) & (grid.t <= segment.end)
+        table[nodes] = sampled(shot.solution, quantities, grid.t[nodes])
+    x, fitted = np.hsplit(table, [len(model.entries)])
+    residuals = grid.weights * (fitted - grid.values)
+    theta = model.clipped(iterate.variables[: len(model.names)])
+    return Trajectory(grid, x, theta, np.sum(residuals**2), residuals)

@@ -1,21 +1,23 @@
 """What `identify` returns."""
 
+import itertools
 from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
+from jaxtyping import Float, Int
 
-from oscjax.core.figures import figure, plain
-from oscjax.core.formatting import with_error
+from oscjax.core.arrays import AnyArray, Flag, Scalar
+from oscjax.core.formatting import counted, with_error
 from oscjax.core.records import static
 from oscjax.core.results import Result
+from oscjax.inverse.figures import ChannelPanel, fit_figure
 from oscjax.solvers import OdeSolution
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_SHOWN = 6  # Recordings in the summary and channels in the figure.
-_DOTS = 20_000
+_MAX_RECORDINGS_SHOWN = 6  # In the summary, which should fit on a screen.
 
 
 class Identified(Result):
@@ -25,39 +27,39 @@ class Identified(Result):
         names: The constants that were estimated.
         params: Their values, and those of the parameters that were given.
         stderr: The standard error of each of `names`.
-        correlation: `[names, names]`.
+        correlation: That of their errors.
         initial: For each unknown and each derivative below its highest, such as "y" and "y'", the value at the start of
             `solution`. With several recordings it is an array.
         initial_stderr: The same of their standard errors.
         solutions: The equation's solution over each recording.
         channels: What was measured.
-        t: `[samples]`, the times of all recordings in turn, and `recording` the index of each one's.
-        values: `[samples, channels]`, NaN where nothing was measured.
-        fitted: `[samples, channels]`, what the solutions give there.
+        t: The times of all recordings in turn, and `recording` the index of each one's.
+        values: What was measured then, with NaN for a gap.
+        fitted: What the solutions give there.
         relative: Whether the noise was taken as relative, so that logarithms were fitted.
         cost: The sum of squared residuals, each over its error bar if there are any.
-        r_squared: `[channels]`, the share of each one's variance that the solutions explain.
+        r_squared: The share of each channel's variance that the solutions explain.
         notes: What a person should know before trusting the numbers.
         converged: Whether this is an optimum that explains the data.
     """
 
     names: tuple[str, ...] = static()
     params: dict[str, Any]
-    stderr: dict[str, Any]
-    correlation: Any
-    initial: dict[str, Any]
-    initial_stderr: dict[str, Any]
+    stderr: dict[str, Scalar]
+    correlation: Float[AnyArray, "names names"]
+    initial: dict[str, Float[AnyArray, "*recordings"]]
+    initial_stderr: dict[str, Float[AnyArray, "*recordings"]]
     solutions: tuple[OdeSolution, ...]
     channels: tuple[str, ...] = static()
-    t: Any
-    recording: Any
-    values: Any
-    fitted: Any
+    t: Float[AnyArray, " samples"]
+    recording: Int[AnyArray, " samples"]
+    values: Float[AnyArray, "samples channels"]
+    fitted: Float[AnyArray, "samples channels"]
     relative: bool = static()
-    cost: Any
-    r_squared: Any
+    cost: Scalar
+    r_squared: Float[AnyArray, " channels"]
     notes: tuple[str, ...] = static()
-    converged: Any
+    converged: Flag
 
     @property
     def solution(self) -> OdeSolution:
@@ -65,14 +67,14 @@ class Identified(Result):
         return self.solutions[0]
 
     @property
-    def covariance(self) -> Any:
-        """`[names, names]`."""
+    def covariance(self) -> Float[np.ndarray, "names names"]:
+        """That of the constants, in the order of `names`."""
         errors = np.array([self.stderr[name] for name in self.names])
         return self.correlation * np.outer(errors, errors)
 
     @property
-    def residuals(self) -> np.ndarray:
-        """`[samples, channels]`: `values` less `fitted`, or the same of their logarithms for relative noise."""
+    def residuals(self) -> Float[np.ndarray, "samples channels"]:
+        """`values` less `fitted`, or the same of their logarithms for relative noise."""
         with np.errstate(all="ignore"):
             return np.log(self.values / self.fitted) if self.relative else self.values - self.fitted
 
@@ -81,7 +83,7 @@ class Identified(Result):
         start = float(self.solutions[recording].bounds[0, 0])
         return "; ".join(f"{name}({start!r}) = {np.ravel(x)[recording].item()!r}" for name, x in self.initial.items())
 
-    def evaluate(self, points: Any) -> Any:
+    def evaluate(self, points: Float[AnyArray, "points 1"]) -> Float[AnyArray, "points ..."]:
         return self.solution.evaluate(points)
 
     def at(self, point: jax.Array) -> jax.Array:
@@ -94,57 +96,52 @@ class Identified(Result):
         return self.solution.names
 
     def summary(self) -> str:
-        count, several = int(np.isfinite(self.values).sum()), len(self.solutions) > 1
-        source = f"{count:,} values of {', '.join(self.channels)}" + f" in {len(self.solutions)} recordings" * several
-        lines = [f"Constants from {source}{'' if self.converged else ' (not converged)'}"]
-        lines += [f"  {name} = {with_error(self.params[name], self.stderr[name])}" for name in self.names]
-        for index, solution in enumerate(self.solutions[:_SHOWN]):
-            start = f"{float(solution.bounds[0, 0]):.12g}"
-            parts = [
-                f"{name}({start}) = {with_error(np.ravel(value)[index], np.ravel(self.initial_stderr[name])[index])}"
-                for name, value in self.initial.items()
-            ]
-            lines.append("  " + f"recording {index + 1}: " * several + ", ".join(parts))
-        if len(self.solutions) > _SHOWN:
-            lines.append(f"  and {len(self.solutions) - _SHOWN} more recordings")
-        noise = np.sqrt(np.nanmean(self.residuals**2, axis=0))
-        for name, share, rms in zip(self.channels, self.r_squared, noise, strict=True):
-            lines.append(f"  {name}: R² {share:.4f}, RMS residual {rms:{'.1%' if self.relative else '.3g'}}")
-        if len(self.names) > 1:
-            i, j = divmod(int(abs(np.triu(self.correlation, 1)).argmax()) or 1, len(self.names))
-            lines.append(f"  strongest correlation: {self.names[i]} and {self.names[j]}, {self.correlation[i, j]:.3f}")
+        lines = [self._heading()]
+        lines += [f"  {estimate}" for estimate in self._estimates()]
+        lines += [f"  {line}" for line in (*self._initial_lines(), *self._fit_lines())]
         return "\n".join([*lines, *self.notes])
+
+    def _heading(self) -> str:
+        heading = (
+            f"Constants from {counted(int(np.isfinite(self.values).sum()), 'value')} of {', '.join(self.channels)}"
+        )
+        if len(self.solutions) > 1:
+            heading += f" in {len(self.solutions)} recordings"
+        return heading if self.converged else f"{heading} (not converged)"
+
+    def _estimates(self) -> list[str]:
+        return [f"{name} = {with_error(self.params[name], self.stderr[name])}" for name in self.names]
+
+    def _initial_lines(self) -> list[str]:
+        lines = []
+        for index, solution in enumerate(self.solutions[:_MAX_RECORDINGS_SHOWN]):
+            start = float(solution.bounds[0, 0])
+            parts = []
+            for name, values in self.initial.items():
+                estimate = with_error(np.ravel(values)[index], np.ravel(self.initial_stderr[name])[index])
+                parts.append(f"{name}({start:.12g}) = {estimate}")
+            label = f"recording {index + 1}: " if len(self.solutions) > 1 else ""
+            lines.append(label + ", ".join(parts))
+        if len(self.solutions) > _MAX_RECORDINGS_SHOWN:
+            lines.append(f"and {len(self.solutions) - _MAX_RECORDINGS_SHOWN} more recordings")
+        return lines
+
+    def _fit_lines(self) -> list[str]:
+        noises = np.sqrt(np.nanmean(self.residuals**2, axis=0))
+        noise_format = ".1%" if self.relative else ".3g"
+        lines = [
+            f"{name}: R² {r_squared:.4f}, RMS residual {noise:{noise_format}}"
+            for name, r_squared, noise in zip(self.channels, self.r_squared, noises, strict=True)
+        ]
+        if len(self.names) > 1:
+            pairs = itertools.combinations(range(len(self.names)), 2)
+            row, column = max(pairs, key=lambda pair: abs(self.correlation[pair]))
+            names = f"{self.names[row]} and {self.names[column]}"
+            lines.append(f"strongest correlation: {names}, {self.correlation[row, column]:.3f}")
+        return lines
 
     def plot(self) -> "Figure":
         """For each channel, the data with the solution, and the residuals below. Each recording has its colour."""
-        shown, stride = self.channels[:_SHOWN], len(self.t) // _DOTS + 1
-        page, axes = figure(2 * len(shown), size=(9, 2.1), sharex=True, height_ratios=[2, 1] * len(shown))
-        residuals, dot = self.residuals, 4 if len(self.t) < 300 else 2
-        for column, name in enumerate(shown):
-            top, bottom = axes[2 * column : 2 * column + 2]
-            for index, solution in enumerate(self.solutions):
-                rows, single = np.flatnonzero(self.recording == index)[::stride], len(self.solutions) == 1
-                dots = {"linestyle": "", "marker": ".", "markersize": dot, "color": "0.3" if single else f"C{index}"}
-                top.plot(self.t[rows], self.values[rows, column], **dots, label="data")
-                bottom.plot(self.t[rows], residuals[rows, column], **dots)
-                top.plot(*_curve(solution, name), color=f"C{index}", linewidth=1, label="solution")
-            bottom.axhline(0, color="0.6", linewidth=0.8)
-            top.set(
-                ylabel=plain(name),
-                yscale="log" if self.relative and np.nanmin(self.values[:, column]) > 0 else "linear",
-            )
-            bottom.set(ylabel="log ratio" if self.relative else "residual")
-        constants = [f"{name} = {with_error(self.params[name], self.stderr[name])}" for name in self.names]
-        axes[0].set_title(plain(",   ".join(constants[:4])) + ", ..." * (len(constants) > 4), fontsize="medium")
-        axes[-1].set(xlabel=plain(self.inputs[0]))
-        page.legend(handles=axes[0].lines[:2], loc="outside lower right", ncols=2, frameon=False)
-        return page
-
-
-def _curve(solution: OdeSolution, channel: str) -> tuple[np.ndarray, np.ndarray]:
-    """Points along a channel, such as y'."""
-    name = channel.rstrip("'")
-    t, column = np.union1d(solution.grid()[0], solution.edges), solution.names.index(name)
-    for _ in channel[len(name) :]:
-        solution = solution.derivative()
-    return t, solution(t).reshape(len(t), -1)[:, column]
+        channels = zip(self.channels, self.values.T, self.residuals.T, strict=True)
+        panels = [ChannelPanel(*channel) for channel in channels]
+        return fit_figure(self._estimates(), self.solutions, self.t, self.recording, panels, self.relative)

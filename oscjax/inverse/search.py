@@ -1,160 +1,231 @@
-"""The global search: from each start, the path's memory is lengthened until it is a solution of the equation."""
+"""The global search, by multistart: each start is continued to a solution, until enough of them agree.
+
+On a long record the starts compete within a window, and the winners are carried over ever longer windows.
+"""
 
 import dataclasses
 import itertools
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from oscjax.core.errors import ConvergenceError
-from oscjax.inverse.dimensions import Dimensions, dimensions_of
-from oscjax.inverse.matching import divisors
-from oscjax.inverse.model import Model
-from oscjax.inverse.paths import Path, refined, relaxed
-from oscjax.inverse.recordings import Measurements
-from oscjax.inverse.sketch import MAX_NODES, Sketch, sketch_of
-from oscjax.inverse.starts import Starts
-from oscjax.inverse.symmetry import conventional, require_separable
+from oscjax.equations.analysis.dimensions import NaturalScales, natural_scales
+from oscjax.inverse.continuation import continue_to_solution, geometric_stages
+from oscjax.inverse.gradient_matching import gradient_matching
+from oscjax.inverse.linearity import divisors, linear_constants
+from oscjax.inverse.measured_data import MeasuredData
+from oscjax.inverse.ode_model import OdeModel, StateSizes
+from oscjax.inverse.penalised_collocation import Trajectory
+from oscjax.inverse.starts import StartSetting, starting_trajectories
+from oscjax.inverse.state_estimate import StateEstimate, estimate_state, root_mean_squares, variations
+from oscjax.inverse.symmetry import require_separable, with_conventional_signs
 
-STARTS = 60
-_CONTENDERS = 3
-_WINDOW = 1200  # Nodes on which the starts compete. The winner is then carried over a longer record.
-_LONGEST_MEMORY = 3e4  # Radians. Beyond it the normal equations lose their precision.
+DEFAULT_STARTS = 60
+_CEILING = 1.1  # A start is given up once it costs this multiple of the best so far.
+_COST_RESOLUTION = 1e-3  # Of what the noise leaves. Costs that are closer than this are equal.
+
+_WINDOW_NODES = 1200  # About 80 cycles. More make each start slower, and hardly better judged.
+_MAX_UNWINDOWED_NODES = 1800
+_WINDOW_GROWTH = 5.0
+
+_MAX_CONTENDERS = 3  # Each costs a fit by shooting.
+_MAX_CONTENDER_EXCESS = 10.0  # Of χ² over the best: about three standard errors.
+_MAX_CONTENDED_SHARE = 0.5  # Of the data's variance. A fit that leaves more has no rival worth finishing.
+# Two sets of constants differ if one constant does by a share of its value plus a share of its scale.
+_DISTINCT_VALUE = 0.03
+_DISTINCT_SCALE = 1e-4
 
 
-class Found(NamedTuple):
-    """The best `path`, and its close `rivals`.
+@dataclasses.dataclass(frozen=True)
+class _StoppingRule:
+    """How many starts must reach the best cost. The less sure the fit, the more. Each trades time for reliability.
 
-    `sizes` are typical of its entries and `scales` of its constants. Noise alone would leave `floor` at each node.
+    Attributes:
+        agreement: The ratio of costs within which two starts agree.
+        explained_share: A fit explains the data if it leaves less than this share of their variance.
+        white_noise_ratio: White residuals are mere noise below this multiple of the splines' estimate of it.
+        coloured_noise_ratio: The same for correlated residuals, which suggest a false minimum.
+        white_deviations: Residuals are white if their lag-one correlation is within so many standard errors.
+        linear_at_noise: The count where only noise is left, and gradient matching has a single minimum.
+        at_noise: The count where only noise is left.
+        hidden_at_noise: The same with a hidden unknown.
+        explained: The count where the data are explained. It doubles with a hidden unknown.
+        unexplained: The count otherwise, which doubles likewise.
+        stalled: The number of stalled starts after which a good stalled one is taken.
+        twin_starts: A hidden unknown often has a twin of the other sign, with some constants negative. So many
+            starts look for the positive one.
     """
 
-    model: Model
-    path: Path
-    sizes: np.ndarray
-    scales: np.ndarray
-    dimensions: Dimensions
-    floor: float
-    rivals: tuple[Path, ...]
+    agreement: float = 1.01
+    explained_share: float = 0.1
+    white_noise_ratio: float = 1.5
+    coloured_noise_ratio: float = 0.3
+    white_deviations: float = 2.5
+    linear_at_noise: int = 1
+    at_noise: int = 2
+    hidden_at_noise: int = 5
+    explained: int = 4
+    unexplained: int = 12
+    stalled: int = 4
+    twin_starts: int = 20
 
 
-def search(model: Model, data: Measurements, seed: int, starts: int) -> Found:
-    """Tries at most `starts` starting points; fewer once several agree, or one leaves nothing but noise."""
-    sketch, rng = sketch_of(model, data), np.random.default_rng(seed)
-    dimensions = dimensions_of(model, np.sqrt(_mean(sketch.x**2)), sketch.omega)
-    require_separable(model, sketch.grid.t, dimensions)
-    sizes = _sizes(sketch.x, dimensions.state)
-    windows = _windows(sketch, sizes)
-    probe = Starts(model, _within(sketch, windows[0]), dimensions, sizes, rng).matching
-    model = dataclasses.replace(model, inverted=divisors(model, probe.t, probe.x, dimensions))
-    supply = Starts(model, _within(sketch, windows[0]), dimensions, sizes, rng)
-    tried: list[Path] = []
-    for start in itertools.islice(supply, starts):
-        ceiling = min((path.cost for path in tried), default=np.inf)
-        tried.append(_annealed(supply, start, 1.1 * ceiling))
-        if _enough(supply, tried):
+_STOP = _StoppingRule()
+
+
+class MultistartResult(NamedTuple):
+    """What the search found.
+
+    Attributes:
+        model: The equation, with its divisors inverted.
+        best: The trajectory of least cost.
+        rivals: Others that came close to it, with different constants.
+        state_sizes: How much each entry of the state varies.
+        theta_scales: A typical size for each entry of θ, or for a change of an instant.
+        scales: The results of dimensional analysis.
+        noise_variance: The mean squared weighted residual that noise alone would leave on the grid.
+    """
+
+    model: OdeModel
+    best: Trajectory
+    rivals: tuple[Trajectory, ...]
+    state_sizes: StateSizes
+    theta_scales: Float[np.ndarray, " constants"]
+    scales: NaturalScales
+    noise_variance: float
+
+
+def multistart(model: OdeModel, data: MeasuredData, seed: int, max_starts: int) -> MultistartResult:
+    """Tries at most `max_starts` starting points; fewer once several agree, or one leaves nothing but noise."""
+    rng = np.random.default_rng(seed)
+    estimate = estimate_state(model, data)
+    scales = natural_scales(model.form, model.names, model.guess, root_mean_squares(estimate.x), estimate.omega)
+    require_separable(model, estimate.grid.t, scales)
+    sizes = variations(estimate.x, otherwise=scales.state)
+
+    first_window, *longer_windows = _windows(estimate, sizes)
+    setting = _start_setting(model, estimate.part(first_window), scales, sizes, rng)
+    model = setting.model
+    ranked = _ranked_trajectories(setting, max_starts, rng)
+
+    theta_scales = np.where(scales.is_instant, 1 / estimate.omega, model.theta_of(scales.constants))
+    contenders = _contenders(setting, ranked, theta_scales)
+    for window in longer_windows:
+        part = estimate.part(window)
+        contenders = [continue_to_solution(model, part, sizes, _extended(shorter, part)) for shorter in contenders]
+    best, *rivals = contenders
+    return MultistartResult(
+        model=model,
+        best=best,
+        rivals=tuple(rivals),
+        state_sizes=variations(best.x, otherwise=sizes),
+        theta_scales=theta_scales,
+        scales=scales,
+        noise_variance=estimate.noise_variance,
+    )
+
+
+def _start_setting(
+    model: OdeModel, estimate: StateEstimate, scales: NaturalScales, sizes: StateSizes, rng: np.random.Generator
+) -> StartSetting:
+    """Inverts the divisors, which makes f linear in them, and sets up gradient matching where it can work."""
+    probe = gradient_matching(model, estimate, sizes, rng)
+    model = dataclasses.replace(model, inverted=divisors(model, probe.t, probe.x, scales))
+    if estimate.hidden.any() or not model.names:
+        return StartSetting(model, estimate, scales, sizes, None, np.zeros(len(model.names), bool))
+    matching = gradient_matching(model, estimate, sizes, rng)
+    linear = linear_constants(model, matching.t, matching.x, scales)
+    return StartSetting(model, estimate, scales, sizes, matching, linear)
+
+
+def _ranked_trajectories(setting: StartSetting, max_starts: int, rng: np.random.Generator) -> list[Trajectory]:
+    """The end of each start's continuation, by rising cost."""
+    tried: list[Trajectory] = []
+    for start in itertools.islice(starting_trajectories(setting, rng), max_starts):
+        ceiling = _CEILING * min((trajectory.cost for trajectory in tried), default=np.inf)
+        tried.append(continue_to_solution(setting.model, setting.estimate, setting.sizes, start, ceiling))
+        if _may_stop(setting, tried):
             break
-    tried.sort(key=lambda path: path.cost)
-    if not np.isfinite(tried[0].cost):
+    ranked = sorted(tried, key=lambda trajectory: trajectory.cost)
+    if not np.isfinite(ranked[0].cost):
         raise ConvergenceError(
             "The equation is not finite along the data for any constants that were tried. Check that it is defined "
             "for the measured values, or give a guess."
         )
-    scales = _scales(model, dimensions, sketch)
-    paths = _contenders(supply, tried, scales)
-    for window in windows[1:]:
-        supply = Starts(model, _within(sketch, window), dimensions, sizes, rng)
-        paths = [_annealed(supply, _extended(supply, path), np.inf) for path in paths]
-    best, *rivals = paths
-    return Found(model, best, _sizes(best.x, sizes), scales, dimensions, sketch.floor, tuple(rivals))
+    return ranked
 
 
-def _contenders(supply: Starts, tried: list[Path], scales: np.ndarray) -> list[Path]:
-    """The first path, and those with other constants that came close to it."""
-    best, paths = tried[0], list[Path]()
-    margin = best.cost * (1 + 10 / best.grid.count) + 1e-3 * supply.sketch.floor * best.grid.count
-    for path in tried[: len(tried) if best.cost < best.grid.spread / 2 else 1]:
-        if path.cost <= margin and len(paths) < _CONTENDERS:
-            path = conventional(supply.model, path, supply.dimensions)
-            if all((abs(path.theta - other.theta) > 0.03 * abs(other.theta) + 1e-4 * scales).any() for other in paths):
-                paths.append(path)
-    return paths
-
-
-def _annealed(supply: Starts, path: Path, ceiling: float) -> Path:
-    """The path at its longest memory. The cost only rises on the way, so one that passes `ceiling` is left there.
-
-    Where the grid cannot follow a switch or a sudden turn, the defects stay and swamp the misfits. The path before that
-    is then kept for the true solver to finish, at a cost that ranks it behind any that explains the data outright.
-    """
-    model, omega, sizes = supply.model, supply.sketch.omega, supply.sizes
-    radians = omega * np.diff(path.grid.t)[np.diff(path.grid.recording) == 0].sum()
-    nothing, most = np.zeros(len(path.theta), bool), min(4 * len(path.x) + 500, MAX_NODES)
-    memories = np.geomspace(1, longest := min(30 * radians, _LONGEST_MEMORY), int(np.log(longest) / np.log(5)) + 2)
-    path = relaxed(model, path, sizes, omega, 0.5, ~nothing, steps=4)
-    for memory in memories:
-        before, path = path, relaxed(model, path, sizes, omega, memory, nothing, 80 if supply.hidden.any() else 30)
-        sizes = np.where(supply.hidden, _sizes(path.x, supply.sizes), sizes)
-        for _ in range(4 if memory > 3 and path.cost < 3 * ceiling else 0):
-            finer = refined(model, path, sizes, 1e-3)
-            if not len(path.x) < len(finer.x) <= most:
-                break
-            path = relaxed(model, finer, sizes, omega, memory, nothing)
-        if memory > 3 and not path.cost < 10 * (np.sum(path.misfits**2) + supply.sketch.floor * path.grid.count):
-            return before._replace(cost=2 * before.cost + path.grid.spread / 20, stalled=True)
-        if not path.cost < ceiling:
-            break
-    return path
-
-
-def _enough(supply: Starts, tried: list[Path]) -> bool:
-    best = min(tried, key=lambda path: path.cost)
+def _may_stop(setting: StartSetting, tried: list[Trajectory]) -> bool:
+    """Applies the `_StoppingRule`."""
+    best = min(tried, key=lambda trajectory: trajectory.cost)
     if not np.isfinite(best.cost):
         return False
-    if best.stalled and best.cost < best.grid.spread / 10 and not supply.hidden.any():
-        return sum(path.stalled for path in tried) >= 4
-    seen = best.grid.weights > 0
-    agreed = [path for path in tried if path.cost <= 1.01 * best.cost + 1e-3 * supply.sketch.floor * seen.sum()]
-    explained = best.cost < 0.1 * best.grid.spread
-    series = best.misfits.T[seen.T]
-    white = series[1:] @ series[:-1] < 2.5 / np.sqrt(len(series)) * series @ series
-    noise = best.cost < (1.5 if white else 0.3) * supply.sketch.floor * seen.sum()
-    if supply.hidden.any() and len(tried) < 20 and all((path.theta < 0).any() for path in agreed):
-        return False  # An unmeasured unknown often has a twin of the other sign, with other constants.
-    if explained and noise:
-        return len(agreed) >= (5 if supply.hidden.any() else 1 if supply.linear.all() else 2)
-    return len(agreed) >= (4 if explained else 12) * (1 + bool(supply.hidden.any()))
+    has_hidden = setting.estimate.hidden.any()
+    is_explained = best.cost < _STOP.explained_share * best.grid.total_squares
+    if best.stalled and is_explained and not has_hidden:
+        return sum(trajectory.stalled for trajectory in tried) >= _STOP.stalled
+
+    noise_squares = setting.estimate.noise_variance * best.grid.value_count
+    same_cost = _STOP.agreement * best.cost + _COST_RESOLUTION * noise_squares
+    agreeing = [trajectory for trajectory in tried if trajectory.cost <= same_cost]
+    may_be_twin = has_hidden and all((trajectory.theta < 0).any() for trajectory in agreeing)
+    if may_be_twin and len(tried) < _STOP.twin_starts:
+        return False
+
+    noise_ratio = _STOP.white_noise_ratio if _has_white_residuals(best) else _STOP.coloured_noise_ratio
+    if not (is_explained and best.cost < noise_ratio * noise_squares):
+        needed = _STOP.explained if is_explained else _STOP.unexplained
+        return len(agreeing) >= (2 * needed if has_hidden else needed)
+    if has_hidden:
+        return len(agreeing) >= _STOP.hidden_at_noise
+    return len(agreeing) >= (_STOP.linear_at_noise if setting.linear.all() else _STOP.at_noise)
 
 
-def _windows(sketch: Sketch, sizes: np.ndarray) -> list[slice]:
-    """Ever longer stretches of the grid, from the one where the state moves most to the whole."""
-    count = len(sketch.x)
-    if count <= 1.5 * _WINDOW:
+def _has_white_residuals(trajectory: Trajectory) -> bool:
+    series = trajectory.data_residuals.T[trajectory.grid.weights.T > 0]  # One channel after another.
+    return series[1:] @ series[:-1] < _STOP.white_deviations / np.sqrt(len(series)) * (series @ series)
+
+
+def _contenders(
+    setting: StartSetting, ranked: list[Trajectory], theta_scales: Float[np.ndarray, " constants"]
+) -> list[Trajectory]:
+    """The best trajectory, and those with other constants that came close to it, all with conventional signs."""
+    best = ranked[0]
+    count = best.grid.value_count
+    noise_squares = setting.estimate.noise_variance * count
+    max_cost = best.cost * (1 + _MAX_CONTENDER_EXCESS / count) + _COST_RESOLUTION * noise_squares
+    is_worth_rivals = best.cost < _MAX_CONTENDED_SHARE * best.grid.total_squares
+
+    def differ(new: Trajectory, old: Trajectory) -> bool:
+        resolution = _DISTINCT_VALUE * abs(old.theta) + _DISTINCT_SCALE * theta_scales
+        return bool((abs(new.theta - old.theta) > resolution).any())
+
+    contenders: list[Trajectory] = []
+    for trajectory in ranked if is_worth_rivals else [best]:
+        if trajectory.cost > max_cost or len(contenders) == _MAX_CONTENDERS:
+            break
+        candidate = with_conventional_signs(setting.model, trajectory, setting.scales)
+        if all(differ(candidate, contender) for contender in contenders):
+            contenders.append(candidate)
+    return contenders
+
+
+def _windows(estimate: StateEstimate, sizes: StateSizes) -> list[slice]:
+    """Ever longer runs of nodes, from the one where the state moves most to the whole grid."""
+    count = len(estimate.x)
+    if count <= _MAX_UNWINDOWED_NODES:
         return [slice(0, count)]
-    motion = np.cumsum(np.nan_to_num(sketch.f / sizes / sketch.grid.envelope) ** 2 @ np.ones(len(sizes)))
-    middle = int(np.argmax(motion[_WINDOW:] - motion[:-_WINDOW])) + _WINDOW // 2
-    lengths = np.geomspace(_WINDOW, count, int(np.log(count / _WINDOW) / np.log(5)) + 2).round().astype(int)
-    return [slice(first := np.clip(middle - n // 2, 0, count - n), first + n) for n in lengths]
+    speeds = np.nan_to_num(estimate.rates / sizes / estimate.grid.envelope)
+    motion = np.cumsum(np.sum(speeds**2, axis=1))
+    middle = int(np.argmax(motion[_WINDOW_NODES:] - motion[:-_WINDOW_NODES])) + _WINDOW_NODES // 2
+    lengths = geometric_stages(_WINDOW_NODES, count, _WINDOW_GROWTH).round().astype(int)
+    firsts = np.clip(middle - lengths // 2, 0, count - lengths)
+    return [slice(first, first + length) for first, length in zip(firsts, lengths, strict=True)]
 
 
-def _within(sketch: Sketch, window: slice) -> Sketch:
-    return sketch._replace(grid=sketch.grid.part(window), x=sketch.x[window], f=sketch.f[window])
-
-
-def _extended(supply: Starts, path: Path) -> Path:
-    """A start on a longer window: the sketch, with `path`'s constants and the mean of its hidden entries."""
-    sketch = supply.sketch
-    return Path(sketch.grid, np.where(np.isnan(sketch.x), path.x.mean(axis=0), sketch.x), path.theta)
-
-
-def _mean(x: np.ndarray) -> np.ndarray:
-    return np.nansum(x, axis=0) / np.isfinite(x).sum(axis=0)
-
-
-def _sizes(x: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
-    """How much each column varies, where that can be told."""
-    spread = np.sqrt(_mean((x - _mean(x)) ** 2) + 1e-8 * _mean(x**2))
-    return np.where((spread > 1e-9 * otherwise) & np.isfinite(spread), spread, otherwise)
-
-
-def _scales(model: Model, dimensions: Dimensions, sketch: Sketch) -> np.ndarray:
-    return np.where(dimensions.moments, 1 / sketch.omega, model.values(dimensions.constants))
+def _extended(shorter: Trajectory, estimate: StateEstimate) -> Trajectory:
+    """A start on a longer window: the estimated state, with the constants and the mean hidden entries of `shorter`."""
+    x = np.where(np.isnan(estimate.x), shorter.x.mean(axis=0), estimate.x)
+    return Trajectory(estimate.grid, x, shorter.theta)

@@ -1,143 +1,161 @@
-"""The misfit of the equation's true solution, as `solve` finds it, and its derivatives.
+"""One shooting segment: the residuals of the true solution from its first state, and their Jacobian.
 
-Each recording is one stretch, solved from its first state. Where errors grow too fast for that, as in chaos, it is cut
-into several, and the jumps between them join the residuals. The variables z are the constants, then the free entries
-of each stretch's first state. Derivatives are central differences, which see a switch move, and compile nothing new.
+A segment's variables are θ, and then the entries of its first state that no condition fixes. The Jacobian is by central
+differences, which see a switch move and compile nothing new.
 """
 
 import dataclasses
-import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Float, Int
 
 from oscjax.core.errors import ConvergenceError
-from oscjax.equations.analysis.forms import Form, form_of
-from oscjax.equations.derivatives import d
-from oscjax.inverse.model import Model
-from oscjax.inverse.recordings import Measurements, Recording
-from oscjax.solvers import OdeSolution, solve_initial
+from oscjax.inverse.flow import Flow, sampled
+from oscjax.inverse.measured_data import MeasuredData, SampleSeries
+from oscjax.inverse.ode_model import OdeModel, StateSizes, Theta
+from oscjax.solvers import OdeSolution
 
-TOLERANCE = 1e-9
-_STATE = "first state"  # The parameter that holds it. No equation can use this name.
-_CHANGE = 1e-4  # What a difference should change the solution by: it balances curvature against rounding.
+# The steps of the differences are adapted. The first two numbers are shares of a variable's scale.
+FIRST_DIFFERENCE_STEP = 1e-6
+_MAX_DIFFERENCE_STEP = 1e-2
+_WANTED_CHANGE = 1e-4  # Of the solution, beside its size: it balances curvature against the solver's error.
+_MIN_CHANGE = 1e-9  # A smaller one is the solver's error.
+_ACCEPTED_STEP_RATIOS = (0.1, 100.0)  # Of the wanted step to the one tried. Outside them, the difference is repeated.
+_MAX_DIFFERENCE_TRIALS = 5
 
 
-class Stretch(NamedTuple):
-    """Part of a recording.
+class ShootingSegment(NamedTuple):
+    """Part of a recording, which is solved from its own first state.
 
     Attributes:
+        recording: The recording's index.
         samples: Those from `start` up to `end`.
-        free: Which entries of the first state are variables; conditions give the others.
-        columns: Where the constants, and then those entries, lie in z.
-        sizes: `[n]`, the typical size of each entry.
+        free: The entries of the first state that are variables; conditions give the others.
+        columns: Where the segment's variables lie among those of all segments.
+        sizes: The typical size of each entry of the state.
     """
 
     recording: int
     start: float
     end: float
-    samples: Recording
-    free: np.ndarray
-    columns: np.ndarray
-    sizes: np.ndarray
-
-
-@dataclasses.dataclass(frozen=True)
-class Solver:
-    """Solves the model's equation from any state, in at most `windows` windows."""
-
-    model: Model
-    windows: int
-
-    @functools.cached_property
-    def form(self) -> Form:
-        """The equation with its whole first state as one parameter."""
-        problem, entries = self.model.problem, self.model.entries
-
-        def conditions(*args: Any) -> list[Any]:
-            return [d(args[u], *problem.axes * k)(0.0) - args[-1][_STATE][i] for i, (u, k) in enumerate(entries)]
-
-        params = {**problem.params, _STATE: np.ones(len(entries))}
-        return form_of(problem.replace(conditions=conditions, params=params))
-
-    def __call__(self, theta: np.ndarray, state: np.ndarray, start: float, end: float) -> OdeSolution:
-        """The solution as far as it goes. Raises `ConvergenceError` if that is nowhere."""
-        model = self.model
-        constants = dict(zip(model.names, model.values(theta).tolist(), strict=True))
-        form = self.form._replace(params={name: constants.get(name, x) for name, x in self.form.params.items()})
-        form.params[_STATE] = state
-        problem = model.problem.replace(conditions="", domain={model.problem.axes[0]: (start, end)})
-        system = model.system.replace(params=model.system.params | constants)
-        return solve_initial(problem, form, system, start, TOLERANCE, None, self.windows)[0]
-
-
-def sampled(solution: OdeSolution, wanted: tuple[tuple[int, int], ...], t: np.ndarray) -> np.ndarray:
-    """`[len(t), wanted]`: derivatives, each named by its unknown and order. NaN beyond the solution's end."""
-    table = np.empty((len(t), len(wanted)))
-    for order in range(1 + max(k for _, k in wanted)):
-        solution = solution.derivative() if order else solution
-        if columns := [index for index, (_, k) in enumerate(wanted) if k == order]:
-            values = solution.evaluate(t[:, None]).reshape(len(t), len(solution.names))
-            table[:, columns] = values[:, [wanted[index][0] for index in columns]]
-    table[t > solution.bounds[0, 1]] = np.nan
-    return table
+    samples: SampleSeries
+    free: Bool[np.ndarray, " state"]
+    columns: Int[np.ndarray, " own"]
+    sizes: StateSizes
 
 
 class Shot(NamedTuple):
-    """A stretch's `solution`, its `misfits`, `[samples, channels]`, and its `first` and `last` states."""
+    """A segment's solution, its residuals, and its first and last states. It has NaN past a premature end."""
 
-    solution: Any
-    misfits: np.ndarray
-    first: np.ndarray
-    last: np.ndarray
+    solution: OdeSolution | None
+    residuals: Float[np.ndarray, "samples channels"]
+    first: Float[np.ndarray, " state"]
+    last: Float[np.ndarray, " state"]
+
+
+class ShotJacobian(NamedTuple):
+    """The derivatives of a shot's arrays by the segment's variables, and the best `steps` for the next differences."""
+
+    residuals: Float[np.ndarray, "samples channels own"]
+    first: Float[np.ndarray, "state own"]
+    last: Float[np.ndarray, "state own"]
+    steps: Float[np.ndarray, " own"]
+
+
+class _Difference(NamedTuple):
+    """How a shot's arrays change as one variable rises by `width`."""
+
+    residuals: Float[np.ndarray, "samples channels"]
+    first: Float[np.ndarray, " state"]
+    last: Float[np.ndarray, " state"]
+    width: float
 
 
 @dataclasses.dataclass(frozen=True)
-class Shooting:
-    """The stretches as functions of z, whose entries have the natural `scales`."""
+class Shooter:
+    """Solves the model's equation, and compares the solutions with the data."""
 
-    solver: Solver
-    data: Measurements
-    stretches: list[Stretch]
-    scales: np.ndarray
+    model: OdeModel
+    data: MeasuredData
+    flow: Flow
 
-    def shot(self, stretch: Stretch, own: np.ndarray) -> Shot:
-        """For the stretch's `own` columns of z. It holds NaN if the solution does not reach the end."""
-        model, p = self.solver.model, len(self.solver.model.names)
-        theta, state = model.clipped(own[:p]), np.empty(len(stretch.free))
-        state[stretch.free] = own[p:]
-        if not stretch.free.all():
-            state[list(model.given)] = model.initial(theta)[0]
+    def solve(self, theta: Theta, state: Float[np.ndarray, " state"], start: float, end: float) -> OdeSolution:
+        """The solution as far as it goes. Raises `ConvergenceError` if that is nowhere."""
+        constants = dict(zip(self.model.names, self.model.constants_of(theta).tolist(), strict=True))
+        solution, _ = self.flow(constants, state, start, end)
+        return solution
+
+    def shot(self, segment: ShootingSegment, variables: Float[np.ndarray, " own"]) -> Shot:
+        """From the segment's own `variables`."""
+        model = self.model
+        theta = model.clipped(variables[: len(model.names)])
+        state = np.empty(len(segment.free))
+        state[segment.free] = variables[len(model.names) :]
+        if not segment.free.all():
+            state[list(model.given)] = model.given_state(theta).values
         try:
-            solution = self.solver(theta, state, stretch.start, stretch.end)
+            solution = self.solve(theta, state, segment.start, segment.end)
         except ConvergenceError:
-            return Shot(None, np.nan * stretch.samples.values, state, np.nan * state)
-        misfits = self.data.misfits(stretch.samples, sampled(solution, model.channels, stretch.samples.t))
-        return Shot(solution, misfits, state, sampled(solution, model.entries, np.array([stretch.end]))[0])
+            return Shot(None, np.full_like(segment.samples.values, np.nan), state, np.full_like(state, np.nan))
+        residuals = self.data.residuals(segment.samples, sampled(solution, model.channels, segment.samples.t))
+        (last,) = sampled(solution, model.entries, np.array([segment.end]))
+        return Shot(solution, residuals, state, last)
 
-    def slopes(self, stretch: Stretch, own: np.ndarray, centre: Shot, steps: np.ndarray) -> Shot:
-        """The derivatives of a shot's arrays by `own`, as a last axis. It improves `steps` for the next call."""
-        model, spreads = self.solver.model, self.data.spreads
-        low, high = (
-            np.append(end, np.full(stretch.free.sum(), x)) for end, x in ((model.low, -np.inf), (model.high, np.inf))
-        )
-        own, columns = np.clip(own, low, high), []
-        for index, unit in enumerate(np.eye(len(own))):
-            widest = 1e-2 * self.scales[stretch.columns[index]]
-            for _ in range(5):
-                ends = np.clip([own - steps[index] * unit, own + steps[index] * unit], low, high)
-                shots = [self.shot(stretch, end) for end in ends]
-                for side in (0, 1):  # Past the edge of the equation's domain, one side must do.
-                    if not np.isfinite(shots[side].last).all():
-                        ends[side], shots[side] = own, centre
-                changes = [after - before for before, after in zip(shots[0][1:], shots[1][1:], strict=True)]
-                seen = abs(changes[0] * stretch.samples.sigma / spreads).max(initial=0)
-                change, width = (
-                    max(seen, abs(changes[2] / np.fmax(stretch.sizes, abs(centre.last))).max()),
-                    (ends[1] - ends[0])[index],
-                )
-                tried, steps[index] = steps[index], min(steps[index] * _CHANGE / max(change, 1e-9), widest)
-                if 0.1 < steps[index] / tried < 100:
+    def jacobian(
+        self,
+        segment: ShootingSegment,
+        variables: Float[np.ndarray, " own"],
+        centre: Shot,
+        steps: Float[np.ndarray, " own"],
+        scales: Float[np.ndarray, " own"],
+    ) -> ShotJacobian:
+        """At the `variables` that gave the shot `centre`, trying `steps` first. `scales` are the variables' sizes."""
+        smallest_ratio, largest_ratio = _ACCEPTED_STEP_RATIOS
+        differences = []
+        next_steps = []
+        for index, step in enumerate(steps):
+            for _ in range(_MAX_DIFFERENCE_TRIALS):
+                difference = self._difference(segment, variables, centre, index, step)
+                change = max(self._relative_change(segment, centre, difference), _MIN_CHANGE)
+                tried = step
+                step = min(tried * _WANTED_CHANGE / change, _MAX_DIFFERENCE_STEP * scales[index])
+                if smallest_ratio < step / tried < largest_ratio:
                     break
-            columns.append([change / (width or np.inf) for change in changes])
-        return Shot(None, *(np.stack(parts, axis=-1) for parts in zip(*columns, strict=True)))
+            differences.append(difference)
+            next_steps.append(step)
+
+        widths = np.array([difference.width or np.inf for difference in differences])  # No width gives a zero column.
+        return ShotJacobian(
+            residuals=np.stack([difference.residuals for difference in differences], axis=-1) / widths,
+            first=np.stack([difference.first for difference in differences], axis=-1) / widths,
+            last=np.stack([difference.last for difference in differences], axis=-1) / widths,
+            steps=np.array(next_steps),
+        )
+
+    def _difference(
+        self, segment: ShootingSegment, variables: Float[np.ndarray, " own"], centre: Shot, index: int, step: float
+    ) -> _Difference:
+        """A central difference. It is one-sided at a bound, and at the edge of the equation's domain."""
+        middle = self._clipped(variables)
+
+        def side(step: float) -> tuple[float, Shot]:
+            moved = self._clipped(middle + step * (np.arange(len(middle)) == index))
+            shot = self.shot(segment, moved)
+            return (moved[index], shot) if np.isfinite(shot.last).all() else (middle[index], centre)
+
+        low, below = side(-step)
+        high, above = side(step)
+        return _Difference(
+            above.residuals - below.residuals, above.first - below.first, above.last - below.last, high - low
+        )
+
+    def _clipped(self, variables: Float[np.ndarray, " own"]) -> Float[np.ndarray, " own"]:
+        theta, state = np.split(variables, [len(self.model.names)])
+        return np.concatenate([self.model.clipped(theta), state])
+
+    def _relative_change(self, segment: ShootingSegment, centre: Shot, difference: _Difference) -> float:
+        """The largest change of a channel or of the last state, beside its size."""
+        of_channels = abs(difference.residuals * segment.samples.sigma / self.data.sizes).max(initial=0)
+        of_last_state = abs(difference.last / np.fmax(segment.sizes, abs(centre.last))).max()
+        return max(of_channels, of_last_state)

@@ -1,86 +1,155 @@
 """A smooth curve through noisy samples, for a first idea of their derivatives, noise and time scale.
 
-The curve is a quintic spline on even knots, with a penalty on y''' + ω² y'. That spares a sinusoid of frequency ω, so
-a few samples in a cycle are enough. The marginal likelihood chooses the penalty's weight, and ω among zero and the
-peaks of the periodogram.
+It is a P-spline (Eilers and Marx, 1996): quintic B-splines on even knots, with a difference penalty on their
+coefficients. The penalty is on y''' + ω² y', the harmonic acceleration (Ramsay and Silverman, Functional Data
+Analysis). That spares a sinusoid of frequency ω, so a few samples in a cycle are enough. The restricted likelihood
+chooses the penalty's weight, and ω among zero and the peaks of the periodogram.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 from scipy.interpolate import BSpline
 from scipy.linalg import LinAlgError, cho_solve_banded, cholesky_banded
 
-DEGREE = 5
-LEAST_SAMPLES = 4
-_PENALTIES = 10.0 ** np.arange(-3, 13.5, 1.0)
+from oscjax.numerics.periodogram import binned_periodogram, highest_peaks
+
+_DEGREE = 5
+_PENALTY_ORDER = 3  # So it spares three functions: a constant, a sine and a cosine.
+MIN_SAMPLES = _PENALTY_ORDER + 1
+_PENALTY_WEIGHTS = 10.0 ** np.arange(-3, 14)  # From interpolation to the limit of the Cholesky factor's precision.
+_MIN_VARIANCE = 1e-30  # Of values whose range is 1: rounding error. It keeps the likelihood of exact data finite.
+
+# The knots: two for each sample, within these limits, but more if the highest peak of the periodogram needs them.
+_INTERVALS_PER_SAMPLE = 2
+_MIN_INTERVALS = 32
+_MAX_PLAIN_INTERVALS = 4096
+_INTERVALS_PER_RADIAN = 2.5
+_MAX_INTERVALS = 2**18
+
+_MAX_PEAKS = 4
+_MAX_PEAKS_TRIED = 2  # As the penalty's ω. Each costs a scan over the weights.
+_MIN_PEAK_POWER = 0.1  # Of the highest peak. A rectangular window's side lobes are below 0.05.
+_MAX_RADIANS = 1e5  # Over the whole record: the highest frequency at which a peak is sought.
+_BINS_PER_HALF_CYCLE = 8  # At the highest frequency, so that rounding the times shifts a phase by at most π/16.
+_ZERO_PADDING = 4
+
+_SHORT_GAP_QUANTILE = 0.05  # Of the gaps between samples. The very shortest say little.
+_MAX_NYQUIST_MULTIPLE = 4
 
 
-class Smooth(NamedTuple):
-    """A curve over `span` from `start`. `noise` is the samples' scatter about it, and `peaks` are in radians."""
+class SmoothingSpline(NamedTuple):
+    """A curve over `span` from `start`.
 
-    spline: Any
+    Attributes:
+        spline: The curve, on that range mapped to 0 to 1.
+        noise: The samples' standard deviation about it.
+        peaks: The angular frequencies that stand out in the samples, strongest first.
+    """
+
+    spline: BSpline
     start: float
     span: float
     noise: float
-    peaks: np.ndarray
+    peaks: Float[np.ndarray, " peaks"]
 
-    def __call__(self, t: np.ndarray, order: int = 0) -> np.ndarray:
+    def __call__(self, t: Float[np.ndarray, " points"], order: int = 0) -> Float[np.ndarray, " points"]:
         """A derivative, held constant outside the samples."""
-        return self.spline(np.clip((t - self.start) / self.span, 0, 1), min(order, DEGREE)) / self.span**order
+        x = np.clip((t - self.start) / self.span, 0, 1)
+        return self.spline(x, min(order, _DEGREE)) / self.span**order
 
 
-def smooth(t: np.ndarray, y: np.ndarray, sigma: np.ndarray) -> Smooth:
-    """The curve for at least `LEAST_SAMPLES` samples at rising times. Only the ratios within `sigma` matter."""
-    span, weights = t[-1] - t[0], (np.median(sigma) / sigma) ** 2
-    x, mean, size = (t - t[0]) / span, y.mean(), np.ptp(y) or 1.0
-    y = (y - mean) / size
-    peaks = _peaks(x, weights * y)
-    count = int(max(np.clip(2 * len(x), 32, 4096), min(2.5 * peaks.max(initial=0), 2**18)))
-    knots = np.arange(-DEGREE, count + DEGREE + 1) / count
-    design = BSpline.design_matrix(x, knots, DEGREE)
+class _SplineFit(NamedTuple):
+    """`deviance` is minus twice the restricted log-likelihood, but for a constant."""
+
+    deviance: float
+    coefficients: Float[np.ndarray, " splines"]
+    variance: float
+
+
+def smoothing_spline(
+    t: Float[np.ndarray, " samples"], y: Float[np.ndarray, " samples"], sigma: Float[np.ndarray, " samples"]
+) -> SmoothingSpline:
+    """The curve for at least `MIN_SAMPLES` samples at rising times. Only the ratios within `sigma` matter."""
+    span = t[-1] - t[0]
+    mean = y.mean()
+    size = np.ptp(y) or 1.0
+    x = (t - t[0]) / span
+    scaled = (y - mean) / size
+    weights = (np.median(sigma) / sigma) ** 2
+
+    peaks = _spectral_peaks(x, weights * scaled)
+    for_samples = np.clip(_INTERVALS_PER_SAMPLE * len(x), _MIN_INTERVALS, _MAX_PLAIN_INTERVALS)
+    for_peaks = min(_INTERVALS_PER_RADIAN * peaks.max(initial=0), _MAX_INTERVALS)
+    intervals = int(max(for_samples, for_peaks))
+    knots = np.arange(-_DEGREE, intervals + _DEGREE + 1) / intervals
+
+    phase_steps = np.append(0.0, peaks[:_MAX_PEAKS_TRIED]) / intervals
+    flat = _SplineFit(np.inf, np.zeros(intervals + _DEGREE), 0.0)
+    best = flat
+    for fit in _penalised_fits(x, scaled, weights, knots, phase_steps):
+        if fit.deviance < best.deviance:
+            best = fit
+    spline = BSpline(knots, mean + size * best.coefficients, _DEGREE)
+    return SmoothingSpline(spline, t[0], span, size * np.sqrt(best.variance), peaks / span)
+
+
+def highest_frequency(t: Float[np.ndarray, " samples"]) -> float:
+    """The highest angular frequency that samples can show: Nyquist's for even times, and more for uneven ones."""
+    gaps = np.diff(np.unique(t))
+    return np.pi / max(np.quantile(gaps, _SHORT_GAP_QUANTILE), np.median(gaps) / _MAX_NYQUIST_MULTIPLE)
+
+
+def _penalised_fits(
+    x: Float[np.ndarray, " samples"],
+    y: Float[np.ndarray, " samples"],
+    weights: Float[np.ndarray, " samples"],
+    knots: Float[np.ndarray, " knots"],
+    phase_steps: Float[np.ndarray, " frequencies"],
+) -> Iterator[_SplineFit]:
+    """A fit for each weight of the penalty, and each phase by which the spared sinusoid advances between knots."""
+    design = BSpline.design_matrix(x, knots, _DEGREE)
     weighted = design.T * weights[None]
-    gram, right = weighted @ design, weighted @ y
-    band = np.stack([np.pad(gram.diagonal(k), (0, k)) for k in range(DEGREE + 1)])
+    gram = weighted @ design
+    gram_band = np.stack([np.pad(gram.diagonal(offset), (0, offset)) for offset in range(_DEGREE + 1)])
+    right_side = weighted @ y
+    degrees_of_freedom = len(x) - _PENALTY_ORDER
+    penalty_rank = len(right_side) - _PENALTY_ORDER
 
-    best = (np.inf, np.zeros(len(right)), 0.0)
-    for omega in (0.0, *peaks[:2]):
-        stencil = np.convolve([1, -1], [1, -2 * np.cos(omega / count), 1])
-        rough = np.zeros_like(band)
-        for k in range(4):
-            rough[k, : len(right) - k] = np.convolve(np.ones(len(right) - 3), stencil[k:] * stencil[: 4 - k])
-        for penalty in _PENALTIES:
+    for phase_step in phase_steps:
+        stencil = np.convolve([1, -1], [1, -2 * np.cos(phase_step), 1])
+        penalty_band = _penalty_band(stencil, len(right_side))
+        for weight in _PENALTY_WEIGHTS:
             try:
-                factor = cholesky_banded(band + penalty * rough, lower=True, check_finite=False)
+                factor = cholesky_banded(gram_band + weight * penalty_band, lower=True, check_finite=False)
             except LinAlgError:
                 continue
-            spline = cho_solve_banded((factor, True), right, check_finite=False)
-            misfit = weights @ (design @ spline - y) ** 2 + penalty * np.sum(np.convolve(spline, stencil, "valid") ** 2)
-            variance = max(misfit / (len(x) - 3), 1e-30)
-            score = (len(x) - 3) * np.log(variance) + 2 * np.log(factor[0]).sum() - (len(right) - 3) * np.log(penalty)
-            if score < best[0]:
-                best = (score, spline, variance)
-    return Smooth(BSpline(knots, mean + size * best[1], DEGREE), t[0], span, size * np.sqrt(best[2]), peaks / span)
+            coefficients = cho_solve_banded((factor, True), right_side, check_finite=False)
+            squares = weights @ (design @ coefficients - y) ** 2
+            roughness = np.sum(np.convolve(coefficients, stencil, "valid") ** 2)
+            variance = max((squares + weight * roughness) / degrees_of_freedom, _MIN_VARIANCE)
+            log_determinant = 2 * np.log(factor[0]).sum()
+            deviance = degrees_of_freedom * np.log(variance) + log_determinant - penalty_rank * np.log(weight)
+            yield _SplineFit(deviance, coefficients, variance)
 
 
-def highest_frequency(t: np.ndarray) -> float:
-    """In radians, Nyquist's limit for even times, and up to four times the typical one for uneven times."""
-    gaps = np.diff(np.unique(t))
-    return np.pi / max(np.quantile(gaps, 0.05), np.median(gaps) / 4)
+def _penalty_band(stencil: Float[np.ndarray, " width"], splines: int) -> Float[np.ndarray, "diagonals splines"]:
+    """DᵀD in LAPACK's lower band storage, for the matrix D that applies `stencil` to the coefficients."""
+    band = np.zeros((_DEGREE + 1, splines))
+    for offset in range(len(stencil)):
+        products = stencil[offset:] * stencil[: len(stencil) - offset]
+        band[offset, : splines - offset] = np.convolve(np.ones(splines - _PENALTY_ORDER), products)
+    return band
 
 
-def strongest(power: np.ndarray, count: int) -> np.ndarray:
-    """The indices of the highest local maxima."""
-    inner = np.flatnonzero((power[1:-1] > power[:-2]) & (power[1:-1] >= power[2:])) + 1
-    return inner[np.argsort(-power[inner])[:count]]
-
-
-def _peaks(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """The strongest frequencies of samples on [0, 1], from the FFT of their sums in fine bins."""
-    limit = min(highest_frequency(x), 1e5)
-    bins = int(8 * limit / np.pi) + 1
-    size = 1 << (4 * bins).bit_length()
-    power = abs(np.fft.rfft(np.bincount(np.rint(x * bins).astype(int), y - y.mean()), size)) ** 2
-    omega = 2 * np.pi * bins / size * np.arange(len(power))
-    peaks = strongest(power[omega <= limit], 4)
-    return omega[peaks[power[peaks] > 0.1 * power[peaks].max(initial=0)]]
+def _spectral_peaks(x: Float[np.ndarray, " samples"], y: Float[np.ndarray, " samples"]) -> Float[np.ndarray, " peaks"]:
+    """The strongest angular frequencies of samples on [0, 1]."""
+    limit = min(highest_frequency(x), _MAX_RADIANS)
+    bins = int(_BINS_PER_HALF_CYCLE * limit / np.pi) + 1
+    size = 1 << (_ZERO_PADDING * bins).bit_length()
+    omegas, periodogram = binned_periodogram(x, y - y.mean(), bins, size)
+    peaks = highest_peaks(periodogram[omegas <= limit], _MAX_PEAKS)
+    is_strong = periodogram[peaks] > _MIN_PEAK_POWER * periodogram[peaks].max(initial=0)
+    return omegas[peaks[is_strong]]

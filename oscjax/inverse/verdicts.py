@@ -1,100 +1,149 @@
-"""Whether an optimum can be trusted: it explains the data, and no other constants do as well."""
+"""Whether an optimum can be trusted: it explains the data, and no other constants do as well.
+
+The second question is that of practical identifiability: what these data, with their noise, can separate.
+"""
 
 import numpy as np
 
 from oscjax.core.errors import ConvergenceError
-from oscjax.inverse.optimum import Optimum
-from oscjax.inverse.paths import Path
-from oscjax.inverse.search import Found
+from oscjax.inverse.ode_model import ConstantMask, OdeModel, Theta
+from oscjax.inverse.optimum import ShootingOptimum
+from oscjax.inverse.penalised_collocation import Trajectory
+from oscjax.inverse.search import MultistartResult
 
-_TIE, _RIVAL = 1e-2, 4.0  # Differences in χ²: of a symmetry, and of an answer that the data cannot rule out.
-_UNEXPLAINED = 0.5  # The largest share of the signal, apart from noise, that an answer may leave.
-_TIED = 0.9995  # A correlation.
+# Another optimum is a different answer if a constant differs by so many standard errors, and by more than rounding.
+_DISTINCT_ERRORS = 3.0
+_DISTINCT_FRACTION = 1e-5
+_MAX_RIVAL_EXCESS = 4.0  # Of χ²: two standard errors, within which the data cannot rule an answer out.
+_MAX_TIE_EXCESS = 1e-2  # Of χ²: so close an answer is a symmetry of the problem, and no chance of the noise.
+
+_MAX_UNEXPLAINED = 0.5  # The share of the signal, apart from noise, that an answer may leave.
+_CHANCE_DEVIATIONS = 4.0  # A cost within so many standard deviations of what noise leaves is no sign of a misfit.
+_NOISE_PEAK = 4.0  # Times the logarithm of the count: the χ² that noise alone can lend to the best of all frequencies.
+_MAX_RELATIVE_ERROR = 0.5  # With a larger one, zero is within two standard errors.
+_MAX_CORRELATION = 0.9995  # Beyond it, a combination of two constants is known 30 times better than either.
+
 _DRIFTING = (
     "The fit was still improving at its last step, as when a constant drifts towards zero or infinity. "
     "Give bounds, or write the equation with fewer constants."
 )
 
 
-def chosen(found: Found, optima: list[Optimum]) -> tuple[Optimum, list[str]]:
+def choose_optimum(model: OdeModel, optima: list[ShootingOptimum]) -> tuple[ShootingOptimum, list[str]]:
     """The best of `optima`, and notes on its rivals. Raises `ConvergenceError` if only a guess could choose."""
-    model, p = found.model, len(found.model.names)
     best = min(optima, key=lambda optimum: optimum.cost)
-    errors, notes = np.sqrt(best.covariance.matrix.diagonal()[:p]), []
-    for other in optima if not best.covariance.free.any() else ():
-        apart = abs(other.z[:p] - best.z[:p]) > np.maximum(3 * errors, 1e-5 * abs(best.z[:p]))
-        excess = (other.cost - best.cost) / best.variance
-        if not apart.any() or excess > _RIVAL:
+    if best.errors.free.any():
+        return best, []
+    errors = np.sqrt(best.theta_covariance.diagonal())
+    notes = []
+    for rival in optima:
+        resolution = np.maximum(_DISTINCT_ERRORS * errors, _DISTINCT_FRACTION * abs(best.theta))
+        differing = abs(rival.theta - best.theta) > resolution
+        excess = (rival.cost - best.cost) / best.variance
+        if not differing.any() or excess > _MAX_RIVAL_EXCESS:
             continue
-        names, (ours, theirs) = np.array(model.names)[apart], (model.values(o.z[:p])[apart] for o in (best, other))
-        sets = [", ".join(f"{n} = {x:.4g}" for n, x in zip(names, row, strict=True)) for row in (ours, theirs)]
-        if excess > _TIE:
-            notes.append(f"The data fit {sets[1]} almost as well (χ² is {excess:.2g} higher).")
-        elif not np.isnan(guess := model.guess[apart]).all():
-            nearer = np.nansum((abs(theirs - guess) - abs(ours - guess)) / abs(theirs - ours)) < 0
-            best = other if nearer else best
-        elif (ours > 0).all() != (theirs > 0).all():
-            best, aside = (best, sets[1]) if (ours > 0).all() else (other, sets[0])
-            notes.append(f"The data fit {aside} equally well. The positive constants were taken; a guess can choose.")
+        if excess > _MAX_TIE_EXCESS:
+            values = _as_text(model, rival.theta, differing)
+            notes.append(f"The data fit {values} almost as well (χ² is {excess:.2g} higher).")
         else:
-            raise ConvergenceError(
-                f"These data cannot separate {model.listed(apart)}: {sets[0]} and {sets[1]} fit them equally well. "
-                "Choose with a guess or bounds."
-            )
+            best, tie_notes = _break_tie(model, best, rival, differing)
+            notes += tie_notes
     return best, notes
 
 
-def misfit(found: Found, path: Path) -> str | None:
-    """Why `path` is no answer, if it is none."""
-    grid, cost = path.grid, np.sum(path.misfits**2)
-    variables = len(found.path.theta) + len(grid.firsts) * found.path.x.shape[1]
-    noise, freedom = found.floor * grid.count, max(grid.count - variables, 1)
-    chance = (1 + 4 * np.sqrt(2 / freedom)) * noise
-    if not cost <= max(noise + _UNEXPLAINED * (grid.spread - noise), min(chance, grid.spread)):
+def _break_tie(
+    model: OdeModel, first: ShootingOptimum, second: ShootingOptimum, differing: ConstantMask
+) -> tuple[ShootingOptimum, list[str]]:
+    """Of two optima that fit equally well, the one nearer to the guess, or else the one that is positive."""
+    first_values = model.constants_of(first.theta)[differing]
+    second_values = model.constants_of(second.theta)[differing]
+    guess = model.guess[differing]
+    if not np.isnan(guess).all():
+        leanings = (abs(second_values - guess) - abs(first_values - guess)) / abs(second_values - first_values)
+        return second if np.nansum(leanings) < 0 else first, []
+
+    first_is_positive = (first_values > 0).all()
+    if first_is_positive == (second_values > 0).all():
+        raise ConvergenceError(
+            f"These data cannot separate {model.listed(differing)}: {_as_text(model, first.theta, differing)} and "
+            f"{_as_text(model, second.theta, differing)} fit them equally well. Choose with a guess or bounds."
+        )
+    taken, left = (first, second) if first_is_positive else (second, first)
+    values = _as_text(model, left.theta, differing)
+    return taken, [f"The data fit {values} equally well. The positive constants were taken; a guess can choose."]
+
+
+def _as_text(model: OdeModel, theta: Theta, marked: ConstantMask) -> str:
+    constants = model.constants_of(theta)
+    return ", ".join(f"{model.names[index]} = {constants[index]:.4g}" for index in np.flatnonzero(marked))
+
+
+def lack_of_fit(search: MultistartResult, trajectory: Trajectory) -> str | None:
+    """Why `trajectory` does not explain the data, if it does not."""
+    grid = trajectory.grid
+    cost = trajectory.data_cost
+    total = grid.total_squares
+    noise = search.noise_variance * grid.value_count
+    variables = len(trajectory.theta) + len(grid.first_nodes) * trajectory.x.shape[1]
+    freedom = max(grid.value_count - variables, 1)
+
+    explains_signal = cost <= noise + _MAX_UNEXPLAINED * (total - noise)
+    may_be_noise = cost <= min((1 + _CHANCE_DEVIATIONS * np.sqrt(2 / freedom)) * noise, total)
+    if not (explains_signal or may_be_noise):
         return (
-            f"No solution that was found explains the data: the best leaves {cost / grid.spread:.0%} of their "
-            f"variance, where noise accounts for about {min(noise / grid.spread, 1):.0%}. Check the equation for a "
+            f"No solution that was found explains the data: the best leaves {cost / total:.0%} of their "
+            f"variance, where noise accounts for about {min(noise / total, 1):.0%}. Check the equation for a "
             "missing term, such as an offset or a drive; or give a guess, or more starts."
         )
-    # Noise alone lends about this much to the best of all frequencies.
-    if cost > _UNEXPLAINED * grid.spread and (grid.spread - cost) * freedom < cost * (
-        4 * np.log(grid.count) + variables
-    ):
+    chance_gain = (_NOISE_PEAK * np.log(grid.value_count) + variables) * cost / freedom
+    if cost > _MAX_UNEXPLAINED * total and total - cost < chance_gain:
         return "Nothing in the data stands clear of their noise. If some values are wild, mark them as missing."
     return None
 
 
-def failure(found: Found, best: Optimum) -> str | None:
+def failure(search: MultistartResult, best: ShootingOptimum) -> str | None:
     """Why the optimum is no answer, if it is none. Raises `ConvergenceError` where its values would be arbitrary."""
-    model, p, reason = found.model, len(found.model.names), misfit(found, best.path)
-    if (free := best.covariance.free).any():
-        loose = {i for s in best.stretches for i in np.flatnonzero(s.free)[free[s.columns[p:]]]}
-        names = model.listed(free[:p], *(f"the initial value of {model.labels[i]}" for i in sorted(loose)))
-        several = free[:p].sum() + len(loose) > 1
-        problem = f"separate {names}: they can change together" if several else f"show {names}: it can change"
-        raise ConvergenceError(
-            reason
-            or f"These data cannot {problem} without changing the fit. Give one a value in params or conditions, "
-            "or measure more of the unknowns."
-        )
-    return reason or _blurred(found, best) or (None if best.converged else _DRIFTING)
+    misfit = lack_of_fit(search, best.trajectory)
+    if best.errors.free.any():
+        raise ConvergenceError(misfit or _free_variables(search.model, best))
+    return misfit or _poorly_determined(search.model, best) or (None if best.converged else _DRIFTING)
 
 
-def _blurred(found: Found, best: Optimum) -> str | None:
+def _free_variables(model: OdeModel, best: ShootingOptimum) -> str:
+    """Names the constants and initial values in the Jacobian's null space."""
+    count = len(model.names)
+    free_constants = best.errors.free[:count]
+    free_entries: set[int] = set()
+    for segment in best.problem.segments:
+        is_free = best.errors.free[segment.columns[count:]]
+        free_entries.update(np.flatnonzero(segment.free)[is_free])
+    initial_values = [f"the initial value of {model.label(model.entries[entry])}" for entry in sorted(free_entries)]
+
+    names = model.listed(free_constants, *initial_values)
+    are_several = free_constants.sum() + len(initial_values) > 1
+    trouble = f"separate {names}: they can change together" if are_several else f"show {names}: it can change"
+    return (
+        f"These data cannot {trouble} without changing the fit. Give one a value in params or conditions, "
+        "or measure more of the unknowns."
+    )
+
+
+def _poorly_determined(model: OdeModel, best: ShootingOptimum) -> str | None:
     """Names the constants of which the noise leaves only a combination known, or no upper limit."""
-    model, p = found.model, len(found.model.names)
-    matrix = best.covariance.matrix[:p, :p]
+    matrix = best.theta_covariance
     errors = np.sqrt(matrix.diagonal())
-    vague = (errors > abs(best.z[:p]) / 2) & ~best.pinned
-    tied = (abs(matrix) > _TIED * np.outer(errors, errors)) & np.outer(vague, vague) & ~np.eye(p, dtype=bool)
-    if (endless := vague & model.inverted).any() and not tied.any():
+    is_vague = (errors > _MAX_RELATIVE_ERROR * abs(best.theta)) & ~best.at_bounds
+    are_correlated = abs(matrix) > _MAX_CORRELATION * np.outer(errors, errors)
+    are_tied = are_correlated & np.outer(is_vague, is_vague) & ~np.eye(len(errors), dtype=bool)
+    if are_tied.any():
         return (
-            f"These data do not show {model.listed(endless)}: within the noise, an infinite "
-            "value fits them too. Leave that term out, give a value in params, or record more of the motion."
-        )
-    if tied.any():
-        return (
-            f"These data cannot separate {model.listed(tied.any(axis=0))}: within the noise "
+            f"These data cannot separate {model.listed(are_tied.any(axis=0))}: within the noise "
             "they fix only a combination. Give one a value in params, or record more of the motion."
+        )
+    may_be_infinite = is_vague & model.inverted
+    if may_be_infinite.any():
+        return (
+            f"These data do not show {model.listed(may_be_infinite)}: within the noise, an infinite "
+            "value fits them too. Leave that term out, give a value in params, or record more of the motion."
         )
     return None

@@ -1,0 +1,209 @@
+"""The measurements given to `identify`, checked and put in one form."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from oscjax.core.checks import require_choice
+from oscjax.core.measurements import is_table, named_columns, real_array, seconds
+
+# The Jacobian has a row for each value, and its normal equations are dense in the variables.
+MAX_VALUES = 10**7
+MAX_RECORDINGS = 500
+MAX_VARIABLES = 2000  # Constants and initial values together.
+_MAX_MAGNITUDE = 1e120  # Sums of squares of larger values, or of values below its reciprocal, near float64's limits.
+_MAX_SIZE_RATIO = 1e3  # Channels whose sizes differ by more than this are taken to be in different units.
+_MIN_RELATIVE_SIZE = 1e-4  # A channel that hardly varies is given this share of its magnitude as its size.
+_MIN_RATIO = 1e-6  # A model of the wrong sign has no logarithm, so below this ratio the residual goes on straight.
+
+
+class SampleSeries(NamedTuple):
+    """One recording, or part of one: rising times, the values, NaN where not measured, and their error bars."""
+
+    t: Float[np.ndarray, " samples"]
+    values: Float[np.ndarray, "samples channels"]
+    sigma: Float[np.ndarray, "samples channels"]
+
+    def part(self, rows: slice) -> "SampleSeries":
+        """Some of the samples."""
+        return SampleSeries(self.t[rows], self.values[rows], self.sigma[rows])
+
+
+class MeasuredData(NamedTuple):
+    """All recordings.
+
+    Attributes:
+        channels: What was measured, such as "y" or "y'".
+        recordings: The samples.
+        has_error_bars: Whether sigma is the user's, and absolute. Otherwise it is only a weight.
+        relative: Whether the noise is in proportion to the values, so that logarithms are fitted.
+        counts: How many values each channel has.
+        sizes: How much each channel varies, or 1 for relative noise.
+        origin: The Unix second from which dates count, or NaN.
+    """
+
+    channels: tuple[str, ...]
+    recordings: tuple[SampleSeries, ...]
+    has_error_bars: bool
+    relative: bool
+    counts: Int[np.ndarray, " channels"]
+    sizes: Float[np.ndarray, " channels"]
+    origin: float
+
+    @property
+    def value_count(self) -> int:
+        """How many values there are."""
+        return int(self.counts.sum())
+
+    def joined(self) -> SampleSeries:
+        """The recordings, one after another."""
+        return SampleSeries(*map(np.concatenate, zip(*self.recordings, strict=True)))
+
+    def residuals(
+        self, samples: SampleSeries, fitted: Float[np.ndarray, "samples channels"]
+    ) -> Float[np.ndarray, "samples channels"]:
+        """`fitted` less the values, or the same of their logarithms, in units of sigma; 0 where there is no value."""
+        with np.errstate(all="ignore"):
+            if self.relative:
+                ratio = fitted / samples.values
+                differences = np.log(np.maximum(ratio, _MIN_RATIO)) + np.minimum(ratio - _MIN_RATIO, 0)
+            else:
+                differences = fitted - samples.values
+            return np.where(np.isnan(samples.values), 0.0, differences / samples.sigma)
+
+
+def measured_data(t: Any, data: Any, sigma: Any, relative: bool, unknowns: Sequence[str]) -> MeasuredData:
+    """From `identify`'s arguments. If the equation has just one of `unknowns`, its values need no name."""
+    tables = _tables_by_recording(data, unknowns)
+    times = list(t) if _is_nested(t) else [t] * len(tables)
+    if len(times) != len(tables):
+        raise ValueError(f"There are times for {len(times)} recordings, but values for {len(tables)}.")
+    value_count = sum(np.size(column) for table in tables for column in table.values())
+    if len(tables) > MAX_RECORDINGS or value_count > MAX_VALUES:
+        raise ValueError(f"The limits are {MAX_RECORDINGS} recordings and {MAX_VALUES:,} values.")
+
+    channels = tuple(dict.fromkeys(name for table in tables for name in table))
+    origin = float(np.fmin.reduce([seconds(part)[1] for part in times]))
+    recordings = []
+    for index, table in enumerate(tables):
+        error_bars = _error_bars(sigma, index, len(tables), channels)
+        recordings.append(_series(seconds(times[index], origin)[0], table, error_bars, channels))
+
+    values = np.concatenate([recording.values for recording in recordings])
+    for name, column in zip(channels, values.T, strict=True):
+        _require_usable(name, column[~np.isnan(column)], relative)
+    if not any(map(_varies, recordings)):
+        raise ValueError("The measured values are constant, so they say nothing about the equation's constants.")
+
+    sizes = np.ones(len(channels)) if relative else _channel_sizes(values)
+    if sigma is None and sizes.max() > _MAX_SIZE_RATIO * sizes.min():
+        recordings = [recording._replace(sigma=recording.sigma * sizes) for recording in recordings]
+    return MeasuredData(
+        channels=channels,
+        recordings=tuple(recordings),
+        has_error_bars=sigma is not None,
+        relative=relative,
+        counts=np.isfinite(values).sum(axis=0),
+        sizes=sizes,
+        origin=origin,
+    )
+
+
+def _require_usable(name: str, values: Float[np.ndarray, " values"], relative: bool) -> None:
+    if not len(values):
+        raise ValueError(f"Every value of {name} is missing. Leave it out of the data.")
+    largest = abs(values).max()
+    if largest and not 1 / _MAX_MAGNITUDE < largest < _MAX_MAGNITUDE:
+        raise ValueError(f"{name} reaches {largest:g}, whose square float64 cannot work with. Change its unit.")
+    has_one_sign = (values > 0).all() or (values < 0).all()
+    if relative and not has_one_sign:
+        raise ValueError(
+            f"noise='relative' compares logarithms, so {name} must keep one sign and never be zero. "
+            "Use noise='absolute', with sigma if the errors vary."
+        )
+
+
+def _varies(recording: SampleSeries) -> bool:
+    return bool((np.fmax.reduce(recording.values) > np.fmin.reduce(recording.values)).any())
+
+
+def _channel_sizes(values: Float[np.ndarray, "samples channels"]) -> Float[np.ndarray, " channels"]:
+    sizes = np.hypot(np.nanstd(values, axis=0), _MIN_RELATIVE_SIZE * np.nanmax(abs(values), axis=0))
+    return np.where(sizes > 0, sizes, 1.0)
+
+
+def _is_nested(values: Any) -> bool:
+    """Whether `values` holds an entry for each recording, and not a number for each sample."""
+    if isinstance(values, list | tuple):
+        return len(values) > 0 and (isinstance(values[0], Mapping) or np.ndim(values[0]) > 0)
+    return np.ndim(values) == 2 and np.shape(values)[1] > 1
+
+
+def _tables_by_recording(data: Any, unknowns: Sequence[str]) -> list[dict[str, Any]]:
+    """For each recording, its values by the name of what was measured."""
+    if is_table(data):
+        return _split_by_recording(named_columns(data))
+    if isinstance(data, list | tuple) and data and all(map(is_table, data)):
+        return [table for entry in data for table in _split_by_recording(named_columns(entry))]
+    if len(unknowns) > 1:
+        raise ValueError("With several unknowns, data must name those that were measured, as in {'x': values}.")
+    return _split_by_recording({unknowns[0]: data})
+
+
+def _split_by_recording(columns: dict[str, Any]) -> list[dict[str, Any]]:
+    """From columns that are all plain, or that all hold an array for each recording."""
+    counts = {len(column) if _is_nested(column) else None for column in columns.values()}
+    if len(counts) != 1:
+        raise ValueError("data must name at least one unknown, with the same number of recordings for each.")
+    (count,) = counts
+    if count is None:
+        return [columns]
+    return [{name: column[index] for name, column in columns.items()} for index in range(count)]
+
+
+def _error_bars(sigma: Any, index: int, count: int, channels: Sequence[str]) -> dict[str, Any]:
+    """By channel, the error bars of recording `index` of `count`."""
+
+    def of_this_recording(bars: Any) -> Any:
+        may_be_by_recording = _is_nested(bars) or (isinstance(bars, list | tuple) and count > 1)
+        return bars[index] if may_be_by_recording and len(bars) == count else bars
+
+    if not isinstance(sigma, Mapping):
+        sigma = of_this_recording(sigma)
+    if not isinstance(sigma, Mapping):
+        return dict.fromkeys(channels, 1.0 if sigma is None else sigma)
+    for name in sigma:
+        require_choice("measured quantity", name, channels)
+    return {name: of_this_recording(bars) for name, bars in sigma.items()}
+
+
+def _series(
+    times: Any, table: Mapping[str, Any], error_bars: Mapping[str, Any], channels: Sequence[str]
+) -> SampleSeries:
+    """One recording in order of time, without the rows that have no time or no value."""
+    t = real_array(times, "t").ravel()
+    values = np.full((len(t), len(channels)), np.nan)
+    sigma = np.ones((len(t), len(channels)))
+    for name, given in table.items():
+        column = real_array(given, name).ravel()
+        if len(column) != len(t):
+            raise ValueError(f"There are {len(t)} times but {len(column)} values of {name}.")
+        if np.isinf(column).any() or np.isinf(t).any():
+            raise ValueError(f"The times or the values of {name} include infinity. Mark a missing value with NaN.")
+        if name not in error_bars:
+            raise ValueError(f"sigma has nothing for {name}. Give it for every measured quantity, or for none.")
+        bars = real_array(error_bars[name], "sigma").ravel()
+        if len(bars) not in (1, len(t)):
+            raise ValueError(f"sigma must be one number, or one for each of the {len(t)} times, but has {len(bars)}.")
+        values[:, channels.index(name)] = column
+        sigma[:, channels.index(name)] = np.where(np.isnan(column) | np.isnan(t), 1.0, bars)
+    if not ((sigma > 0) & (sigma < np.inf)).all():
+        raise ValueError("sigma must be positive and finite wherever there is a value.")
+
+    rows = np.flatnonzero(~np.isnan(t) & ~np.isnan(values).all(axis=1))
+    rows = rows[np.argsort(t[rows], kind="stable")]
+    if not len(rows) or t[rows[0]] == t[rows[-1]]:
+        raise ValueError("A recording needs values at two or more different times.")
+    return SampleSeries(t[rows], values[rows], sigma[rows])

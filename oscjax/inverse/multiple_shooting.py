@@ -1,0 +1,163 @@
+"""Multiple shooting (Bock, 1981): least squares on the true solutions over all segments together.
+
+The variables are θ, and then the free entries of each segment's first state. The residuals are the data's, and the
+weighted jumps of the state between segments. The method of multipliers drives those jumps to zero (Nocedal and Wright,
+Numerical Optimization, chapter 17): each is shifted by the sum of its earlier values. With one segment for each
+recording, this is single shooting.
+"""
+
+import dataclasses
+import functools
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from jaxtyping import Float
+
+from oscjax.inverse.flow import TOLERANCE
+from oscjax.inverse.shooting import FIRST_DIFFERENCE_STEP, Shooter, ShootingSegment, Shot, ShotJacobian
+from oscjax.numerics.linalg import triangular_factor
+from oscjax.optimize.levenberg import least_squares
+
+Variables: TypeAlias = Float[np.ndarray, " variables"]
+Jumps: TypeAlias = Float[np.ndarray, "joins state"]
+AugmentedRows: TypeAlias = Float[np.ndarray, "_ variables+1"]  # Rows of a Jacobian, with their residuals appended.
+
+_JUMP_WEIGHT = 10.0  # Beside that of all the data of one segment. More closes the jumps sooner, and slows each descent.
+_MAX_JACOBIAN_REUSE = 20  # Steps of a difference within which the Jacobian changes by only a few parts in a thousand.
+_MIN_CHI_SQUARED_GAIN = 1e-5  # A step that gains less moves the variables by under 0.003 of a standard error.
+_FIRST_DAMPING = 1e-12  # The search ends near the optimum, so the first step is Gauss and Newton's.
+
+
+class ShootingIterate(NamedTuple):
+    """Variables with their shots, and the latest Jacobians, which were found at `linearised_at`."""
+
+    variables: Variables
+    shots: tuple[Shot, ...]
+    jacobians: tuple[ShotJacobian, ...] = ()
+    linearised_at: Variables | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class MultipleShooting:
+    """The least-squares problem on these `segments`, whose variables have the typical sizes `scales`."""
+
+    shooter: Shooter
+    segments: tuple[ShootingSegment, ...]
+    scales: Variables
+
+    @functools.cached_property
+    def joins(self) -> list[int]:
+        """The segments that continue the one before."""
+        recordings = [segment.recording for segment in self.segments]
+        return [index for index in range(1, len(recordings)) if recordings[index] == recordings[index - 1]]
+
+    @functools.cached_property
+    def jump_sizes(self) -> Jumps:
+        """The state's size at each join."""
+        return np.reshape([self.segments[index].sizes for index in self.joins], (-1, len(self.shooter.model.entries)))
+
+    @functools.cached_property
+    def signal_squares(self) -> float:
+        """The cost if every value were missed by its channel's size."""
+        data = self.shooter.data
+        return sum(np.sum((data.sizes / part.sigma) ** 2, where=~np.isnan(part.values)) for part in data.recordings)
+
+    @functools.cached_property
+    def jump_weights(self) -> Jumps:
+        """The penalty's weight on each jump."""
+        return _JUMP_WEIGHT * np.sqrt(self.signal_squares / len(self.segments)) / self.jump_sizes
+
+    @property
+    def residual_floor(self) -> float:
+        """One more residual, for the solver's error, so that a fit to data without noise also comes to an end."""
+        return TOLERANCE * np.sqrt(self.signal_squares * self.shooter.data.value_count)
+
+    def shots(self, variables: Variables) -> tuple[Shot, ...]:
+        """Solves every segment."""
+        return tuple(self.shooter.shot(segment, variables[segment.columns]) for segment in self.segments)
+
+    def jumps(self, shots: tuple[Shot, ...]) -> Jumps:
+        """The last state of each segment less the first of the next."""
+        return np.reshape([shots[index - 1].last - shots[index].first for index in self.joins], self.jump_sizes.shape)
+
+    def residuals(self, shots: tuple[Shot, ...], shifts: Jumps) -> Float[np.ndarray, " rows"]:
+        """The data's, the shifted jumps', and the floor."""
+        of_data = [shot.residuals.ravel() for shot in shots]
+        of_jumps = self.jump_weights * (self.jumps(shots) + shifts)
+        return np.concatenate([*of_data, of_jumps.ravel(), [self.residual_floor]])
+
+    def linearised(self, iterate: ShootingIterate) -> ShootingIterate:
+        """With Jacobians that hold at its variables. Those that it has still serve if it has hardly moved."""
+        if iterate.linearised_at is None:
+            steps = [FIRST_DIFFERENCE_STEP * self.scales[segment.columns] for segment in self.segments]
+        else:
+            steps = [jacobian.steps for jacobian in iterate.jacobians]
+            moves = abs(iterate.variables - iterate.linearised_at)
+            pairs = zip(self.segments, steps, strict=True)
+            if all((moves[segment.columns] <= _MAX_JACOBIAN_REUSE * own).all() for segment, own in pairs):
+                return iterate
+        jacobians = tuple(
+            self.shooter.jacobian(segment, iterate.variables[segment.columns], shot, own, self.scales[segment.columns])
+            for segment, shot, own in zip(self.segments, iterate.shots, steps, strict=True)
+        )
+        return iterate._replace(jacobians=jacobians, linearised_at=iterate.variables.copy())
+
+    def channel_rows(self, iterate: ShootingIterate, channel: int) -> AugmentedRows:
+        """One channel's rows, with each segment's reduced to their triangular factor, which keeps JᵀJ and Jᵀr."""
+        blocks = []
+        for segment, shot, jacobian in zip(self.segments, iterate.shots, iterate.jacobians, strict=True):
+            rows = np.column_stack([jacobian.residuals[:, channel], shot.residuals[:, channel]])
+            if len(rows):
+                blocks.append(self._widened(triangular_factor([rows]), np.append(segment.columns, -1)))
+        return np.vstack(blocks)
+
+    def jump_rows(self, iterate: ShootingIterate, shifts: Jumps) -> AugmentedRows:
+        """The rows of the weighted jumps."""
+        rows = np.zeros((*self.jump_sizes.shape, len(self.scales) + 1))
+        for join, index in enumerate(self.joins):
+            before = self._widened(iterate.jacobians[index - 1].last, self.segments[index - 1].columns)
+            after = self._widened(iterate.jacobians[index].first, self.segments[index].columns)
+            rows[join] = before - after
+        rows[..., -1] = self.jumps(iterate.shots) + shifts
+        return (self.jump_weights[..., None] * rows).reshape(-1, rows.shape[-1])
+
+    def _widened(self, block: Float[np.ndarray, "rows own"], columns: np.ndarray) -> AugmentedRows:
+        rows = np.zeros((len(block), len(self.scales) + 1))
+        rows[:, columns] = block
+        return rows
+
+
+def descend(
+    problem: MultipleShooting, start: ShootingIterate, shifts: Jumps, max_steps: int
+) -> tuple[ShootingIterate, bool]:
+    """Levenberg-Marquardt for fixed `shifts`: where it ends, and whether that is a minimum."""
+    model = problem.shooter.model
+    data = problem.shooter.data
+    theta = slice(0, len(model.names))
+    latest = start  # `least_squares` carries only the variables, so the Jacobians are carried here.
+
+    @functools.lru_cache(maxsize=2)  # The accepted point, and the one on trial.
+    def shots_at(variables: bytes) -> tuple[Shot, ...]:
+        return start.shots if variables == start.variables.tobytes() else problem.shots(np.frombuffer(variables))
+
+    def moved_to(variables: Variables) -> ShootingIterate:
+        return latest._replace(variables=variables, shots=shots_at(variables.tobytes()))
+
+    def residuals(variables: Variables) -> np.ndarray:
+        return problem.residuals(shots_at(variables.tobytes()), shifts)
+
+    def linearize(variables: Variables) -> tuple[np.ndarray, np.ndarray]:
+        nonlocal latest
+        latest = problem.linearised(moved_to(variables))
+        of_channels = [problem.channel_rows(latest, channel) for channel in range(len(data.channels))]
+        rows = np.vstack([*of_channels, problem.jump_rows(latest, shifts)])
+        reduced_residuals = rows[:, -1]
+        jacobian = rows[:, :-1]
+        jacobian[:, theta] *= ~model.active_bounds(variables[theta], reduced_residuals @ jacobian[:, theta])
+        return reduced_residuals, jacobian
+
+    tol = _MIN_CHI_SQUARED_GAIN / data.value_count  # The cost is about one variance for each value.
+    found = least_squares(
+        residuals, start.variables, linearize=linearize, host=True, steps=max_steps, tol=tol, damping=_FIRST_DAMPING
+    )
+    return moved_to(found.params), bool(found.converged)

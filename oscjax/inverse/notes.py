@@ -1,0 +1,87 @@
+"""Diagnostics of an optimum's residuals, as sentences for the summary."""
+
+import numpy as np
+from jaxtyping import Float
+
+from oscjax.inverse.measured_data import MeasuredData
+from oscjax.inverse.ode_model import OdeModel
+from oscjax.inverse.optimum import ShootingOptimum
+
+_EXACT_FIT = 1e-12  # Of the data's total sum of squares. Smaller residuals are the solver's, and mean nothing.
+
+_DEVIATION_PER_MEDIAN = 1.4826  # For normal noise, the standard deviation over the median absolute value.
+_MIN_OUTLIER_SAMPLES = 20  # Fewer give no median to trust.
+_OUTLIER_DEVIATIONS = 10.0
+# Where over this share of the residuals lie beyond so many deviations, the noise has heavy tails, and no one outlier.
+_MAX_TAIL_SHARE = 0.03
+_TAIL_DEVIATIONS = 5.0
+
+# Correlation is worth a note if it is both significant, in standard errors, and large.
+_CORRELATION_DEVIATIONS = 3.0
+_MIN_CORRELATION = 0.2
+
+# The same for the logarithm of the reduced χ².
+_CHI_SQUARED_DEVIATIONS = 4.0
+_MIN_LOG_CHI_SQUARED = 0.2
+
+
+def residual_notes(model: OdeModel, data: MeasuredData, best: ShootingOptimum, total_squares: float) -> list[str]:
+    """What a person should know before trusting the numbers. A constant would leave `total_squares` of the data."""
+    samples = data.joined()
+    residuals = np.concatenate([shot.residuals for shot in best.iterate.shots])
+    is_measured = ~np.isnan(samples.values)
+    series = [column[rows] for column, rows in zip(residuals.T, is_measured.T, strict=True)]
+
+    notes = [_bounds_note(model, best)]
+    if best.cost > _EXACT_FIT * total_squares:
+        for name, own, rows in zip(data.channels, series, is_measured.T, strict=True):
+            notes.append(_outlier_note(name, model.problem.axes[0], samples.t[rows], own))
+        notes.append(_correlation_note(series))
+    if data.has_error_bars:
+        notes.append(_error_bar_note(best.cost, data.value_count - model.variable_count(len(data.recordings))))
+    return [note for note in notes if note]
+
+
+def _bounds_note(model: OdeModel, best: ShootingOptimum) -> str | None:
+    if not best.at_bounds.any():
+        return None
+    names = model.listed(best.at_bounds)
+    return f"The bounds hold {names} back from the optimum. The standard errors ignore the bounds."
+
+
+def _outlier_note(
+    name: str, axis: str, t: Float[np.ndarray, " samples"], residuals: Float[np.ndarray, " samples"]
+) -> str | None:
+    deviation = _DEVIATION_PER_MEDIAN * np.median(abs(residuals))
+    if len(residuals) < _MIN_OUTLIER_SAMPLES or deviation == 0:
+        return None
+    distances = abs(residuals) / deviation
+    if distances.max() <= _OUTLIER_DEVIATIONS or np.mean(distances > _TAIL_DEVIATIONS) >= _MAX_TAIL_SHARE:
+        return None
+    return (
+        f"{name} at {axis} = {t[distances.argmax()]:.10g} is {distances.max():.0f} times the usual "
+        "distance from the solution. If it is an outlier, mark it as missing."
+    )
+
+
+def _correlation_note(series: list[Float[np.ndarray, " _"]]) -> str | None:
+    """From the lag-one autocorrelation of all channels, each in units of its own noise."""
+    standardised = np.concatenate([own / (np.sqrt(np.mean(own**2)) or 1.0) for own in series])
+    correlation = standardised[1:] @ standardised[:-1] / len(standardised)
+    if not correlation > max(_CORRELATION_DEVIATIONS / np.sqrt(len(standardised)), _MIN_CORRELATION):
+        return None
+    factor = np.sqrt((1 + correlation) / (1 - correlation))  # For noise whose correlation falls geometrically.
+    return (
+        f"Neighbouring residuals are alike (correlation {correlation:.2f}): the equation misses something, or the "
+        f"noise is not independent. The standard errors may be about {factor:.1f} times too small."
+    )
+
+
+def _error_bar_note(chi_squared: float, degrees_of_freedom: int) -> str | None:
+    reduced = chi_squared / degrees_of_freedom
+    if not abs(np.log(reduced)) > _MIN_LOG_CHI_SQUARED + _CHI_SQUARED_DEVIATIONS * np.sqrt(2 / degrees_of_freedom):
+        return None
+    return (
+        f"The residuals are {np.sqrt(reduced):.2g} times the size of sigma, from which the standard errors come. "
+        "Without sigma, the residuals set them."
+    )

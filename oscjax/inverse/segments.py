@@ -1,0 +1,127 @@
+"""Where to cut the recordings into shooting segments, so that each true solution stays near the search's trajectory.
+
+Most need no cut. A chaotic one is cut wherever a small perturbation has grown by a fixed factor, and a very long one
+where the trajectory's own errors have added up.
+"""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from oscjax.core.errors import ConvergenceError
+from oscjax.inverse.flow import sampled
+from oscjax.inverse.measured_data import MAX_VARIABLES
+from oscjax.inverse.ode_model import States, StateSizes
+from oscjax.inverse.penalised_collocation import Trajectory
+from oscjax.inverse.shooting import Shooter, ShootingSegment
+
+_MAX_DEPARTURE = 0.15  # Of a solution from the trajectory, beside its size. Within it the fit is nearly linear.
+_PERTURBATION = 1e-6  # Beside the state's size: well above the solver's error, and still linear once it has grown.
+_MAX_AMPLIFICATION = 30.0  # Within one chaotic segment. More means fewer variables, and a worse condition number.
+_MAX_DRIFT_PER_NODE = 3.0  # Orbits of different periods part too, but only in proportion to the time.
+_FINAL_NODES = 20  # Over a cycle's worth, on which the amplification at the end is judged.
+_MIN_SEGMENT_STEPS = 2
+_LOOKAHEAD = 4  # A segment is sought up to this multiple of the length of the one before.
+_DELAY_STEPS = 2  # In a sudden turn, a delay of so many steps opens a gap that closes again.
+
+
+class Segmentation(NamedTuple):
+    """The segments, and the `variables` with which they follow a trajectory.
+
+    It is `final` unless a better trajectory might need fewer cuts.
+    """
+
+    segments: tuple[ShootingSegment, ...]
+    variables: Float[np.ndarray, " variables"]
+    final: bool
+
+
+class _Tracking(NamedTuple):
+    """At each node, how far a solution has left the trajectory, and how much a perturbation of it has grown."""
+
+    departures: Float[np.ndarray, " nodes"]
+    amplifications: Float[np.ndarray, " nodes"]
+
+
+def segmentation(shooter: Shooter, trajectory: Trajectory, sizes: StateSizes) -> Segmentation:
+    """For a `trajectory` whose entries vary by about `sizes`."""
+    grid = trajectory.grid
+    local_sizes = sizes * grid.envelope
+    theta_columns = np.arange(len(trajectory.theta))
+    is_given = np.isin(np.arange(len(sizes)), shooter.model.given)
+
+    segments = []
+    variables = list(trajectory.theta)
+    final = True
+    for index, recording in enumerate(shooter.data.recordings):
+        nodes = np.flatnonzero(grid.recording == index)
+        cuts, is_chaotic = _cuts(shooter, trajectory, local_sizes, nodes[0], nodes[-1])
+        final &= is_chaotic or len(cuts) == 2
+        rows = [*np.searchsorted(recording.t, grid.t[cuts[:-1]]), len(recording.t)]
+        for place, (first, last) in enumerate(itertools.pairwise(cuts)):
+            free = ~is_given if place == 0 else np.ones_like(is_given)
+            segment = ShootingSegment(
+                recording=index,
+                start=grid.t[first],
+                end=grid.t[last],
+                samples=recording.part(slice(rows[place], rows[place + 1])),
+                free=free,
+                columns=np.append(theta_columns, len(variables) + np.arange(free.sum())),
+                sizes=local_sizes[first],
+            )
+            segments.append(segment)
+            variables.extend(trajectory.x[first, free])
+    return Segmentation(tuple(segments), np.array(variables), final)
+
+
+def _cuts(shooter: Shooter, trajectory: Trajectory, sizes: States, first: int, last: int) -> tuple[list[int], bool]:
+    """The nodes that bound one recording's segments, from `first` to `last`, and whether its motion is chaotic."""
+    tracking = _tracking(shooter, trajectory, sizes, first, last)
+    regular_amplification = _MAX_AMPLIFICATION + _MAX_DRIFT_PER_NODE * len(tracking.amplifications)
+    is_chaotic = bool(np.median(tracking.amplifications[-_FINAL_NODES:]) > regular_amplification)
+    cuts = [first]
+    while True:
+        steps = _steps_tracked(tracking, is_chaotic)
+        cuts.append(min(cuts[-1] + steps, last))
+        if cuts[-1] == last:
+            return cuts, is_chaotic
+        if len(cuts) * sizes.shape[1] > MAX_VARIABLES:
+            raise ConvergenceError("The solutions part too quickly to be followed this far. Use a shorter record.")
+        tracking = _tracking(shooter, trajectory, sizes, cuts[-1], min(cuts[-1] + _LOOKAHEAD * steps, last))
+
+
+def _steps_tracked(tracking: _Tracking, is_chaotic: bool) -> int:
+    """How many steps of the grid one segment can span."""
+    is_near = tracking.departures < _MAX_DEPARTURE
+    if is_chaotic:
+        is_near &= tracking.amplifications < _MAX_AMPLIFICATION
+    if is_near.all():
+        return len(is_near) - 1
+    return max(int(is_near.argmin()) - 1, _MIN_SEGMENT_STEPS)
+
+
+def _tracking(shooter: Shooter, trajectory: Trajectory, sizes: States, first: int, last: int) -> _Tracking:
+    """Follows the solution from node `first` to node `last`, and a perturbed one."""
+    nodes = slice(first, last + 1)
+    t = trajectory.grid.t[nodes]
+    x = trajectory.x[nodes]
+    direction = np.cos(np.arange(x.shape[1]) + 0.5)  # Any will do that is not special.
+    solution = shooter.solve(trajectory.theta, x[0], t[0], t[-1])
+    perturbed = shooter.solve(trajectory.theta, x[0] + _PERTURBATION * sizes[first] * direction, t[0], t[-1])
+
+    end = solution.bounds[0, 1]
+    if end < t[: _MIN_SEGMENT_STEPS + 1].max():
+        raise ConvergenceError(
+            f"With the best constants found, the solution cannot be continued past {solution.inputs[0]} = {end:.6g}: "
+            "it becomes infinite there, or leaves the values for which the equation is defined. End the record before "
+            "that, or give bounds."
+        )
+    states = sampled(solution, shooter.model.entries, t)
+    perturbed_states = sampled(perturbed, shooter.model.entries, t)
+    scales = sizes[nodes] + _DELAY_STEPS * abs(np.gradient(x, axis=0))
+    return _Tracking(
+        departures=(abs(states - x) / scales).max(axis=1),
+        amplifications=(abs(perturbed_states - states) / scales).max(axis=1) / _PERTURBATION,
+    )
