@@ -13,7 +13,8 @@ PACKAGE = ROOT / "oscjax"
 SOURCES = sorted(set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"})
 LAYERS = [  # Each part imports only from those in earlier rows.
     "core",
-    "io networks numerics oscillators",
+    "networks numerics oscillators",
+    "io",
     "equations optimize sweeps",
     "approximation pinn signals solvers",
     "inverse solving surrogates",

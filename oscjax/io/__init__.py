@@ -1,1 +1,1 @@
-"""Tables in, results saved and loaded, figures out."""
+"""Files: tables are read, results are saved and loaded, and nothing is left half written."""

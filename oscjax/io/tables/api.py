@@ -1,4 +1,4 @@
-"""The one reader of tables: delimited text, Excel workbooks and NumPy files. It imports no JAX."""
+"""`read_table`, the table that it returns, and the flags that commands offer for it."""
 
 import csv
 import dataclasses
@@ -7,19 +7,28 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
-
 from oscjax.core.checks import require_choice
 from oscjax.core.experiment import Range, setting
-from oscjax.io import layout, sources
-from oscjax.io.cells import TEXT
-from oscjax.io.columns import Column, Columns
-from oscjax.io.roles import Observations, Series, choose_inputs, choose_samples, choose_series, choose_time
+from oscjax.io.tables.arrays import read_array
+from oscjax.io.tables.body import TableBody
+from oscjax.io.tables.column import Column
+from oscjax.io.tables.columns import Columns
+from oscjax.io.tables.inputs import choose_inputs
+from oscjax.io.tables.layout import find_table
+from oscjax.io.tables.limits import MAX_BYTES, MAX_GIB
+from oscjax.io.tables.observations import Observations, choose_observations
+from oscjax.io.tables.rows import DelimitedLines
+from oscjax.io.tables.series import Series, choose_series
+from oscjax.io.tables.text import DELIMITERS, read_text
+from oscjax.io.tables.times import choose_time
+from oscjax.io.tables.workbooks import read_workbook
 
-__all__ = ["Column", "Observations", "Series", "Table", "TableSettings", "read_table"]
+_DECIMAL_MARKS = {"point": ".", "comma": ",", ".": ".", ",": ","}
 
-_MARKS = {"point": ".", "comma": ",", ".": ".", ",": ","}
-_OTHER_FORMATS = {
+# The bytes with which each format begins.
+_WORKBOOK_SIGNATURE = b"PK\x03\x04"
+_ARRAY_SIGNATURE = b"\x93NUMPY"
+_REFUSED_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an old .xls or a locked workbook",
     b"\x1f\x8b": "compressed with gzip",
     b"\x89HDF": "an HDF5 file",
@@ -28,6 +37,7 @@ _OTHER_FORMATS = {
     b"RIFF": "a sound file",
     b"%PDF": "a PDF file",
 }
+_SIGNATURE_BYTES = max(map(len, _REFUSED_FORMATS))
 
 
 class Table(Columns):
@@ -57,7 +67,7 @@ class Table(Columns):
         By default the inputs are all other columns of numbers or times, but for row counters, constants and the
         targets' error bars. Of two columns, the one that is not the time is the target.
         """
-        return choose_samples(self, targets, inputs)
+        return choose_observations(self, targets, inputs)
 
     def inputs(self, names: Sequence[str], keys: Sequence[str | int] | None = None) -> tuple[Column, ...]:
         """The column for each of a model's inputs: by name, by position without a header, or as `keys` says."""
@@ -89,67 +99,71 @@ def read_table(
     """
     path = Path(path)
     if decimal is not None:
-        require_choice("decimal mark", decimal, _MARKS)
+        require_choice("decimal mark", decimal, _DECIMAL_MARKS)
     if clock is not None:
         require_choice("clock", clock, ("h:m", "m:s"))
-    if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
-        require_choice("delimiter", delimiter := delimiter.replace("\\t", "tab"), sources.DELIMITERS)
-        delimiter = sources.DELIMITERS[delimiter]
-    mark = _MARKS.get(decimal or "")
+    decimal_mark = None if decimal is None else _DECIMAL_MARKS[decimal]
+    character = None if delimiter is None else _delimiter_character(delimiter)
     try:
-        grid = _grid(path, sheet, delimiter, mark, lines, encoding)
+        body = _read_body(path, sheet, character, decimal_mark, lines, encoding)
     except (ValueError, csv.Error) as error:
         raise ValueError(f"Cannot read a table from {path}. {error}") from error
-    return Table(grid, mark, dayfirst, clock)
+    return Table(body, decimal_mark, dayfirst, clock)
 
 
-def _grid(
+def _delimiter_character(delimiter: str) -> str:
+    """The option `delimiter` as one character. A shell passes a tab on as a backslash and a t."""
+    if len(delimiter) == 1 and delimiter not in '"\r\n':
+        return delimiter
+    name = delimiter.replace("\\t", "tab")
+    require_choice("delimiter", name, DELIMITERS)
+    return DELIMITERS[name]
+
+
+def _read_body(
     path: Path,
     sheet: str | int | None,
     delimiter: str | None,
-    decimal: str | None,
+    decimal_mark: str | None,
     lines: tuple[float, float] | None,
     encoding: str | None,
-) -> layout.Grid:
-    if path.stat().st_size > sources.MOST_BYTES:
-        raise ValueError(f"It is larger than the limit of {sources.MOST_BYTES >> 30} GiB.")
-    if lines and not 1 <= lines[0] <= lines[1]:
-        raise ValueError(f"--lines counts from 1 and runs forwards, unlike {lines[0]:g}:{lines[1]:g}.")
-    span = slice(int(lines[0]) - 1, int(min(lines[1], sources.MOST_BYTES))) if lines else slice(0, None)
-    with open(path, "rb") as file:
-        start = file.peek(8)
-        workbook, array = start.startswith(b"PK\x03\x04"), start.startswith(b"\x93NUMPY")
-        if other := next((name for magic, name in _OTHER_FORMATS.items() if start.startswith(magic)), None):
-            raise ValueError(f"It is {other}. Save it as CSV, .xlsx or .npy.")
-        if sheet is not None and not workbook:
+) -> TableBody:
+    if path.stat().st_size > MAX_BYTES:
+        raise ValueError(f"It is larger than the limit of {MAX_GIB} GiB.")
+    wanted = _line_indices(lines)
+    with open(path, "rb") as file:  # Opened once, since it may be a pipe.
+        file_format = _file_format(file.peek(_SIGNATURE_BYTES))
+        if sheet is not None and file_format != "workbook":
             raise ValueError("It is no workbook, so it has no --sheet.")
-        if (workbook or array) and (delimiter or encoding):
+        if (delimiter or encoding) and file_format != "text":
             raise ValueError("It is not text, so it has no --delimiter or --encoding.")
-        if array:
-            return _from_array(np.load(path, mmap_mode="r", allow_pickle=False), span)
-        if workbook:
-            source = sources.from_workbook(path, sheet)
+        if file_format == "array":
+            return read_array(path, wanted)
+        if file_format == "workbook":
+            source = read_workbook(path, sheet)
         else:
-            source = sources.from_text(file.read(sources.MOST_BYTES), delimiter, decimal, encoding)
-    return layout.find_grid(sources.Source(source.lines[span], source.delimiter, span.start), decimal)
+            source = read_text(file.read(MAX_BYTES), delimiter, decimal_mark, encoding)
+    return find_table(DelimitedLines(source.lines[wanted], source.delimiter, skipped=wanted.start), decimal_mark)
 
 
-def _from_array(array: np.ndarray, span: slice) -> layout.Grid:
-    names = list(array.dtype.names or ())
-    if not array.size or array.ndim not in ((1,) if names else (1, 2)):
-        raise ValueError(f"Its array has the shape {array.shape}, but a table has rows and columns.")
-    if not names:
-        array = array.reshape(len(array), -1)
-        array = array.T if layout.lies_flat(*array.shape) else array
-    layout.require_within_limits(len(array), len(names) or array.shape[1])
-    columns = [array[name] for name in names] or list(array.T)
-    if any(column.ndim > 1 or column.dtype.kind not in "biufMU" for column in columns):
-        raise ValueError(f"Its array holds {array.dtype}, not real numbers or dates.")
-    cells = [
-        column[span].astype(str).astype(TEXT) if column.dtype.kind in "MU" else np.array(column[span], float)
-        for column in columns
-    ]
-    return layout.Grid(names or [""] * len(cells), cells, np.arange(1, len(array) + 1)[span])
+def _line_indices(lines: tuple[float, float] | None) -> slice:
+    """The option `lines`, which counts from 1 and whose end may be infinite, as a slice."""
+    if not lines:
+        return slice(0, None)
+    first, last = lines
+    if not 1 <= first <= last:
+        raise ValueError(f"--lines counts from 1 and runs forwards, unlike {first:g}:{last:g}.")
+    return slice(int(first) - 1, int(min(last, MAX_BYTES)))
+
+
+def _file_format(first_bytes: bytes) -> Literal["workbook", "array", "text"]:
+    """Raises `ValueError` for a format that is known but not read."""
+    for signature, description in _REFUSED_FORMATS.items():
+        if first_bytes.startswith(signature):
+            raise ValueError(f"It is {description}. Save it as CSV, .xlsx or .npy.")
+    if first_bytes.startswith(_WORKBOOK_SIGNATURE):
+        return "workbook"
+    return "array" if first_bytes.startswith(_ARRAY_SIGNATURE) else "text"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

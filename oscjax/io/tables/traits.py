@@ -1,0 +1,69 @@
+"""What a column's name and values suggest of its role."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from oscjax.io.tables.columns import Columns, default_name
+from oscjax.io.tables.names import error_owner, names_counter, names_time
+from oscjax.io.tables.vectors import Values
+
+# Times may repeat, and start again for another trial.
+_MIN_MOVING_STEP_SHARE = 0.02
+_MAX_REVERSED_STEP_RATIO = 0.05
+# Evenly spaced times may have jitter, and gaps.
+_MAX_STEP_JITTER = 0.02
+_MIN_EVEN_STEP_SHARE = 0.8
+_MIN_ERROR_BAR_SHARE = 0.9  # Of the rows. An error bar that is missing in more would cost too many of them.
+
+
+def prefer(positions: list[int], is_preferred: Callable[[int], bool]) -> list[int]:
+    """Those of `positions` that are preferred, or all if none is. One alone is not tested, and so not converted."""
+    if len(positions) <= 1:
+        return positions
+    return list(filter(is_preferred, positions)) or positions
+
+
+def looks_like_time(table: Columns, position: int) -> bool:
+    """Whether a column holds dates or clock times, or is named like a time."""
+    return table.kinds[position].is_clock or names_time(table.names[position])
+
+
+def is_counter(table: Columns, position: int) -> bool:
+    """Whether a column rises by one from row to row, and has no name that says that it means more."""
+    name = table.names[position]
+    if name != default_name(position) and not names_counter(name):
+        return False
+    return bool(np.all(_steps(table.column_at(position).values) == 1))
+
+
+def is_error_bar(table: Columns, position: int) -> bool:
+    """Whether a column is named like an error bar, and is positive as one is."""
+    if error_owner(table.names[position]) is None:
+        return False
+    values = table.column_at(position).values
+    return bool((values > 0).mean() > _MIN_ERROR_BAR_SHARE and not (values <= 0).any())
+
+
+def varies(values: Values) -> bool:
+    return bool(_steps(values).any())
+
+
+def is_ordered(values: Values) -> bool:
+    """Whether nearly all steps go one way."""
+    steps = _steps(values)
+    rising = int((steps > 0).sum())
+    falling = int((steps < 0).sum())
+    moves = rising + falling > _MIN_MOVING_STEP_SHARE * len(steps)
+    return moves and min(rising, falling) <= _MAX_REVERSED_STEP_RATIO * max(rising, falling)
+
+
+def is_evenly_spaced(values: Values) -> bool:
+    steps = _steps(values)
+    usual_step = np.median(steps)
+    is_usual = abs(steps - usual_step) <= _MAX_STEP_JITTER * abs(usual_step)
+    return bool(is_usual.mean() > _MIN_EVEN_STEP_SHARE)
+
+
+def _steps(values: Values) -> Values:
+    return np.diff(values[np.isfinite(values)])
