@@ -262,3 +262,21 @@ def test_allen_cahn_against_a_cosine_series():
     miss = solution(references.X, references.T[:, None]) - truth
     assert abs(miss).max() <= min(1e-3, 10 * solution.error)
     assert np.linalg.norm(miss) < 1e-5 * np.linalg.norm(truth)
+
+
+@pytest.mark.parametrize(
+    ("source", "same_source"),
+    [
+        (lambda x: (x / 0.6 + 0.5).astype(int), "floor(x/0.6 + 0.5)"),
+        (lambda x: jax.nn.relu(x - 0.3), "max(x - 0.3, 0)"),
+    ],
+)
+def test_a_switch_is_seen_however_it_is_written(source, same_source):
+    def equation(u, x, t, p):
+        return d(u, "t")(x, t) - d(u, "x", "x")(x, t) - source(x)
+
+    ours, plain = (
+        oscjax.solve(each, f"u(x,0) = 0; {ENDS}", BAR, tol=1e-5) for each in (equation, f"u_t = u_xx + {same_source}")
+    )
+    np.testing.assert_allclose(ours.breaks, plain.breaks)
+    np.testing.assert_allclose(ours.coefficients, plain.coefficients, atol=1e-12)

@@ -4,78 +4,158 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from jaxtyping import Float
+from numpy.typing import ArrayLike
 
 from oscjax.core.figures import figure, plain
 from oscjax.core.solutions import Solution
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-RESIDUAL_POINTS = 64
-MOST_UNKNOWNS = 4
+RESIDUAL_POINTS = 64  # Along each side of the residual's map, which a solution stores.
+MAX_UNKNOWNS = 4  # Rows of panels that fit on a page.
+_MAP_POINTS = 256
 _SLICES = 5
+_SLICE_POINTS = 801
+_PANEL_INCHES = (4.6, 3.4)
+_MAP_TICKS = 4  # More would run into one another beside a colour bar.
+_LAST_SHADE = 0.9  # Of viridis, whose very end is too pale for a line.
+
+# The residual's logarithmic colour scale.
+_RESIDUAL_RANGE = 1e-8  # Its bottom is at least this share of its top.
+_TOP_IF_ZERO = 1e-16
+_BOTTOM_MARGIN = 1.01  # Keeps the bottom below the top for a constant residual.
 
 
-def plane(bounds: Any, time: int | None = None, count: int = RESIDUAL_POINTS) -> list[np.ndarray]:
-    """For each axis, `[count, count]` coordinates: the middles of the pixels of a heat map.
+def plane(
+    bounds: ArrayLike, time: int | None = None, count: int = RESIDUAL_POINTS
+) -> list[Float[np.ndarray, "count count"]]:
+    """For each axis, the coordinates of the middles of a heat map's pixels.
 
     Of three axes, the map leaves out time, which is at its end, or else the last axis, which is at its middle.
     """
-    bounds = np.asarray(bounds, float)
-    shown = _shown(len(bounds), time)
+    ranges = np.asarray(bounds, float)
     middles = (np.arange(count) + 0.5) / count
-    fractions = dict(zip(shown, np.meshgrid(middles, middles, indexing="ij"), strict=True))
-    rest = np.full((count, count), 0.5 if time is None else 1.0)
-    return [low + (high - low) * fractions.get(axis, rest) for axis, (low, high) in enumerate(bounds)]
+    fractions = dict(zip(_map_axes(len(ranges), time), np.meshgrid(middles, middles, indexing="ij"), strict=True))
+    hidden_fraction = np.full((count, count), 0.5 if time is None else 1.0)
+    return [low + (high - low) * fractions.get(axis, hidden_fraction) for axis, (low, high) in enumerate(ranges)]
 
 
 def draw(
     solution: Solution, residual: np.ndarray, time: str | None = None, corners: Sequence[Any] | np.ndarray = ()
 ) -> "Figure":
-    """A row of panels for each of the first few unknowns. `residual` is `[*plane, equations]`; `time` names an axis."""
-    from matplotlib import colors, patches, pyplot
+    """A row of panels for each of the first few unknowns.
 
-    inputs, bounds, names = solution.inputs, np.asarray(solution.bounds, float), solution.names[:MOST_UNKNOWNS]
-    clock = inputs.index(time) if time else None
-    shown, points = _shown(len(inputs), clock), plane(bounds, clock, 256)
-    where = "".join(f" at {plain(inputs[a])} = {x[0, 0]:.6g}" for a, x in enumerate(points) if a not in shown)
-    values = solution(*points).reshape(*points[0].shape, -1)
-    stepped = len(inputs) - 1 if clock is None else clock
-    line = next(axis for axis in range(len(inputs)) if axis != stepped)
-    cuts: list[Any] = list(bounds.mean(axis=1))
-    cuts[line] = np.linspace(bounds[line, 0], bounds[line, 1], 801)
-    cuts[stepped] = np.linspace(bounds[stepped, 0], bounds[stepped, 1], _SLICES)[:, None]
-    slices = solution(*cuts).reshape(_SLICES, len(cuts[line]), -1)
-    fixed = "".join(f" at {plain(inputs[a])} = {x:.6g}" for a, x in enumerate(cuts) if a not in (line, stepped))
-    page, panels = figure(len(names), 3, size=(4.6, 3.4))
-    options = {"origin": "lower", "extent": bounds[shown].ravel(), "aspect": "auto"}
-    for index, (name, (left, middle, right)) in enumerate(zip(names, panels.reshape(-1, 3), strict=True)):
-        page.colorbar(left.imshow(values[..., index].T, **options))
-        sizes = np.nan_to_num(np.abs(np.reshape(residual, (*np.shape(residual)[:2], -1))[..., index]), posinf=0)
-        top = sizes.max() or 1e-16
-        norm = colors.LogNorm(least := max(sizes.min(), 1e-8 * top) / 1.01, top)
-        page.colorbar(middle.imshow(np.maximum(sizes, least).T, norm=norm, cmap="magma", **options))
-        number = f" of equation {index + 1}" * (len(solution.names) > 1)
-        for panel, title in ((left, plain(name)), (middle, f"|residual|{number}")):
-            panel.locator_params(axis="x", nbins=4)
-            panel.set(title=title + where, xlabel=plain(inputs[shown[0]]), ylabel=plain(inputs[shown[1]]))
-        for box in map(np.asarray, corners):
-            if all(
-                low <= x[0, 0] <= high
-                for a, (x, (low, high)) in enumerate(zip(points, box, strict=True))
-                if a not in shown
-            ):
-                (x0, x1), (y0, y1) = box[shown]
-                left.add_patch(patches.Rectangle((x0, y0), x1 - x0, y1 - y0, fill=False, color="red"))
-        shades = pyplot.get_cmap("viridis")(np.linspace(0, 0.9, _SLICES))
-        for level, curve, shade in zip(cuts[stepped][:, 0], slices[..., index], shades, strict=True):
-            right.plot(cuts[line], curve, color=shade, label=f"{plain(inputs[stepped])} = {level:.6g}")
-        right.set(title=f"Slices of {plain(name)}{fixed}", xlabel=plain(inputs[line]))
-        right.legend(frameon=False, fontsize="small")
+    Args:
+        solution: What to draw.
+        residual: `[across, up, equations]`, on the `plane` of its bounds.
+        time: The name of its time axis, if it has one.
+        corners: Regions to outline, each `[axes, 2]`.
+    """
+    time_axis = solution.inputs.index(time) if time else None
+    names = solution.names[:MAX_UNKNOWNS]
+    points = plane(solution.bounds, time_axis, _MAP_POINTS)
+    values = solution(*points).reshape(_MAP_POINTS, _MAP_POINTS, -1)
+    residuals = np.reshape(residual, (*np.shape(residual)[:2], -1))
+
+    page, panels = figure(len(names), 3, size=_PANEL_INCHES)
+    for unknown, (value_panel, residual_panel, slice_panel) in enumerate(panels.reshape(-1, 3)):
+        _draw_map(page, value_panel, solution, time_axis, values[..., unknown], plain(names[unknown]))
+        _outline_regions(value_panel, solution, time_axis, corners)
+        title = f"|residual| of equation {unknown + 1}" if len(solution.names) > 1 else "|residual|"
+        _draw_residual(page, residual_panel, solution, time_axis, residuals[..., unknown], title)
+        _draw_slices(slice_panel, solution, time_axis, unknown)
     return page
 
 
-def _shown(axes: int, time: int | None) -> list[int]:
+def _map_axes(axis_count: int, time_axis: int | None) -> list[int]:
     """The map's axes, across and then up. Time runs upward."""
-    space = [axis for axis in range(axes) if axis != time]
-    return space[:2] if len(space) > 1 or time is None else [space[0], time]
+    space_axes = [axis for axis in range(axis_count) if axis != time_axis]
+    if time_axis is not None and len(space_axes) == 1:
+        return [space_axes[0], time_axis]
+    return space_axes[:2]
+
+
+def _hidden_coordinates(solution: Solution, time_axis: int | None) -> dict[int, float]:
+    """The place of the map along each axis that it does not show."""
+    shown = _map_axes(len(solution.inputs), time_axis)
+    one_pixel = plane(solution.bounds, time_axis, count=1)
+    return {axis: coordinate.item() for axis, coordinate in enumerate(one_pixel) if axis not in shown}
+
+
+def _places_text(solution: Solution, places: dict[int, float]) -> str:
+    return "".join(f" at {plain(solution.inputs[axis])} = {place:.6g}" for axis, place in places.items())
+
+
+def _draw_map(
+    page: "Figure",
+    panel: "Axes",
+    solution: Solution,
+    time_axis: int | None,
+    values: Float[np.ndarray, "across up"],
+    title: str,
+    **style: Any,
+) -> None:
+    across, up = _map_axes(len(solution.inputs), time_axis)
+    bounds = np.asarray(solution.bounds, float)
+    extent = (*bounds[across], *bounds[up])
+    page.colorbar(panel.imshow(values.T, origin="lower", extent=extent, aspect="auto", **style))
+    panel.locator_params(axis="x", nbins=_MAP_TICKS)
+    panel.set_title(title + _places_text(solution, _hidden_coordinates(solution, time_axis)))
+    panel.set(xlabel=plain(solution.inputs[across]), ylabel=plain(solution.inputs[up]))
+
+
+def _draw_residual(
+    page: "Figure",
+    panel: "Axes",
+    solution: Solution,
+    time_axis: int | None,
+    residual: Float[np.ndarray, "across up"],
+    title: str,
+) -> None:
+    from matplotlib.colors import LogNorm
+
+    sizes = np.nan_to_num(np.abs(residual), posinf=0)
+    top = sizes.max() or _TOP_IF_ZERO
+    bottom = max(sizes.min(), _RESIDUAL_RANGE * top) / _BOTTOM_MARGIN
+    clipped = np.maximum(sizes, bottom)
+    _draw_map(page, panel, solution, time_axis, clipped, title, norm=LogNorm(bottom, top), cmap="magma")
+
+
+def _outline_regions(
+    panel: "Axes", solution: Solution, time_axis: int | None, regions: Sequence[Any] | np.ndarray
+) -> None:
+    """Draws those of `regions` that the map cuts through."""
+    from matplotlib.patches import Rectangle
+
+    shown = _map_axes(len(solution.inputs), time_axis)
+    hidden = _hidden_coordinates(solution, time_axis)
+    for region in map(np.asarray, regions):
+        if all(region[axis, 0] <= place <= region[axis, 1] for axis, place in hidden.items()):
+            (left, right), (bottom, top) = region[shown]
+            panel.add_patch(Rectangle((left, bottom), right - left, top - bottom, fill=False, color="red"))
+
+
+def _draw_slices(panel: "Axes", solution: Solution, time_axis: int | None, unknown: int) -> None:
+    """Curves along the first axis of space, at several times or values of the last axis; a third is at its middle."""
+    from matplotlib import colormaps
+
+    inputs = solution.inputs
+    bounds = np.asarray(solution.bounds, float)
+    stepped_axis = len(inputs) - 1 if time_axis is None else time_axis
+    line_axis, *fixed_axes = (axis for axis in range(len(inputs)) if axis != stepped_axis)
+    line = np.linspace(bounds[line_axis, 0], bounds[line_axis, 1], _SLICE_POINTS)
+    levels = np.linspace(bounds[stepped_axis, 0], bounds[stepped_axis, 1], _SLICES)
+    fixed = {axis: bounds[axis].mean() for axis in fixed_axes}
+    coordinates = {**fixed, line_axis: line, stepped_axis: levels[:, None]}
+    values = solution(*(coordinates[axis] for axis in range(len(inputs))))
+    curves = values.reshape(_SLICES, _SLICE_POINTS, -1)[..., unknown]
+
+    shades = colormaps["viridis"](np.linspace(0, _LAST_SHADE, _SLICES))
+    for level, curve, shade in zip(levels, curves, shades, strict=True):
+        panel.plot(line, curve, color=shade, label=f"{plain(inputs[stepped_axis])} = {level:.6g}")
+    panel.set_title(f"Slices of {plain(solution.names[unknown])}{_places_text(solution, fixed)}")
+    panel.set_xlabel(plain(inputs[line_axis]))
+    panel.legend(frameon=False, fontsize="small")

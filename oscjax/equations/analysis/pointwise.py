@@ -9,144 +9,187 @@ import functools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import numpy as np
+from jaxtyping import Float
 
-from oscjax.equations.analysis.code import Code, Operation
+from oscjax.core.arrays import Parameters, Scalar, finite_or_zero
+from oscjax.equations.analysis.code import Code, Operation, backward_slice, dependence
 from oscjax.equations.analysis.forms import Relation, Term
 from oscjax.equations.analysis.primitives import facts_of
 from oscjax.equations.analysis.programs import Program, trace
 
-CHUNK = 2048
+Values: TypeAlias = Any  # A NumPy array over some points, or one number for all of them. All of a call's broadcast.
+
+_CHUNK = 2048  # Points in each compiled call. One fixed size means one compilation.
+_MAX_MULTIPLIED_POWER = 5  # Up to here, repeated multiplication is faster than NumPy's power.
+_MAX_NUMPY_OPERANDS = 3  # NumPy's `where` stands in only for a choice between two cases.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Residual:
-    """An equation or a condition. Its methods take arrays that broadcast: one for each axis, one for each term."""
+class PointwiseResidual:
+    """An equation or a condition. Its methods take a coordinate for each axis, and the values of its `terms`.
+
+    `watched` also computes the insides of functions such as `jax.nn.relu`; see `programs.trace`.
+    """
 
     terms: tuple[Term, ...]
-    program: Program
+    watched: Program
     axes: int
 
-    def __call__(self, point: Iterable[Any], values: Iterable[Any]) -> Any:
-        return run(self.program, *point, *values)[0]
+    def __call__(self, coordinates: Iterable[Values], values: Iterable[Values]) -> Values:
+        return evaluate(self._program, *coordinates, *values)[0]
 
-    def slopes(self, point: Iterable[Any], values: Iterable[Any]) -> list[Any]:
-        """The derivative with respect to each term; zero where there is none, as for the root of zero."""
-        return [np.where(np.isfinite(x), x, 0) for x in run(self._slopes, *point, *values)]
+    def partials(self, coordinates: Iterable[Values], values: Iterable[Values]) -> list[Values]:
+        """The derivative by each term; zero where there is none, as for the root of zero."""
+        return [finite_or_zero(partial) for partial in evaluate(self._term_gradient, *coordinates, *values)]
 
-    def drifts(self, point: Iterable[Any], values: Iterable[Any]) -> list[Any]:
-        """The derivative along each axis, with the terms held fixed."""
-        return run(self._drifts, *point, *values)
+    def axis_partials(self, coordinates: Iterable[Values], values: Iterable[Values]) -> list[Values]:
+        """The derivative by each coordinate, with the terms held fixed."""
+        return evaluate(self._axis_gradient, *coordinates, *values)
+
+    @property
+    def unknowns(self) -> set[int]:
+        """Those that it involves."""
+        return {term.unknown for term in self.terms}
 
     @functools.cached_property
-    def linear(self) -> bool:
+    def is_linear(self) -> bool:
         """Whether it is plainly linear in the terms."""
-        return self.program.is_linear(frozenset(range(self.axes, self.axes + len(self.terms))))
+        return self._program.is_linear(frozenset(range(self.axes, self.axes + len(self.terms))))
 
     @functools.cached_property
-    def _slopes(self) -> Program:
-        return self._gradient(1)
+    def _program(self) -> Program:
+        return self.watched.sliced()
 
     @functools.cached_property
-    def _drifts(self) -> Program:
-        return self._gradient(0)
+    def _term_gradient(self) -> Program:
+        return self._gradient(argument=1)
+
+    @functools.cached_property
+    def _axis_gradient(self) -> Program:
+        return self._gradient(argument=0)
 
     def _gradient(self, argument: int) -> Program:
-        gradient = jax.grad(lambda point, values: self.program(point, values)[0], argument)
-        return _traced(gradient, self.axes, len(self.terms))
+        gradient = jax.grad(lambda coordinates, values: self._program(coordinates, values)[0], argument)
+        return trace_pointwise(gradient, self.axes, len(self.terms)).sliced()
 
 
-def residual_of(function: Callable[[list[Any], list[Any]], Any], terms: Sequence[Term]) -> Residual:
-    """`function(point, values)`. Along an axis on which all terms have one fixed place, it is given that place."""
-    places = [{term.point[axis] for term in terms} for axis in range(len(terms[0].point))]
-    fixed = [next(iter(place)) if len(place) == 1 else None for place in places]
+def residual_of(function: Callable[[list[Scalar], list[Scalar]], Any], terms: Sequence[Term]) -> PointwiseResidual:
+    """`function(coordinates, values)`. Along an axis on which all terms have one fixed place, it is given that."""
+    axes = len(terms[0].point)
+    places = [{term.point[axis] for term in terms} for axis in range(axes)]
+    shared_places = [own.pop() if len(own) == 1 else None for own in places]
 
-    def placed(point: list[Any], values: list[Any]) -> Any:
-        return function([x if at is None else np.float64(at) for x, at in zip(point, fixed, strict=True)], values)
+    def on_face(coordinates: list[Scalar], values: list[Scalar]) -> Any:
+        pairs = zip(coordinates, shared_places, strict=True)
+        return function([running if place is None else np.float64(place) for running, place in pairs], values)
 
-    return Residual(tuple(terms), _traced(placed, len(fixed), len(terms)), len(fixed))
+    return PointwiseResidual(tuple(terms), trace_pointwise(on_face, axes, len(terms), watched=True), axes)
 
 
-def residuals_of(relation: Relation, params: dict[str, Any]) -> list[Residual]:
+def residuals_of(relation: Relation, params: Parameters) -> list[PointwiseResidual]:
     """Each residual of `relation` by itself, with the parameters' values built in."""
+    fixed_params = jax.tree.map(lambda value: np.array(value, float)[()], params)
 
-    def one(output: int, uses: tuple[int, ...]) -> Residual:
-        def function(point: list[Any], values: list[Any]) -> Any:
+    def single(output: int, uses: tuple[int, ...]) -> PointwiseResidual:
+        def function(coordinates: list[Scalar], values: list[Scalar]) -> Any:
             given = dict(zip(uses, values, strict=True))
-            everything = [given.get(index, 0.0) for index in range(len(relation.terms))]
-            return relation.program.sliced([output])(
-                point, everything, jax.tree.map(lambda x: np.array(x, float)[()], params)
-            )
+            all_values = [given.get(index, 0.0) for index in range(len(relation.terms))]
+            return relation.program.sliced([output])(coordinates, all_values, fixed_params)
 
         return residual_of(function, [relation.terms[index] for index in uses])
 
-    return list(map(one, relation.program.code.outputs, relation.uses))
+    return list(map(single, relation.program.code.outputs, relation.uses))
 
 
-def run(program: Program, *arrays: Any) -> list[Any]:
-    """The outputs of a program of scalars, for arrays that broadcast."""
-    plain, compiled = _divided(program.code, len(arrays))
-    known = dict(plain.fixed)
-    for used, code in compiled:
-        shape = np.broadcast_shapes(*(np.shape(arrays[slot]) for slot in used))
-        flat = np.zeros((-(-math.prod(shape) // CHUNK) * CHUNK, len(arrays)))
-        for slot in used:
-            flat[: math.prod(shape), slot] = np.broadcast_to(arrays[slot], shape).ravel()
-        chunks = [_mapped(program.replace(code=code), chunk) for chunk in flat.reshape(-1, CHUNK, len(arrays))]
-        for slot, parts in zip(code.outputs, zip(*chunks, strict=True), strict=True):
-            known[slot] = np.concatenate(parts)[: math.prod(shape)].reshape(shape + parts[0].shape[1:])
-    if compiled:
-        plain = dataclasses.replace(plain, fixed=known)
-    return Program(code=plain, numbers=program.numbers, tables=program.tables)(*map(np.float64, arrays), run=_in_numpy)
+def trace_pointwise(
+    function: Callable[[list[Scalar], list[Scalar]], Any], axes: int, terms: int, watched: bool = False
+) -> Program:
+    """The program of a function of a list of coordinates and a list of the terms' values."""
+    scalar = jax.ShapeDtypeStruct((), np.float64)
+    return trace(function, [scalar] * axes, [scalar] * terms, watched=watched)
+
+
+def evaluate(program: Program, *arguments: Values) -> list[Values]:
+    """The outputs of a program of scalar arguments. An output that is an array has its own axes last."""
+    code, compiled_parts = _split_for_numpy(program.code, len(arguments))
+    if compiled_parts:
+        known = dict(code.fixed)
+        for part in compiled_parts:
+            results = _evaluate_compiled(program.replace(code=part.code), part.reads, arguments)
+            known.update(zip(part.code.outputs, results, strict=True))
+        code = dataclasses.replace(code, fixed=known)
+    elementwise = Program(code=code, numbers=program.numbers, tables=program.tables)
+    return elementwise(*map(np.float64, arguments), run=_perform_in_numpy)
+
+
+class _CompiledPart(NamedTuple):
+    """Code that NumPy cannot run, and the arguments that it reads."""
+
+    reads: frozenset[int]
+    code: Code
 
 
 @functools.lru_cache(maxsize=1024)
-def _divided(code: Code, arguments: int) -> tuple[Code, list[tuple[frozenset[int], Code]]]:
-    """The last operations, which NumPy can run, and code for the values that they need, by the arguments it reads."""
-    needed, plain, rest = set(code.outputs), [], []
+def _split_for_numpy(code: Code, arguments: int) -> tuple[Code, list[_CompiledPart]]:
+    """The last operations, which NumPy can run; and the parts that compute what those need."""
+    needed = set(code.outputs)
+    elementwise = []
+    compiled_slots = []
     for operation in reversed(code.operations):
         if _is_elementwise(operation) and needed.intersection(operation.writes):
             needed.update(operation.reads)
-            plain.append(operation)
+            elementwise.append(operation)
         else:
-            rest += [slot for slot in operation.writes if slot in needed]
-    whole, groups = Program(code=code, numbers=(), tables=()), defaultdict(list)
-    for slot, used in zip(rest, whole.sliced(rest).dependencies(arguments), strict=True):
-        groups[used].append(slot)
-    compiled = [(used, whole.sliced(slots).code) for used, slots in groups.items()]
-    return dataclasses.replace(code, operations=tuple(plain[::-1])), compiled
+            compiled_slots += [slot for slot in operation.writes if slot in needed]
+
+    sources = dependence(code, range(arguments))
+    slots_by_reads = defaultdict(list)
+    for slot in compiled_slots:
+        slots_by_reads[sources.get(slot, frozenset())].append(slot)
+    parts = [_CompiledPart(reads, backward_slice(code, slots)) for reads, slots in slots_by_reads.items()]
+    return dataclasses.replace(code, operations=tuple(reversed(elementwise))), parts
 
 
-def _traced(function: Callable[..., Any], axes: int, terms: int) -> Program:
-    blank = jax.ShapeDtypeStruct((), np.float64)
-    program = trace(function, [blank] * axes, [blank] * terms)
-    return program.sliced()
-
-
-def _is_elementwise(operation: Operation) -> bool:
-    name = operation.primitive.name
-    if any(result.shape for result in operation.types) or (name == "div" and operation.types[0].dtype.kind != "f"):
-        return False
-    if name == "convert_element_type":
-        return operation.options["new_dtype"].kind != "i"  # NumPy would not divide integers as JAX does.
-    return name == "integer_pow" or (facts_of(name).numpy is not None and len(operation.reads) <= 3)
-
-
-def _in_numpy(operation: Operation, operands: list[Any]) -> Any:
-    name = operation.primitive.name
-    if name == "convert_element_type":
-        return np.asarray(operands[0], operation.options["new_dtype"])
-    if name == "integer_pow":
-        power = operation.options["y"]
-        return math.prod(operands * power) if 0 < power < 6 else operands[0] ** float(power)  # pow is slow.
-    function = facts_of(name).numpy
-    assert function is not None
-    return function(*operands)
+def _evaluate_compiled(program: Program, reads: frozenset[int], arguments: Sequence[Values]) -> list[np.ndarray]:
+    shape = np.broadcast_shapes(*(np.shape(arguments[index]) for index in reads))
+    count = math.prod(shape)
+    rows = np.zeros((math.ceil(count / _CHUNK) * _CHUNK, len(arguments)))
+    for index in reads:
+        rows[:count, index] = np.broadcast_to(arguments[index], shape).ravel()
+    chunks = [_for_each_row(program, chunk) for chunk in rows.reshape(-1, _CHUNK, len(arguments))]
+    outputs = [np.concatenate(parts)[:count] for parts in zip(*chunks, strict=True)]
+    return [output.reshape(shape + output.shape[1:]) for output in outputs]
 
 
 @jax.jit
-def _mapped(program: Program, rows: jax.Array) -> list[jax.Array]:
+def _for_each_row(program: Program, rows: Float[jax.Array, "points arguments"]) -> list[jax.Array]:
     return jax.vmap(lambda row: program(*row))(rows)
+
+
+def _is_elementwise(operation: Operation) -> bool:
+    """Whether the operation is on scalars, and NumPy does it as JAX does. Their integer divisions differ."""
+    if any(result.shape for result in operation.types):
+        return False
+    if operation.name == "div":
+        return operation.types[0].dtype.kind == "f"
+    if operation.name == "convert_element_type":
+        return operation.options["new_dtype"].kind != "i"
+    if operation.name == "integer_pow":
+        return True
+    return facts_of(operation.name).numpy is not None and len(operation.reads) <= _MAX_NUMPY_OPERANDS
+
+
+def _perform_in_numpy(operation: Operation, operands: list[Values]) -> Values:
+    if operation.name == "convert_element_type":
+        return np.asarray(operands[0], operation.options["new_dtype"])
+    if operation.name == "integer_pow":
+        (base,) = operands
+        exponent = operation.options["y"]
+        return math.prod([base] * exponent) if 0 < exponent <= _MAX_MULTIPLIED_POWER else base ** float(exponent)
+    function = facts_of(operation.name).numpy
+    assert function is not None
+    return function(*operands)

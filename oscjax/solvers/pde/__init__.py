@@ -1,1 +1,12 @@
-"""Partial differential equations on boxes, by collocation with piecewise polynomials. See docs/pde.md."""
+"""Partial differential equations on boxes, by collocation with piecewise polynomials. See docs/pde.md.
+
+In the order in which a problem meets them:
+
+- The problem: `validation`, `box`, `data_mesh`, `corners`, `well_posedness`.
+- Space: `mesh`, `operators`, `tensor`, `grid`, `collocation`, `adaptivity`.
+- Algebra: `anderson`, `preconditioner`, `fast_diagonalization`, `sparse_lu`.
+- Steady problems: `steady`, `steady_newton`, `uniqueness`.
+- Time: `marching`, `startup`, `initial_state`, `step_control`, `time_step`, `radau`, `progress_check`.
+- Accuracy and its price: `passes`, `settings`, `scales`, `error_estimate`, `budget`.
+- The result: `slab`, `packing`, `solution`.
+"""

@@ -1,109 +1,110 @@
-"""From a run's pieces to the arrays of a `PdeSolution`."""
+"""From a pass's slabs to the arrays of a `PdeSolution`."""
 
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
 from oscjax.core import precision
 from oscjax.core.heat_maps import plane
 from oscjax.equations.analysis.forms import Term
-from oscjax.numerics import chebyshev
-from oscjax.solvers.pde import mesh as series
-from oscjax.solvers.pde.accuracy import Piece, Run
-from oscjax.solvers.pde.corners import regions
+from oscjax.solvers.pde.box import BoxProblem
+from oscjax.solvers.pde.corners import Corners, corner_regions
+from oscjax.solvers.pde.error_estimate import PassResult
+from oscjax.solvers.pde.mesh import AxisMesh
+from oscjax.solvers.pde.slab import Slab
 from oscjax.solvers.pde.solution import PdeSolution
-from oscjax.solvers.pde.statement import Statement
+
+_HARMLESS_SHARE = 0.01  # Of the tolerance: a corner with a smaller error is never listed.
+_FLOAT32_RANGE = 1e30  # Values beyond this or its reciprocal come near float32's overflow or underflow.
 
 
-def packed(stated: Statement, run: Run, corners: np.ndarray, tol: float) -> PdeSolution:
-    """The solution over as much of the domain as `run` covered. A corner that did no harm is not listed."""
-    time, bounds = stated.time, stated.bounds.copy()
-    pieces = sorted(map(_rising, run.pieces), key=lambda piece: piece.span)
-    if time is None:
-        first, *rest = pieces[0].grid.meshes
-        slabs, meshes = first.breaks, [tuple(rest)] * len(first.widths)
+def packed_solution(problem: BoxProblem, result: PassResult, corners: Corners, tol: float) -> PdeSolution:
+    """The solution over as much of the domain as `result` covers. A corner that did no harm is not listed."""
+    slabs = sorted((slab.forward() for slab in result.slabs), key=lambda slab: slab.span)
+    bounds = problem.bounds.copy()
+    if problem.time_axis is None:  # Each element along the first axis plays the part of a time step.
+        first_mesh, *other_meshes = slabs[0].grid.meshes
+        slab_ends = first_mesh.breaks
+        slab_meshes = [tuple(other_meshes)] * first_mesh.element_count
+        coefficients = _cell_coefficients(slabs)[:, 0]
     else:
-        slabs, meshes = np.array([pieces[0].span[0], *(p.span[1] for p in pieces)]), [p.grid.meshes for p in pieces]
-        bounds[time] = stated.origin[time] + slabs[[0, -1]] if run.stuck else bounds[time]
-    breaks = np.full((len(meshes), len(bounds) - 1, max(len(m.breaks) for own in meshes for m in own)), np.inf)
-    for rows, own in zip(breaks, meshes, strict=True):
-        for row, mesh in zip(rows, own, strict=True):
-            row[: len(mesh.breaks)] = mesh.breaks
-    inside = np.max([gap.inside for gap in run.gaps] / run.scales, axis=(0, 2))
-    harmless = inside <= max(tol / 100, min(error := run.errors.max(), tol))
-    error = np.max(inside[harmless], initial=error)
+        slab_ends = np.array([slabs[0].span.start, *(slab.span.stop for slab in slabs)])
+        slab_meshes = [slab.grid.meshes for slab in slabs]
+        coefficients = _cell_coefficients(slabs)
+        if result.breakdown:
+            bounds[problem.time] = problem.origin[problem.time] + slab_ends[[0, -1]]
+
+    scales = result.scales
+    corner_errors = np.max(np.array([own.inside for own in result.discrepancies]) / scales, axis=(0, 2))
+    is_harmless = corner_errors <= max(_HARMLESS_SHARE * tol, min(result.error, tol))
+    error = np.max(corner_errors[is_harmless], initial=result.error)
+    values_fit_float32 = scales.min() > 1 / _FLOAT32_RANGE and scales.max() < _FLOAT32_RANGE
     return PdeSolution(
-        inputs=stated.axes,
+        inputs=problem.axes,
         bounds=bounds,
-        needs_x64=precision.beyond_float32(*bounds.T) or not 1e-30 < run.scales.min() <= run.scales.max() < 1e30,
-        names=stated.names,
+        needs_x64=precision.beyond_float32(*bounds.T) or not values_fit_float32,
+        names=problem.names,
         error=np.float64(error),
-        converged=np.bool_(error <= tol and not run.stuck),
-        time=None if time is None else stated.axes[time],
-        origin=stated.origin,
-        slabs=slabs,
-        breaks=breaks,
-        coefficients=_cells(pieces),
-        corners=regions(stated, corners[~harmless]),
-        residual=_residual(stated, pieces, plane(bounds, time)),
+        converged=np.bool_(error <= tol and not result.breakdown),
+        time=None if problem.time_axis is None else problem.axes[problem.time],
+        origin=problem.origin,
+        slabs=slab_ends,
+        breaks=_padded_breaks(slab_meshes),
+        coefficients=coefficients,
+        corners=corner_regions(problem, corners[~is_harmless]),
+        residual=_residuals_on_plane(problem, slabs, plane(bounds, problem.time_axis)),
     )
 
 
-def _rising(piece: Piece) -> Piece:
-    grid, coefficients, span = piece
-    return (
-        piece
-        if span[0] <= span[1]
-        else Piece(grid, coefficients * (-1) ** np.arange(coefficients.shape[1]), span[::-1])
-    )
+def _padded_breaks(slab_meshes: Sequence[Sequence[AxisMesh]]) -> Float[np.ndarray, "slabs directions most"]:
+    most = max(len(mesh.breaks) for meshes in slab_meshes for mesh in meshes)
+    breaks = np.full((len(slab_meshes), len(slab_meshes[0]), most), np.inf)
+    for slab, meshes in enumerate(slab_meshes):
+        for direction, mesh in enumerate(meshes):
+            breaks[slab, direction, : len(mesh.breaks)] = mesh.breaks
+    return breaks
 
 
-def _cells(pieces: Sequence[Piece]) -> np.ndarray:
-    grid, stages = pieces[0].grid, pieces[0].coefficients.shape[1]
-    counts, axes = [math.prod(piece.grid.counts) for piece in pieces], len(grid.meshes)
-    cells = np.zeros((sum(counts), stages, *grid.modes.max(axis=0), len(grid.shapes)))
-    for (grid, coefficients, _), own in zip(pieces, np.split(cells, np.cumsum(counts[:-1], dtype=int)), strict=True):
-        for unknown, (part, modes) in enumerate(zip(grid.parts(coefficients), grid.modes, strict=True)):
-            split = part.reshape(*np.column_stack([grid.counts, modes]).ravel(), stages)
-            ordered = split.transpose(*range(0, 2 * axes + 1, 2), *range(1, 2 * axes, 2))
-            own[..., unknown][tuple(map(slice, (None, None, *modes)))] = ordered.reshape(-1, stages, *modes)
-    return cells[:, 0] if grid.stated.time is None else cells
+def _cell_coefficients(slabs: Sequence[Slab]) -> Float[np.ndarray, "cells time_modes *space_modes unknowns"]:
+    """All slabs' cells in turn. An unknown of lower degree than another is padded with zeros."""
+    first_grid = slabs[0].grid
+    time_modes = slabs[0].time_modes
+    starts = np.cumsum([0, *(math.prod(slab.grid.element_counts) for slab in slabs)])
+    cells = np.zeros((starts[-1], time_modes, *first_grid.modes.max(axis=0), len(first_grid.shapes)))
+    element_axes = range(0, 2 * first_grid.dimension, 2)
+    mode_axes = range(1, 2 * first_grid.dimension, 2)
+    for slab, start, stop in zip(slabs, starts[:-1], starts[1:], strict=True):
+        grid = slab.grid
+        for unknown, tensor in enumerate(grid.unpack(slab.coefficients)):
+            modes = grid.modes[unknown]
+            interleaved = tensor.reshape(*np.column_stack([grid.element_counts, modes]).ravel(), time_modes)
+            by_cell = interleaved.transpose(*element_axes, -1, *mode_axes).reshape(-1, time_modes, *modes)
+            own_modes = tuple(slice(count) for count in (time_modes, *modes))
+            cells[start:stop, ..., unknown][:, *own_modes] = by_cell
+    return cells
 
 
-def _residual(stated: Statement, pieces: Sequence[Piece], points: Sequence[np.ndarray]) -> np.ndarray:
-    """`[*plane, equations]`."""
-    flat = np.stack([x.ravel() for x in points], axis=1)
-    offsets, time = flat - stated.origin, stated.time
-    starts = [piece.span[0] for piece in pieces]
-    owners = np.clip(np.searchsorted(starts, offsets[:, time or 0]) - 1, 0, None)
+def _residuals_on_plane(
+    problem: BoxProblem, slabs: Sequence[Slab], coordinates: Sequence[Float[np.ndarray, "across up"]]
+) -> Float[np.ndarray, "across up equations"]:
+    points = np.stack([coordinate.ravel() for coordinate in coordinates], axis=1)
+    offsets = points - problem.origin
+    owners = np.zeros(len(points), int)
+    if problem.time_axis is not None:
+        starts = [slab.span.start for slab in slabs]
+        owners = np.maximum(np.searchsorted(starts, offsets[:, problem.time]) - 1, 0)
 
     @functools.cache
-    def values(term: Term) -> np.ndarray:
-        found = np.empty(len(flat))
+    def term_values(term: Term) -> Float[np.ndarray, " points"]:
+        values = np.empty(len(points))
         for owner in np.unique(owners):
-            found[owners == owner] = _derivative(pieces[owner], term, offsets[owners == owner])
-        return found
+            is_owned = owners == owner
+            lines, indices = zip(*(np.unique(own, return_inverse=True) for own in offsets[is_owned].T), strict=True)
+            values[is_owned] = slabs[owner].on_lattice(term, lines)[indices]
+        return values
 
-    rows = [equation(flat.T, list(map(values, equation.terms))) for equation in stated.equations]
-    return np.stack(rows, axis=-1).reshape(*points[0].shape, -1)
-
-
-def _derivative(piece: Piece, term: Term, offsets: np.ndarray) -> Any:
-    """At points that fill a tensor product."""
-    grid, coefficients, (start, stop) = piece
-    lines, indices = zip(*(np.unique(x, return_inverse=True) for x in offsets.T), strict=True)
-    space, time = grid.stated.space, grid.stated.time
-    modes = grid.modes[term.unknown].tolist()
-    matrices = [
-        series.sampled_at(mesh, count, lines[a], term.orders[a])
-        for mesh, count, a in zip(grid.meshes, modes, space, strict=True)
-    ]
-    values = series.across(matrices, grid.parts(coefficients)[term.unknown])
-    if time is None:
-        return values[*indices, 0]
-    inside, order = 2 * (lines[time] - start) / (stop - start) - 1, term.orders[time]
-    values = values @ chebyshev.vandermonde(inside, values.shape[-1], order).T * (2 / (stop - start)) ** order
-    return values[tuple(indices[axis] for axis in (*space, time))]
+    residuals = [equation(points.T, list(map(term_values, equation.terms))) for equation in problem.equations]
+    return np.stack(residuals, axis=-1).reshape(*coordinates[0].shape, -1)

@@ -1,11 +1,17 @@
 """What `solve` returns for several axes."""
 
-from typing import TYPE_CHECKING, Any
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Bool, Float
+from numpy.typing import ArrayLike
 
+from oscjax.core.arrays import AnyArray, Integer, Scalar
+from oscjax.core.formatting import counted
 from oscjax.core.heat_maps import draw
 from oscjax.core.records import static
 from oscjax.core.solutions import Solution
@@ -14,7 +20,7 @@ from oscjax.numerics import chebyshev
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_LISTED = 4  # Corners that a summary spells out.
+_MAX_LISTED_CORNERS = 4  # That a summary spells out.
 
 
 class PdeSolution(Solution):
@@ -22,77 +28,97 @@ class PdeSolution(Solution):
 
     Attributes:
         time: The name of the time axis, along which the slabs lie; None for a steady problem, cut along its first axis.
-        origin: `[axes]`, from which `slabs` and `breaks` count.
-        slabs: `[slabs + 1]`, their ends.
-        breaks: `[slabs, axes - 1, most + 1]`, the ends of the elements along the other axes, padded with infinity.
-        coefficients: `[cells, *modes, unknowns]`. Cells and modes both run along the slabs' axis first.
-        corners: `[corners, axes, 2]`, the low and high ends of each region in which `error` is not claimed.
+        origin: From where `slabs` and `breaks` count.
+        slabs: Their ends.
+        breaks: For each slab, the ends of the elements along the other axes, padded with infinity.
+        coefficients: Cells and modes both run along the slabs' axis first.
+        corners: The low and high ends of each region in which `error` is not claimed.
         residual: The equations' residuals on the plane that `plot` shows.
     """
 
     time: str | None = static()
-    origin: Any
-    slabs: Any
-    breaks: Any
-    coefficients: Any
-    corners: Any
-    residual: Any
+    origin: Float[AnyArray, " axes"]
+    slabs: Float[AnyArray, " slabs+1"]
+    breaks: Float[AnyArray, "slabs axes-1 most"]
+    coefficients: Float[AnyArray, "cells *modes unknowns"]
+    corners: Float[AnyArray, "corners axes 2"]
+    residual: Float[AnyArray, "across up equations"]
 
     def evaluate(self, points: jax.Array) -> jax.Array:
-        first = self.inputs.index(self.time) if self.time else 0
-        slabs, breaks, coefficients = map(jnp.asarray, (self.slabs, self.breaks, self.coefficients))
-        counts = jnp.isfinite(breaks).sum(axis=2) - 1
-        starts = jnp.cumsum(counts.prod(axis=1)) - counts.prod(axis=1)
+        slab_axis = self.inputs.index(self.time) if self.time else 0
+        other_axes = [axis for axis in range(len(self.inputs)) if axis != slab_axis]
+        slab_ends = jnp.asarray(self.slabs)
+        breaks = jnp.asarray(self.breaks)
+        coefficients = jnp.asarray(self.coefficients)
+        element_counts = jnp.isfinite(breaks).sum(axis=2) - 1
+        cell_counts = element_counts.prod(axis=1)
+        first_cells = jnp.cumsum(cell_counts) - cell_counts
 
-        def one(offsets: jax.Array) -> jax.Array:
-            slab, inside = _located(lambda index: slabs[index], len(slabs), len(slabs) - 1, offsets[first])
-            cell, places = jnp.zeros((), int), [inside]
-            for axis, x in enumerate(x for index, x in enumerate(offsets) if index != first):
-                ends = lambda index, axis=axis: breaks[slab, axis, index]  # noqa: E731
-                element, inside = _located(ends, breaks.shape[2], counts[slab, axis], x)
-                cell, places = cell * counts[slab, axis] + element, [*places, inside]
-            value = coefficients[starts[slab] + cell]
-            for x in places:
-                value = jnp.tensordot(chebyshev.basis(x, len(value)), value, 1, precision="highest")
+        def break_at(slab: Integer, direction: int, index: Integer) -> Scalar:
+            return breaks[
+                slab, direction, index
+            ]  # One gather: under `vmap` a whole row would be copied for each point.
+
+        def at_offsets(offsets: jax.Array) -> jax.Array:
+            slab_count = len(slab_ends) - 1
+            slab, in_slab = _located(lambda index: slab_ends[index], slab_count, slab_count, offsets[slab_axis])
+            reference_point = [in_slab]
+            cell = jnp.zeros((), int)
+            for direction, axis in enumerate(other_axes):
+                count = element_counts[slab, direction]
+                ends = functools.partial(break_at, slab, direction)
+                element, in_element = _located(ends, count, breaks.shape[2] - 1, offsets[axis])
+                cell = cell * count + element
+                reference_point.append(in_element)
+
+            value = coefficients[first_cells[slab] + cell]
+            for coordinate in reference_point:
+                value = jnp.tensordot(chebyshev.basis(coordinate, len(value)), value, 1, precision="highest")
             return value if len(self.names) > 1 else value[0]
 
-        return jax.vmap(one)(points - jnp.asarray(self.origin)[None])
+        return jax.vmap(at_offsets)(points - jnp.asarray(self.origin)[None])
 
     def at(self, point: jax.Array) -> jax.Array:
         return self.evaluate(point[None])[0]
 
-    def in_corner(self, *points: Any) -> Any:
+    def in_corner(self, *points: ArrayLike) -> Bool[np.ndarray, "..."]:
         """Whether each point lies in one of the `corners`, where the tolerance is not claimed."""
         stacked = np.stack(np.broadcast_arrays(*points), axis=-1)[..., None, :]
-        boxes = np.asarray(self.corners)
-        return ((stacked >= boxes[..., 0]) & (stacked <= boxes[..., 1])).all(axis=-1).any(axis=-1)
+        regions = np.asarray(self.corners)
+        is_within = (stacked >= regions[..., 0]) & (stacked <= regions[..., 1])
+        return np.any(is_within.all(axis=-1), axis=-1)
 
     def described(self) -> str:
         cells, *modes, _ = np.shape(self.coefficients)
-        windows = f" in {len(self.slabs) - 1} windows of {self.time}" if self.time else ""
-        return f"polynomials of degree up to {max(modes) - 1} on {cells} cell{'s' * (cells > 1)}{windows}"
+        windows = f" in {counted(len(self.slabs) - 1, 'window')} of {self.time}" if self.time else ""
+        return f"polynomials of degree up to {max(modes) - 1} on {counted(cells, 'cell')}{windows}"
 
     def summary(self) -> str:
-        boxes = [
-            ", ".join(
-                f"{axis} from {low:.6g} to {high:.6g}" for axis, (low, high) in zip(self.inputs, box, strict=True)
-            )
-            for box in np.asarray(self.corners, float)
-        ]
-        if len(boxes) > _LISTED:
-            boxes[_LISTED:] = [f"and {len(boxes) - _LISTED} more, listed in corners"]
-        note = f", except near {'corners' if len(boxes) > 1 else 'a corner'} where the conditions disagree:"
-        return "\n    ".join([super().summary() + note * bool(boxes), *boxes])
+        regions = [self._region_text(region) for region in np.asarray(self.corners, float)]
+        if not regions:
+            return super().summary()
+        which = "corners" if len(regions) > 1 else "a corner"
+        lines = [f"{super().summary()}, except near {which} where the conditions disagree:"]
+        lines += regions[:_MAX_LISTED_CORNERS]
+        if len(regions) > _MAX_LISTED_CORNERS:
+            lines.append(f"and {len(regions) - _MAX_LISTED_CORNERS} more, listed in corners")
+        return "\n    ".join(lines)
 
     def plot(self) -> "Figure":
         return draw(self, np.asarray(self.residual), self.time, np.asarray(self.corners))
 
+    def _region_text(self, region: Float[np.ndarray, "axes 2"]) -> str:
+        ranges = zip(self.inputs, region, strict=True)
+        return ", ".join(f"{axis} from {low:.6g} to {high:.6g}" for axis, (low, high) in ranges)
 
-def _located(ends: Any, most: int, count: Any, x: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Which of `count` elements holds `x`, by bisection of `ends(index)`, and where in it, from -1 to 1."""
+
+def _located(ends: Callable[[Integer], Scalar], count: Integer, max_count: int, x: Scalar) -> tuple[Integer, Scalar]:
+    """Which of `count` elements holds `x`, by a binary search of `ends(index)`; and where in it, from -1 to 1."""
     element = jnp.zeros((), int)
-    for power in reversed(range((most - 2).bit_length())):
-        trial = jnp.minimum(element + 2**power, count - 1)
+    for bit in reversed(range((max_count - 1).bit_length())):
+        trial = jnp.minimum(element + 2**bit, count - 1)
         element = jnp.where(ends(trial) <= x, trial, element)
-    low, high = ends(element), ends(element + 1)
-    return element, 2 * (x - low) / jnp.where(high > low, high - low, jnp.inf) - 1  # Float32 may close a tiny one.
+    low = ends(element)
+    high = ends(element + 1)
+    width = jnp.where(high > low, high - low, jnp.inf)  # Float32 may close a tiny element.
+    return element, 2 * (x - low) / width - 1

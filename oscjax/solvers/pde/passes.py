@@ -1,0 +1,129 @@
+"""Passes over the whole domain, with the local tolerance adjusted until the global error meets `tol`."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from oscjax.solvers.pde.box import BoxProblem
+from oscjax.solvers.pde.budget import Budget
+from oscjax.solvers.pde.error_estimate import PassResult
+
+Pass = Callable[[float, Budget], PassResult]  # From a local tolerance and a budget.
+
+_LOCAL_SHARE = 1 / 4  # Of the tolerance, at first, since local errors add up.
+_MAX_LOCAL_TOL = 1e-3 * _LOCAL_SHARE  # Above this a tail says little of the error.
+_MIN_LOCAL_TOL = 3e-14  # Rounding is not far below.
+_TIGHTENING_MARGIN = 3  # A further pass aims this far below `tol`, since the error does not fall in proportion.
+_MAX_IDLE_PASSES = 2  # That do not halve the error. Past a kink one may be unlucky.
+
+_CHEAP_TOL = 1e-4  # A looser tolerance is bettered to this...
+_CHEAP_WORK = 3.0  # ...where that takes no more than this.
+
+# Where `tol` is out of reach, passes of ever smaller local tolerance find how much can be had for a little more work.
+_ROUGH_WORK = 15.0
+_ROUGHEST_LOCAL_TOL = 1e-2
+_ROUGH_TIGHTENING = 10
+
+
+class Outcome(NamedTuple):
+    """The best pass, and what to tell the user if it is not good enough."""
+
+    best: PassResult
+    failure: str
+
+
+def best_pass(run_pass: Pass, problem: BoxProblem, tol: float) -> Outcome:
+    """Runs passes until one meets `tol`, or there is no more hope of that."""
+    if tol > _CHEAP_TOL:
+        cheap = run_pass(_LOCAL_SHARE * _CHEAP_TOL, Budget(_CHEAP_WORK))
+        if cheap.meets(tol):
+            return Outcome(cheap, "")
+
+    budget = Budget()
+    local_tol = max(min(_LOCAL_SHARE * tol, _MAX_LOCAL_TOL), _MIN_LOCAL_TOL)
+    first = run_pass(local_tol, budget)
+    if first.breakdown is None:
+        best, last = _tightened(run_pass, first, local_tol, tol, budget)
+        return Outcome(best, _missed_message(problem, best, last, tol))
+    if first.breakdown.is_final:
+        return Outcome(first, _breakdown_message(problem, first, tol))
+
+    rough = _roughened(run_pass, local_tol, tol)
+    if rough is None:
+        hint = "It may blow up or form a shock, or the domain may be too long."
+        return Outcome(first, f"{_breakdown_message(problem, first, tol)} {hint}")
+    return Outcome(
+        rough,
+        f"tol = {tol:g} is out of reach: {first.breakdown}. That happens where the solution has a jump or a kink, as a "
+        f"wave has if its data do. A rougher pass over the whole domain has an error of {rough.error:.1e}: raise tol.",
+    )
+
+
+def _tightened(
+    run_pass: Pass, first: PassResult, local_tol: float, tol: float, budget: Budget
+) -> tuple[PassResult, PassResult]:
+    """The best and the last of a series of passes that begins with `first`, which had `local_tol`."""
+    best = first
+    last = first
+    idle_passes = 0
+    while best.error > tol and local_tol > _MIN_LOCAL_TOL and idle_passes < _MAX_IDLE_PASSES:
+        local_tol = max(local_tol * tol / best.error / _TIGHTENING_MARGIN, _MIN_LOCAL_TOL)
+        last = run_pass(local_tol, budget)
+        if last.breakdown:
+            break
+        if last.error > best.error / 2:
+            idle_passes += 1
+        if last.error < best.error:
+            best = last
+    return best, last
+
+
+def _roughened(run_pass: Pass, failed_local_tol: float, tol: float) -> PassResult | None:
+    """The best complete pass with a local tolerance well above one that broke down, if there is any."""
+    budget = Budget(_ROUGH_WORK)
+    best = None
+    local_tol = _ROUGHEST_LOCAL_TOL
+    while local_tol > _TIGHTENING_MARGIN * failed_local_tol:
+        result = run_pass(local_tol, budget)
+        if result.breakdown:
+            break
+        if best is None or result.error < best.error:
+            best = result
+        if best.meets(tol):
+            break
+        local_tol /= _ROUGH_TIGHTENING
+    return best
+
+
+def _breakdown_message(problem: BoxProblem, result: PassResult, tol: float) -> str:
+    assert result.breakdown is not None
+    reason = str(result.breakdown)
+    if problem.time_axis is not None:
+        end = _time_text(problem, result.slabs[-1].span.stop if result.slabs else 0.0)
+        advice = _shorter_domain_advice(problem, result, tol)
+        return f"At tol = {tol:g}, the solution cannot be continued past {end}: {reason}.{advice}"
+    if result.breakdown.is_final:
+        return f"{reason[0].upper()}{reason[1:]}."
+    return f"tol = {tol:g} is out of reach: {reason}."
+
+
+def _missed_message(problem: BoxProblem, best: PassResult, last: PassResult, tol: float) -> str:
+    reason = f"to do better, {last.breakdown}" if last.breakdown else "a finer mesh does not lower it"
+    advice = _shorter_domain_advice(problem, best, tol)
+    return f"The error is {best.error:.1e}, above tol = {tol:g}, and {reason}.{advice} Raise tol."
+
+
+def _shorter_domain_advice(problem: BoxProblem, result: PassResult, tol: float) -> str:
+    """Up to which time the tolerance is met, if it is at first and not to the end."""
+    if problem.time_axis is None or not result.slabs:
+        return ""
+    first_miss = int(np.argmax(result.slab_errors > tol))
+    if first_miss == 0:
+        return ""
+    until = _time_text(problem, result.slabs[first_miss].span.start)
+    return f" The tolerance holds only up to {until}: end the domain there."
+
+
+def _time_text(problem: BoxProblem, offset: float) -> str:
+    return problem.place_text(problem.time, problem.origin[problem.time] + offset, digits=6)

@@ -1,0 +1,48 @@
+"""What one pass over the domain is given, and the degrees that follow from its tolerance."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from oscjax.solvers.pde.box import BoxProblem
+from oscjax.solvers.pde.budget import Budget
+from oscjax.solvers.pde.corners import Corners
+from oscjax.solvers.pde.data_mesh import DataMeshes
+
+# The degree rises with the digits asked for: about where a higher degree and more elements cost the same.
+_POINTS_BEYOND_DIGITS = 3
+_MIN_POINTS = 7
+_MAX_POINTS = 14
+_MIN_STAGE_PAIRS = 3
+_MAX_STAGE_PAIRS = 5  # The Radau matrix's eigenvectors grow ill-conditioned with the number of stages.
+
+
+class PassSettings(NamedTuple):
+    """The input of `marching.march` and `steady.solve_steady`.
+
+    Attributes:
+        problem: What to solve.
+        data_meshes: The coarsest meshes allowed.
+        corners: The singular points, near which the tolerance is relaxed.
+        local_tol: The bound on the embedded solution's tails, relative to each unknown's scale.
+        budget: The work left.
+    """
+
+    problem: BoxProblem
+    data_meshes: DataMeshes
+    corners: Corners
+    local_tol: float
+    budget: Budget
+
+    @property
+    def points(self) -> int:
+        """The embedded solution's Gauss points in each element."""
+        digits = -math.log10(self.local_tol)
+        return int(np.clip(round(_POINTS_BEYOND_DIGITS + digits), _MIN_POINTS, _MAX_POINTS))
+
+    @property
+    def stages(self) -> int:
+        """The embedded solution's Radau stages: an even number, about one more than the digits."""
+        digits = -math.log10(self.local_tol)
+        return 2 * min(max(round((1 + digits) / 2), _MIN_STAGE_PAIRS), _MAX_STAGE_PAIRS)

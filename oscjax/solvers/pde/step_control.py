@@ -1,0 +1,202 @@
+"""Choosing the step size and the mesh of each time step, by the tails of the embedded solution in time and in space."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from oscjax.solvers.pde import adaptivity
+from oscjax.solvers.pde.adaptivity import PerElement
+from oscjax.solvers.pde.budget import Breakdown
+from oscjax.solvers.pde.grid import PerCell, PerUnknown
+from oscjax.solvers.pde.initial_state import TimeState, initial_state
+from oscjax.solvers.pde.scales import unknown_scales
+from oscjax.solvers.pde.settings import PassSettings
+from oscjax.solvers.pde.slab import Span
+from oscjax.solvers.pde.startup import EXTRA_STAGES, perturbed
+from oscjax.solvers.pde.time_step import Step, Stepper, radau_step
+from oscjax.solvers.pde.well_posedness import WaveTerm
+
+
+@dataclasses.dataclass(frozen=True)
+class _Controller:
+    """The elementary controller (Hairer and Wanner II, section IV.8), with a dead band that spares factorisations."""
+
+    safety: float = 0.85  # Aims below the tolerance, since a rejected step costs more than a slightly short one.
+    max_growth: float = 4.0  # The error model is not trusted further than this...
+    max_shrink: float = 0.25  # ...nor than this, at a first rejection.
+    first_retry: float = 0.7  # A rejected step shrinks at least by this factor...
+    further_retry: float = 0.3  # ...times this for each earlier rejection, as at a kink the model fails...
+    max_counted_rejections: int = 3  # ...up to so many.
+    dead_band: tuple[float, float] = (0.9, 1.25)  # Factors in here leave the size, and so the Jacobian, as it is.
+    rejections_before_remeshing: int = (
+        2  # After so many, an unresolved mesh is suspected of causing the tail in time...
+    )
+    comparable_tails: float = 3.0  # ...if the tail in space is within this factor of it.
+
+
+_CONTROLLER = _Controller()
+_LAST_TWO_MODES = np.array([0.3, 1])  # The last but one is discounted by a typical decay. It covers a last that is 0.
+_MIN_ERROR_RATIO = 1e-30  # Keeps the controller's power finite.
+_MIN_STEP_OF_TIME = 1e-14  # Of the time so far: a shorter step is lost in its rounding.
+_MIN_STEP_OF_DURATION = 1e-30  # The same limit at time zero.
+_WHOLE_STEPS_SLACK = 1e-9  # Keeps rounding from adding a step to a whole number of them.
+
+# A joint element must stay well within the tolerance, lest it be cut again at once. Losses add up over the steps.
+_JOINED_TAIL_SHARE = 1 / 2
+_JOINING_LOSS_SHARE = 1 / 100
+
+
+class ControlState(NamedTuple):
+    """The embedded solution between two steps.
+
+    Attributes:
+        time: As an offset from the initial time.
+        state: The solution then.
+        stepper: As the last step left it.
+        step_size: The positive size to try next.
+        magnitudes: The unknowns' largest magnitudes so far.
+    """
+
+    time: float
+    state: TimeState
+    stepper: Stepper
+    step_size: float
+    magnitudes: PerUnknown
+
+    @property
+    def scales(self) -> PerUnknown:
+        """What each unknown's error is measured against."""
+        return unknown_scales(self.magnitudes, self.stepper.sensitivities)
+
+
+class _LocalErrors(NamedTuple):
+    """A step's tail in time as a multiple of the tolerance, and its relative tails in space."""
+
+    time_ratio: float
+    space_tails: PerElement
+
+
+def controlled_step(
+    settings: PassSettings, wave_terms: Sequence[WaveTerm], control: ControlState, stop: float
+) -> tuple[Step, ControlState]:
+    """The next step towards `stop` that is resolved in time and in space, and the state after it."""
+    rejections = 0
+    while True:
+        span = _next_span(control, stop)
+        step, stepper = radau_step(settings, control.stepper, control.state, span, control.magnitudes)
+        control = control._replace(stepper=stepper)
+        errors = _local_errors(settings, wave_terms, control, step) if step else _LocalErrors(np.inf, [])
+        factor = _CONTROLLER.safety * max(errors.time_ratio, _MIN_ERROR_RATIO) ** (-1 / (stepper.stages - 1))
+
+        if step is None or _is_too_long(errors, rejections, settings.local_tol):
+            control = control._replace(step_size=abs(span.length) * _factor_after_rejection(factor, rejections))
+            rejections += 1
+            continue
+        cuts = adaptivity.cuts_for(control.state.grid, errors.space_tails, settings.local_tol)
+        if any(map(np.any, cuts)):
+            control = control._replace(state=_refined_state(settings, control, cuts))
+            continue
+        step_size = _size_after_acceptance(control, span, stop, factor, rejections)
+        state = _coarsened_end(settings, control, step)
+        return step, control._replace(time=span.stop, state=state, step_size=step_size)
+
+
+def _next_span(control: ControlState, stop: float) -> Span:
+    """The first of the fewest equal steps that reach `stop`, so that no sliver is left."""
+    if control.step_size < max(_MIN_STEP_OF_TIME * abs(control.time), _MIN_STEP_OF_DURATION * abs(stop)):
+        raise Breakdown("it blows up or becomes singular there", is_final=True)
+    remaining = stop - control.time
+    count = math.ceil(abs(remaining) / control.step_size * (1 - _WHOLE_STEPS_SLACK))
+    return Span(control.time, stop if count == 1 else control.time + remaining / count)
+
+
+def _is_too_long(errors: _LocalErrors, rejections: int, local_tol: float) -> bool:
+    """Whether to shorten the step. Where space is resolved as badly as time, that has proved to be no help."""
+    comparable_tail = max(errors.time_ratio / _CONTROLLER.comparable_tails, 1) * local_tol
+    mesh_is_suspect = adaptivity.largest(errors.space_tails) > comparable_tail
+    return errors.time_ratio > 1 and not (mesh_is_suspect and rejections >= _CONTROLLER.rejections_before_remeshing)
+
+
+def _factor_after_rejection(factor: float, earlier_rejections: int) -> float:
+    counted = min(earlier_rejections, _CONTROLLER.max_counted_rejections)
+    return min(max(factor, _CONTROLLER.max_shrink), _CONTROLLER.first_retry * _CONTROLLER.further_retry**counted)
+
+
+def _size_after_acceptance(control: ControlState, span: Span, stop: float, factor: float, rejections: int) -> float:
+    taken = abs(span.length)
+    low, high = _CONTROLLER.dead_band
+    if low < factor < high or (rejections and factor > 1):
+        return taken
+    size = taken * min(factor, _CONTROLLER.max_growth)
+    was_cut_short = span.stop == stop and factor > 1
+    return max(size, control.step_size) if was_cut_short else size
+
+
+def _refined_state(settings: PassSettings, control: ControlState, cuts: PerElement) -> TimeState:
+    grid = adaptivity.refined(control.state.grid, cuts, control.stepper.stages + EXTRA_STAGES)
+    return perturbed(initial_state(grid)) if control.time == 0 else control.state.projected_on(grid)
+
+
+def _coarsened_end(settings: PassSettings, control: ControlState, step: Step) -> TimeState:
+    """The state at the end of `step`, on a mesh no finer than the step's middle and end need."""
+    grid = step.slab.grid
+    coarse = adaptivity.coarsened(
+        grid,
+        step.stage_values[:, [control.stepper.stages // 2, -1]],
+        control.scales,
+        weights_at_end(settings, step),
+        max_tail=_JOINED_TAIL_SHARE * settings.local_tol,
+        max_loss=_JOINING_LOSS_SHARE * settings.local_tol,
+    )
+    return step.end if coarse is grid else step.end.projected_on(coarse)
+
+
+def weights_at_end(settings: PassSettings, step: Step) -> PerCell:
+    """The `cell_weights` at the last instant of `step`."""
+    end = step.slab.span.stop
+    return adaptivity.cell_weights(step.slab.grid, settings.corners, Span(end, end))
+
+
+def _local_errors(
+    settings: PassSettings, wave_terms: Sequence[WaveTerm], control: ControlState, step: Step
+) -> _LocalErrors:
+    grid = step.slab.grid
+    weights = adaptivity.cell_weights(grid, settings.corners, step.slab.span)
+    magnitudes = np.maximum(control.magnitudes, grid.magnitudes(step.end.values))
+    scales = unknown_scales(magnitudes, control.stepper.sensitivities)
+    space_tails = adaptivity.element_tails(grid, step.stage_values, scales, weights)
+    if wave_terms:
+        space_tails = _with_velocity_tails(space_tails, wave_terms, step.end, scales, weights)
+    return _LocalErrors(_time_tail(step, scales, weights) / settings.local_tol, space_tails)
+
+
+def _time_tail(step: Step, scales: PerUnknown, weights: PerCell) -> float:
+    """The weighted relative size of the last two coefficients in time."""
+    grid = step.slab.grid
+    has_time_derivative = grid.problem.orders[:, grid.problem.time] > 0
+    tail = 0.0
+    for unknown, tensor in enumerate(grid.unpack(step.slab.coefficients)):
+        modes = step.slab.time_modes if has_time_derivative[unknown] else step.slab.time_modes - 1
+        values = grid.gauss_values(unknown, tensor[..., modes - 2 : modes] * _LAST_TWO_MODES)
+        tail = max(tail, (grid.max_by_cell(values) * weights).max() / scales[unknown])
+    return tail
+
+
+def _with_velocity_tails(
+    tails: PerElement, wave_terms: Sequence[WaveTerm], state: TimeState, scales: PerUnknown, weights: PerCell
+) -> PerElement:
+    """In a wave a tail in the velocity becomes one in the value: itself over the frequency of the shortest wave."""
+    grid = state.grid
+    problem = grid.problem
+    is_second_order = grid.per_coefficient(problem.orders[:, problem.time] > 1)
+    velocity_tails = adaptivity.element_tails(grid, state.velocities * is_second_order, scales, weights)
+    tails = list(tails)
+    for direction, order, stiffness in wave_terms:
+        inverse_wavenumbers = grid.meshes[direction].widths / (2 * grid.points)
+        inverse_frequencies = inverse_wavenumbers ** (order / 2) / np.sqrt(stiffness)
+        durations = np.minimum(inverse_frequencies, problem.lengths[problem.time])
+        tails[direction] = np.maximum(tails[direction], velocity_tails[direction] * durations)
+    return tails
