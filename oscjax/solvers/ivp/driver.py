@@ -8,11 +8,13 @@ import enum
 from typing import NamedTuple
 
 import numpy as np
+import scipy.linalg  # noqa: F401  XLA would load this LAPACK only once `one_blas_thread` had looked for it.
 from jaxtyping import Float
 
 from oscjax.core.arrays import EPS
 from oscjax.core.compiling import jit_for_host
 from oscjax.core.errors import ConvergenceError
+from oscjax.core.threads import one_blas_thread
 from oscjax.equations.analysis.forms import Form
 from oscjax.equations.analysis.system import Jet, System
 from oscjax.equations.guess import Guess
@@ -79,6 +81,7 @@ class _Run(NamedTuple):
     astray: bool
 
 
+@one_blas_thread()
 def solve_initial(
     problem: Problem, form: Form, system: System, start: float, tol: float, guess: Guess | None, limit: int | None
 ) -> tuple[OdeSolution, str | None]:
