@@ -9,12 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import threadpoolctl
 from scipy import special
 
 import oscjax
 from benchmarks import solve_draws
 from oscjax import ConvergenceError, Problem, d, solve
 from oscjax.core import precision
+from oscjax.solvers.ivp import driver
 
 UNIT = {"t": (0, 1)}
 SPRING = ("y'' + k*y = 0", "y(0) = a; y'(0) = 0")
@@ -82,6 +84,23 @@ def test_the_shared_cases(shared):
 )
 def test_awkward_problems(equation, conditions, span, exact):
     assert_honest(solve(equation, conditions, {"t": span}), exact)
+
+
+def test_a_rounded_end_does_not_extrapolate_a_tiny_window():
+    assert abs(solve("y' = 1/sqrt(t)", "y(0) = 0", {"t": (0, 4)})(-1e-9)) < 1e-15
+
+
+def test_the_march_keeps_lapack_to_one_thread(monkeypatch):
+    march, threads = driver._march, set()
+
+    def watched(*args):
+        threads.update(pool["num_threads"] for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas")
+        return march(*args)
+
+    monkeypatch.setattr(driver, "_march", watched)
+    with threadpoolctl.threadpool_limits(2, "blas"):
+        solve(*SPRING, UNIT, {"k": 1, "a": 1})
+    assert threads == {1}
 
 
 def test_a_singular_start_is_solved_only_where_it_fixes_one_solution():

@@ -31,6 +31,16 @@ def test_a_solution_under_transforms(spring, x64):
         spring(11.0)
 
 
+def test_a_solution_is_extrapolated_only_as_far_as_its_polynomials_hold(spring, x64):
+    near, far = np.array([-0.01, 10.001]), np.array([-1.0, 12.0])
+    np.testing.assert_allclose(spring(near, extrapolate=True), np.cos(2 * near), atol=1e-10)
+    for t in far:
+        with pytest.raises(ValueError, match="wider domain"):
+            spring(t=t, extrapolate=True)
+    traced = jax.jit(lambda solution, t: solution(t, extrapolate=True))(spring, np.append(near, far))
+    np.testing.assert_allclose(traced, [*np.cos(2 * near), np.nan, np.nan], atol=1e-10)
+
+
 def test_a_solution_differentiates_to_any_order(spring):
     assert d(spring, *"tttt")(1.0) == pytest.approx(16 * np.cos(2), rel=1e-7)
     assert spring.derivative().derivative()(1.0) == pytest.approx(-4 * np.cos(2), rel=1e-9)
