@@ -13,18 +13,23 @@ def moving_leaves(tangents: PyTree) -> tuple[int, ...]:
     return tuple(index for index, fixed in enumerate(is_fixed) if not fixed)
 
 
+def with_leaves(tree: PyTree, new_leaves: dict[int, AnyArray]) -> PyTree:
+    """`tree` with the leaves at some indices replaced."""
+    leaves, structure = jax.tree.flatten(tree)
+    return jax.tree.unflatten(structure, [new_leaves.get(index, leaf) for index, leaf in enumerate(leaves)])
+
+
 def moving_jvp(function: Callable[..., PyTree], primals: PyTree, tangents: PyTree) -> tuple[PyTree, PyTree]:
     """`jax.jvp` by those leaves alone whose tangents are not symbolic zeros.
 
     A tangent of zero would not do, since it may multiply NaN: y^n has no derivative by n where y is negative.
     """
-    leaves, tree = jax.tree.flatten(primals)
+    leaves = jax.tree.leaves(primals)
     tangent_leaves = jax.tree.leaves(tangents)
     moving = moving_leaves(tangents)
 
     def of_moving(values: dict[int, jax.Array]) -> PyTree:
-        all_values = [values.get(index, leaf) for index, leaf in enumerate(leaves)]
-        return function(*jax.tree.unflatten(tree, all_values))
+        return function(*with_leaves(primals, values))
 
     moving_primals = {index: leaves[index] for index in moving}
     moving_tangents = {index: tangent_leaves[index] for index in moving}

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import numpy as np
 
 from oscjax.core import precision
@@ -10,12 +9,11 @@ from oscjax.core.checks import whole_number
 from oscjax.core.errors import ConvergenceError
 from oscjax.equations.analysis.forms import Form, form_of
 from oscjax.equations.analysis.structure import initial_point, is_linear, require_ode_conditions
-from oscjax.equations.analysis.system import System, initial_state, state_indices, system_of
+from oscjax.equations.analysis.system import system_of
 from oscjax.equations.guess import Guess, as_guess
 from oscjax.equations.problem import Problem
 from oscjax.solvers.ivp import tracing
 from oscjax.solvers.ivp.driver import solve_initial
-from oscjax.solvers.ode.guess import jet_at
 from oscjax.solvers.ode.solution import OdeSolution
 
 
@@ -58,19 +56,5 @@ def _initial_value(
     if guess and not system.implicit and is_linear(form.conditions):
         raise ValueError("This initial-value problem has only one solution, so it has no use for guess.")
     if precision.tracing():
-        return _traced(problem, form, system, start, tol, guess, windows or tracing.WINDOWS), None
+        return tracing.solve_traced(problem, form, system, start, tol, guess, windows), None
     return solve_initial(problem, form, system, start, tol, guess, windows)
-
-
-def _traced(
-    problem: Problem, form: Form, system: System, start: float, tol: float, guess: Guess | None, windows: int
-) -> OdeSolution:
-    (axis,) = problem.axes
-    domain = problem.domain[axis]
-    with jax.ensure_compile_time_eval():
-        jet = jet_at(guess, system.orders, start, domain) if guess else None
-    state = initial_state(form, form.params, None if jet is None else jet[state_indices(system.orders)])
-    highest = None if jet is None else jet[0]
-    return tracing.trajectory(
-        system, start, state, domain, names=problem.unknowns, axis=axis, tol=tol, windows=windows, highest=highest
-    )

@@ -8,5 +8,6 @@
     events      finds the first switch that changes inside it
     switching   cuts the step short there, or changes the equation's modes (`sliding` builds that equation)
 
-`driver` runs the march from the host, and `tracing` inside JAX's transforms. Both begin at `start`.
+`driver` runs the march from the host, and `tracing` inside JAX's transforms. Both begin with the tests of
+`start`. Under differentiation, `sensitivities` adds to the error test, and `replay` gives the derivatives.
 """

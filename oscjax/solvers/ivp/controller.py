@@ -89,6 +89,11 @@ def step_end(control: StepControl, t: Scalar, step_size: Scalar) -> Scalar:
     return jnp.where(abs(remaining) <= _MAX_STRETCH * length, control.end, t + jnp.sign(remaining) * length)
 
 
+def is_shortest(control: StepControl, step: Step) -> Flag:
+    """Whether a step has the smallest size allowed."""
+    return abs(step.size) <= _MIN_STEP_MARGIN * _min_step(control, step.start)
+
+
 def judge(control: StepControl, step: Step, error_ratio: Scalar) -> Verdict:
     """The elementary controller (Hairer, Nørsett and Wanner I, section II.4), held back where the step was laboured.
 
@@ -101,7 +106,7 @@ def judge(control: StepControl, step: Step, error_ratio: Scalar) -> Verdict:
     factor = jnp.where(step.solved, jnp.clip(_SAFETY * allowed, _MAX_SHRINK, max_growth), _SHRINK_ON_FAILURE)
 
     accurate = step.solved & (allowed >= 1)
-    shortest = abs(step.size) <= _MIN_STEP_MARGIN * _min_step(control, step.start)
+    shortest = is_shortest(control, step)
     accepted = (accurate | shortest) & jnp.isfinite(abs(step.end_jet).sum())
     return Verdict(accurate, shortest, accepted, step.size * factor)
 

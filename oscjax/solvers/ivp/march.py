@@ -19,6 +19,7 @@ from oscjax.solvers.ivp.controller import StepControl, Verdict
 from oscjax.solvers.ivp.error_norm import error_ratio
 from oscjax.solvers.ivp.history import History
 from oscjax.solvers.ivp.perturbations import global_errors, random_signs
+from oscjax.solvers.ivp.sensitivities import Sensitivities
 from oscjax.solvers.ivp.sliding import column_orders, equation_in_modes, modes_shape
 from oscjax.solvers.ivp.state import StepperState
 from oscjax.solvers.ivp.step import Step, derivative_orders
@@ -43,44 +44,84 @@ class _Trial(NamedTuple):
     signs: Float[jax.Array, "data columns perturbations"]
 
 
-def march(system: System, state: StepperState, control: StepControl, capacity: int) -> Progress:
-    """Steps on from `state` until it reaches `control.end`, stalls, or has accepted `capacity` steps."""
+class _Found(NamedTuple):
+    """The first event in a trial step.
+
+    Attributes:
+        time_sensitivity: How much later it comes under each perturbation.
+        crossed: Its switch, if it is a crossing at the step's end. Otherwise `NO_EVENT`.
+    """
+
+    event: events.Event
+    timing: switching.Timing
+    time_sensitivity: Float[jax.Array, " perturbations"]
+    crossed: Scalar
+
+
+def march(
+    system: System, state: StepperState, control: StepControl, capacity: int, sensitivities: Sensitivities | None = None
+) -> Progress:
+    """Steps on from `state` until it reaches `control.end`, stalls, or has accepted `capacity` steps.
+
+    With `sensitivities`, `state` is that of their problem's start, and the steps resolve them too.
+    """
 
     def unfinished(progress: Progress) -> Flag:
         is_moving = progress.state.stall_count < controller.MAX_STALLS
         return (progress.state.t != control.end) & is_moving & (progress.count < capacity)
 
     def advance(progress: Progress) -> Progress:
-        state, accepted, record = _attempt(system, progress.state, control)
+        state, accepted, record = _attempt(system, progress.state, control, sensitivities)
         # A rejected step is written too, and the next attempt overwrites it.
         rows = jax.lax.dynamic_update_index_in_dim(progress.rows, history.packed(record), progress.count, 0)
         return Progress(state, progress.count + accepted, rows)
 
+    state = switching.with_modes_read(system, state)
+    if sensitivities is not None:
+        state = state._replace(sensitivities=sensitivities.at_start())
     no_rows = jnp.zeros((capacity, history.row_width(system)))
-    first = Progress(switching.with_modes_read(system, state), np.uint32(0), no_rows)
-    return jax.lax.while_loop(unfinished, advance, first)
+    return jax.lax.while_loop(unfinished, advance, Progress(state, np.uint32(0), no_rows))
 
 
-def _attempt(system: System, state: StepperState, control: StepControl) -> tuple[StepperState, Flag, History]:
+def _attempt(
+    system: System, state: StepperState, control: StepControl, sensitivities: Sensitivities | None
+) -> tuple[StepperState, Flag, History]:
     """Tries one step. Returns the next state, whether the step is accepted, and its record."""
     trial = _take_step(system, state, control)
-    verdict = controller.judge(control, trial.step, error_ratio(system, control, trial.step, state.switching))
-    following = _state_after(state, trial, verdict)
+    step = trial.step
+    found = None if state.switching is None else _find_event(system, state, control, trial)
+    record = _record(system, trial, history.NO_EVENT if found is None else found.crossed)
+
+    ratio = error_ratio(system, control, step, state.switching)
+    end_sensitivities = None
+    if sensitivities is not None:
+        end_sensitivities, error = sensitivities.through_step(state.sensitivities, record, trial.collocation.jacobians)
+        # They may ask for shorter steps, but only the solution decides whether the march has stalled.
+        ratio = jnp.where(controller.is_shortest(control, step), ratio, jnp.maximum(ratio, error / control.tol))
+    verdict = controller.judge(control, step, ratio)
+    following = _state_after(state, trial, verdict)._replace(sensitivities=end_sensitivities)
+
     accepted = verdict.accepted
-    crossed: Scalar = history.NO_EVENT
-    if state.switching is not None:
-        outcome, crossed = _handle_event(system, state, control, trial, verdict, following.stall_count)
+    if found is not None:
+        outcome = switching.respond(
+            system, state, step, verdict, following.stall_count, found.event, found.timing, found.time_sensitivity
+        )
         accepted = outcome.accepted
         following = following._replace(
             step_size=outcome.next_size, stall_count=outcome.stall_count, switching=outcome.switching
         )
+    return _moved_if(accepted, following, state), accepted, record
 
-    following = following._replace(
-        t=jnp.where(accepted, following.t, state.t),
-        jet=jnp.where(accepted, following.jet, state.jet),
-        perturbations=jnp.where(accepted, following.perturbations, state.perturbations),
+
+def _moved_if(accepted: Flag, following: StepperState, state: StepperState) -> StepperState:
+    """`following`, which stays at the place of `state` unless the step is accepted."""
+    choose = functools.partial(jnp.where, accepted)
+    return following._replace(
+        t=choose(following.t, state.t),
+        jet=choose(following.jet, state.jet),
+        perturbations=choose(following.perturbations, state.perturbations),
+        sensitivities=jax.tree.map(choose, following.sensitivities, state.sensitivities),
     )
-    return following, accepted, _record(system, trial, crossed)
 
 
 def _take_step(system: System, state: StepperState, control: StepControl) -> _Trial:
@@ -127,22 +168,20 @@ def _negligible_part(start_jet: Jet, end_jet: Jet, forced: Flag) -> Jet:
     return jnp.where(is_negligible, end_jet, 0)
 
 
-def _handle_event(
-    system: System, state: StepperState, control: StepControl, trial: _Trial, verdict: Verdict, stall_count: Scalar
-) -> tuple[switching.Outcome, Scalar]:
-    """The outcome of a step of an equation with switches, and the switch whose crossing ends it, or `NO_EVENT`."""
+def _find_event(system: System, state: StepperState, control: StepControl, trial: _Trial) -> _Found:
     step = trial.step
+    shortest = controller.is_shortest(control, step)
     dense = radau.dense_output(system, step, trial.collocation.data)
-    event = events.first_event(system, trial.modes, step, dense, trusted=step.solved | verdict.shortest)
+    event = events.first_event(system, trial.modes, step, dense, trusted=step.solved | shortest)
     is_in_domain = (event.t - control.end) * step.size <= 0
     event = event._replace(found=event.found & is_in_domain)
 
-    timing = switching.event_timing(system, state, step, event, verdict.shortest)
+    timing = switching.event_timing(system, state, step, event, shortest)
     time_sensitivity, is_crossing = events.event_time_sensitivity(
         trial.equation, event.index, step, trial.signs[0, 0], max_shift=abs(state.step_size)
     )
-    outcome = switching.respond(system, state, step, verdict, stall_count, event, timing, time_sensitivity)
-    return outcome, jnp.where(timing.at_end & is_crossing, event.index, history.NO_EVENT)
+    crossed = jnp.where(timing.at_end & is_crossing, event.index, history.NO_EVENT)
+    return _Found(event, timing, time_sensitivity, crossed)
 
 
 def _record(system: System, trial: _Trial, crossed: Scalar) -> History:

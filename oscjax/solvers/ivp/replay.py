@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
-from oscjax.core.arrays import PyTree, Scalar
+from oscjax.core.arrays import Flag, PyTree, Scalar
 from oscjax.equations.analysis.system import System
 from oscjax.numerics.derivatives import moving_jvp
 from oscjax.numerics.roots import known_root
@@ -46,7 +46,9 @@ def differentiable(system: System, first: Edge, steps: History) -> Polynomials:
 
 @functools.partial(differentiable.defjvp, symbolic_zeros=True)
 def _differentiable_jvp(primals: PyTree, tangents: PyTree) -> tuple[Polynomials, Polynomials]:
-    return moving_jvp(_replay, primals, tangents)
+    # The values come from the function itself, since `vmap` assumes that a rule puts the batch axes where it does.
+    _, derivatives = moving_jvp(_replay, primals, tangents)
+    return differentiable(*primals), derivatives
 
 
 def replay_step(system: System, edge: Edge, step: History) -> tuple[Edge, Polynomials]:
@@ -71,12 +73,40 @@ def replay_step(system: System, edge: Edge, step: History) -> tuple[Edge, Polyno
 
 
 def _replay(system: System, first: Edge, steps: History) -> Polynomials:
-    def passed_over(edge: Edge, step: History) -> tuple[Edge, Polynomials]:
+    """Replays the steps that are roots, and passes over Euler steps and padding.
+
+    Under `vmap`, a `cond` on each member's own step would become a selection between both branches. JAX cannot
+    transpose that in a derivative rule, and the singular equations of an empty step would make every gradient NaN.
+    So a step is skipped only if the whole batch can skip it, and until then an idle member repeats its first root.
+    """
+    are_roots = (steps.start != steps.end) & (steps.event != EULER_STEP)
+    stand_in: History = jax.tree.map(lambda field: field[jnp.argmax(are_roots)], steps)
+
+    def passed_over(edge: Edge, step: History, is_root: Flag) -> tuple[Edge, Polynomials]:
         return Edge(step.end, edge.state), Polynomials(step.start, step.end, step.data)
 
-    def advance(edge: Edge, step: History) -> tuple[Edge, Polynomials]:
-        is_root = (step.start != step.end) & (step.event != EULER_STEP)
-        return jax.lax.cond(is_root, functools.partial(replay_step, system), passed_over, edge, step)
+    def replayed(edge: Edge, step: History, is_root: Flag) -> tuple[Edge, Polynomials]:
+        solvable = _select(is_root, (edge, step), (edge._replace(t=stand_in.start), stand_in))
+        return _select(is_root, replay_step(system, *solvable), passed_over(edge, step, is_root))
 
-    _, polynomials = jax.lax.scan(advance, first, steps)
+    def advance(edge: Edge, inputs: tuple[History, Flag, Flag]) -> tuple[Edge, Polynomials]:
+        step, is_root, is_needed = inputs
+        return jax.lax.cond(is_needed, replayed, passed_over, edge, step, is_root)
+
+    _, polynomials = jax.lax.scan(advance, first, (steps, are_roots, _any_in_batch(are_roots)))
     return polynomials
+
+
+def _select(condition: Flag, if_true: PyTree, if_false: PyTree) -> PyTree:
+    return jax.tree.map(functools.partial(jnp.where, condition), if_true, if_false)
+
+
+@jax.custom_batching.custom_vmap
+def _any_in_batch(flags: Bool[jax.Array, " steps"]) -> Bool[jax.Array, " steps"]:
+    """`flags`, or under `vmap` those that any member has set, as one array that is not batched."""
+    return flags
+
+
+@_any_in_batch.def_vmap
+def _any_in_batch_vmap(size: int, are_batched: list[bool], flags: jax.Array) -> tuple[jax.Array, bool]:
+    return _any_in_batch(flags.any(axis=0) if are_batched[0] else flags), False

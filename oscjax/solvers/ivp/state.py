@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from oscjax.core.arrays import AnyArray, Integer, Scalar, namespace
+from oscjax.core.arrays import AnyArray, Integer, PyTree, Scalar, namespace
 from oscjax.equations.analysis.system import Jet, System
 from oscjax.solvers.ivp.perturbations import Perturbations, initial_perturbations
 from oscjax.solvers.ivp.sliding import Modes, max_slides, modes_shape
@@ -41,6 +41,7 @@ class StepperState(NamedTuple):
         stall_count: Rises with each attempt that gets nowhere, at the shortest step or at one switch.
         attempts: The number of steps tried.
         switching: None for an equation without switches.
+        sensitivities: The derivatives of t and the state, if the march is being differentiated; see `sensitivities`.
     """
 
     t: Scalar
@@ -50,6 +51,7 @@ class StepperState(NamedTuple):
     stall_count: Scalar
     attempts: Integer
     switching: Switching | None
+    sensitivities: PyTree = None
 
 
 def starting_state(system: System, t: Scalar, step_size: Scalar, jet: Jet) -> StepperState:

@@ -1,19 +1,34 @@
-"""Initial-value problems inside `jit`, `vmap` and `grad`, with room for a fixed number of steps."""
+"""Initial-value problems inside `jit`, `vmap` and `grad`, with room for a fixed number of steps.
+
+A trace cannot raise. Where the host would refuse a problem, the solution is NaN and not `converged`.
+"""
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Float
 
-from oscjax.core.arrays import AnyArray, Flag, Scalar
-from oscjax.equations.analysis.system import Jet, State, System, as_jet, highest_derivatives
+from oscjax.core.arrays import AnyArray, Flag, Parameters, PyTree, Scalar
+from oscjax.equations.analysis.forms import Form
+from oscjax.equations.analysis.programs import Program
+from oscjax.equations.analysis.structure import conditions_needed, is_linear, may_have_singular_point
+from oscjax.equations.analysis.system import Jet, State, System, as_jet, state_from, state_indices
+from oscjax.equations.guess import Guess
+from oscjax.equations.problem import Problem
+from oscjax.numerics.derivatives import moving_leaves
 from oscjax.solvers.ivp import history
-from oscjax.solvers.ivp.controller import step_control
+from oscjax.solvers.ivp import start as tests
+from oscjax.solvers.ivp.controller import StepControl, step_control
+from oscjax.solvers.ivp.history import History
 from oscjax.solvers.ivp.march import march
-from oscjax.solvers.ivp.replay import Edge, Polynomials, differentiable
-from oscjax.solvers.ivp.state import starting_state, with_weight_columns
+from oscjax.solvers.ivp.replay import Polynomials, differentiable
+from oscjax.solvers.ivp.sensitivities import Levels, Sensitivities
+from oscjax.solvers.ivp.state import starting_state
+from oscjax.solvers.ivp.statement import InitialValueProblem, given_state
+from oscjax.solvers.ode.guess import jet_at
 from oscjax.solvers.ode.solution import OdeSolution, relative_errors
 
 WINDOWS = 512  # The default room: some 400 periods of an oscillation. Memory and the time of a gradient grow with it.
@@ -28,6 +43,7 @@ class _Leg(NamedTuple):
     errors: Float[jax.Array, "steps unknowns"]
     magnitudes: Float[jax.Array, "steps unknowns"]
     arrived: Flag
+    jumps_at_start: Flag
 
 
 class _Marched(NamedTuple):
@@ -36,6 +52,20 @@ class _Marched(NamedTuple):
     edges: Float[jax.Array, " steps+1"]
     coefficients: Float[jax.Array, "steps terms unknowns"]
     error: Scalar
+
+
+def solve_traced(
+    problem: Problem, form: Form, system: System, start: float, tol: float, guess: Guess | None, windows: int | None
+) -> OdeSolution:
+    """What `driver.solve_initial` does, as a `trajectory`."""
+    (axis,) = problem.axes
+    domain = problem.domain[axis]
+    with jax.ensure_compile_time_eval():
+        guessed_jet = jet_at(guess, system.orders, start, domain) if guess else None
+    guessed_state = None if guessed_jet is None else guessed_jet[state_indices(system.orders)]
+    highest = None if guessed_jet is None else guessed_jet[0]
+    stated = InitialValueProblem(system, start, _state_function(form, guessed_state))
+    return _solution(stated, domain, problem.unknowns, axis, tol, windows or WINDOWS, highest)
 
 
 def trajectory(
@@ -52,17 +82,48 @@ def trajectory(
 ) -> OdeSolution:
     """The solution through `state` at `start`, as a pure JAX function that needs float64.
 
-    It differentiates in both modes, to any order, with respect to the system's numbers, `start` and `state`. Where it
-    needs more than `windows` in either direction, or cannot go on, it is NaN beyond that point and not `converged`.
-    An implicit equation follows the branch on which Newton's method lands from the derivatives `highest`.
+    It differentiates in both modes, to any order, with respect to the system's numbers, `start` and `state`, and its
+    steps are then chosen for those derivatives too. Where it needs more than `windows` in either direction, or cannot
+    go on, it is NaN beyond that point and not `converged`. It is NaN throughout unless one solution leaves the start.
+    An implicit equation with several branches follows that on which Newton's method lands from `highest`.
     """
+    stated = InitialValueProblem(system, start, given_state(jnp.asarray(state, float)))
+    return _solution(stated, domain, names, axis, tol, windows, highest)
+
+
+def _state_function(form: Form, guess: State | None) -> Callable[[Parameters], State]:
+    """From the parameters to the state that the conditions give. That is NaN unless they give exactly one."""
+    if len(form.conditions.terms) != conditions_needed(form):
+        return given_state(jnp.full(conditions_needed(form), jnp.nan))
+    program = form.conditions.program
+    if is_linear(form.conditions):
+        return jax.tree_util.Partial(state_from, program, guess=None)
+    return jax.tree_util.Partial(_unique_state, program, jnp.array(tests.state_guesses(form, guess)))
+
+
+def _unique_state(conditions: Program, guesses: Float[jax.Array, "searches state"], params: Parameters) -> State:
+    search = functools.partial(state_from, *jax.lax.stop_gradient((conditions, dict(params))))
+    states = tests.compare_roots(jax.vmap(search)(guesses), None)
+    # Only the chosen root is differentiated, since a failed search would make the derivatives NaN.
+    return state_from(conditions, dict(params), states.first) * jnp.where(states.differs.any(), jnp.nan, 1)
+
+
+def _solution(
+    problem: InitialValueProblem,
+    domain: tuple[Scalar, Scalar],
+    names: tuple[str, ...],
+    axis: str,
+    tol: Scalar,
+    windows: int,
+    highest: Float[AnyArray, " unknowns"] | None,
+) -> OdeSolution:
     low, high = domain
-    ends = jnp.array([end for end in domain if not _is_known_equal(end, start)], float)
-    marched = _march_to_ends(system, start, state, ends, high - low, tol, highest, windows)
+    ends = jnp.array([end for end in domain if not _is_known_equal(end, problem.start)], float)
+    marched = _march_to_ends(problem, ends, high - low, tol, highest, windows)
     return OdeSolution(
         inputs=(axis,),
         names=names,
-        orders=system.orders,
+        orders=problem.system.orders,
         bounds=jax.lax.stop_gradient(jnp.stack([marched.edges[0], marched.edges[-1]])[None]),
         error=marched.error,
         converged=marched.error <= tol,
@@ -78,44 +139,81 @@ def _is_known_equal(a: Scalar, b: Scalar) -> bool:
 
 @functools.partial(jax.jit, static_argnames="capacity")
 def _march_to_ends(
-    system: System,
-    start: Scalar,
-    state: State,
+    problem: InitialValueProblem,
     ends: Float[jax.Array, " ends"],
     span: Scalar,
     tol: Scalar,
     highest: Float[AnyArray, " unknowns"] | None,
     capacity: int,
 ) -> _Marched:
-    start = jnp.asarray(start, float)
-    state = jnp.asarray(state, float)
-    first_highest = jnp.zeros(len(system.orders))
-    if system.implicit:
-        first_highest = jax.lax.stop_gradient(highest_derivatives(system, start, state, highest))
-    jet = as_jet(system.orders, state, first_highest)
+    ends, span, tol, highest = jax.lax.stop_gradient((ends, span, tol, highest))
+    fixed = jax.lax.stop_gradient(problem)
+    jet, has_one_branch = _first_jet(fixed, highest)
+    has_free_mode = _has_free_mode(fixed, jet, ends[-1])
 
-    ends, span, tol = jax.lax.stop_gradient((ends, span, tol))
-    leg_to = functools.partial(_leg, system, start, jet, span, tol, capacity)
+    leg_to = functools.partial(_leg, problem, jet, span, tol, capacity)
     if len(ends) == 1:
         legs = leg_to(ends[0])
     else:  # One compiled march serves both directions.
         legs = jax.tree.map(lambda field: field.reshape(-1, *field.shape[2:]), jax.lax.map(leg_to, ends))
 
-    edges, coefficients, _ = history.piecewise(system, *legs.polynomials)
-    coefficients *= jnp.where(edges[0] < edges[-1], 1, jnp.nan)
-    error = jnp.where(legs.arrived.all(), relative_errors(legs.errors, legs.magnitudes).max(), jnp.inf)
-    return _Marched(edges, coefficients, error)
+    edges, coefficients, _ = history.piecewise(problem.system, *legs.polynomials)
+    is_well_posed = has_one_branch & ~has_free_mode & ~legs.jumps_at_start.any() & (edges[0] < edges[-1])
+    error = relative_errors(legs.errors, legs.magnitudes).max()
+    return _Marched(
+        edges=edges,
+        coefficients=coefficients * jnp.where(is_well_posed, 1, jnp.nan),
+        error=jnp.where(is_well_posed & legs.arrived.all(), error, jnp.inf),
+    )
 
 
-def _leg(system: System, start: Scalar, jet: Jet, span: Scalar, tol: Scalar, capacity: int, end: Scalar) -> _Leg:
-    fixed_system, fixed_start, fixed_jet = jax.lax.stop_gradient((system, start, jet))
+def _first_jet(problem: InitialValueProblem, guess: Float[AnyArray, " unknowns"] | None) -> tuple[Jet, Flag]:
+    """The jet to set out from, and whether the equation has only one branch there, near `guess` if that is given."""
+    system = problem.system
+    state = problem.state()
+    if not system.implicit:
+        return as_jet(system.orders, state, jnp.zeros(len(system.orders))), True
+    guesses = jnp.asarray(tests.branch_guesses(system, guess))
+    branches = tests.compare_roots(*tests.search_branches(system, problem.first_edge().t, state, guesses))
+    return as_jet(system.orders, state, tests.first_highest(branches, guess)), ~branches.differs.any()
+
+
+def _has_free_mode(problem: InitialValueProblem, jet: Jet, end: Scalar) -> Flag:
+    system = problem.system
+    if not may_have_singular_point(system.program.code, system.highest):
+        return jnp.bool(False)
+    times = tests.places_beside(problem.start, end)
+    return tests.free_exponent(system, times - problem.start, tests.linearized_matrices(system, times, jet)) > 0
+
+
+def _leg(problem: InitialValueProblem, jet: Jet, span: Scalar, tol: Scalar, capacity: int, end: Scalar) -> _Leg:
     control = step_control(end, span, tol / _TOL_MARGIN, careful=False)._replace(slack=0.0)
-    last, count, rows = march(fixed_system, starting_state(system, fixed_start, span, fixed_jet), control, capacity)
-    steps = history.unpacked(system, jnp.where(jnp.arange(capacity)[:, None] < count, rows, 0))
-    arrived = last.t == end
+    steps, last_t = jax.lax.stop_gradient(_choose_steps((), capacity, problem, jet, span, control))
+    arrived = last_t == end
 
-    reached = differentiable(system, Edge(start, with_weight_columns(system, jet)[1:]), steps)
-    # A multiple of real data, so that the derivatives are NaN wherever the values are.
-    unreached = Polynomials(last.t, end, reached.data[0] * jnp.where(arrived, 0, jnp.nan))
+    reached = differentiable(problem.system, problem.first_edge(), steps)
+    # This follows real data, so that it has derivatives, which evaluating it turns into NaN.
+    unreached = Polynomials(last_t, end, reached.data[0] + jnp.where(arrived, 0, jnp.nan))
     polynomials = jax.tree.map(lambda many, one: jnp.concatenate([many, one[None]]), reached, unreached)
-    return _Leg(polynomials, steps.errors, steps.magnitudes, arrived)
+    jumps = tests.jumps_at_start(problem.system, steps, span).any()
+    return _Leg(polynomials, steps.errors, steps.magnitudes, arrived, jumps)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _choose_steps(
+    levels: Levels, capacity: int, problem: InitialValueProblem, jet: Jet, span: Scalar, control: StepControl
+) -> tuple[History, Scalar]:
+    """The steps that resolve the solution and its derivatives of `levels`, padded with zeros, and where they end."""
+    problem = jax.lax.stop_gradient(problem)
+    sensitivities = Sensitivities(problem, levels) if levels else None
+    first = starting_state(problem.system, problem.start, span, jet)
+    last, count, rows = march(problem.system, first, control, capacity, sensitivities)
+    return history.unpacked(problem.system, jnp.where(jnp.arange(capacity)[:, None] < count, rows, 0)), last.t
+
+
+@functools.partial(_choose_steps.defjvp, symbolic_zeros=True)
+def _choose_steps_jvp(levels: Levels, capacity: int, primals: PyTree, tangents: PyTree) -> tuple[PyTree, PyTree]:
+    """The choice of steps has no derivative. But this rule is how it learns that one is being taken, and by what."""
+    moving = moving_leaves(tangents[0])
+    chosen = _choose_steps((*levels, moving) if moving else levels, capacity, *primals)
+    return chosen, jax.tree.map(jnp.zeros_like, chosen)
