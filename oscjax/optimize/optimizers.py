@@ -22,23 +22,27 @@ class Method(NamedTuple):
             stays the same from step to step, in float64.
         needs_residuals: Whether it takes a sum of squares apart, and so needs more than a loss and its gradient.
         max_weights: The most weights that it takes, if its memory grows as their square.
+        steps: How many steps it typically needs to fit a network to samples.
+        suits_minibatches: Whether it copes with the noise of a fresh minibatch at each step.
     """
 
     title: str
     learning_rate: float | None = None
     needs_residuals: bool = False
     max_weights: int | None = None
+    steps: int = 1000
+    suits_minibatches: bool = False
 
 
 METHODS = {
-    "momentum": Method("momentum", 1e-2),
-    "adam": Method("Adam", 3e-3),
-    "soap": Method("SOAP", 3e-3),
+    "momentum": Method("momentum", 1e-2, steps=5000),
+    "adam": Method("Adam", 3e-3, steps=6000, suits_minibatches=True),
+    "soap": Method("SOAP", 3e-3, steps=4000, suits_minibatches=True),
     "lbfgs": Method("L-BFGS"),
     "bfgs": Method("BFGS", max_weights=MAX_WEIGHTS),
     "ssbroyden": Method("self-scaled Broyden", max_weights=MAX_WEIGHTS),
-    "gauss_newton": Method("Gauss-Newton", needs_residuals=True),
-    "lm": Method("Levenberg-Marquardt", needs_residuals=True),  # Another name for damped Gauss-Newton.
+    "gauss_newton": Method("Gauss-Newton", needs_residuals=True, steps=160),
+    "lm": Method("Levenberg-Marquardt", needs_residuals=True, steps=160),  # Another name for damped Gauss-Newton.
 }
 
 _WARM_UP_SHARE = 0.02  # Of the steps. Adam's and SOAP's first estimates of the gradient's size are poor.
