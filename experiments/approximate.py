@@ -47,7 +47,7 @@ class Settings(oscjax.TableSettings):
     activation: Literal["tanh", "logistic", "relu", "silu", "sine"] | None = setting(None, "mlp: the activation.")
     initialisation: Literal["lecun", "glorot", "he", "torch"] | None = setting(None, "mlp: the first weights.")
     features: int | None = setting(None, "mlp: feed in the powers of each input up to this one.")
-    optimizer: Literal["lm", "lbfgs", "adam", "soap", "momentum"] | None = setting(None, "mlp: by default, by size.")
+    optimizer: str | None = setting(None, "mlp: such as lm, bfgs, lbfgs, adam, soap or momentum. Default: by size.")
     steps: int | None = setting(None, "mlp: training steps. Default: until the noise would be fitted.")
     learning_rate: float | None = setting(None, "mlp: the rate of adam, soap or momentum.")
     starts: int | None = setting(None, "mlp: train from this many initialisations, and keep the best.")
@@ -60,12 +60,19 @@ class Settings(oscjax.TableSettings):
             raise ValueError('--function needs --domain, the range of each input, such as --domain="x=0:pi".')
         if not self.method or len(set(self.method)) < len(self.method):
             raise ValueError("--method must name at least one method, and each only once.")
-        for name in self.given(_FOR_A_FUNCTION if self.data else _FOR_A_TABLE):
-            raise ValueError(f"--{name} belongs with {'--function' if self.data else '--data'}.")
+        self._refuse_unused()
+
+    def _refuse_unused(self) -> None:
+        """Raises `ValueError` for a flag that the chosen source and methods would ignore."""
+        other_source = "--function" if self.data else "--data"
+        misplaced = list(self.given(_FOR_A_FUNCTION if self.data else _FOR_A_TABLE))
+        if misplaced:
+            raise ValueError(f"--{misplaced[0]} belongs with {other_source}.")
+        used = {name for method in self.method for name in _OPTIONS[method]}
         for method, names in _OPTIONS.items():
-            for name in self.given(names):
-                if not any(name in _OPTIONS[chosen] for chosen in self.method):
-                    raise ValueError(f"--{name} belongs with --method={method}.")
+            unused = [name for name in self.given(names) if name not in used]
+            if unused:
+                raise ValueError(f"--{unused[0]} belongs with --method={method}.")
         if self.samples is not None and self.method == ("taylor",):
             raise ValueError("A Taylor series uses no --samples.")
 
@@ -75,47 +82,56 @@ class Settings(oscjax.TableSettings):
 
 
 class Models(NamedTuple):
+    """Each method's result, and how the table was read, if there was one."""
+
     by_method: dict[str, "oscjax.Approximation"]
     reading: str
 
 
 def run(settings: Settings) -> Models:
-    source: Any = settings.function
-    origins, reading = None, ""
-    if settings.data:
-        rows = settings.table().observations(settings.target, settings.inputs)
-        source, reading = (_named(rows.inputs), _named(rows.targets)), rows.describe()
-        origins = np.array([column.origin for column in rows.inputs], float)
-    models: dict[str, oscjax.Approximation] = {}
-    for method in settings.method:
-        options = settings.given((*_OPTIONS[method], "domain", "params", "test", *["samples"] * (method != "taylor")))
-        model = oscjax.approximate(source, method=method, seed=settings.seed, **options)
-        models[method] = model.replace(origins=origins)
-    return Models(models, reading)
+    models: dict[str, oscjax.Approximation]
+    if settings.data is None:
+        models = {method: _approximate(settings, settings.function, method) for method in settings.method}
+        return Models(models, reading="")
+    rows = settings.table().observations(settings.target, settings.inputs)
+    samples = (_by_name(rows.inputs), _by_name(rows.targets))
+    origins = np.array([column.origin for column in rows.inputs], float)
+    models = {method: _approximate(settings, samples, method).replace(origins=origins) for method in settings.method}
+    return Models(models, rows.describe())
 
 
-def _named(columns: Sequence["oscjax.Column"]) -> dict[str, np.ndarray]:
+def _approximate(settings: Settings, source: Any, method: str) -> "oscjax.Approximation":
+    names = [*_OPTIONS[method], "domain", "params", "test"]
+    if method != "taylor":
+        names.append("samples")
+    return oscjax.approximate(source, method=method, seed=settings.seed, **settings.given(names))
+
+
+def _by_name(columns: Sequence["oscjax.Column"]) -> dict[str, np.ndarray]:
     """The columns by name, or by number where a name repeats."""
     names = [column.name for column in columns]
-    return {
-        column.name if names.count(column.name) == 1 else f"column {column.places[0] + 1}": column.values
-        for column in columns
-    }
+    named = {}
+    for column in columns:
+        is_unique = names.count(column.name) == 1
+        named[column.name if is_unique else f"column {column.places[0] + 1}"] = column.values
+    return named
 
 
 def report(settings: Settings, result: Models) -> oscjax.Report:
-    models, alone = result.by_method, len(result.by_method) == 1
+    models = result.by_method
     best = min(models.values(), key=lambda model: np.mean(model.mean_error))
-    polynomials = {name: model for name, model in models.items() if isinstance(model, oscjax.Polynomial)}
+    compared = models if len(models) > 1 else {}
+    tables = {}
+    for method, model in models.items():
+        if isinstance(model, oscjax.Polynomial):
+            tables[f"derivatives_{method}" if compared else "derivatives"] = functools.partial(_derivatives, model)
+    lines = [result.reading, *(model.summary() for model in models.values())]
     return oscjax.Report(
-        summary="\n".join(filter(None, [result.reading, *(model.summary() for model in models.values())])),
-        metrics=_errors(best) | ({} if alone else {name: _errors(model) for name, model in models.items()}),
-        tables={
-            "derivatives" if alone else f"derivatives_{name}": functools.partial(_derivatives, model)
-            for name, model in polynomials.items()
-        },
+        summary="\n".join(line for line in lines if line),
+        metrics=_errors(best) | {method: _errors(model) for method, model in compared.items()},
+        tables=tables,
         figures={"approximation": functools.partial(oscjax.Approximation.plot, *models.values())},
-        models={"result": best} | ({} if alone else models),
+        models={"result": best} | compared,
         objective="mean_error",
     )
 
@@ -124,10 +140,14 @@ def _errors(model: "oscjax.Approximation") -> dict[str, Any]:
     errors = {"mean_error": np.mean(model.mean_error), "max_error": np.max(model.max_error), "tested": model.tested}
     if len(model.names) == 1:
         return errors
-    pairs = zip(model.names, model.mean_error, model.max_error, strict=True)
-    return errors | {"outputs": {name: {"mean_error": mean, "max_error": most} for name, mean, most in pairs}}
+    by_output = {}
+    for name, mean, largest in zip(model.names, model.mean_error, model.max_error, strict=True):
+        by_output[name] = {"mean_error": mean, "max_error": largest}
+    return errors | {"outputs": by_output}
 
 
 def _derivatives(model: "oscjax.Polynomial") -> dict[str, Any]:
+    """A row for each derivative at the centre: its order in each input, and its value for each output."""
     orders = {f"order in {name}": column for name, column in zip(model.inputs, model.exponents.T, strict=True)}
-    return orders | dict(zip(model.names, model.derivatives().reshape(len(model.exponents), -1).T, strict=True))
+    values = model.derivatives().reshape(len(model.exponents), -1)
+    return orders | dict(zip(model.names, values.T, strict=True))

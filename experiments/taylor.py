@@ -25,9 +25,10 @@ PUBLISHED = {  # For a formula and a centre, the coefficients of orders 1, 2, ..
     ("cos(x)", 1.0): (-0.8415, -0.5403, 0.8415, 0.5403, -0.8414),
     (ROOT, 0.0): (0.0277, -0.220, -0.0842),
 }
+PUBLISHED_DEGREE = 20
 PUBLISHED_MSE = 5e-5
 GRID = np.linspace(-REACH, REACH, 1001)
-_MOST_NUMBERS = 10**8
+_MAX_NUMBERS = 10**8  # In the activations of the full batch: 400 MB, and as much again for their gradients.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -52,51 +53,39 @@ class Settings:
             raise ValueError("--points and --samples must be from 30 to 10,000,000.")
         if not 2 <= self.features <= 30 or (isinstance(self.learning_rate, float) and self.learning_rate <= 0):
             raise ValueError("--features must be from 2 to 30, and --learning_rate positive.")
-        if self.samples * sum(self.widths) > _MOST_NUMBERS:
-            raise ValueError(f"The layers would hold over {_MOST_NUMBERS:,} numbers. Lower --samples or --widths.")
+        if self.samples * sum(self.widths) > _MAX_NUMBERS:
+            raise ValueError(f"The layers would hold over {_MAX_NUMBERS:,} numbers. Lower --samples or --widths.")
 
 
 class Trained(NamedTuple):
-    losses: Any  # [steps]
-    fit: Any  # The values on GRID.
+    """A network's training MSE at each step, and its values on `GRID`."""
+
+    losses: Any
+    fit: Any
 
 
-class Study(NamedTuple):
-    series: list["oscjax.Approximation"]
-    coefficients: dict[str, np.ndarray]
-    networks: dict[int, Trained]  # By the number of powers of x that each sees.
+class Coefficient(NamedTuple):
+    """A published coefficient of the regression, beside ours and the true derivative."""
+
+    function: str
+    centre: float
+    order: int
+    published: float
+    regression: float
+    true: float
 
 
-def run(settings: Settings) -> Study:
-    import jax
+def run(settings: Settings) -> dict[int, Trained]:
+    """The networks, by the number of powers of x that each sees.
 
-    with jax.core.eval_context():  # These parts use no vmapped setting, so a sweep works them out while it traces.
-        series = [
-            oscjax.approximate("cos(x)", {"x": (-REACH, REACH)}, method="taylor", order=order, centre=settings.centre)
-            for order in settings.orders
-            if "series" in settings.parts
-        ]
-        coefficients = _coefficients(settings.points) if "regression" in settings.parts else {}
-    features = (1, settings.features) if "networks" in settings.parts else ()
-    return Study(series, coefficients, {count: _trained(settings, count) for count in features})
-
-
-def _coefficients(points: int) -> dict[str, np.ndarray]:
-    """For each published coefficient, that of our regression and the true derivative.
-
-    The points are evenly spaced. That is the limit of uniform draws, which would add a scatter of their own.
+    The other parts are worked out in `report`, since a sweep traces this function and `approximate` cannot be traced.
     """
-    x, regression, true = np.linspace(-REACH, REACH, points), [], []
-    for (text, centre), published in PUBLISHED.items():
-        y = oscjax.formula(text, ["x"])(x)
-        fitted: Any = oscjax.approximate((x, y), method="polynomial", degree=20, centre=centre)
-        series: Any = oscjax.approximate(text, {"x": (-REACH, REACH)}, method="taylor", order=20, centre=centre)
-        regression.append(fitted.derivatives()[1 : len(published) + 1])
-        true.append(series.derivatives()[1 : len(published) + 1])
-    return {"regression": np.concatenate(regression), "true": np.concatenate(true)}
+    if "networks" not in settings.parts:
+        return {}
+    return {features: _train_network(settings, features) for features in (1, settings.features)}
 
 
-def _trained(settings: Settings, features: int) -> Trained:
+def _train_network(settings: Settings, features: int) -> Trained:
     """The published ReLU network on the first `features` powers of x, each standardised."""
     import jax
     import jax.numpy as jnp
@@ -104,61 +93,108 @@ def _trained(settings: Settings, features: int) -> Trained:
     def powers(x: Any) -> jax.Array:
         return jnp.stack([(x / REACH) ** power for power in range(1, features + 1)], axis=1).astype(np.float32)
 
-    draw, start = jax.random.split(jax.random.key(settings.seed))
-    x = jax.random.uniform(draw, (settings.samples,), np.float32, -REACH, REACH)
-    mean, spread = powers(x).mean(axis=0, keepdims=True), powers(x).std(axis=0, keepdims=True)
+    samples_key, weights_key = jax.random.split(jax.random.key(settings.seed))
+    x = jax.random.uniform(samples_key, (settings.samples,), np.float32, -REACH, REACH)
+    mean = powers(x).mean(axis=0, keepdims=True)
+    spread = powers(x).std(axis=0, keepdims=True)
     network: Any = oscjax.MLP(settings.widths, activation="relu", initialisation="he")
-    done = oscjax.train(
-        lambda weights, batch: ((network.apply(weights, batch[0])[:, 0] - batch[1]) ** 2).mean(),
-        jax.jit(network.init)(start, mean),
+
+    def loss(weights: Any, batch: tuple[jax.Array, jax.Array]) -> jax.Array:
+        inputs, targets = batch
+        return jnp.mean((network.apply(weights, inputs)[:, 0] - targets) ** 2)
+
+    training = oscjax.train(
+        loss,
+        jax.jit(network.init)(weights_key, mean),
         ((powers(x) - mean) / spread, jnp.cos(x)),
         epochs=settings.steps,
         optimizer=oscjax.momentum(settings.learning_rate),
-        name=f"the network on {_seen(features)}",
+        name=f"the network on {_inputs_in_words(features)}",
     )
-    return Trained(done.train_loss, network.apply(done.params, (powers(GRID) - mean) / spread)[:, 0])
+    fit = network.apply(training.params, (powers(GRID) - mean) / spread)[:, 0]
+    return Trained(training.train_loss, fit)
 
 
-def report(settings: Settings, result: Study) -> oscjax.Report:
-    lines, figures = [], {}
-    metrics: dict[str, Any] = {}
-    if result.series:
-        errors = {order: model.max_error for order, model in zip(settings.orders, result.series, strict=True)}
-        metrics["series_max_error"] = {f"order_{order}": error for order, error in errors.items()}
-        listed = ", ".join(f"{error:.2g} at order {order}" for order, error in errors.items())
-        lines.append(f"Taylor polynomials of cos x, largest error on [-10, 10]: {listed}.")
-        figures["series"] = functools.partial(oscjax.Approximation.plot, *result.series)
-    if table := _beside_published(result.coefficients):
-        gaps, root = np.abs(table["regression"] - table["published"]), table["function"] == ROOT
-        metrics["table_gap"] = {"cosine": gaps[~root].max(), "root": gaps[root].max()}
-        lines.append(f"{'function':>26} centre order  published regression       true")
-        for text, centre, order, *values in zip(*table.values(), strict=True):
-            if values[0]:
-                lines.append(f"{text:>26} {centre:6g} {order:5} " + " ".join(f"{value:10.4f}" for value in values))
-        lines.append(f"Largest gap from the published coefficients, odd orders included: {gaps.max():.1e}.")
-    for features, (losses, fit) in result.networks.items():
-        loss, error = float(losses[-1]), np.abs(np.asarray(fit) - np.cos(GRID)).mean()
-        metrics["raw" if features == 1 else "powers"] = {"train_mse": loss, "test_mean_error": error}
-        lines.append(f"Network on {_seen(features)}: training MSE {loss:.2g}, mean error {error:.2g} on a fresh grid.")
-    if result.networks:
-        lines.append(f"Published training MSE: below {PUBLISHED_MSE:g}.")
-        figures["networks"] = functools.partial(_draw_networks, result.networks)
+@functools.cache  # The runs of a sweep share it.
+def _taylor_polynomial(text: str, order: int, centre: float) -> Any:
+    return oscjax.approximate(text, {"x": (-REACH, REACH)}, method="taylor", order=order, centre=centre)
+
+
+@functools.cache
+def _coefficients(points: int) -> tuple[Coefficient, ...]:
+    """The points are evenly spaced. That is the limit of uniform draws, which would add a scatter of their own."""
+    x = np.linspace(-REACH, REACH, points)
+    rows = []
+    for (text, centre), published in PUBLISHED.items():
+        y = oscjax.formula(text, ["x"])(x)
+        fitted: Any = oscjax.approximate((x, y), method="polynomial", degree=PUBLISHED_DEGREE, centre=centre)
+        regression = fitted.derivatives()
+        true = _taylor_polynomial(text, PUBLISHED_DEGREE, centre).derivatives()
+        for order, value in enumerate(published, start=1):
+            rows.append(Coefficient(text, centre, order, value, regression[order], true[order]))
+    return tuple(rows)
+
+
+def report(settings: Settings, result: dict[int, Trained]) -> oscjax.Report:
+    parts = []
+    if "series" in settings.parts:
+        parts.append(_series_report(settings))
+    if "regression" in settings.parts:
+        parts.append(_regression_report(_coefficients(settings.points)))
+    if result:
+        parts.append(_networks_report(result))
+    return oscjax.Report(
+        summary="\n".join(part.summary for part in parts),
+        metrics={name: value for part in parts for name, value in part.metrics.items()},
+        tables={name: table for part in parts for name, table in part.tables.items()},
+        figures={name: draw for part in parts for name, draw in part.figures.items()},
+        objective="powers.train_mse" if result else None,
+    )
+
+
+def _series_report(settings: Settings) -> oscjax.Report:
+    series = {order: _taylor_polynomial("cos(x)", order, settings.centre) for order in settings.orders}
+    listed = ", ".join(f"{model.max_error:.2g} at order {order}" for order, model in series.items())
+    return oscjax.Report(
+        summary=f"Taylor polynomials of cos x, largest error on [{-REACH:g}, {REACH:g}]: {listed}.",
+        metrics={"series_max_error": {f"order_{order}": model.max_error for order, model in series.items()}},
+        figures={"series": functools.partial(oscjax.Approximation.plot, *series.values())},
+    )
+
+
+def _regression_report(rows: tuple[Coefficient, ...]) -> oscjax.Report:
+    table = {name: np.array([getattr(row, name) for row in rows]) for name in Coefficient._fields}
+    gaps = np.abs(table["regression"] - table["published"])
+    is_root = table["function"] == ROOT
+    lines = [f"{'function':>26} centre order  published regression       true"]
+    for row in rows:
+        if row.published != 0:
+            values = f"{row.published:10.4f} {row.regression:10.4f} {row.true:10.4f}"
+            lines.append(f"{row.function:>26} {row.centre:6g} {row.order:5} {values}")
+    lines.append(f"Largest gap from the published coefficients, odd orders included: {gaps.max():.1e}.")
     return oscjax.Report(
         summary="\n".join(lines),
-        metrics=metrics,
-        tables={"coefficients": table} if table else {},
-        figures=figures,
-        objective="powers.train_mse" if result.networks else None,
+        metrics={"table_gap": {"cosine": gaps[~is_root].max(), "root": gaps[is_root].max()}},
+        tables={"coefficients": table},
     )
 
 
-def _beside_published(ours: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    rows = [(*case, order, value) for case, values in PUBLISHED.items() for order, value in enumerate(values, 1)]
-    columns = zip(("function", "centre", "order", "published"), map(np.array, zip(*rows, strict=True)), strict=True)
-    return dict(columns) | ours if ours else {}
+def _networks_report(networks: dict[int, Trained]) -> oscjax.Report:
+    lines = []
+    metrics = {}
+    for features, network in networks.items():
+        loss = float(network.losses[-1])
+        error = np.abs(np.asarray(network.fit) - np.cos(GRID)).mean()
+        metrics["raw" if features == 1 else "powers"] = {"train_mse": loss, "test_mean_error": error}
+        lines.append(
+            f"Network on {_inputs_in_words(features)}: training MSE {loss:.2g}, mean error {error:.2g} on a fresh grid."
+        )
+    lines.append(f"Published training MSE: below {PUBLISHED_MSE:g}.")
+    figures = {"networks": functools.partial(_draw_networks, networks)}
+    return oscjax.Report(summary="\n".join(lines), metrics=metrics, figures=figures)
 
 
-def _seen(features: int) -> str:
+def _inputs_in_words(features: int) -> str:
     return "x" if features == 1 else f"{features} powers of x"
 
 
@@ -167,7 +203,7 @@ def _draw_networks(networks: dict[int, Trained]) -> Any:
     fits.plot(GRID, np.cos(GRID), color="0.8", linewidth=4)
     for features, one in networks.items():
         fits.plot(GRID, one.fit, linewidth=1)
-        losses.semilogy(one.losses, label=_seen(features))
+        losses.semilogy(one.losses, label=_inputs_in_words(features))
     losses.axhline(PUBLISHED_MSE, color="0.5", linestyle=":", label="published")
     fits.set(xlabel="x", ylabel="cos x and the networks")
     losses.set(xlabel="step", ylabel="training MSE")

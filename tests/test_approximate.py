@@ -130,6 +130,14 @@ def test_chosen_networks(options, bound):
     assert "optimizer" not in options or len(model.losses) == options.get("starts", 1)
 
 
+@pytest.mark.parametrize("optimizer", ["bfgs", "ssbroyden", "gauss_newton"])
+def test_the_optimisers_with_a_dense_matrix_get_a_small_network(optimizer):
+    model = approximate((X, np.sin(2 * X)), optimizer=optimizer, steps=150)
+    assert model.networks[0].widths == (10, 6) and miss(model, lambda x: np.sin(2 * x), BETWEEN) < 1e-2
+    with pytest.raises(ValueError, match="too many"):
+        approximate((X, X), optimizer=optimizer, widths=(80, 80))
+
+
 def test_degree_20_keeps_its_digits():
     derivatives, x = noise(21), np.linspace(-10, 10, 2000)
     y = sum(value * (x - 1) ** n / math.factorial(n) for n, value in enumerate(derivatives))
@@ -190,6 +198,14 @@ def test_figures(text, panels):
     page = model.replace(names=tuple(f"${name}_^$" for name in model.names)).plot()
     page.canvas.draw()
     assert len(page.axes) == panels
+    if len(model.inputs) == 1:
+        _, curve = page.axes[0].lines
+        np.testing.assert_allclose(curve.get_ydata(), curve.get_xdata(), atol=1e-12)
+    elif len(model.inputs) == 2:
+        grid = np.linspace(0, 1, 100)
+        np.testing.assert_allclose(page.axes[0].collections[0].get_array(), np.outer(grid, grid), atol=1e-12)
+    else:
+        np.testing.assert_allclose(page.axes[0].lines[0].get_ydata(), model.samples[:, :3].prod(axis=1), atol=1e-12)
 
 
 @pytest.mark.parametrize(

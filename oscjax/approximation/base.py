@@ -1,31 +1,40 @@
-"""What all approximations share: their errors, summary and figure."""
+"""What all approximations share: the ways to call them, their errors and their summary."""
 
 from typing import TYPE_CHECKING, Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
-from oscjax.approximation.samples import Task
+from oscjax.approximation.figures import draw
+from oscjax.approximation.task import Task
 from oscjax.core import precision
-from oscjax.core.measurements import is_table
+from oscjax.core.arrays import AnyArray, Integer
+from oscjax.core.measurements import is_table, named_columns
 from oscjax.core.records import static
 from oscjax.core.results import Result
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_POINTS_KEPT = 500
-_OUTPUTS_LISTED = 8
+_KEPT_POINTS = 500  # Of the samples and of the errors: enough for a figure, and small in a file.
+_KEPT_WORST_POINTS = 20  # Among those errors: the worst of each of the first outputs.
+_LISTED_INPUTS = 4  # In a summary.
+_LISTED_OUTPUTS = 8
+_MAX_FLOAT32_CANCELLATION = 1000  # Terms that are larger than their sum by more would leave it under four digits.
 
 
 class Approximation(Result):
     """A function learnt by `approximate`. With several outputs, they are the last axis of what a call returns.
 
+    A subclass adds its fields and defines `columns` and `described`.
+
     Attributes:
         names: The outputs' names.
         scalar: Whether the one output has no axis of its own.
         matrix: Whether the samples' inputs came as a matrix, so that a call takes even one input as a last axis.
-        domain: `[inputs, 2]`, the box that the samples filled.
+        domain: The box that the samples filled.
         mean_error: The mean absolute error on points that were not trained on, shaped like one point's output.
         max_error: The largest absolute error on those points.
         tested: How many such points there were.
@@ -37,98 +46,109 @@ class Approximation(Result):
     names: tuple[str, ...] = static()
     scalar: bool = static()
     matrix: bool = static(default=False)
-    domain: Any
-    mean_error: Any = None
-    max_error: Any = None
-    tested: Any = None
+    domain: Float[AnyArray, "inputs 2"]
+    mean_error: Float[AnyArray, "*outputs"] = None
+    max_error: Float[AnyArray, "*outputs"] = None
+    tested: Integer = None
     refitted: bool = static(default=False)
-    samples: Any = None
-    checks: Any = None
+    samples: Float[AnyArray, "rows inputs+outputs"] = None
+    checks: Float[AnyArray, "rows inputs+outputs"] = None
 
-    def columns(self, points: jax.Array) -> jax.Array:
-        """`[n, outputs]` at `[n, inputs]` points."""
+    def columns(self, points: Float[jax.Array, "points inputs"]) -> Float[jax.Array, "points outputs"]:
+        """The outputs, with an axis even for a single one."""
         raise NotImplementedError
 
     def described(self) -> str:
-        """The method in a few words."""
+        """The method in a few words, with any details in brackets."""
         raise NotImplementedError
 
-    def evaluate(self, points: jax.Array) -> jax.Array:
+    def evaluate(self, points: Float[jax.Array, "points inputs"]) -> jax.Array:
         values = self.columns(points)
         return values[:, 0] if self.scalar else values
 
     def __call__(self, /, *args: Any, extrapolate: bool = False, **named: Any) -> Any:
         """The values. The inputs may also come as one argument: named columns, or an array with them as last axis."""
         if len(args) == 1 and not named:
-            (rows,) = args
-            if is_table(rows):
-                args, named = (), {str(key): rows[key] for key in rows.keys() if str(key) in self.inputs}  # noqa: SIM118
-            elif (self.matrix or len(self.inputs) > 1) and np.shape(rows := _as_array(rows))[-1:] == (
-                len(self.inputs),
-            ):
-                args = tuple(rows[..., place] for place in range(len(self.inputs)))
+            args, named = self._unpacked(args[0])
         return super().__call__(*args, extrapolate=extrapolate, **named)
+
+    def _unpacked(self, argument: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """A call's only argument as inputs by position and by name."""
+        if is_table(argument):
+            return (), {name: column for name, column in named_columns(argument).items() if name in self.inputs}
+        if self.matrix or len(self.inputs) > 1:
+            rows = jnp.asarray(argument) if precision.tracing() else np.asanyarray(argument)
+            if rows.shape[-1:] == (len(self.inputs),):
+                return tuple(rows[..., index] for index in range(len(self.inputs))), {}
+        return (argument,), {}
 
     def output_names(self) -> tuple[str, ...]:
         return self.names
 
-    def at_rows(self, x: np.ndarray) -> np.ndarray:
-        """`[n, outputs]` at `[n, inputs]` points, in or out of bounds."""
+    def at_rows(self, x: Float[np.ndarray, "points inputs"]) -> Float[np.ndarray, "points outputs"]:
+        """The outputs at these points, in or out of bounds."""
         return self(*x.T, extrapolate=True).reshape(len(x), -1)
 
     def checked(self, task: Task, earlier: "Approximation | None" = None) -> Self:
         """A copy that holds its errors on `task.test`, or those that it had `earlier`, before it learnt that too."""
         errors = (earlier or self).at_rows(task.test.x) - task.test.y
-        sizes, shape = np.abs(errors), () if self.scalar else (-1,)
-        kept = np.union1d(np.arange(min(len(errors), _POINTS_KEPT - 20)), sizes.argmax(axis=0)[:20])
-        shown = task.train[:_POINTS_KEPT]
+        sizes = np.abs(errors)
+        first_rows = np.arange(min(len(errors), _KEPT_POINTS - _KEPT_WORST_POINTS))
+        worst_rows = sizes.argmax(axis=0)[:_KEPT_WORST_POINTS]
+        by_output = sizes[:, 0] if self.scalar else sizes
+        shown = task.train[:_KEPT_POINTS]
         return self.replace(
-            mean_error=sizes.mean(axis=0).reshape(shape)[()],
-            max_error=sizes.max(axis=0).reshape(shape)[()],
+            mean_error=by_output.mean(axis=0),
+            max_error=by_output.max(axis=0),
             tested=len(errors),
             refitted=earlier is not None,
             samples=np.hstack([shown.x, shown.y]),
-            checks=np.hstack([task.test.x, errors])[kept],
+            checks=np.hstack([task.test.x, errors])[np.union1d(first_rows, worst_rows)],
         )
 
     def summary(self) -> str:
-        spans = [
-            f"{name} from {low:.6g} to {high:.6g}" for name, (low, high) in zip(self.inputs, self.domain, strict=True)
-        ]
-        refitted = ", before a last fit to all" * self.refitted
+        refitted = ", before a last fit to all" if self.refitted else ""
         lines = [
-            f"{self.described()}, for {', '.join(spans) if len(spans) <= 4 else f'{len(spans)} inputs'}",
+            f"{self.described()}, for {self._domain_in_words()}",
             f"Error on {int(self.tested):,} points that it did not train on{refitted}:",
+            *self._error_lines(),
         ]
-        ranges = np.ptp(self.samples[:, len(self.inputs) :], axis=0)
-        for name, mean, most, span in zip(
-            self.names, np.ravel(self.mean_error), np.ravel(self.max_error), ranges, strict=True
-        ):
-            share = f" ({100 * most / span:.2g}% of its range)" if span else ""
-            lines.append(f"  {name}: mean {mean:.3g}, largest {most:.3g}{share}")
-        hidden = len(self.names) - _OUTPUTS_LISTED
-        return "\n".join(lines[: 2 + _OUTPUTS_LISTED] + [f"  and {hidden} more outputs"] * (hidden > 0))
+        return "\n".join(lines)
+
+    def _domain_in_words(self) -> str:
+        if len(self.inputs) > _LISTED_INPUTS:
+            return f"{len(self.inputs)} inputs"
+        ranges = zip(self.inputs, self.domain, strict=True)
+        return ", ".join(f"{name} from {low:.6g} to {high:.6g}" for name, (low, high) in ranges)
+
+    def _error_lines(self) -> list[str]:
+        spans = np.ptp(self.samples[:, len(self.inputs) :], axis=0)
+        means = np.ravel(self.mean_error)
+        maxima = np.ravel(self.max_error)
+        lines = []
+        for output, name in enumerate(self.names[:_LISTED_OUTPUTS]):
+            share = f" ({100 * maxima[output] / spans[output]:.2g}% of its range)" if spans[output] else ""
+            lines.append(f"  {name}: mean {means[output]:.3g}, largest {maxima[output]:.3g}{share}")
+        if len(self.names) > _LISTED_OUTPUTS:
+            lines.append(f"  and {len(self.names) - _LISTED_OUTPUTS} more outputs")
+        return lines
 
     def plot(self, *others: "Approximation") -> "Figure":
         """The fit and its error for each output, together with `others` of the same function."""
-        from oscjax.approximation.figures import draw
-
         return draw((self, *others))
 
 
-def _as_array(values: Any) -> Any:
-    return jax.numpy.asarray(values) if precision.tracing() else np.asanyarray(values)
-
-
-def shared_fields(task: Task, magnitude: float = 0.0) -> dict[str, Any]:
-    """The fields of `Approximation` that `task` settles. `magnitude` bounds terms that cancel in an output."""
-    sizes = np.abs(task.train.y).max(axis=0)
-    too_fine = magnitude > 1000 * sizes.max() > 0 or precision.beyond_float32(0 * sizes, sizes)
+def shared_fields(task: Task, term_magnitude: float = 0.0) -> dict[str, Any]:
+    """The fields of `Approximation` that `task` settles. `term_magnitude` bounds terms that cancel in an output."""
+    magnitudes = np.abs(task.train.y).max(axis=0)
+    cancels = term_magnitude > _MAX_FLOAT32_CANCELLATION * magnitudes.max() > 0
+    outputs_need_x64 = precision.beyond_float32(np.zeros_like(magnitudes), magnitudes)
+    inputs_need_x64 = precision.beyond_float32(task.domain[:, 0], task.domain[:, 1])
     return {
         "inputs": task.inputs,
         "names": task.names,
         "scalar": task.scalar,
         "matrix": task.matrix,
         "domain": task.domain,
-        "needs_x64": bool(too_fine or precision.beyond_float32(*task.domain.T)),
+        "needs_x64": bool(cancels or outputs_need_x64 or inputs_need_x64),
     }
