@@ -6,27 +6,31 @@ frequency of underdamped motion. All functions broadcast, and compute in JAX's p
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from oscjax.core.checks import finite_ranges, positive_number
 
 _TERMS = 11  # Of the series in x = (ω₀² − γ²)t², which is used for |x| < 1: the first one left out is below 1e-21.
+_GRID_ROUNDING = 1e-9  # In steps. A range that is a whole number of steps long but for rounding includes its end.
 
 
 class Samples(NamedTuple):
     """Underdamped oscillators, each seen at one time: y = amplitude · exp(−γt) · cos(Ωt + φ)."""
 
-    t: jax.Array
-    omega0: jax.Array
-    omega: jax.Array
-    gamma: jax.Array
-    phi: jax.Array
-    amplitude: jax.Array
-    y0: jax.Array
-    v0: jax.Array
-    y: jax.Array
+    t: Float[Array, " count"]
+    omega0: Float[Array, " count"]
+    omega: Float[Array, " count"]
+    gamma: Float[Array, " count"]
+    phi: Float[Array, " count"]
+    amplitude: Float[Array, " count"]
+    y0: Float[Array, " count"]
+    v0: Float[Array, " count"]
+    y: Float[Array, " count"]
 
 
 def position(t: ArrayLike, omega0: ArrayLike, gamma: ArrayLike, y0: ArrayLike = 1.0, v0: ArrayLike = 0.0) -> jax.Array:
@@ -39,23 +43,34 @@ def position(t: ArrayLike, omega0: ArrayLike, gamma: ArrayLike, y0: ArrayLike = 
     0.73576
     """
     t, omega0, gamma, y0, v0 = jnp.broadcast_arrays(*map(_floats, (t, omega0, gamma, y0, v0)))
-    x = ((omega0 - gamma) * t) * ((omega0 + gamma) * t)
-    near, under, over, damping = jnp.abs(x) < 1, x >= 1, x <= -1, gamma * t
-    small, root = jnp.where(near, x, 0), jnp.sqrt(jnp.where(near, 1, jnp.abs(x)))
+    x = ((omega0 - gamma) * t) * ((omega0 + gamma) * t)  # Ω²t², factored so as not to cancel near critical damping.
+    is_underdamped = x >= 1
+    is_overdamped = x <= -1
+    is_near_critical = jnp.abs(x) < 1
+    decay = gamma * t
 
-    def series(first: int) -> jax.Array:
-        return jnp.polyval(jnp.array([1 / math.factorial(2 * n + first) for n in range(_TERMS)][::-1], x.dtype), -small)
+    # Each regime's formula gets harmless arguments where it is not used, so that no NaN enters a gradient.
+    small = jnp.where(is_near_critical, x, 0)
+    angle = jnp.sqrt(jnp.where(is_near_critical, 1, jnp.abs(x)))  # |Ω·t|
+    envelope = jnp.exp(-jnp.where(is_overdamped, 0, decay))
+    cosine = envelope * jnp.where(is_underdamped, jnp.cos(angle), _series(small, first_factorial=0))
+    sinc = envelope * jnp.where(is_underdamped, jnp.sin(angle) / angle, _series(small, first_factorial=1))
 
-    envelope = jnp.exp(-jnp.where(over, 0, damping))
-    even = envelope * jnp.where(under, jnp.cos(root), series(0))
-    odd = envelope * jnp.where(under, jnp.sin(root) / root, series(1))
     # Overdamped: two exponentials, whose rates multiply to ω₀². That gives the smaller one without cancellation.
-    sign = jnp.where(damping < 0, -1, 1)
-    large = jnp.where(over, damping + sign * root, 1)
-    fast, slow = jnp.exp(-large), jnp.exp(-jnp.where(over, (omega0 * t) ** 2 / large, 0))
-    even = jnp.where(over, (slow + fast) / 2, even)
-    odd = jnp.where(over, sign * (slow - fast) / (2 * root), odd)
-    return y0 * even + (v0 + gamma * y0) * t * odd
+    sign = jnp.where(decay < 0, -1, 1)
+    large_exponent = jnp.where(is_overdamped, decay + sign * angle, 1)
+    small_exponent = jnp.where(is_overdamped, (omega0 * t) ** 2 / large_exponent, 0)
+    fast = jnp.exp(-large_exponent)
+    slow = jnp.exp(-small_exponent)
+    cosine = jnp.where(is_overdamped, (slow + fast) / 2, cosine)
+    sinc = jnp.where(is_overdamped, sign * (slow - fast) / (2 * angle), sinc)
+    return y0 * cosine + (v0 + gamma * y0) * t * sinc
+
+
+def _series(x: jax.Array, first_factorial: int) -> jax.Array:
+    """The sum of (−x)ⁿ/(2n + first_factorial)!, which is cos √x for 0, and sin(√x)/√x for 1."""
+    coefficients = [1 / math.factorial(2 * n + first_factorial) for n in reversed(range(_TERMS))]
+    return jnp.polyval(jnp.array(coefficients, x.dtype), -x)
 
 
 def underdamped(t: ArrayLike, omega: ArrayLike, gamma: ArrayLike, phi: ArrayLike, amplitude: ArrayLike) -> jax.Array:
@@ -90,7 +105,7 @@ def require_underdamped(omega0: Sequence[float], gamma: Sequence[float]) -> None
 
 
 def sample(
-    key: jax.Array,
+    key: PRNGKeyArray,
     count: int,
     *,
     t: Sequence[float] = (0.0, 50.0),
@@ -99,7 +114,7 @@ def sample(
     phi: Sequence[float] = (0.0, 1.0),
     amplitude: Sequence[float] = (0.0, 1.0),
     time_step: float | None = None,
-    dtype: Any = float,
+    dtype: DTypeLike = float,
 ) -> Samples:
     """`count` underdamped oscillators, drawn uniformly from `(low, high)` ranges.
 
@@ -109,21 +124,28 @@ def sample(
     >>> sample(jax.random.key(0), 3).y.shape
     (3,)
     """
-    ranges = {"t": t, "omega0": omega0, "gamma": gamma, "phi": phi, "amplitude": amplitude}
-    for name, (low, high) in ranges.items():
-        if not (low <= high and math.isfinite(high - low)):
-            raise ValueError(f"The range of {name} must be finite and run from low to high, not {low:g} to {high:g}.")
+    given = {"t": t, "omega0": omega0, "gamma": gamma, "phi": phi, "amplitude": amplitude}
+    ranges = finite_ranges("sample", given, may_be_point=True)
     require_underdamped(omega0, gamma)
-    unit = dict(zip(ranges, jax.random.uniform(key, (len(ranges), count), dtype), strict=True))
-    drawn = {name: low + (high - low) * unit[name] for name, (low, high) in ranges.items()}
+    uniform = dict(zip(ranges, jax.random.uniform(key, (len(ranges), count), dtype), strict=True))
+    drawn = {name: low + (high - low) * uniform[name] for name, (low, high) in ranges.items()}
     if time_step:
-        last = math.floor((t[1] - t[0]) / time_step + 1e-9)
-        drawn["t"] = t[0] + time_step * jnp.minimum(jnp.floor(unit["t"] * (last + 1)), last)
-    omega = jnp.sqrt(jnp.maximum((drawn["omega0"] - drawn["gamma"]) * (drawn["omega0"] + drawn["gamma"]), 0))
-    shape = (omega, drawn["gamma"], drawn["phi"], drawn["amplitude"])
-    y0, v0 = initial_values(*shape)
-    return Samples(**drawn, omega=omega, y0=y0, v0=v0, y=underdamped(drawn["t"], *shape))
+        drawn["t"] = _on_grid(uniform["t"], *ranges["t"], positive_number("time_step", time_step))
+
+    omega_squared = (drawn["omega0"] - drawn["gamma"]) * (drawn["omega0"] + drawn["gamma"])
+    omega = jnp.sqrt(jnp.maximum(omega_squared, 0))
+    motion = (omega, drawn["gamma"], drawn["phi"], drawn["amplitude"])
+    y0, v0 = initial_values(*motion)
+    return Samples(**drawn, omega=omega, y0=y0, v0=v0, y=underdamped(drawn["t"], *motion))
+
+
+def _on_grid(uniform: Float[Array, " count"], low: float, high: float, step: float) -> Float[Array, " count"]:
+    """Points of the grid `low`, `low + step`, ... up to `high`, all equally likely, from draws in [0, 1)."""
+    last = math.floor((high - low) / step + _GRID_ROUNDING)
+    index = jnp.minimum(jnp.floor(uniform * (last + 1)), last)
+    return low + step * index
 
 
 def _floats(value: ArrayLike) -> jax.Array:
+    """`value` as an array of floats, which keeps its precision, and stays weakly typed if it is a Python number."""
     return jnp.asarray(value) * 1.0
