@@ -15,8 +15,8 @@ LAYERS = [  # Each part imports only from those in earlier rows.
     "core",
     "networks numerics oscillators",
     "io",
-    "equations optimize sweeps",
-    "approximation pinn signals solvers",
+    "equations optimize",
+    "approximation pinn signals solvers sweeps",
     "inverse solving surrogates",
     "launcher",
 ]

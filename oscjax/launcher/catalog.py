@@ -4,6 +4,7 @@ import ast
 import dataclasses
 import importlib.util
 import sys
+import types
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,11 +13,22 @@ from oscjax.core.checks import nearest
 from oscjax.core.experiment import Report
 
 MAIN_JOB = "oscillator"
+_OWN_COMMANDS = {"compare": Path(__file__).with_name("compare.py")}  # Written as experiments, but about run folders.
 
 
 @dataclasses.dataclass(frozen=True)
 class Experiment:
-    """A loaded experiment. `source` is the file if it is a user's own, and None if it is ours."""
+    """A loaded experiment.
+
+    Attributes:
+        name: Its file's name without `.py`.
+        source: Its file if that is a user's own, and None if it is ours.
+        about: Its file's docstring.
+        settings: The dataclass whose fields are its flags.
+        run: From settings to a result.
+        report: From the settings and the result to what is printed and written.
+        positional: The setting that takes the arguments which are not flags, as a tuple of paths, if there is one.
+    """
 
     name: str
     source: Path | None
@@ -24,37 +36,69 @@ class Experiment:
     settings: type
     run: Callable[[Any], Any]
     report: Callable[[Any, Any], Report]
+    positional: str | None = None
+
+    def checked_report(self, settings: Any, result: Any) -> Report:
+        """The report of one run. Raises `ValueError` if the experiment's `report` returns something else."""
+        report = self.report(settings, result)
+        if not isinstance(report, Report):
+            raise ValueError(f"report must return an oscjax.Report, not a {type(report).__name__}.")
+        return report
 
 
 def listing(folder: Path) -> dict[str, str]:
     """Each experiment's name and first line, read without importing it."""
-    files = sorted(path for path in folder.glob("*.py") if not path.name.startswith("_"))
-    return {path.stem: (ast.get_docstring(ast.parse(path.read_bytes())) or "").partition("\n")[0] for path in files}
+    lines = {}
+    for name, path in _files(folder).items():
+        docstring = ast.get_docstring(ast.parse(path.read_bytes())) or ""
+        lines[name] = docstring.partition("\n")[0]
+    return lines
 
 
 def load(name: str, folder: Path) -> Experiment:
     """One of the experiments in `folder` by its name, or a user's own by a path that ends in `.py`."""
-    own = name.endswith(".py")
-    path = Path(name).resolve() if own else folder / f"{name}.py"
-    if own and not path.is_file():
-        raise ValueError(f"There is no file {name}.")
-    if not own and not (name.isidentifier() and not name.startswith("_") and path.is_file()):
-        raise ValueError(f"There is no experiment {name!r}. {nearest(name, listing(folder))}")
-    if own:
-        sys.path.append(str(path.parent))  # So that it can import its neighbours.
-    spec = importlib.util.spec_from_file_location(path.stem if own else f"oscjax.experiments.{name}", path)
-    assert spec and spec.loader
-    module = importlib.util.module_from_spec(spec)
-    sys.modules.setdefault(spec.name, module)
-    spec.loader.exec_module(module)
+    source = None
+    if name.endswith(".py"):
+        source = Path(name).resolve()
+        if not source.is_file():
+            raise ValueError(f"There is no file {name}.")
+        sys.path.append(str(source.parent))  # So that it can import its neighbours.
+        module = _imported(source.stem, source)
+    else:
+        files = _files(folder)
+        if name not in files:
+            raise ValueError(f"There is no experiment {name!r}. {nearest(name, files)}")
+        module = _imported(f"oscjax.experiments.{name}", files[name])
+
     settings = getattr(module, "Settings", None)
     if not (isinstance(settings, type) and dataclasses.is_dataclass(settings) and hasattr(module, "run")):
         raise ValueError(f"{name} must define a dataclass named Settings and a function run(settings).")
-    report = getattr(module, "report", _plain_report)
-    return Experiment(path.stem, path if own else None, module.__doc__ or "", settings, module.run, report)
+    return Experiment(
+        name=Path(name).stem if source is None else source.stem,
+        source=source,
+        about=module.__doc__ or "",
+        settings=settings,
+        run=module.run,
+        report=getattr(module, "report", _report_of_metrics),
+        positional=getattr(module, "POSITIONAL", None),
+    )
 
 
-def _plain_report(settings: Any, result: Any) -> Report:
+def _files(folder: Path) -> dict[str, Path]:
+    found = {path.stem: path for path in folder.glob("*.py") if not path.name.startswith("_")}
+    return dict(sorted((found | _OWN_COMMANDS).items()))
+
+
+def _imported(name: str, path: Path) -> types.ModuleType:
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    module = importlib.util.module_from_spec(spec)
+    sys.modules.setdefault(name, module)  # Dataclasses look their module up. A library of the same name stays.
+    spec.loader.exec_module(module)
+    return module
+
+
+def _report_of_metrics(settings: Any, result: Any) -> Report:
     """For an experiment without `report`, whose `run` returns its metrics."""
     if not isinstance(result, Mapping):
         raise ValueError("Without a function report(settings, result), run must return a dict of metrics.")

@@ -1,42 +1,80 @@
 """Setting JAX up for a run: platform, devices, hosts and the compilation cache."""
 
 import os
-import stat
 import sys
 from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 
-CACHE_BYTES = 1 << 28
+from oscjax.core import cores
+from oscjax.launcher import cache, locks
+
+MAX_CACHE_BYTES = 1 << 28
+_MIN_COMPILE_SECONDS = 0.02  # A program that compiles faster is not worth a file. JAX's default of 1 s would skip most.
 
 
-def configure(platform: str | None) -> None:
+def configure(platform: str | None, for_sweep: bool = False) -> None:
     """Call before anything computes. Each core becomes a device, which sweeps use and other runs ignore."""
     jax.config.update("jax_enable_x64", True)
+    _configure_platforms(platform)
+    _configure_cores(for_sweep)
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        _configure_cache()
+
+
+def _configure_platforms(platform: str | None) -> None:
+    listed = jax.config.values["jax_platforms"]
     if platform == "cpu":
         jax.config.update("jax_platforms", "cpu")
-    asked = jax.config.jax_num_cpu_devices > 0 or "host_platform_device_count" in os.environ.get("XLA_FLAGS", "")  # type: ignore[attr-defined]
-    if not asked:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        jax.config.update("jax_num_cpu_devices", cores or 1)
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ and (folder := _private_cache()):
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.02)
+    elif listed and "cpu" not in listed.split(","):
+        jax.config.update("jax_platforms", f"{listed},cpu")  # Some solvers need the CPU. The first stays the default.
+
+
+def _configure_cores(for_sweep: bool) -> None:
+    devices = jax.config.values["jax_num_cpu_devices"]
+    if devices <= 0:
+        devices = cores.core_count()
+        if "host_platform_device_count" not in os.environ.get("XLA_FLAGS", ""):
+            jax.config.update("jax_num_cpu_devices", devices)
+    if for_sweep:
+        threads = max(cores.pool_size(devices), cores.THREADS_PER_DEVICE * devices)
+        os.environ[cores.POOL_SIZE_VARIABLE] = str(threads)
+
+
+def _configure_cache() -> None:
+    folder = _private_cache()
+    if folder is None:
+        return
+    if not locks.work_in(folder):
+        print(f"{folder} cannot be locked, so compiled programs are not cached.", file=sys.stderr)
+        return
+    cache.remove_unfinished_entries(folder)
+    jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_compilation_cache_max_size", MAX_CACHE_BYTES)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", _MIN_COMPILE_SECONDS)
+
+
+def _private_cache() -> Path | None:
+    """The cache holds machine code, so it is used only where no other user can write to it or swap it."""
+    try:
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "oscjax")
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder = folder.resolve()
+        is_private = cache.is_private(folder)
+    except (OSError, RuntimeError):  # No home, or a read-only one.
+        return None
+    if not is_private:
+        print(f"Other users can write to {folder}, so compiled programs are not cached.", file=sys.stderr)
+        return None
+    return folder if os.access(folder, os.W_OK) else None
 
 
 def join_hosts(coordinator: str | None, hosts: int | None, rank: int | None) -> None:
     """Joins the other processes: those given, or else those that Slurm or a TPU pod describes."""
-    given = [value is not None for value in (coordinator, hosts, rank)]
-    if not any(given):
-        try:
-            jax.distributed.initialize()
-        except ValueError:
-            raise ValueError(
-                "--distributed found neither Slurm nor a TPU pod. Give --coordinator, --hosts and --rank."
-            ) from None
+    jax.config.update("jax_enable_preemption_service", False)  # It would take SIGTERM over, and only make a note of it.
+    if coordinator is None and hosts is None and rank is None:
+        _join_cluster()
         return
     if coordinator is None or hosts is None or rank is None or not 0 <= rank < hosts or ":" not in coordinator:
         raise ValueError("Give all of --coordinator=ADDRESS:PORT, --hosts=N and --rank, which runs from 0 to N - 1.")
@@ -45,23 +83,24 @@ def join_hosts(coordinator: str | None, hosts: int | None, rank: int | None) -> 
     )
 
 
+def _join_cluster() -> None:
+    try:
+        jax.distributed.initialize()
+    except ValueError:
+        raise ValueError(
+            "--distributed found neither Slurm nor a TPU pod. Give --coordinator, --hosts and --rank."
+        ) from None
+
+
 def require(platform: str | None) -> None:
     """Raises `ValueError` unless JAX computes on `platform`."""
-    if platform and (found := jax.default_backend()) != platform:
-        extra = {"gpu": "cuda"}.get(platform, platform)
-        raise ValueError(
-            f"--platform={platform}, but JAX finds only a {found.upper()}. If this machine has a {platform.upper()}, "
-            f'install the support for it: pip install ".[{extra}]" in the checkout.'
-        )
-
-
-def as_on_first_host(number: int) -> int:
-    """The first host's `number`, on every host."""
-    if not jax.distributed.is_initialized():
-        return number
-    from jax.experimental import multihost_utils
-
-    return int(multihost_utils.broadcast_one_to_all(np.int32(number)))
+    if platform is None or jax.default_backend() == platform:
+        return
+    extras = '".[cuda]", or ".[cuda12]" for an older card or driver,' if platform == "gpu" else f'".[{platform}]"'
+    raise ValueError(
+        f"--platform={platform}, but JAX finds only a {jax.default_backend().upper()}. If this machine has a "
+        f"{platform.upper()}, install the support for it: pip install {extras} in the checkout."
+    )
 
 
 def described() -> dict[str, Any]:
@@ -73,25 +112,3 @@ def described() -> dict[str, Any]:
         "count": jax.device_count(),
         "hosts": jax.process_count(),
     }
-
-
-def _private_cache() -> Path | None:
-    """The cache holds machine code, so it is used only where no other user can write to it or swap it."""
-    try:
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "oscjax")
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder = folder.resolve()
-        if os.name == "posix" and not (_guarded(folder, itself=True) and all(map(_guarded, folder.parents))):
-            print(f"Other users can write to {folder}, so compiled programs are not cached.", file=sys.stderr)
-            return None
-    except (OSError, RuntimeError):  # No home, or a read-only one.
-        return None
-    return folder if os.access(folder, os.W_OK) else None
-
-
-def _guarded(path: Path, itself: bool = False) -> bool:
-    status = path.stat()
-    if itself:
-        return status.st_uid == os.getuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
-    shared = status.st_mode & stat.S_IWOTH or (status.st_mode & stat.S_IWGRP and status.st_gid != os.getgid())
-    return status.st_uid in (0, os.getuid()) and (not shared or bool(status.st_mode & stat.S_ISVTX))

@@ -12,53 +12,83 @@ from typing import Any
 from oscjax.core.checks import nearest
 from oscjax.launcher.flags import Flag
 from oscjax.launcher.values import options_of, to_text
-from oscjax.sweeps import MAX_RUNS
 
 Grid = dict[str, list[Any]]
 
-_NAME = re.compile(r"[\s;]*([\w.]+)\s*=")
-_VALUE = re.compile(r"""\s*(?:"((?:""|[^"])*)"|'(.*?)'|([^,;]*?))\s*(,|;|\Z)""", re.DOTALL)
+_NAME = re.compile(r"[\s;]*(?P<name>[\w.]+)\s*=")
+_VALUE = re.compile(
+    r"""\s* (?: "(?P<double_quoted> (?:""|[^"])* )" | '(?P<single_quoted> .*? )' | (?P<bare> [^,;]*? ) )
+        \s* (?P<separator> , | ; | \Z )""",
+    re.DOTALL | re.VERBOSE,
+)
+_COUNT = re.compile(r"(?P<first>-?[0-9]+)\.\.(?P<last>-?[0-9]+)")
+_NEEDS_NO_QUOTES = re.compile(r"[\w:+-]+(\.[\w:+-]+)*")
 
 
 def parse(text: str, known: Mapping[str, Flag]) -> Grid:
     """Each swept setting's values."""
     grid: Grid = {}
-    at = 0
-    while text[at:].strip("; \n"):
-        if not (start := _NAME.match(text, at)):
-            raise ValueError(f"--sweep: expected name=value,value at {text[at:].strip()!r}. Quote values with , or ;")
-        name, at, separator = start[1], start.end(), ","
-        if name in grid:
-            raise ValueError(f"--sweep names {name} twice.")
-        flag, grid[name] = _flag(name, known), []
-        while separator == ",":
-            match = _VALUE.match(text, at)
-            assert match
-            word, separator, at = next(part for part in match.groups() if part is not None), match[4], match.end()
-            if match[3] == "":
-                raise ValueError(f"--sweep: a value of {name} is empty.")
-            words = _counted(word) if match[3] else [word.replace('""', '"') if match[1] else word]
-            grid[name] += [flag.read(f"sweep: {name}", word) for word in words]
+    for name, words in _words_by_name(text).items():
+        flag = _flag_of(name, known)
+        grid[name] = [flag.read(f"sweep: {name}", word) for word in words]
     return grid
 
 
-def as_text(grid: Grid) -> str:
-    """Text that `parse` turns back into `grid`."""
-
-    def words(values: list[Any]) -> str:
-        if len(values) > 2 and type(values[0]) is int and values == list(range(values[0], values[0] + len(values))):
-            return f"{values[0]}..{values[-1]}"
-        texts = ["" if value is None else to_text(value) for value in values]
-        return ",".join(map(_quoted, texts))
-
-    return "; ".join(f"{name}={words(values)}" for name, values in grid.items())
+def names_in(text: str) -> list[str]:
+    """The swept settings."""
+    return list(_words_by_name(text))
 
 
-def _quoted(text: str) -> str:
-    return text if re.fullmatch(r"[\w:+-]+(\.[\w:+-]+)*", text) else '"' + text.replace('"', '""') + '"'
+def _words_by_name(text: str) -> dict[str, list[str]]:
+    words: dict[str, list[str]] = {}
+    position = 0
+    while text[position:].strip("; \n"):
+        start = _NAME.match(text, position)
+        if start is None:
+            rest = text[position:].strip()
+            raise ValueError(f"--sweep: expected name=value,value at {rest!r}. Quote values with , or ;")
+        name = start["name"]
+        if name in words:
+            raise ValueError(f"--sweep names {name} twice.")
+        words[name], position = _words_from(text, start.end(), name)
+    return words
 
 
-def _flag(name: str, known: Mapping[str, Flag]) -> Flag:
+def _words_from(text: str, position: int, name: str) -> tuple[list[str], int]:
+    """The text of each value of the setting `name`, and the position after the last one."""
+    words = []
+    while True:
+        match = _VALUE.match(text, position)
+        assert match  # A bare value may be empty, so something always matches.
+        if match["double_quoted"] is not None:
+            words.append(match["double_quoted"].replace('""', '"'))
+        elif match["single_quoted"] is not None:
+            words.append(match["single_quoted"])
+        elif match["bare"]:
+            words += _counted_out(match["bare"])
+        else:
+            raise ValueError(f"--sweep: a value of {name} is empty.")
+        position = match.end()
+        if match["separator"] != ",":
+            return words, position
+
+
+def _counted_out(word: str) -> list[str]:
+    """The numbers that a word such as `0..7` stands for. Any other word stands for itself."""
+    from oscjax.sweeps import MAX_RUNS  # Only a sweep need wait for that package.
+
+    count = _COUNT.fullmatch(word)
+    if count is None:
+        return [word]
+    first = int(count["first"])
+    last = int(count["last"])
+    if not 0 <= last - first < MAX_RUNS:
+        raise ValueError(f"--sweep: {word} must run upwards, over at most {MAX_RUNS:,} numbers.")
+    return [str(number) for number in range(first, last + 1)]
+
+
+def _flag_of(name: str, known: Mapping[str, Flag]) -> Flag:
+    """The flag that reads the values of a setting, or of one entry such as `params.k`."""
     setting, dot, _ = name.partition(".")
     if setting not in known:
         raise ValueError(f"--sweep: there is no setting {setting!r}. {nearest(setting, known)}")
@@ -71,10 +101,20 @@ def _flag(name: str, known: Mapping[str, Flag]) -> Flag:
     raise ValueError(f"--sweep: {setting} has no named entries, so there is no {name}.")
 
 
-def _counted(word: str) -> list[str]:
-    if not (ends := re.fullmatch(r"(-?[0-9]+)\.\.(-?[0-9]+)", word)):
-        return [word]
-    first, last = int(ends[1]), int(ends[2])
-    if not 0 <= last - first < MAX_RUNS:
-        raise ValueError(f"--sweep: {word} must run upwards, over at most {MAX_RUNS:,} numbers.")
-    return [str(number) for number in range(first, last + 1)]
+def as_text(grid: Grid) -> str:
+    """Text that `parse` turns back into `grid`."""
+    return "; ".join(f"{name}={_values_as_text(values)}" for name, values in grid.items())
+
+
+def _values_as_text(values: list[Any]) -> str:
+    first = values[0]
+    if len(values) > 2 and type(first) is int and values == list(range(first, first + len(values))):
+        return f"{first}..{values[-1]}"
+    return ",".join(_quoted("" if value is None else to_text(value)) for value in values)
+
+
+def _quoted(text: str) -> str:
+    if _NEEDS_NO_QUOTES.fullmatch(text):
+        return text
+    doubled = text.replace('"', '""')
+    return f'"{doubled}"'
