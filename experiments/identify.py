@@ -34,7 +34,10 @@ class Settings(oscjax.TableSettings):
     conditions: str = setting("", """The initial values that are known: "y'(0) = 0".""")
     guess: dict[str, float] = setting({}, 'Where to look first: "k=4".')
     bounds: dict[str, str] = setting({}, 'Limits on constants, where an end may be left open: "c=0:; k=1:10".')
-    noise: Literal["absolute", "relative"] = setting("absolute", "relative: errors in proportion to the values.")
+    noise: Literal["absolute", "relative", "white"] = setting(
+        "absolute",
+        "relative: fit logarithms, for errors in proportion to the values. white: classical standard errors.",
+    )
     axis: str = setting("t", "The name of the time in the equation.")
     starts: int = setting(60, "The most starting points to try.")
     seed: int = setting(0, "For the random ones among them.")

@@ -293,7 +293,7 @@ def test_a_released_file_still_gives_its_values():
 
 def test_the_real_pendulum(shared):
     _, t, angle, _ = np.loadtxt(shared / "data" / "real_pend_h_1.txt", skiprows=1).T
-    swing = identify("y'' + c*y' + k*sin(y) = 0", t, {"y": angle})
+    swing = identify("y'' + c*y' + k*sin(y) = 0", t, {"y": angle}, noise="white")
     assert swing.params == pytest.approx({"c": 0.01208, "k": 1.3561}, rel=1e-3)
     assert swing.stderr == pytest.approx({"c": 3e-5, "k": 4e-4}, rel=0.15)
 

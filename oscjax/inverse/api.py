@@ -8,6 +8,7 @@ import numpy as np
 from oscjax.core import precision
 from oscjax.core.checks import require_choice, whole_number
 from oscjax.core.errors import ConvergenceError
+from oscjax.core.threads import one_blas_thread
 from oscjax.equations.analysis.forms import as_problem
 from oscjax.equations.problem import Problem
 from oscjax.inverse import verdicts
@@ -21,6 +22,7 @@ from oscjax.inverse.search import DEFAULT_STARTS, multistart
 _DOMAIN_REACH = 100  # Times the largest time. The domain must hold the conditions, which may lie before the data.
 
 
+@one_blas_thread()
 def identify(
     equation: Any,
     t: Any,
@@ -42,8 +44,9 @@ def identify(
     Args:
         equation: Text such as `"y'' + c*y' + k*y = 0"`, a Python function as `Problem` takes, or a `Problem`.
         t: The times, in any order and spacing; dates count in seconds. For several recordings, a list of arrays.
-        data: `{name: values}` for each measured unknown or derivative, such as "y" or "y'", with NaN for a gap. For
-            several recordings, a list of such dicts, or a list of arrays for each name.
+        data: `{name: values}` for each measured unknown or derivative, such as "y" or "y'", with NaN for a gap.
+            Stand-ins such as -999 are left out too. For several recordings, a list of such dicts, or a list of arrays
+            for each name.
         conditions: Initial values that are known, such as `"y'(0) = 0"`, at or before the first sample.
         axis: The name of the time in the equation. The default is "t", or a `Problem`'s own.
         params: `{name: value}` for the parameters that are known.
@@ -51,7 +54,9 @@ def identify(
         bounds: `{name: (low, high)}`, with None for an open end.
         sigma: Error bars, taken as absolute: a number, an array, or either for each name or recording. Without them,
             the residuals set the noise.
-        noise: "relative" fits logarithms, for errors in proportion to the value. `sigma` is then a fraction.
+        noise: "absolute" fits the values, and "relative" their logarithms, for errors in proportion to the value;
+            `sigma` is then a fraction. With both, the standard errors allow for noise that is correlated in time or
+            that grows with the signal. "white" fits the values and gives the classical standard errors.
         starts: The most starting points to try.
         seed: For the random ones among them.
         throw: Whether a fit that does not explain the data raises. If not, read the result's `converged`.
@@ -69,7 +74,7 @@ def identify(
         raise ValueError("identify searches on the host, so it cannot run under jit, vmap or grad. Its result can.")
     starts = whole_number("starts", starts)
     seed = whole_number("seed", seed, least=0)
-    require_choice("noise", noise, ("absolute", "relative"))
+    require_choice("noise", noise, ("absolute", "relative", "white"))
     for name, given in (("params", params), ("guess", guess), ("bounds", bounds)):
         if given is not None and not isinstance(given, Mapping):
             raise ValueError(f"{name} must be a dict by the constants' names, not {given!r}.")
@@ -83,6 +88,8 @@ def identify(
         search = multistart(model, measured, seed, starts)
         hopeless = verdicts.lack_of_fit(search, search.best) is not None
         best, rival_notes = verdicts.choose_optimum(search.model, local_optima(search, measured, hopeless))
+        if noise != "white":
+            best = best.with_modelled_noise()
         failure = verdicts.failure(search, best)
         result = result_of(search.model, measured, best)
     result = result.replace(notes=(*result.notes, *rival_notes), converged=np.bool_(not failure))

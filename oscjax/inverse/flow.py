@@ -56,7 +56,13 @@ def flow_of(problem: Problem, form: Form, max_steps: int | None) -> Flow:
         derivatives = [d(unknowns[unknown], *problem.axes * order) for unknown, order in entries]
         return [derivative(0.0) - params[_STATE][index] for index, derivative in enumerate(derivatives)]
 
-    with_state = problem.replace(conditions=conditions, params={**problem.params, _STATE: np.ones(len(entries))})
+    # The conditions are stated at zero, which the domain must hold. The solver is told the true start.
+    ((axis, (low, high)),) = problem.domain.items()
+    with_state = problem.replace(
+        conditions=conditions,
+        domain={axis: (min(low, 0.0), max(high, 0.0))},
+        params={**problem.params, _STATE: np.ones(len(entries))},
+    )
     return Flow(problem, form_of(with_state), system, max_steps)
 
 
@@ -80,11 +86,17 @@ def joined(parts: Sequence[OdeSolution], jump: float = 0.0) -> OdeSolution:
     if len(parts) == 1:
         return parts[0]
     edges = np.concatenate([*(part.edges[: part.windows] for part in parts), parts[-1].edges[-1:]])
+    terms = max(part.coefficients.shape[1] for part in parts)
     return parts[0].replace(
         bounds=edges[None, [0, -1]],
         needs_x64=parts[0].needs_x64 or precision.beyond_float32(edges[0], edges[-1]),
         edges=edges,
-        coefficients=np.concatenate([part.coefficients[: part.windows] for part in parts]),
+        coefficients=np.concatenate([_padded_series(part, terms) for part in parts]),
         residuals=np.concatenate([part.residuals for part in parts]),
         error=np.float64(max(jump, *(part.error for part in parts))),
     )
+
+
+def _padded_series(solution: OdeSolution, terms: int) -> Float[np.ndarray, "windows terms unknowns"]:
+    series = solution.coefficients[: solution.windows]
+    return np.pad(series, ((0, 0), (0, terms - series.shape[1]), (0, 0)))

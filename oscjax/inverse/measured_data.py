@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from oscjax.core.checks import require_choice
 from oscjax.core.measurements import is_table, named_columns, real_array, seconds
+from oscjax.core.stand_ins import missing_value_codes, stand_ins
 
 # The Jacobian has a row for each value, and its normal equations are dense in the variables.
 MAX_VALUES = 10**7
@@ -20,13 +21,13 @@ _MIN_RATIO = 1e-6  # A model of the wrong sign has no logarithm, so below this r
 
 
 class SampleSeries(NamedTuple):
-    """One recording, or part of one: rising times, the values, NaN where not measured, and their error bars."""
+    """One recording, or part of one: the times, the values, NaN where not measured, and their error bars."""
 
     t: Float[np.ndarray, " samples"]
     values: Float[np.ndarray, "samples channels"]
     sigma: Float[np.ndarray, "samples channels"]
 
-    def part(self, rows: slice) -> "SampleSeries":
+    def part(self, rows: slice | np.ndarray) -> "SampleSeries":
         """Some of the samples."""
         return SampleSeries(self.t[rows], self.values[rows], self.sigma[rows])
 
@@ -36,12 +37,13 @@ class MeasuredData(NamedTuple):
 
     Attributes:
         channels: What was measured, such as "y" or "y'".
-        recordings: The samples.
+        recordings: The samples, in order of time.
         has_error_bars: Whether sigma is the user's, and absolute. Otherwise it is only a weight.
         relative: Whether the noise is in proportion to the values, so that logarithms are fitted.
         counts: How many values each channel has.
         sizes: How much each channel varies, or 1 for relative noise.
         origin: The Unix second from which dates count, or NaN.
+        left_out: By the name of a channel, or None for the times, the stand-ins for missing values that it held.
     """
 
     channels: tuple[str, ...]
@@ -51,6 +53,7 @@ class MeasuredData(NamedTuple):
     counts: Int[np.ndarray, " channels"]
     sizes: Float[np.ndarray, " channels"]
     origin: float
+    left_out: Mapping[str | None, Float[np.ndarray, " _"]]
 
     @property
     def value_count(self) -> int:
@@ -86,10 +89,12 @@ def measured_data(t: Any, data: Any, sigma: Any, relative: bool, unknowns: Seque
 
     channels = tuple(dict.fromkeys(name for table in tables for name in table))
     origin = float(np.fmin.reduce([seconds(part)[1] for part in times]))
-    recordings = []
+    as_given = []
     for index, table in enumerate(tables):
         error_bars = _error_bars(sigma, index, len(tables), channels)
-        recordings.append(_series(seconds(times[index], origin)[0], table, error_bars, channels))
+        as_given.append(_series(seconds(times[index], origin)[0], table, error_bars, channels))
+    unmarked, left_out = _without_stand_ins(as_given, channels)
+    recordings = [_in_order_of_time(recording) for recording in unmarked]
 
     values = np.concatenate([recording.values for recording in recordings])
     for name, column in zip(channels, values.T, strict=True):
@@ -108,6 +113,7 @@ def measured_data(t: Any, data: Any, sigma: Any, relative: bool, unknowns: Seque
         counts=np.isfinite(values).sum(axis=0),
         sizes=sizes,
         origin=origin,
+        left_out=left_out,
     )
 
 
@@ -182,7 +188,7 @@ def _error_bars(sigma: Any, index: int, count: int, channels: Sequence[str]) -> 
 def _series(
     times: Any, table: Mapping[str, Any], error_bars: Mapping[str, Any], channels: Sequence[str]
 ) -> SampleSeries:
-    """One recording in order of time, without the rows that have no time or no value."""
+    """One recording, with its rows as they were given."""
     t = real_array(times, "t").ravel()
     values = np.full((len(t), len(channels)), np.nan)
     sigma = np.ones((len(t), len(channels)))
@@ -198,12 +204,43 @@ def _series(
         if len(bars) not in (1, len(t)):
             raise ValueError(f"sigma must be one number, or one for each of the {len(t)} times, but has {len(bars)}.")
         values[:, channels.index(name)] = column
-        sigma[:, channels.index(name)] = np.where(np.isnan(column) | np.isnan(t), 1.0, bars)
+        sigma[:, channels.index(name)] = bars
+    return SampleSeries(t, values, sigma)
+
+
+def _without_stand_ins(
+    recordings: Sequence[SampleSeries], channels: Sequence[str]
+) -> tuple[list[SampleSeries], dict[str | None, Float[np.ndarray, " _"]]]:
+    """The recordings with NaN for each stand-in, such as -999, and those stand-ins as in `MeasuredData.left_out`."""
+    t, values, _ = map(np.concatenate, zip(*recordings, strict=True))
+    boundaries = np.cumsum([len(recording.t) for recording in recordings])[:-1]
+    is_code = _codes(t) & (t < 0)  # A late reading at 999 or 9999 may be real, for all that a gap parts it.
+    left_out: dict[str | None, np.ndarray] = {None: t[is_code]}
+    t[is_code] = np.nan
+    times = np.split(t, boundaries)
+    for name, column in zip(channels, values.T, strict=True):
+        # A dropout shows against its neighbours in one recording. A code that fills one shows against the others.
+        marked = np.concatenate(list(map(stand_ins, np.split(column, boundaries), times))) | _codes(column)
+        left_out[name] = column[marked]
+        column[marked] = np.nan
+    sigmas = [recording.sigma for recording in recordings]
+    return list(map(SampleSeries, times, np.split(values, boundaries), sigmas)), left_out
+
+
+def _codes(column: Float[np.ndarray, " samples"]) -> Bool[np.ndarray, " samples"]:
+    marked = np.zeros(len(column), bool)
+    marked[~np.isnan(column)] = missing_value_codes(column[~np.isnan(column)])
+    return marked
+
+
+def _in_order_of_time(recording: SampleSeries) -> SampleSeries:
+    """The rows that have a time and a value, sorted."""
+    has_value = ~np.isnan(recording.values) & ~np.isnan(recording.t)[:, None]
+    sigma = np.where(has_value, recording.sigma, 1.0)
     if not ((sigma > 0) & (sigma < np.inf)).all():
         raise ValueError("sigma must be positive and finite wherever there is a value.")
-
-    rows = np.flatnonzero(~np.isnan(t) & ~np.isnan(values).all(axis=1))
-    rows = rows[np.argsort(t[rows], kind="stable")]
-    if not len(rows) or t[rows[0]] == t[rows[-1]]:
+    rows = np.flatnonzero(has_value.any(axis=1))
+    rows = rows[np.argsort(recording.t[rows], kind="stable")]
+    if not len(rows) or recording.t[rows[0]] == recording.t[rows[-1]]:
         raise ValueError("A recording needs values at two or more different times.")
-    return SampleSeries(t[rows], values[rows], sigma[rows])
+    return recording._replace(sigma=sigma).part(rows)

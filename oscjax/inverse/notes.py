@@ -1,8 +1,9 @@
-"""Diagnostics of an optimum's residuals, as sentences for the summary."""
+"""Diagnostics of the data and of an optimum's residuals, as sentences for the summary."""
 
 import numpy as np
 from jaxtyping import Float
 
+from oscjax.core.formatting import counted
 from oscjax.inverse.measured_data import MeasuredData
 from oscjax.inverse.ode_model import OdeModel
 from oscjax.inverse.optimum import ShootingOptimum
@@ -24,6 +25,9 @@ _MIN_CORRELATION = 0.2
 _CHI_SQUARED_DEVIATIONS = 4.0
 _MIN_LOG_CHI_SQUARED = 0.2
 
+_MAX_STAND_INS_LISTED = 3
+_VARYING_NOISE = "The residuals' size varies with the signal or with time. The standard errors allow for that."
+
 
 def residual_notes(model: OdeModel, data: MeasuredData, best: ShootingOptimum, total_squares: float) -> list[str]:
     """What a person should know before trusting the numbers. A constant would leave `total_squares` of the data."""
@@ -32,14 +36,25 @@ def residual_notes(model: OdeModel, data: MeasuredData, best: ShootingOptimum, t
     is_measured = ~np.isnan(samples.values)
     series = [column[rows] for column, rows in zip(residuals.T, is_measured.T, strict=True)]
 
-    notes = [_bounds_note(model, best)]
+    (axis,) = model.problem.axes
+    notes = [_stand_in_note(name or axis, values) for name, values in data.left_out.items()]
+    notes.append(_bounds_note(model, best))
     if best.cost > _EXACT_FIT * total_squares:
         for name, own, rows in zip(data.channels, series, is_measured.T, strict=True):
-            notes.append(_outlier_note(name, model.problem.axes[0], samples.t[rows], own))
-        notes.append(_correlation_note(series))
+            notes.append(_outlier_note(name, axis, samples.t[rows], own))
+        notes.append(_correlation_note(series, allowed_for=best.errors.correlated))
+        if best.errors.heteroscedastic:
+            notes.append(_VARYING_NOISE)
     if data.has_error_bars:
         notes.append(_error_bar_note(best.cost, data.value_count - model.variable_count(len(data.recordings))))
     return [note for note in notes if note]
+
+
+def _stand_in_note(name: str, values: Float[np.ndarray, " stand_ins"]) -> str | None:
+    if not len(values):
+        return None
+    listed = ", ".join(f"{value:.10g}" for value in np.unique(values)[:_MAX_STAND_INS_LISTED])
+    return f"Left out of {name}: {counted(len(values), 'stand-in')} for missing values ({listed})."
 
 
 def _bounds_note(model: OdeModel, best: ShootingOptimum) -> str | None:
@@ -64,16 +79,17 @@ def _outlier_note(
     )
 
 
-def _correlation_note(series: list[Float[np.ndarray, " _"]]) -> str | None:
+def _correlation_note(series: list[Float[np.ndarray, " _"]], allowed_for: bool) -> str | None:
     """From the lag-one autocorrelation of all channels, each in units of its own noise."""
     standardised = np.concatenate([own / (np.sqrt(np.mean(own**2)) or 1.0) for own in series])
     correlation = standardised[1:] @ standardised[:-1] / len(standardised)
     if not correlation > max(_CORRELATION_DEVIATIONS / np.sqrt(len(standardised)), _MIN_CORRELATION):
         return None
     factor = np.sqrt((1 + correlation) / (1 - correlation))  # For noise whose correlation falls geometrically.
+    consequence = "allow for such noise" if allowed_for else f"may be about {factor:.1f} times too small"
     return (
         f"Neighbouring residuals are alike (correlation {correlation:.2f}): the equation misses something, or the "
-        f"noise is not independent. The standard errors may be about {factor:.1f} times too small."
+        f"noise is not independent. The standard errors {consequence}."
     )
 
 

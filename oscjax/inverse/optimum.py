@@ -14,7 +14,7 @@ from oscjax.inverse.penalised_collocation import Trajectory
 from oscjax.inverse.search import MultistartResult
 from oscjax.inverse.segments import segmentation
 from oscjax.inverse.shooting import Shooter
-from oscjax.inverse.standard_errors import WhiteNoiseErrors, white_noise_errors
+from oscjax.inverse.standard_errors import Uncertainty, sandwich_errors, white_noise_errors
 
 _MAX_STEPS = 60  # Of Levenberg-Marquardt, in one descent. A fit that needs more is drifting.
 _HOPELESS_STEPS = 5  # Enough for a figure that shows what is wrong.
@@ -42,7 +42,7 @@ class ShootingOptimum(NamedTuple):
         problem: The segments.
         iterate: The variables, with their shots and Jacobians.
         trajectory: The same solution on the search's grid.
-        errors: The uncertainty if the noise is white.
+        errors: The uncertainty of the variables.
         jump: The largest that is left between two segments, beside the state's size.
         converged: Whether the descent came to rest, with the jumps closed.
     """
@@ -50,7 +50,7 @@ class ShootingOptimum(NamedTuple):
     problem: MultipleShooting
     iterate: ShootingIterate
     trajectory: Trajectory
-    errors: WhiteNoiseErrors
+    errors: Uncertainty
     jump: float
     converged: bool
 
@@ -61,7 +61,7 @@ class ShootingOptimum(NamedTuple):
 
     @property
     def theta_covariance(self) -> np.ndarray:
-        """Theirs, if the noise is white."""
+        """Theirs."""
         return self.errors.matrix[: len(self.theta), : len(self.theta)]
 
     @property
@@ -80,6 +80,10 @@ class ShootingOptimum(NamedTuple):
         """The mean variance of a residual, which is the cost of one unit of χ²."""
         data = self.problem.shooter.data
         return max(self.errors.variances @ data.counts / data.value_count, self.problem.residual_floor**2)
+
+    def with_modelled_noise(self) -> "ShootingOptimum":
+        """The same, with errors that allow for the correlation and the varying size that the residuals show."""
+        return self._replace(errors=sandwich_errors(self.problem, self.iterate, self.errors))
 
 
 def local_optima(search: MultistartResult, data: MeasuredData, hopeless: bool) -> list[ShootingOptimum]:

@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 from oscjax.inverse.flow import joined, sampled
+from oscjax.inverse.forecast import kept_equation
 from oscjax.inverse.measured_data import MeasuredData
 from oscjax.inverse.notes import residual_notes
 from oscjax.inverse.ode_model import OdeModel
@@ -32,6 +33,7 @@ def result_of(model: OdeModel, data: MeasuredData, best: ShootingOptimum) -> Ide
         bounds=solutions[0].bounds,
         origins=None if np.isnan(data.origin) else np.array([data.origin]),
         needs_x64=solutions[0].needs_x64,
+        equation=kept_equation(model.problem),
         names=model.names,
         params={**model.problem.params, **dict(zip(model.names, model.constants_of(best.theta), strict=True))},
         stderr=dict(zip(model.names, errors, strict=True)),

@@ -6,12 +6,16 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 from jaxtyping import Float, Int
+from numpy.typing import ArrayLike
 
+from oscjax.core import precision
 from oscjax.core.arrays import AnyArray, Flag, Scalar
 from oscjax.core.formatting import counted, with_error
+from oscjax.core.measurements import real_array
 from oscjax.core.records import static
-from oscjax.core.results import Result
+from oscjax.core.results import Result, in_order
 from oscjax.inverse.figures import ChannelPanel, fit_figure
+from oscjax.inverse.forecast import PythonEquation, extended_solution
 from oscjax.solvers import OdeSolution
 
 if TYPE_CHECKING:
@@ -23,7 +27,10 @@ _MAX_RECORDINGS_SHOWN = 6  # In the summary, which should fit on a screen.
 class Identified(Result):
     """An equation's constants, as measurements give them. Calling it evaluates `solution`.
 
+    With `extrapolate=True`, a call outside the record forecasts, by solving the equation.
+
     Attributes:
+        equation: Its text, or its Python function until the result is saved. None in a file from oscjax 0.1.0.
         names: The constants that were estimated.
         params: Their values, and those of the parameters that were given.
         stderr: The standard error of each of `names`.
@@ -43,6 +50,7 @@ class Identified(Result):
         converged: Whether this is an optimum that explains the data.
     """
 
+    equation: str | PythonEquation | None = static()
     names: tuple[str, ...] = static()
     params: dict[str, Any]
     stderr: dict[str, Scalar]
@@ -79,9 +87,36 @@ class Identified(Result):
             return np.log(self.values / self.fitted) if self.relative else self.values - self.fitted
 
     def conditions(self, recording: int = 0) -> str:
-        """The initial values as text for `solve`, which can then go on past the data."""
+        """The initial values as text for `solve`."""
         start = float(self.solutions[recording].bounds[0, 0])
         return "; ".join(f"{name}({start!r}) = {np.ravel(x)[recording].item()!r}" for name, x in self.initial.items())
+
+    def extended_to(self, t: ArrayLike, recording: int = 0) -> OdeSolution:
+        """A recording's solution, carried forwards or backwards until it covers the times `t`.
+
+        Raises:
+            ValueError: The result does not hold its equation.
+            ConvergenceError: The solution does not go that far, or cannot be followed accurately.
+        """
+        if precision.tracing():
+            raise ValueError(
+                "A forecast solves the equation on the host, so it cannot run under jit, vmap or grad. "
+                "Call result.extended_to(t) outside the transform, and use the solution that it returns inside."
+            )
+        times = real_array(t, "t")
+        if np.isinf(times).any():
+            raise ValueError("The times of a forecast must be finite.")
+        known = times[~np.isnan(times)]
+        low = float(known.min(initial=np.inf))
+        high = float(known.max(initial=-np.inf))
+        return extended_solution(self.equation, precision.on_host(self.params), self.solutions[recording], low, high)
+
+    def __call__(self, /, *args: Any, extrapolate: bool = False, **named: Any) -> Any:
+        """The first recording's solution. With `extrapolate`, it is first `extended_to` the times."""
+        if not extrapolate:
+            return super().__call__(*args, **named)
+        (t,) = in_order(self.inputs, args, named)
+        return self.extended_to(t)(t)
 
     def evaluate(self, points: Float[AnyArray, "points 1"]) -> Float[AnyArray, "points ..."]:
         return self.solution.evaluate(points)

@@ -35,6 +35,7 @@ def renaming(kind: str | None = None, /, **new_names: str) -> Migration:
 # For each version after the first: by a record's kind in the version before, the step that brings it to this one.
 MIGRATIONS: Mapping[int, Mapping[str, Migration]] = {
     2: {
+        "Identified": lambda record: record._replace(fields={**record.fields, "equation": None}),
         "Surrogate": renaming(felt="used_params", opening="initial_net"),
     },
 }
