@@ -85,8 +85,12 @@ def noise_spectrum(
     order = xp.argmin(deviances + 2 * orders)
     for _ in range(_EM_STEPS):
         predictors, _ = fitted(_density(predictors, order, size))
-    widening = student_widening(_log_density_variance(predictors, order, count, size))
-    return Spectrum(xp.where(correlated, _density(predictors, order, size) * widening, white), correlated)
+    density = _density(predictors, order, size)
+    # The fit took a share of the noise's power. The information on the correlation is quadratic in what is left.
+    share_left = 1 - leverage @ density / density.sum()
+    informative_count = xp.maximum(count * share_left**2, 1)
+    widening = student_widening(_log_density_variance(predictors, order, informative_count, size))
+    return Spectrum(xp.where(correlated, density * widening, white), correlated)
 
 
 def projected_correlation(
