@@ -1,7 +1,9 @@
-"""`identify` beside SciPy and DeepXDE: `python -m benchmarks.identify [real|random|scipy|deepxde|sizes] [count]`.
+"""`identify` beside SciPy and DeepXDE: `python -m benchmarks.identify [PART] [count]`.
 
-Each part but `real` uses random records of four oscillators, with 5% noise on the position alone. A fit has reached the
-optimum if its sum of squares is within a tenth of the noise's variance of SciPy's, started from the true values.
+The parts are real, random, coverage, scipy, deepxde and sizes.
+
+Each but `real` and `coverage` uses random records of four oscillators, with 5% noise on the position alone. A fit has
+reached the optimum if its sum of squares is within a tenth of the noise's variance of SciPy's, started from the truth.
 """
 
 import contextlib
@@ -15,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.integrate import odeint, solve_ivp
 from scipy.optimize import least_squares
+from scipy.signal import lfilter
 
 import oscjax
 from benchmarks.timing import ROOT, fresh, table, timed
@@ -164,6 +167,36 @@ def random(count=50):
     table("identify, no guess", ["Equation", "Reached", "95% intervals cover", "Median s", "Slowest s"], rows)
 
 
+def filtered_noise(rng, count, numerator=(1,), denominator=(1,)):
+    """White noise through a filter, once the filter has forgotten its start."""
+    settling = 200
+    return lfilter(numerator, denominator, rng.normal(size=settling + count))[settling:]
+
+
+def coverage(count=100):
+    t = np.linspace(0, 20, 300)
+    signals = {
+        "y'' + c*y' + k*y = 0": (np.exp(-0.1 * t) * np.cos(3 * t), {"c": 0.2, "k": 9.01}),
+        "y' = -k*(y - a)": (0.05 + np.exp(-0.25 * t), {"k": 0.25, "a": 0.05}),
+    }
+    noises = {
+        "AR(1), 0.9": lambda rng, y: 0.01 * filtered_noise(rng, len(y), denominator=[1, -0.9]),
+        "Moving average of 5": lambda rng, y: 0.01 * filtered_noise(rng, len(y), numerator=np.ones(5)),
+        "5% of the signal": lambda rng, y: 0.05 * y * rng.normal(size=len(y)),
+    }
+    rows = []
+    for name, noise in noises.items():
+        row = [name]
+        for equation, (clean, truth) in signals.items():
+            covered = []
+            for seed in range(count):
+                found = oscjax.identify(equation, t, clean + noise(np.random.default_rng(seed), clean))
+                covered += [abs(found.params[key] - value) < 1.96 * found.stderr[key] for key, value in truth.items()]
+            row.append(f"{np.mean(covered):.1%}")
+        rows.append(row)
+    table("95% intervals cover", ["Noise", "Ring-down", "Relaxation"], rows)
+
+
 def scipy(count=3):
     methods = {
         "identify, no guess": lambda case: ours(case)[0],
@@ -227,7 +260,7 @@ def real():
 
 
 def main():
-    parts = {part.__name__: part for part in (real, random, scipy, deepxde, sizes)}
+    parts = {part.__name__: part for part in (real, random, coverage, scipy, deepxde, sizes)}
     for name in sys.argv[1:2] or parts:
         parts[name](*map(int, sys.argv[2:]))
 
