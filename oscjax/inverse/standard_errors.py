@@ -117,7 +117,7 @@ def _influence_basis(
 
     It reaches other recordings' initial values only through θ, so Q spans its influence on those too.
     """
-    influence = [rows.jacobian @ inverse_normal[np.ix_(rows.columns, pool.reported)] for rows in pool.rows]
+    influence = [rows.jacobian @ inverse_normal[rows.columns][:, pool.reported] for rows in pool.rows]
     basis = whitening(np.vstack(influence)).basis
     blocks = np.split(basis, np.cumsum([len(rows.t) for rows in pool.rows])[:-1])
     pairs = zip(blocks, pool.rows, strict=True)
