@@ -1,4 +1,4 @@
-"""`jit` with XLA's options set for small arrays on a CPU."""
+"""`jit` that forgets old programs, and with XLA's options set for small arrays on a CPU."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -17,15 +17,41 @@ TINY_OPERATIONS = {
 }
 SMALL_NETWORKS = {"xla_cpu_prefer_vector_width": 512}  # Where a CPU has such vectors, a step takes a tenth less.
 
+# Of each function. A compiled solver takes megabytes, and one that was forgotten takes about a second to get back.
+MAX_COMPILED_VARIANTS = 32
+
+
+def bounded_jit(
+    function: Callable[..., Any], static_argnums: tuple[int, ...] = (), **jit_options: Any
+) -> Callable[..., Any]:
+    """`jax.jit` for a function whose arguments hold static data without end, such as the code of an equation.
+
+    JAX keeps a function's compiled programs for as long as the function lives. So each structure of the arguments gets
+    a function of its own here, and the one that was used longest ago is dropped with its programs.
+    """
+
+    @functools.lru_cache(maxsize=MAX_COMPILED_VARIANTS)
+    def jitted_for(structure: Any, static: tuple[Any, ...]) -> Callable[..., Any]:
+        own = functools.wraps(function)(lambda *args, **kwargs: function(*args, **kwargs))
+        return jax.jit(own, static_argnums=static_argnums or None, **jit_options)
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        static = tuple(args[position] for position in static_argnums)
+        dynamic = [arg for position, arg in enumerate(args) if position not in static_argnums]
+        return jitted_for(jax.tree.structure((dynamic, kwargs)), static)(*args, **kwargs)
+
+    return call
+
 
 def jit_with_options(
     function: Callable[..., Any], options: Mapping[str, Any], static: tuple[int, ...] = ()
 ) -> Callable[..., Any]:
-    """`jax.jit` with those of `options` that this version of XLA has, for use outside any trace."""
+    """`bounded_jit` with those of `options` that this version of XLA has, for use outside any trace."""
 
     @functools.cache  # XLA is asked at the first call, so that importing starts no backend.
     def jitted() -> Callable[..., Any]:
-        return jax.jit(function, static_argnums=static, compiler_options=supported(options))
+        return bounded_jit(function, static_argnums=static, compiler_options=supported(options))
 
     return functools.wraps(function)(lambda *args: jitted()(*args))
 
