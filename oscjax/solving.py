@@ -5,7 +5,7 @@ from typing import Any
 
 from oscjax import solvers
 from oscjax.core.checks import nearest, relative_tolerance, require_choice
-from oscjax.equations.analysis.forms import as_problem
+from oscjax.equations.analysis.forms import as_problem, require_parameters_used
 
 TOLERANCE = 1e-8
 
@@ -54,6 +54,7 @@ def solve(
     """
     require_choice("method", method, ("spectral", "pinn"))
     problem = as_problem(equation, conditions, domain, params)
+    require_parameters_used(problem, guess=guess, trial=options.get("trial"))
     tol = None if tol is None else relative_tolerance(tol)
     if windows is not None and (method == "pinn" or len(problem.domain) > 1):
         raise ValueError("windows applies only to ordinary differential equations, by the spectral method.")

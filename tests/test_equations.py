@@ -9,7 +9,7 @@ import pytest
 
 import oscjax
 from oscjax import Problem, d, residual
-from oscjax.equations.analysis.forms import as_problem, form_of, parameters_of
+from oscjax.equations.analysis.forms import as_problem, form_of, parameters_of, require_parameters_used
 
 UNIT = {"t": (0, 1)}
 SQUARE = {"x": (0, 1), "t": (0, 2)}
@@ -81,6 +81,43 @@ def test_a_problem_is_immutable_and_replaces_its_parts():
     assert as_problem(problem, None, None, {"k": 5}).params["k"] == 5 and problem.params["k"] == 1
     with pytest.raises(ValueError, match="no parameter 'kk'. Did you mean k"):
         as_problem(problem, None, None, {"kk": 5})
+
+
+def damped(y, t, p):
+    return d(y, "t")(t) + p.get("damping", 1.0) * y(t)
+
+
+@pytest.mark.parametrize("equation", ["y' = -damping*y", damped])
+@pytest.mark.parametrize(
+    "verb",
+    [
+        oscjax.solve,
+        lambda problem: oscjax.solve(problem, guess="t"),
+        lambda problem: oscjax.solve(problem, method="pinn", trial="1 + t*N"),
+        lambda problem: oscjax.solve(problem, method="pinn", trial=lambda net, t, p: 1 + t * net(t)),
+        lambda problem: oscjax.surrogate(problem, params={"damping": (1, 2)}),
+        lambda problem: oscjax.identify(problem, np.linspace(0, 1, 20), np.linspace(1, 0.5, 20)),
+        lambda problem: residual(problem, jnp.exp, 0.5),
+        oscjax.baselines.integrate,
+    ],
+)
+def test_every_verb_refuses_a_misspelt_parameter(equation, verb):
+    with pytest.raises(ValueError, match="no parameter 'dampng'. Did you mean damping"):
+        verb(Problem(equation, "y(0) = 1", UNIT, {"damping": 2, "dampng": 3}))
+
+
+def test_residual_refuses_a_misspelt_replacement():
+    with pytest.raises(ValueError, match="no parameter 'kk'. Did you mean k"):
+        residual(Problem("y' = -k*y", "y(0) = 1", UNIT, {"k": 1}), jnp.exp, 0.5, params={"kk": 2})
+
+
+def test_a_guess_or_a_trial_solution_alone_may_use_a_parameter():
+    problem = Problem("y'' + exp(y) = 0", "y(0) = 0; y(1) = 0", UNIT, {"a": 16})
+    require_parameters_used(problem, guess={"y": "a*t*(1 - t)"})
+    require_parameters_used(problem, trial="a*t*(1 - t)*N")
+    require_parameters_used(problem, trial=lambda net, t, p: p["a"] * t * (1 - t) * net(t))
+    with pytest.raises(ValueError, match="no parameter 'a'. It uses none"):
+        require_parameters_used(problem, guess="t")
 
 
 def test_subscripts_are_derivatives_only_on_unknowns():

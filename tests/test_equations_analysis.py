@@ -1,15 +1,18 @@
-"""The parts of the analysis: switches, the running error bound, and tables that stay exact."""
+"""The parts of the analysis: switches, the running error bound, tables that stay exact, and memory."""
 
 import functools
+import gc
 import types
 from fractions import Fraction
 
 import jax
+import jax.extend.backend
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from oscjax import Problem, d
+from oscjax.core import compiling
 from oscjax.core.arrays import EPS
 from oscjax.equations.analysis.forms import form_of
 from oscjax.equations.analysis.instrumented import evaluate_instrumented, switches_of
@@ -50,6 +53,21 @@ def test_the_running_error_bound_holds_and_is_not_far_too_large(x64):
     found = jax.jit(jax.vmap(lambda y: evaluate_instrumented(ode, 0.0, jet(y), jet(0.0))))(values)
     ratios = abs(found.residual) / (EPS * found.roundoff)
     assert 0.02 < ratios.max() <= 1
+
+
+def test_the_programs_of_old_equations_are_freed_and_recent_ones_kept(x64, monkeypatch, compilations):
+    monkeypatch.setattr(compiling, "MAX_COMPILED_VARIANTS", 2)
+    evaluate = compiling.bounded_jit(lambda system, jet: system(0.0, jet)[0])
+    systems = {power: system(f"y' + y^{power} = 0") for power in range(2, 9)}
+    live = []
+    for power, ode in systems.items():
+        assert evaluate(ode, np.array([[0.0], [2.0]])).item() == 2**power
+        gc.collect()
+        live.append(len(jax.extend.backend.get_backend().live_executables()))
+    assert live[-1] <= live[1]
+    with compilations() as seen:
+        evaluate(systems[7], np.ones((2, 1)))
+    assert seen == []
 
 
 class Holder:

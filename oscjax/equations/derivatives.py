@@ -8,11 +8,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.ad_checkpoint import checkpoint_name
 
 from oscjax.core import precision
 from oscjax.core.arrays import AnyArray
 from oscjax.core.checks import require_choice
 from oscjax.core.results import Result
+from oscjax.equations.analysis.code import DIFFERENTIATED, OWN_DERIVATIVE, VARIABLE
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,10 +38,11 @@ class Field:
         function = functools.partial(self.function, **options)
         if not any(self.orders):
             return function(*point)
+        marked = precision.tracing() and not isinstance(self.function, Result)  # A result is smooth to its error.
         derivative: Callable[..., Any] = function
         for axis, order in enumerate(self.orders):
             for _ in range(order):
-                derivative = _partial_derivative(derivative, axis)
+                derivative = _partial_derivative(derivative, axis, marked)
         if precision.tracing():
             return derivative(*point)
         with precision.float64():
@@ -95,7 +98,14 @@ def _as_field(function: Callable[..., Any], axes: tuple[str, ...]) -> Field:
     return Field(function, tuple(inputs), (0,) * len(inputs))
 
 
-def _partial_derivative(function: Callable[..., Any], axis: int) -> Callable[..., Any]:
+def _mark(variable: jax.Array, value: AnyArray) -> None:
+    """Names come in pairs, so that the analysis can tell which value was differentiated by which variable."""
+    for leaf in jax.tree.leaves(value):
+        checkpoint_name(variable, VARIABLE)
+        checkpoint_name(leaf, DIFFERENTIATED)
+
+
+def _partial_derivative(function: Callable[..., Any], axis: int, marked: bool) -> Callable[..., Any]:
     """The derivative of `function` by its argument number `axis`, in forward mode."""
 
     def derivative(*point: AnyArray) -> AnyArray:
@@ -103,7 +113,10 @@ def _partial_derivative(function: Callable[..., Any], axis: int) -> Callable[...
             return function(*point[:axis], x, *point[axis + 1 :])
 
         x = jnp.asarray(point[axis], jnp.result_type(point[axis], float))
-        _, slope = jax.jvp(along_axis, (x,), (jnp.ones_like(x),))
+        with jax.named_scope(OWN_DERIVATIVE):
+            value, slope = jax.jvp(along_axis, (x,), (jnp.ones_like(x),))
+        if marked:
+            _mark(x, value)
         return slope
 
     return derivative

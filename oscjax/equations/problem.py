@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import numbers
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, TypeAlias
 
@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Float
 
 from oscjax.core.arrays import AnyArray, Parameters, Scalar
-from oscjax.core.checks import finite_ranges
+from oscjax.core.checks import finite_ranges, nearest
 from oscjax.core.measurements import real_array
 from oscjax.equations import text
 from oscjax.equations.derivatives import Field, argument_names
@@ -22,6 +22,10 @@ from oscjax.equations.formulas import no_value
 Statements: TypeAlias = str | Sequence[str] | Callable[..., Any]  # Equations or conditions, as a user gives them.
 
 MAX_UNKNOWNS = 200  # The solvers' Jacobians are dense in the unknowns, and each residual is traced by itself.
+ONLY_REAL = (
+    "Only real values are supported. For an unknown z = u + iv, make u and v the unknowns, and give the real and the "
+    "imaginary part of each equation, condition and parameter separately."
+)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, init=False)
@@ -110,6 +114,44 @@ class Params(dict[str, Any]):
         raise ValueError(f"{no_value(name)} Give it one in params.")
 
 
+class RecordedParams(Mapping[str, Any]):
+    """The parameters `names`, noting which are `read`. `value_of` is asked for missing ones too."""
+
+    def __init__(self, names: Iterable[str], value_of: Callable[[str], AnyArray]) -> None:
+        self.names = tuple(names)
+        self.value_of = value_of
+        self.read: dict[str, None] = {}  # An ordered set.
+
+    def __getitem__(self, name: str) -> AnyArray:
+        self.read[name] = None
+        return self.value_of(name)
+
+    def __contains__(self, name: object) -> bool:
+        """A parameter whose presence is tested has an effect, so it counts as read."""
+        if name in self.names:
+            self.read[str(name)] = None
+        return name in self.names
+
+    def get(self, name: str, default: Any = None) -> Any:
+        """The value, if there is one."""
+        return self[name] if name in self.names else default
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+
+def require_known_parameters(given: Iterable[str], used: Iterable[str]) -> None:
+    """Raises `ValueError` for a name that is `given` a value but not `used`, since it is probably misspelt."""
+    used = list(used)
+    for name in given:
+        if name not in used:
+            hint = nearest(name, used) if used else "It uses none."
+            raise ValueError(f"The problem has no parameter {name!r}. {hint}")
+
+
 def as_vector(residuals: Sequence[AnyArray]) -> Float[jax.Array, " residuals"]:
     """A list of residuals as one flat array."""
     if not residuals:
@@ -119,6 +161,8 @@ def as_vector(residuals: Sequence[AnyArray]) -> Float[jax.Array, " residuals"]:
 
 def parameter_value(name: str, value: Any) -> AnyArray:
     """A parameter as a float, a NumPy array of its own or a real tracer. Raises `ValueError` for anything else."""
+    if isinstance(value, complex) or getattr(getattr(value, "dtype", None), "kind", "") == "c":
+        raise ValueError(f"The parameter {name} must hold real numbers, but is complex. {ONLY_REAL}")
     if isinstance(value, jax.core.Tracer):
         return value.astype(jnp.result_type(value, float))
     if isinstance(value, numbers.Real):

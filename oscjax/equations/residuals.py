@@ -10,7 +10,14 @@ from oscjax.core import precision
 from oscjax.core.arrays import AnyArray, Parameters, Scalar
 from oscjax.core.results import Result
 from oscjax.equations.derivatives import Field
-from oscjax.equations.problem import Params, Problem, as_vector
+from oscjax.equations.problem import (
+    Params,
+    Problem,
+    RecordedParams,
+    as_vector,
+    parameter_value,
+    require_known_parameters,
+)
 
 
 class Residuals(NamedTuple):
@@ -42,7 +49,9 @@ def residual(
     axes = problem.axes
     if len(points) != len(axes):
         raise ValueError(f"residual takes coordinates for {', '.join(axes)}, but was given {len(points)} arrays.")
-    values = Params({**problem.params, **(params or {})})
+    overrides = {name: parameter_value(name, value) for name, value in (params or {}).items()}
+    given = Params({**problem.params, **overrides})
+    values = RecordedParams(given, given.__getitem__)
     fields = [_component(function, index, problem) for index in range(len(problem.unknowns))]
 
     def equations(*point: Scalar) -> jax.Array:
@@ -63,7 +72,10 @@ def residual(
         arrays = jnp.broadcast_arrays(*(x.astype(dtype) for x in arrays))
         if isinstance(function, Result) and not precision.tracing():
             function(*arrays)  # It refuses points outside its range, which it cannot do while it is traced.
-        return precision.on_host(jax.jit(everywhere)(*arrays))
+        residuals = precision.on_host(jax.jit(everywhere)(*arrays))
+    # The verb that made a result has checked the problem's own names, some of which its guess or trial alone may use.
+    require_known_parameters(overrides if isinstance(function, Result) else given, values.read)
+    return residuals
 
 
 def _component(function: Callable[..., Any], index: int, problem: Problem) -> Field:

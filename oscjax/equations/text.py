@@ -189,6 +189,12 @@ def formula(text: str, inputs: Sequence[str], params: Mapping[str, float] | None
     return function
 
 
+def names_in(*texts: str) -> set[str]:
+    """Every name in these formulas."""
+    sides = [side for text in texts for statement in parse(text) for side in statement]
+    return {str(node.value) for node in _name_nodes(sides)}
+
+
 def _name_nodes(roots: Iterable[Node]) -> Iterator[Node]:
     """The nodes that are names, in reading order."""
     for root in roots:

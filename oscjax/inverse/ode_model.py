@@ -18,9 +18,11 @@ from jaxtyping import Bool, Float, Int
 
 from oscjax.core import precision
 from oscjax.core.checks import nearest, open_range, require_choice
+from oscjax.core.compiling import bounded_jit
 from oscjax.equations.analysis import structure
 from oscjax.equations.analysis.forms import Form, form_of, parameters_of
 from oscjax.equations.analysis.programs import Program
+from oscjax.equations.analysis.screening import require_understood
 from oscjax.equations.analysis.system import System, system_of, vector_field
 from oscjax.equations.problem import Problem
 from oscjax.numerics.derivatives import value_and_jacobian
@@ -176,6 +178,7 @@ def model_of(
     names = _constant_names(problem, [*guess, *bounds])
     problem = problem.replace(params={**precision.unshared(dict(problem.params)), **dict.fromkeys(names, 1.0)})
     form = form_of(problem)
+    require_understood(form)
     system = system_of(form)
     if 0 in system.orders:
         algebraic = problem.unknowns[system.orders.index(0)]
@@ -240,7 +243,7 @@ def _quantity_named(name: str, problem: Problem, orders: tuple[int, ...]) -> Qua
     )
 
 
-@functools.partial(jax.jit, static_argnames="names")
+@functools.partial(bounded_jit, static_argnames="names")
 def _field_and_jacobian(
     system: System, names: tuple[str, ...], arguments: Float[jax.Array, "points columns"]
 ) -> Float[jax.Array, "points state columns"]:
@@ -257,7 +260,7 @@ def _field_and_jacobian(
     return jax.vmap(at)(arguments)
 
 
-@functools.partial(jax.jit, static_argnames=("names", "count"))
+@functools.partial(bounded_jit, static_argnames=("names", "count"))
 def _conditions_root(
     conditions: Program,
     params: dict[str, Any],

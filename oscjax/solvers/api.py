@@ -8,6 +8,7 @@ from oscjax.core import precision
 from oscjax.core.checks import whole_number
 from oscjax.core.errors import ConvergenceError
 from oscjax.equations.analysis.forms import Form, form_of
+from oscjax.equations.analysis.screening import require_understood
 from oscjax.equations.analysis.structure import initial_point, is_linear, require_ode_conditions
 from oscjax.equations.analysis.system import system_of
 from oscjax.equations.guess import Guess, as_guess
@@ -25,6 +26,7 @@ def solve_ode(problem: Problem, *, tol: float, guess: Any, throw: bool, windows:
     with precision.float64(host=True), np.errstate(all="ignore"):  # Thousands of tiny steps are slow on an accelerator.
         form = form_of(problem)
         require_ode_conditions(form, problem.unknowns)
+        require_understood(form)
         checked_guess = None if guess is None else as_guess(guess, problem)
         start = initial_point(form)
         if start is None:

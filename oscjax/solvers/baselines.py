@@ -14,7 +14,8 @@ from jaxtyping import Float
 from oscjax.core import precision
 from oscjax.core.arrays import AnyArray
 from oscjax.core.checks import require_choice, whole_number
-from oscjax.equations.analysis.forms import form_of
+from oscjax.core.compiling import bounded_jit
+from oscjax.equations.analysis.forms import form_of, require_parameters_used
 from oscjax.equations.analysis.structure import initial_point, require_ode_conditions
 from oscjax.equations.analysis.system import State, System, initial_state, system_of, vector_field
 from oscjax.equations.problem import Problem
@@ -59,6 +60,7 @@ def integrate(
         raise ValueError("These methods are for ordinary differential equations, which have one axis.")
     low, high = problem.domain[problem.axes[0]]
     with precision.float64():
+        require_parameters_used(problem)
         form = form_of(problem)
         require_ode_conditions(form, problem.unknowns)
         system = system_of(form)
@@ -72,7 +74,7 @@ def integrate(
         return times, precision.on_host(values)
 
 
-@functools.partial(jax.jit, static_argnames="method")
+@functools.partial(bounded_jit, static_argnames="method")
 def _runge_kutta(
     system: System, first_state: State, times: Float[jax.Array, " points"], method: str
 ) -> Float[jax.Array, "points ..."]:

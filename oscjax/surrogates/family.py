@@ -9,7 +9,8 @@ from jaxtyping import Float
 from oscjax.core.arrays import AnyArray, Parameters
 from oscjax.core.checks import finite_range
 from oscjax.core.records import Record, static
-from oscjax.equations.analysis.forms import Form, as_problem, form_of
+from oscjax.equations.analysis.forms import Form, as_problem, form_of, require_parameters_used
+from oscjax.equations.analysis.screening import require_understood
 from oscjax.equations.analysis.structure import initial_point, require_ode_conditions
 from oscjax.equations.analysis.system import System, system_of
 from oscjax.equations.problem import Problem
@@ -59,10 +60,12 @@ def family_of(
         raise ValueError("A surrogate is for ordinary differential equations, with one axis.")
 
     form = form_of(problem)
+    require_understood(form)
     require_ode_conditions(form, problem.unknowns)
     for name in ranges:
         if name not in form.params:
             raise ValueError(f"{name} has a range, but neither the equation nor the conditions use it.")
+    require_parameters_used(problem)
     _require_fixed_initial_point(problem, form, ranges)
 
     system = system_of(form)

@@ -15,6 +15,7 @@ import numpy as np
 from jaxtyping import Float
 
 from oscjax.core.arrays import TINY, Integer, Scalar, finite_or_zero
+from oscjax.core.compiling import bounded_jit
 from oscjax.equations.analysis.system import Jet, State, System, state_indices, vector_field
 from oscjax.numerics.derivatives import value_and_jacobian
 from oscjax.surrogates import trial
@@ -111,7 +112,7 @@ class _Round(NamedTuple):
     losses: Float[jax.Array, " MAX_ROUNDS+1"]
 
 
-@jax.jit
+@bounded_jit
 def train_window(
     family: Family, layer: GatedLayer, members: Members, start: Scalar, length: Scalar, key: jax.Array, rounds: Integer
 ) -> tuple[GatedLayer, Members, WindowErrors]:

@@ -12,6 +12,13 @@ from oscjax.equations.analysis.primitives import Trait, facts_of
 # Each analysis remembers this many equations: more than a session works on at once, at a few kilobytes each.
 MAX_CACHED_ANALYSES = 256
 
+# The marks in `Code.marks`. They change no value. `d` marks its variable and its function's value, in pairs, and works
+# in a scope of its own name. The result of a jump that JAX differentiates outside that scope is marked as unchecked.
+VARIABLE = "oscjax_variable"
+DIFFERENTIATED = "oscjax_differentiated"
+OWN_DERIVATIVE = "oscjax_derivative"
+UNCHECKED_JUMP = "oscjax_unchecked_jump"
+
 
 class Operation(NamedTuple):
     """One JAX primitive, reading and writing numbered slots. `types` has the shape and dtype of each result."""
@@ -37,7 +44,8 @@ class Code:
     """Operations on slots. Equal `text` means equal behaviour.
 
     The first slots are the arguments. `numbers` and `tables` list the slots filled from the program's arrays, and
-    `fixed` those with a value that is part of the code, such as an index or an exponent.
+    `fixed` those with a value that is part of the code, such as an index or an exponent. `marks` has the slots
+    that bear each mark, such as the names that `checkpoint_name` gave.
     """
 
     text: str
@@ -46,6 +54,7 @@ class Code:
     tables: tuple[int, ...] = dataclasses.field(compare=False)
     fixed: dict[int, Any] = dataclasses.field(compare=False)
     outputs: tuple[int, ...] = dataclasses.field(compare=False)
+    marks: dict[str, tuple[int, ...]] = dataclasses.field(compare=False, default_factory=dict)
 
 
 def perform(operation: Operation, operands: Sequence[Any]) -> Any:
@@ -57,7 +66,12 @@ def is_sorted_search(operation: Operation) -> bool:
     """Whether this is the loop of `jnp.searchsorted`: whole numbers found by comparisons in JAX's total order."""
     if operation.name != "scan" or any(result.dtype.kind not in "iu" for result in operation.types):
         return False
-    return any(step.primitive.name in ("lt_to", "le_to") for step in operation.options["jaxpr"].eqns)
+    return compares_in_total_order(operation.options["jaxpr"])
+
+
+def compares_in_total_order(body: core.ClosedJaxpr) -> bool:
+    """Whether the body of a loop uses the comparisons that JAX keeps for sorting and searching."""
+    return any(step.primitive.name in ("lt_to", "le_to") for step in body.eqns)
 
 
 def dependence(

@@ -1,8 +1,8 @@
 """From a jaxpr, which nests, to straight-line `Code` with its numbers taken out.
 
-Calls of jitted functions are always inlined. In a *watched* program no switch stays hidden: the branches of `lax.cond`
-are inlined too, and the insides of a function with its own derivative, such as `jax.nn.relu`, are listed before the
-call, with results that nothing uses.
+Calls of jitted functions are always inlined. In a *watched* program nothing that could switch or make a pulse stays
+hidden: `checkpoint` and `custom_vjp` are inlined too, and the rules of `lowering` open up loops, branches and
+reductions. The insides of a `custom_jvp`, such as `jax.nn.relu`, are listed before the call.
 """
 
 import itertools
@@ -16,8 +16,10 @@ from jaxtyping import Float
 
 from oscjax.core import precision
 from oscjax.core.arrays import AnyArray
+from oscjax.equations.analysis import lowering
 from oscjax.equations.analysis.closures import require_unrounded
-from oscjax.equations.analysis.code import Code, Operation
+from oscjax.equations.analysis.code import OWN_DERIVATIVE, UNCHECKED_JUMP, Code, Operation
+from oscjax.equations.analysis.primitives import Trait
 
 
 def flatten(
@@ -33,6 +35,7 @@ def flatten(
         tables=tuple(listing.tables),
         fixed=listing.fixed,
         outputs=outputs,
+        marks=listing.marks,
     )
     return code, np.array(list(listing.numbers.values()), listing.real), tuple(listing.tables.values())
 
@@ -49,6 +52,7 @@ class _Listing:
         self.numbers: dict[int, float] = {}
         self.tables: dict[int, AnyArray] = {}
         self.fixed: dict[int, np.ndarray] = {}
+        self.marks: dict[str, tuple[int, ...]] = {}
 
     def inline(self, closed: core.ClosedJaxpr, arguments: Sequence[int]) -> list[int]:
         """Lists a function's operations on the slots `arguments`, and returns the slots of its results."""
@@ -63,19 +67,58 @@ class _Listing:
         for equation in jaxpr.eqns:
             is_power = equation.primitive.name == "pow"
             reads = tuple(slot_of(atom, is_power and index == 1) for index, atom in enumerate(equation.invars))
+            first = len(self.operations)
             slots.update(zip(equation.outvars, self.step(equation, reads), strict=True))
+            if self.watched:
+                self.mark_unchecked_jumps(equation, first)
         return [slot_of(atom) for atom in jaxpr.outvars]
 
     def step(self, equation: core.JaxprEqn, reads: tuple[int, ...]) -> Sequence[int]:
         """Lists one step of a jaxpr, or what it consists of, and returns the slots of its results."""
         name = equation.primitive.name
+        if name == "name":
+            self.mark(equation.params["name"], reads)  # A name is no operation.
+            return reads
+        replacement = lowering.lowered(equation) if self.watched else None
+        if replacement is not None:
+            return self.inline(replacement, reads)
         if name == "jit":
             return self.inline(equation.params["jaxpr"], reads)
-        if self.watched and name == "cond":
-            return self.inline(_selected(equation), reads)
-        if self.watched and name == "custom_jvp_call":
-            self.inline(equation.params["call_jaxpr"], reads)
-        return self.append(equation, reads)
+        if not self.watched:
+            return self.append(equation, reads)
+        if name in (
+            "custom_vjp_call",
+            "closed_call",
+        ):  # The solvers differentiate forwards, which a custom_vjp forbids.
+            return self.inline(equation.params["call_jaxpr"], reads)
+        if name == "remat2":
+            return self.inline(core.ClosedJaxpr(equation.params["jaxpr"], ()), reads)
+        return self.append_with_insides(equation, reads)
+
+    def mark(self, name: str, slots: Sequence[int]) -> None:
+        self.marks[name] = (*self.marks.get(name, ()), *slots)
+
+    def jumps_since(self, first: int) -> list[int]:
+        """The results of the jumps among the operations from number `first` on."""
+        return [operation.writes[0] for operation in self.operations[first:] if operation.has(Trait.JUMP)]
+
+    def mark_unchecked_jumps(self, equation: core.JaxprEqn, first: int) -> None:
+        """JAX records which transforms and scopes a step was traced in. The step's operations start at `first`."""
+        context = str(equation.source_info.name_stack)
+        if "jvp(" in context and OWN_DERIVATIVE not in context:
+            self.mark(UNCHECKED_JUMP, self.jumps_since(first))
+
+    def append_with_insides(self, equation: core.JaxprEqn, reads: tuple[int, ...]) -> Sequence[int]:
+        """Lists what a step hides, and then the step. A user's `custom_jvp` that jumps takes its value from there."""
+        insides = lowering.hidden_part(equation)
+        if insides is None:
+            return self.append(equation, reads)
+        first = len(self.operations)
+        results = self.inline(insides, reads)
+        jumps = self.jumps_since(first)
+        if equation.primitive.name != "custom_jvp_call" or not jumps or lowering.is_part_of_jax(insides):
+            return self.append(equation, reads)
+        return self.inline(lowering.with_own_derivative(equation), [*results, *reads])
 
     def append(self, equation: core.JaxprEqn, reads: tuple[int, ...]) -> tuple[int, ...]:
         """Lists one step as it is."""
@@ -100,16 +143,6 @@ class _Listing:
             self.fixed[slot] = np.asarray(value, aval.dtype)
             self.lines.append(f"{slot} is {self.fixed[slot].item()!r} {aval.dtype}")
         return slot
-
-
-def _selected(cond: core.JaxprEqn) -> core.ClosedJaxpr:
-    """A `cond` as `vmap` would have it: every branch is worked out, and one is selected."""
-
-    def select(index: Any, *operands: Any) -> list[Any]:
-        results = [core.jaxpr_as_fun(branch)(*operands) for branch in cond.params["branches"]]
-        return [jax.lax.select_n(index, *choices) for choices in zip(*results, strict=True)]
-
-    return jax.make_jaxpr(select)(*(variable.aval for variable in cond.invars))
 
 
 def _described(name: str, options: Mapping[str, Any]) -> str:

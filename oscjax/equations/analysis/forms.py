@@ -6,23 +6,25 @@ It takes two runs of the problem's functions: one finds the `terms`, and the nex
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
 
 from oscjax.core import precision
 from oscjax.core.arrays import Parameters
-from oscjax.core.checks import nearest
 from oscjax.equations.analysis.closures import with_views
 from oscjax.equations.analysis.code import MAX_CACHED_ANALYSES
+from oscjax.equations.analysis.continuity import require_checkable, require_continuous
 from oscjax.equations.analysis.relations import Relation, Signature, relation_of
 from oscjax.equations.analysis.terms import Observation, Orders, Term, observe, require_fixed_places, require_local
 from oscjax.equations.formulas import no_value
-from oscjax.equations.problem import Problem, Statements
-from oscjax.equations.text import Relations
+from oscjax.equations.problem import Problem, Statements, require_known_parameters
+from oscjax.equations.text import Relations, names_in
 
-__all__ = ["Form", "Relation", "Term", "as_problem", "form_of", "parameters_of"]
+__all__ = ["Form", "Relation", "Term", "as_problem", "form_of", "parameters_of", "require_parameters_used"]
+
+T = TypeVar("T")
 
 # What a table that JAX has rounded (see `closures`) may raise: in our trace or in lowering, in an operation that wants
 # equal dtypes, or in a compiled program.
@@ -51,15 +53,34 @@ def as_problem(
     problem = equation.replace(**changes) if changes else equation
     if not params:
         return problem
-    for name in params.keys() - problem.params.keys():
-        known = parameters_of(problem)
-        if name not in known:
-            raise ValueError(f"The problem has no parameter {name!r}. {nearest(name, known)}")
+    new_names = [name for name in params if name not in problem.params]
+    if new_names:
+        require_known_parameters(new_names, parameters_of(problem))
     return problem.replace(params={**problem.params, **params})
+
+
+def require_parameters_used(problem: Problem, *, guess: Any = None, trial: Any = None) -> None:
+    """Raises `ValueError` for a parameter that neither `problem` nor a `guess` or `trial` solution reads."""
+    if not problem.params:
+        return
+    used = list(parameters_of(problem))
+    if problem.params.keys() <= set(used):
+        return
+    formulas = [part for part in jax.tree.leaves([guess, trial]) if isinstance(part, str)]
+    used += sorted(names_in(*formulas) & problem.params.keys())
+    if callable(trial):  # It takes the same arguments as an equation.
+        used += parameters_of(problem.replace(equation=trial))
+    require_known_parameters(problem.params, used)
 
 
 def parameters_of(problem: Problem) -> tuple[str, ...]:
     """The parameters that the equations and then the conditions use, with a value or without."""
+    if isinstance(problem.equation, Relations) and isinstance(problem.conditions, Relations):
+        return tuple(dict.fromkeys(problem.equation.parameters + problem.conditions.parameters))
+    return _with_exact_tables(_observed_parameters, problem)
+
+
+def _observed_parameters(problem: Problem) -> tuple[str, ...]:
     return _parameters_read(observe(problem, conditions=False), observe(problem, conditions=True))
 
 
@@ -71,7 +92,7 @@ def form_of(problem: Problem) -> Form:
     equation = problem.equation
     conditions = problem.conditions
     if not (isinstance(equation, Relations) and isinstance(conditions, Relations)):
-        return _python_form(problem)
+        return _with_exact_tables(_analyse, problem)
     if equation.movable or conditions.movable:
         return _analyse(problem)
     shapes = tuple((name, getattr(value, "shape", ())) for name, value in problem.params.items())
@@ -93,14 +114,14 @@ def _text_form(
     return _analyse(Problem(equation, conditions, dict(domain), params, unknowns))
 
 
-def _python_form(problem: Problem) -> Form:
-    """The form of Python functions, whose tables stay exact. An error with another cause comes up again."""
+def _with_exact_tables(analysis: Callable[[Problem], T], problem: Problem) -> T:
+    """An analysis of Python functions, tried again with views of their tables. Any other error comes up again."""
     try:
-        return _analyse(problem)
+        return analysis(problem)
     except _SIGNS_OF_ROUNDING:
         functions = {"equation": problem.equation, "conditions": problem.conditions}
         copies = {name: with_views(held) for name, held in functions.items() if not isinstance(held, Relations)}
-    return _analyse(problem.replace(**copies))
+    return analysis(problem.replace(**copies))
 
 
 def _analyse(problem: Problem) -> Form:
@@ -128,6 +149,10 @@ def _analyse(problem: Problem) -> Form:
     orders = _highest_orders(equation, problem.unknowns)
     _require_an_unknown_in_each("Equation", equation)
     _require_an_unknown_in_each("Condition", conditions)
+    for relation, observation in ((equation, in_equations), (conditions, in_conditions)):
+        if any(use.higher for use in observation.uses):
+            require_checkable(relation.program, len(problem.axes))
+        require_continuous(relation.program, problem.domain, len(relation.terms), params)
     return Form(equation, conditions, orders, params)
 
 

@@ -84,7 +84,7 @@ def evaluate_instrumented(
     return Instrumented(
         residual=jnp.stack([values[slot] for slot in code.outputs]),
         roundoff=finite_or_zero(jnp.stack([bounds.get(slot, 0.0) for slot in code.outputs])),
-        pulse_arguments=_joined(pulse_arguments(code, found, values)),
+        pulse_arguments=_joined(pulse_arguments(code, len(system.jet_indices), values)),
         modes=_joined(live_modes),
         event_values=_joined(event_values),
         event_roundoff=_joined(event_roundoff),

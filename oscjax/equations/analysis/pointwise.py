@@ -16,6 +16,7 @@ import numpy as np
 from jaxtyping import Float
 
 from oscjax.core.arrays import Parameters, Scalar, finite_or_zero
+from oscjax.core.compiling import bounded_jit
 from oscjax.equations.analysis.code import Code, Operation, backward_slice, dependence
 from oscjax.equations.analysis.forms import Relation, Term
 from oscjax.equations.analysis.primitives import facts_of
@@ -165,7 +166,7 @@ def _evaluate_compiled(program: Program, reads: frozenset[int], arguments: Seque
     return [output.reshape(shape + output.shape[1:]) for output in outputs]
 
 
-@jax.jit
+@bounded_jit
 def _for_each_row(program: Program, rows: Float[jax.Array, "points arguments"]) -> list[jax.Array]:
     return jax.vmap(lambda row: program(*row))(rows)
 

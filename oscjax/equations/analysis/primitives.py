@@ -95,7 +95,7 @@ TABLE: dict[str, Facts] = {
     "acos": Facts(Trait.UNITLESS | Trait.DECREASING, np.acos, _UP_TO_ONE),
     "atan": Facts(_ODD_FUNCTION | Trait.SATURATING | Trait.INCREASING, np.atan),
     "atan2": Facts(Trait.SAME_UNITS, np.atan2),
-    "sinh": Facts(_ODD_FUNCTION | Trait.INCREASING, np.sinh),
+    "sinh": Facts(_ODD_FUNCTION | Trait.SATURATING | Trait.INCREASING, np.sinh),
     "cosh": Facts(Trait.UNITLESS | Trait.SATURATING | Trait.EVEN, np.cosh),
     "tanh": Facts(_ODD_FUNCTION | Trait.SATURATING | Trait.ENTIRE | Trait.INCREASING, np.tanh),
     "asinh": Facts(_ODD_FUNCTION | Trait.INCREASING, np.asinh),
@@ -141,6 +141,20 @@ TABLE: dict[str, Facts] = {
         ),
         Facts(_REARRANGING),
     ),
+    # Smooth, as far as is known of them: special functions, complex parts, products, linear algebra and copies
+    **dict.fromkeys(
+        (
+            *("lgamma", "digamma", "polygamma", "zeta", "bessel_i0e", "bessel_i1e", "erf_inv"),
+            *("igamma", "igammac", "regularized_incomplete_beta", "complex", "real", "imag", "conj"),
+            *("reduce_prod", "cumprod", "conv_general_dilated", "reduce_window_sum", "fft"),
+            *("lu", "cholesky", "qr", "geqrf", "householder_product", "eigh", "svd"),
+            *("triangular_solve", "tridiagonal_solve", "custom_linear_solve"),
+            *("scatter-add", "scatter-sub", "scatter-mul", "tile", "device_put", "optimization_barrier"),
+        ),
+        Facts(_NONE),
+    ),
+    # What these hide is listed beside them
+    **dict.fromkeys(("custom_jvp_call", "argmax", "argmin"), Facts(_NONE)),
     # Control flow
     **dict.fromkeys(("while", "scan", "cond"), Facts(Trait.CONTROL_FLOW)),
 }

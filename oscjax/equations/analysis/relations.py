@@ -11,7 +11,7 @@ import numpy as np
 from oscjax.core.arrays import Scalar
 from oscjax.equations.analysis.programs import Program, trace
 from oscjax.equations.analysis.terms import Orders, Term, Use, explaining_trace_errors, stubs
-from oscjax.equations.problem import Params
+from oscjax.equations.problem import ONLY_REAL, Params
 
 
 class Relation(NamedTuple):
@@ -95,6 +95,8 @@ def _scalars(residuals: Any) -> list[jax.Array]:
     scalars = []
     for leaf in jax.tree.leaves(residuals):
         array = jnp.asarray(leaf)
+        if jnp.iscomplexobj(array):
+            raise ValueError(f"The problem has a complex residual. {ONLY_REAL}")
         entries = array.ravel() if array.ndim else [array]
         scalars += [entry.astype(float) for entry in entries]
     return scalars

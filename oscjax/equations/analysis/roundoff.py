@@ -49,12 +49,23 @@ def roundoff_bounds(
         inherited = [
             _propagated(operation, operands, position, bounds[slot], varying)
             for position, slot in enumerate(operation.reads)
-            if slot in bounds
+            if slot in bounds and position not in _helper_positions(operation)
         ]
         for index, slot in enumerate(operation.writes):
             if slot in varying:
                 bounds[slot] = _total(operation, values[slot], [errors[index] for errors in inherited])
     return bounds
+
+
+def _helper_positions(operation: Operation) -> range:
+    """The operands of a linear solve, such as its LU factors, that are neither the matrix nor the right-hand side.
+
+    JAX differentiates the solution implicitly, and fails if asked to vary one of these alone.
+    """
+    if operation.name != "custom_linear_solve":
+        return range(0)
+    counts = operation.options["const_lengths"]
+    return range(counts.matvec, sum(counts))
 
 
 def _total(operation: Operation, result: AnyArray, inherited: Sequence[AnyArray]) -> jax.Array:

@@ -91,7 +91,7 @@ class Classification(NamedTuple):
 def classify(code: Code, terms: int) -> Classification:
     """Finds the switches of code whose first arguments are the axis and this many terms."""
     arguments = range(1 + terms)
-    varying = dependence(code, arguments, _continuous_results)
+    varying = varying_slots(code, len(arguments))
     switches = {switch.operation.writes: switch for switch in _find_switches(code, varying)}
     summary = _summarize(list(switches.values()), varying, dependence(code, arguments))
 
@@ -104,6 +104,11 @@ def classify(code: Code, terms: int) -> Classification:
         if switch.kind is not Kind.KINK or not (may_slide or guards.intersection(writes))
     )
     return Classification(varying, switches, locked, summary)
+
+
+def varying_slots(code: Code, arguments: int) -> dict[int, frozenset[int]]:
+    """For each slot that varies while the modes are held, those of the first `arguments` with which it does."""
+    return dependence(code, range(arguments), _continuous_results)
 
 
 def kind_of_switch(operation: Operation) -> Kind | None:
@@ -133,8 +138,8 @@ def _continuous_results(operation: Operation) -> list[int]:
 def _find_switches(code: Code, varying: dict[int, frozenset[int]]) -> Iterator[Switch]:
     first_mode = 0
     for operation in code.operations:
-        kind = kind_of_switch(operation)
-        if kind is not None and sources_of(operation, varying):
+        kind = kind_of_switch(operation) if sources_of(operation, varying) else None
+        if kind is not None:
             switch = Switch(operation, kind, first_mode)
             first_mode += switch.size
             yield switch

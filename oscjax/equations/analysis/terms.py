@@ -6,7 +6,7 @@ condition names by chance, so a stub can tell the running coordinate from a fixe
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
@@ -14,9 +14,9 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
 from oscjax.core import precision
-from oscjax.core.arrays import Parameters, Scalar
+from oscjax.core.arrays import AnyArray, Parameters, Scalar
 from oscjax.equations.derivatives import Stub
-from oscjax.equations.problem import Problem
+from oscjax.equations.problem import Problem, RecordedParams
 from oscjax.numerics.sampling import golden_fractions
 
 Orders: TypeAlias = tuple[int, ...]  # How often an unknown is differentiated along each axis.
@@ -65,7 +65,7 @@ def observe(problem: Problem, *, conditions: bool, run: int = 0) -> Observation:
     point = _generic_point(problem, run)
     running = (None,) if conditions and len(point) == 1 else point  # An ODE's conditions are not given the axis.
     recorder = _UseRecorder(running, tuple(problem.domain.values()))
-    params = _ParameterRecorder(problem.params, _STAND_INS[run])
+    params = RecordedParams(problem.params, functools.partial(_plain_value, problem.params, _STAND_INS[run]))
     fields = stubs(recorder.supply, len(problem.unknowns), problem.axes, plain=True)
     residuals_at = problem.conditions_at if conditions else problem.equation_at
     # In an outer trace the function may close over tracers, which constant folding lets through.
@@ -126,32 +126,12 @@ def _generic_point(problem: Problem, run: int) -> tuple[np.float64, ...]:
     return tuple(low + (high - low) * fraction for (low, high), fraction in zip(ranges, fractions, strict=True))
 
 
-class _ParameterRecorder(Mapping[str, Any]):
-    """Parameters as NumPy values, noting which are `read`. One that is missing or traced is given a stand-in."""
-
-    def __init__(self, params: Parameters, stand_in: float) -> None:
-        self.params = params
-        self.stand_in = stand_in
-        self.read: dict[str, None] = {}  # An ordered set.
-
-    def __getitem__(self, name: str) -> Any:
-        self.read[name] = None
-        value = self.params.get(name, self.stand_in)
-        if isinstance(value, jax.core.Tracer):
-            value = np.full(value.shape, self.stand_in)
-        return np.asarray(value, np.float64)[()]
-
-    def __contains__(self, name: object) -> bool:
-        return name in self.params
-
-    def get(self, name: str, default: Any = None) -> Any:
-        return self[name] if name in self.params else default
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.params)
-
-    def __len__(self) -> int:
-        return len(self.params)
+def _plain_value(params: Parameters, stand_in: float, name: str) -> AnyArray:
+    """A parameter as a NumPy value. One that is missing or traced is given a stand-in."""
+    value = params.get(name, stand_in)
+    if isinstance(value, jax.core.Tracer):
+        value = np.full(value.shape, stand_in)
+    return np.asarray(value, np.float64)[()]
 
 
 class _UseRecorder:

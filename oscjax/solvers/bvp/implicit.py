@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jaxtyping import Bool, Float, Int
 
 from oscjax.core.arrays import AnyArray, Integer, Scalar
+from oscjax.core.compiling import bounded_jit
 from oscjax.equations.analysis.instrumented import evaluate_instrumented, switches_of
 from oscjax.equations.analysis.system import State, System, as_jet, state_indices
 from oscjax.numerics.roots import known_root
@@ -62,7 +63,7 @@ class _SolvedInterval(NamedTuple):
     edge_residual: Scalar
 
 
-@jax.jit
+@bounded_jit
 def as_implicit_function(problem: BoundaryProblem, found: PaddedSpline) -> PaddedSpline:
     """`found`, whose edges and data now have the derivatives of a root of the problem's collocation equations."""
     found = jax.lax.stop_gradient(found)

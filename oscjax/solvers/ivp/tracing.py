@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Float
 
 from oscjax.core.arrays import AnyArray, Flag, Parameters, PyTree, Scalar
+from oscjax.core.compiling import bounded_jit
 from oscjax.equations.analysis.forms import Form
 from oscjax.equations.analysis.programs import Program
 from oscjax.equations.analysis.structure import conditions_needed, is_linear, may_have_singular_point
@@ -137,7 +138,7 @@ def _is_known_equal(a: Scalar, b: Scalar) -> bool:
     return a is b or (isinstance(a, float) and isinstance(b, float) and a == b)
 
 
-@functools.partial(jax.jit, static_argnames="capacity")
+@functools.partial(bounded_jit, static_argnames="capacity")
 def _march_to_ends(
     problem: InitialValueProblem,
     ends: Float[jax.Array, " ends"],

@@ -9,6 +9,7 @@ import numpy as np
 from oscjax.core.formatting import counted
 from oscjax.equations.analysis.forms import Form, Term, form_of
 from oscjax.equations.analysis.pointwise import PointwiseResidual, residual_of, residuals_of
+from oscjax.equations.analysis.screening import require_understood
 from oscjax.equations.analysis.structure import face_axis, fixed_coordinates, is_named_time, time_axis
 from oscjax.equations.problem import Problem
 from oscjax.solvers.pde.box import BoxProblem
@@ -22,6 +23,7 @@ def box_problem(problem: Problem) -> BoxProblem:
     if len(problem.axes) > MAX_AXES:
         raise ValueError(f"The domain has {len(problem.axes)} axes; the limit is three.")
     form = form_of(problem)
+    require_understood(form)
     box = BoxProblem(
         axes=problem.axes,
         names=problem.unknowns,
