@@ -1,7 +1,10 @@
 """The parts of the solver for boundary-value problems, against closed forms and differences."""
 
+import functools
+
 import hypothesis
 import hypothesis.strategies as st
+import jax
 import numpy as np
 import pytest
 
@@ -15,6 +18,8 @@ from oscjax.solvers.bvp.local_errors import solution_errors
 from oscjax.solvers.bvp.local_modes import local_exponents
 from oscjax.solvers.bvp.newton import solve_on_mesh
 from oscjax.solvers.bvp.problem import boundary_problem
+from oscjax.solvers.bvp.refinement import solve_adaptively
+from oscjax.solvers.bvp.sensitivities import Differentiation, sensitivity_error_ratios
 from oscjax.solvers.bvp.sparse import SparseBlock, factor_sparse
 from oscjax.solvers.bvp.spline import START, Spline, prolong
 from oscjax.solvers.bvp.switches import missing_switch_edges
@@ -113,3 +118,20 @@ def test_a_singular_system_gives_the_shortest_solution_and_knows_when_there_is_n
     np.testing.assert_allclose(factors.solve(np.array([[2.0], [2.0]])), 1, rtol=1e-5)
     assert factors.is_consistent(np.array([[2.0], [2.0]]))
     assert not factors.is_consistent(np.array([[2.0], [3.0]]))
+
+
+def refined_for_derivatives(problem, order):
+    """The solution on a mesh that resolves its derivatives by the problem's parameters."""
+    problem = jax.tree.map(np.asarray, problem)
+    leaves = tuple(index for index, leaf in enumerate(jax.tree.leaves(problem)) if leaf.shape == ())
+    differentiation = Differentiation(leaves, order)
+    ratios = functools.partial(sensitivity_error_ratios, differentiation=differentiation, tolerance=1e-9)
+    adapted = solve_adaptively(problem, zero_spline(20, 4), ratios, 100)
+    assert adapted.is_resolved
+    return adapted.root.spline
+
+
+def test_a_force_that_only_a_mixed_second_derivative_feels_refines_the_mesh_for_it():
+    problem = bvp("y'' = a*y*sin(300*t)", "y(0) = b; y(1) = b", a=0, b=0)
+    assert len(refined_for_derivatives(problem, 1).widths) == 4
+    assert 300 * refined_for_derivatives(problem, 2).widths.max() < 20  # At most a radian for each node.

@@ -3,8 +3,13 @@
 from collections.abc import Callable
 
 import jax
+import numpy as np
 
 from oscjax.core.arrays import AnyArray, PyTree
+
+# The entries of a short array may have different units, so each has a direction. A longer array, such as a table or a
+# layer's weights, has one random direction, whose sensitivity has the scales of all its entries.
+_MAX_SEPARATE_ENTRIES = 8
 
 
 def moving_leaves(tangents: PyTree) -> tuple[int, ...]:
@@ -45,3 +50,28 @@ def value_and_jacobian(function: Callable[[jax.Array], jax.Array], x: AnyArray) 
 
     jacobian, value = jax.jacfwd(twice, has_aux=True)(x)
     return value, jacobian
+
+
+def leaf_directions(leaves: dict[int, AnyArray]) -> dict[int, np.ndarray]:
+    """Tangents, along a first axis, that probe how a solution depends on these leaves. Each changes only one leaf.
+
+    >>> leaf_directions({3: np.float64(5), 4: np.ones(2)})[4].tolist()
+    [[0.0, 0.0], [1.0, 0.0], [0.0, 1.0]]
+    """
+    own = {index: _directions_of_size(leaf.size) for index, leaf in leaves.items()}
+    total = sum(map(len, own.values()))
+    directions = {}
+    first = 0
+    for index, leaf in leaves.items():
+        rows = np.zeros((total, leaf.size), leaf.dtype)
+        rows[first : first + len(own[index])] = own[index]
+        directions[index] = rows.reshape(total, *leaf.shape)
+        first += len(own[index])
+    return directions
+
+
+def _directions_of_size(size: int) -> np.ndarray:
+    if size <= _MAX_SEPARATE_ENTRIES:
+        return np.eye(size)
+    random = np.random.RandomState(0)  # Fixed, so that the same problem is always discretised alike.
+    return random.choice([-1, 1], (1, size)) * random.uniform(1, 2, (1, size))  # No entry is left out by chance.

@@ -86,6 +86,11 @@ def best_outcome(problem: BoundaryProblem, tol: float, guess: Guess | None, limi
     )
 
 
+def local_tolerance(tol: float, share: float = _LOCAL_TOLERANCE_SHARES[0]) -> float:
+    """The relative error that one interval may make, for a global error of `tol`."""
+    return max(share * min(tol, _MAX_MESH_TOLERANCE), _MIN_LOCAL_TOLERANCE)
+
+
 def _default_interval_limit(orders: tuple[int, ...]) -> int:
     block_size = fine_rule(orders).count * len(orders)
     return max(_MAX_BLOCK_ENTRIES // block_size**2, _MIN_INTERVAL_LIMIT)
@@ -95,8 +100,7 @@ def _outcomes_from(problem: BoundaryProblem, start: Spline, tol: float, max_inte
     """Solutions at ever tighter local tolerances, for as long as a finer mesh may bring the error down to `tol`."""
     spline = start
     for share in _LOCAL_TOLERANCE_SHARES:
-        local_tolerance = max(share * min(tol, _MAX_MESH_TOLERANCE), _MIN_LOCAL_TOLERANCE)
-        error_ratios = functools.partial(probed_error_ratios, tolerance=local_tolerance)
+        error_ratios = functools.partial(probed_error_ratios, tolerance=local_tolerance(tol, share))
         adapted = solve_adaptively(problem, spline, error_ratios, max_intervals)
         if adapted is None:
             return

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from oscjax.core.arrays import EPS, TINY, Parameters, PyTree
 from oscjax.core.compiling import jit_for_host
@@ -21,12 +21,13 @@ from oscjax.equations.analysis.programs import Program
 from oscjax.equations.analysis.system import System, state_indices
 from oscjax.solvers.bvp.problem import BoundaryProblem, TermIndices
 from oscjax.solvers.bvp.spline import END, SAMPLES, START, DataColumns, Spline
-from oscjax.solvers.ode.residuals import CONVERGED_ROUNDOFFS, linearize_at
+from oscjax.solvers.ode.residuals import CONVERGED_ROUNDOFFS, PERTURBATIONS, linearize_at
 
 # Compiled code takes points in batches of one size. A larger batch wastes work on a small mesh, a smaller one calls.
 _BATCH_VALUES = 512  # Points times unknowns.
 _MIN_BATCH_POINTS = 32
 
+_TYPICAL_ROUNDING = 0.5  # Of its bound.
 _EDGE_ROUNDING = 0.25  # The mean distance from a switch to the nearest float, relative to EPS times its place.
 
 
@@ -41,6 +42,16 @@ class BvpResiduals(NamedTuple):
         """The same with a last axis of length one."""
         return BvpResiduals(*(part[..., None] for part in self))
 
+    def with_random_signs(self) -> "BvpResiduals":
+        """For bounds on rounding errors: columns of typical errors. The seed is fixed, so a problem has one answer."""
+        generator = np.random.RandomState(0)
+
+        def columns(bounds: np.ndarray) -> np.ndarray:
+            signs = generator.choice([-1, 1], (*bounds.shape, PERTURBATIONS))
+            return _TYPICAL_ROUNDING * bounds[..., None] * signs
+
+        return BvpResiduals(*map(columns, self))
+
 
 @dataclasses.dataclass(frozen=True)
 class SplineEvaluation:
@@ -52,6 +63,7 @@ class SplineEvaluation:
         terms: Where the conditions read `jets`.
         to_jets: The linear map from an unknown's data in each interval to its jets.
         jets: The spline's derivatives.
+        jet_sizes: EPS times these bounds their rounding errors.
         equation: What the ODE gives at each sample. Its arrays begin with the axes `[intervals, samples]`.
         jacobians: The Jacobian of the ODE's residuals by the jet, at each sample.
         condition_jacobian: The Jacobian of the conditions by their terms.
@@ -64,6 +76,7 @@ class SplineEvaluation:
     terms: TermIndices
     to_jets: Float[np.ndarray, "intervals points rows entries"]
     jets: Float[np.ndarray, "intervals points rows unknowns"]
+    jet_sizes: Float[np.ndarray, "intervals points rows unknowns"]
     equation: Instrumented
     jacobians: Float[np.ndarray, "intervals samples unknowns rows unknowns"]
     condition_jacobian: Float[np.ndarray, "state terms"]
@@ -83,6 +96,12 @@ class SplineEvaluation:
         """Whether the equations hold almost to rounding error."""
         pairs = zip(self.residuals, self.roundoff, strict=True)
         return all((abs(residuals) <= CONVERGED_ROUNDOFFS * roundoff).all() for residuals, roundoff in pairs)
+
+    @property
+    def is_switch_edge(self) -> Bool[np.ndarray, " intervals-1"]:
+        """At which inner edges some switch changes its mode."""
+        modes = self.equation.modes
+        return (modes[:-1, self.node_count - 1] != modes[1:, 0]).any(axis=1)
 
     def jets_of(
         self, data: DataColumns, points: slice = slice(None)
@@ -105,7 +124,7 @@ def evaluate(problem: BoundaryProblem, spline: Spline) -> SplineEvaluation:
     rule = spline.rule
     to_jets = rule.to_jets(spline.widths)
     jets = _apply(to_jets, spline.data)
-    jet_sizes = _apply(abs(to_jets), abs(spline.data)) + TINY  # EPS times this bounds the rounding error of `jets`.
+    jet_sizes = _apply(abs(to_jets), abs(spline.data)) + TINY
 
     row_factors = np.ones((jets.shape[2], 1))
     row_factors[0] = problem.homotopy
@@ -127,6 +146,7 @@ def evaluate(problem: BoundaryProblem, spline: Spline) -> SplineEvaluation:
         terms=terms,
         to_jets=to_jets,
         jets=jets,
+        jet_sizes=jet_sizes,
         equation=equation,
         jacobians=jacobians * row_factors,
         condition_jacobian=condition_jacobian,

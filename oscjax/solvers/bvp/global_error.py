@@ -12,9 +12,7 @@ from oscjax.solvers.bvp.condensation import CondensedJacobian
 from oscjax.solvers.bvp.evaluation import BvpResiduals, SplineEvaluation
 from oscjax.solvers.bvp.local_errors import probe_response, solution_errors
 from oscjax.solvers.bvp.spline import Spline
-from oscjax.solvers.ode.residuals import PERTURBATIONS
 
-_TYPICAL_ROUNDING = 0.5  # Of its bound.
 _ROUNDOFF_SAFETY = 1.5  # A few random perturbations fall short of the worst one.
 _LOCAL_ERROR_SAFETY = 2.0  # The defect is sampled, so its peak is missed.
 _MAX_ROUNDOFF_RESPONSE = 1e-4  # If rounding changes a response by more than this share, float64 cannot fix its mode.
@@ -42,7 +40,7 @@ def has_free_mode(jacobian: CondensedJacobian) -> bool:
         return True
     at = jacobian.at
     response = probe_response(jacobian).data
-    changes = jacobian.corrections(_with_random_signs(jacobian.product_roundoff(response)))
+    changes = jacobian.corrections(jacobian.product_roundoff(response).with_random_signs())
     is_stable = at.magnitudes_of(changes).max() <= _MAX_ROUNDOFF_RESPONSE * at.magnitudes_of(response).max()
     return not is_stable
 
@@ -50,18 +48,7 @@ def has_free_mode(jacobian: CondensedJacobian) -> bool:
 def _rounding_perturbations(at: SplineEvaluation) -> BvpResiduals:
     """Columns of rounding errors. The first is that of a rounded coefficient, which has one sign throughout."""
     nodes = at.node_count
-    perturbations = _with_random_signs(at.roundoff)
+    perturbations = at.roundoff.with_random_signs()
     highest_terms = at.jacobians[:, :nodes, :, 0] @ at.spline.data[:, :nodes, :, None]
     at_nodes = np.concatenate([EPS * highest_terms, perturbations.nodes[..., 1:]], axis=-1)
     return perturbations._replace(nodes=at_nodes)
-
-
-def _with_random_signs(roundoff: BvpResiduals) -> BvpResiduals:
-    """Columns of errors within these bounds. The seed is fixed, so that one problem always has one answer."""
-    generator = np.random.RandomState(0)
-
-    def columns(bounds: np.ndarray) -> np.ndarray:
-        signs = generator.choice([-1, 1], (*bounds.shape, PERTURBATIONS))
-        return _TYPICAL_ROUNDING * bounds[..., None] * signs
-
-    return BvpResiduals(*map(columns, roundoff))

@@ -91,8 +91,7 @@ def as_implicit_function(problem: BoundaryProblem, found: PaddedSpline) -> Padde
         arriving_states = solved.end_jets[:-1, END][:, rows, unknowns]
         continuity = states[1:] - jnp.where(is_used[1:, None], arriving_states, 0)
         placement = jnp.where(is_used, solved.edge_residual, edges[1:] - found.edges[1:])
-        terms = solved.end_jets[*problem.term_indices(found.edges)]
-        conditions = jnp.stack(problem.conditions([0.0], list(terms), problem.system.params))
+        conditions = problem.condition_residuals(solved.end_jets[*problem.term_indices(found.edges)])
         return jnp.concatenate([continuity.ravel(), placement, conditions])
 
     found_states = found.data[:, nodes + rows - 1, unknowns]

@@ -59,8 +59,7 @@ _HOMOTOPY = _HomotopySettings()
 def starting_splines(problem: BoundaryProblem, guess: Guess | None, max_intervals: int) -> Iterator[Spline]:
     """Splines from which to try Newton's method, the most natural first. Each is made only when it is asked for."""
     if guess is not None:
-        for intervals in _INTERVALS_FOR_GUESS:
-            yield _interpolate(problem, guess, min(intervals, max_intervals))
+        yield from guessed_splines(problem, guess, max_intervals)
         return
 
     zero = _interpolate(problem, _as_guess(problem, _Arch(0, 0)), min(_INTERVALS_FOR_ZERO, max_intervals))
@@ -76,6 +75,12 @@ def starting_splines(problem: BoundaryProblem, guess: Guess | None, max_interval
     for arch in _ARCHES:
         arched = _interpolate(problem, _as_guess(problem, arch), min(_INTERVALS_FOR_ARCH, max_intervals))
         yield _fit_conditions(problem, arched)
+
+
+def guessed_splines(problem: BoundaryProblem, guess: Guess, max_intervals: int) -> Iterator[Spline]:
+    """The user's guess, on a coarse mesh and then on a finer one."""
+    for intervals in _INTERVALS_FOR_GUESS:
+        yield _interpolate(problem, guess, min(intervals, max_intervals))
 
 
 def _interpolate(problem: BoundaryProblem, guess: Guess, intervals: int) -> Spline:

@@ -7,14 +7,16 @@ is the local error: a step of defect correction (Stetter, 1978). Unlike the defe
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from oscjax.core.arrays import EPS, TINY
 from oscjax.equations.analysis.system import error_controlled, state_indices
 from oscjax.solvers.bvp.condensation import CondensedJacobian
 from oscjax.solvers.bvp.evaluation import BvpResiduals, SplineEvaluation
 from oscjax.solvers.bvp.spline import END, SAMPLES, START, SplineData
+from oscjax.solvers.ode.residuals import CONVERGED_ROUNDOFFS
 
+Jets: TypeAlias = Float[np.ndarray, "intervals points rows unknowns"]
 JetErrors: TypeAlias = Float[np.ndarray, "intervals rows unknowns"]
 AtCheckPoints: TypeAlias = Float[np.ndarray, "intervals nodes unknowns"]
 AtSamples: TypeAlias = Float[np.ndarray, "intervals samples unknowns"]
@@ -23,14 +25,16 @@ _NOISE_ROUNDOFFS = 4  # A defect within this many times its rounding error is no
 _UNDEFINED_DEFECT = 1e100  # Stands for NaN, so that the interval is split. Its response must not overflow.
 _MAX_LOCAL_GROWTH = 1e3  # A mode that grows more than this within an interval is taken to be held by its far end.
 _LINEAR_SOLVE_ROUNDOFFS = 1e3  # What a single linear solve, with no refinement, may add to the rounding of a residual.
+_MAX_CONSTANT_VARIATION = 1e-8  # Relative. Stiff intervals magnify rounding, but noise above this is worth refining.
 _PROBE_GROWTH = 1.3  # The probe's force is exp(this times x), on a domain of length 1. Any unremarkable number does.
 
 
 class LinearResponse(NamedTuple):
-    """A solution of the linearised problem J data + force = 0, and its force."""
+    """A solution of the linearised problem J data + force = 0, with its force and that force's own rounding error."""
 
     data: SplineData
     force: AtSamples
+    force_roundoff: AtSamples
 
 
 def solution_errors(jacobian: CondensedJacobian, at: SplineEvaluation) -> JetErrors:
@@ -56,16 +60,25 @@ def probe_response(jacobian: CondensedJacobian) -> LinearResponse:
     profile = np.exp(_PROBE_GROWTH * fractions[..., None] - shifts)
     by_highest = at.jacobians[:, :, :, 0]  # Puts the force into each equation's own units.
     force = (by_highest @ profile[..., None])[..., 0]
-    return linear_response(jacobian, force, np.zeros_like(at.residuals.conditions))
+    return linear_response(jacobian, force)
 
 
 def linear_response(
-    jacobian: CondensedJacobian, force: AtSamples, conditions: Float[np.ndarray, " state"]
+    jacobian: CondensedJacobian,
+    force: AtSamples,
+    *,
+    continuity: Float[np.ndarray, "intervals-1 state"] | float = 0.0,
+    conditions: Float[np.ndarray, " state"] | float = 0.0,
+    force_roundoff: AtSamples | float = 0.0,
 ) -> LinearResponse:
-    """The continuous spline that cancels `force` in the linearised ODE, and these residuals in the conditions."""
+    """The spline that cancels `force` in the linearised ODE, and these residuals of continuity and the conditions."""
     at = jacobian.at
-    residuals = BvpResiduals(force[:, : at.node_count], np.zeros_like(at.residuals.continuity), conditions)
-    return LinearResponse(jacobian.correction(residuals), force)
+    residuals = BvpResiduals(
+        nodes=force[:, : at.node_count],
+        continuity=np.broadcast_to(continuity, at.residuals.continuity.shape),
+        conditions=np.broadcast_to(conditions, at.residuals.conditions.shape),
+    )
+    return LinearResponse(jacobian.correction(residuals), force, np.broadcast_to(force_roundoff, force.shape))
 
 
 def relative_response_errors(jacobian: CondensedJacobian, response: LinearResponse) -> Float[np.ndarray, " intervals"]:
@@ -75,16 +88,33 @@ def relative_response_errors(jacobian: CondensedJacobian, response: LinearRespon
     jets = at.jets_of(response.data[..., None])[..., 0]
     terms = at.jacobians[:, nodes:] * jets[:, nodes:START, None]
     defect = terms.sum(axis=(3, 4)) + response.force[:, nodes:]
-    roundoff = _LINEAR_SOLVE_ROUNDOFFS * EPS * abs(terms).sum(axis=(3, 4))
-    return relative_to(jets, _response_to_defect(jacobian, defect, roundoff), at.problem.orders)
+    roundoff = _LINEAR_SOLVE_ROUNDOFFS * EPS * abs(terms).sum(axis=(3, 4)) + response.force_roundoff[:, nodes:]
+    return relative_to(jacobian, response.data, jets, _response_to_defect(jacobian, defect, roundoff))
 
 
 def relative_to(
-    jets: Float[np.ndarray, "intervals points rows unknowns"], errors: JetErrors, orders: tuple[int, ...]
+    jacobian: CondensedJacobian, data: SplineData, jets: Jets, errors: JetErrors
 ) -> Float[np.ndarray, " intervals"]:
-    """Each interval's largest error in a controlled entry of the jet, over that entry's largest magnitude anywhere."""
+    """Each interval's largest error in a controlled entry of a spline's jets, over that entry's largest magnitude."""
     magnitudes = abs(jets).max(axis=(0, 1)) + TINY
-    return (errors / magnitudes)[:, error_controlled(orders)].max(axis=1)
+    is_controlled = error_controlled(jacobian.at.problem.orders) & ~_is_noise(jacobian, data, jets)
+    return (errors / magnitudes)[:, is_controlled].max(axis=1)
+
+
+def _is_noise(jacobian: CondensedJacobian, data: SplineData, jets: Jets) -> Bool[np.ndarray, "rows unknowns"]:
+    """The derivatives of a constant, such as an equilibrium, that are only the response to rounding errors.
+
+    They are no scale for their own errors, and no mesh would resolve them.
+    """
+    orders = np.array(jacobian.at.problem.orders)
+    values = jets[:, :, orders, np.arange(len(orders))]
+    is_constant = np.ptp(values, axis=(0, 1)) < _MAX_CONSTANT_VARIATION * abs(values).max(axis=(0, 1))
+    is_derivative = np.arange(jets.shape[2])[:, None] < orders
+    is_suspect = is_derivative & is_constant
+    if not is_suspect.any():
+        return is_suspect
+    noise = jacobian.at.jets_of(jacobian.corrections(jacobian.product_roundoff(data).with_random_signs()))
+    return is_suspect & (abs(jets).max(axis=(0, 1)) <= CONVERGED_ROUNDOFFS * abs(noise).max(axis=(0, 1, 4)))
 
 
 def _response_to_defect(jacobian: CondensedJacobian, defect: AtCheckPoints, roundoff: AtCheckPoints) -> JetErrors:

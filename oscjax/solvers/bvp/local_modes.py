@@ -14,7 +14,7 @@ from oscjax.solvers.bvp.evaluation import SplineEvaluation
 
 Exponents: TypeAlias = Complex[np.ndarray, "intervals probes modes"]
 
-_STIFF_EXPONENT_PER_NODE = 4  # An interval with a larger exponent is too wide to resolve its fastest mode.
+_STIFF_EXPONENT_PER_NODE = 4  # Above this, the polynomial has no likeness to the mode.
 _MAX_RATE_VARIATION = 2  # Where the fastest rate changes by more within an interval, a turning point may be near.
 _MAX_LOG_WIDTH_RATIO = 3  # Neighbours that differ by more, a factor of 20, border a feature that was already found.
 _MAX_VISIBLE_DECAY = 30  # A mode with more e-foldings is lost in rounding before the interval ends.
@@ -44,16 +44,20 @@ def parts_for_oscillation(exponents: Exponents, node_count: int) -> Float[np.nda
     return np.where(radians > _MAX_RADIANS_PER_NODE * node_count, parts, 1)
 
 
+def is_stiff(exponents: Exponents, node_count: int) -> Bool[np.ndarray, " intervals"]:
+    """Which intervals are too wide to resolve their fastest mode. Gauss collocation carries it on undamped."""
+    return abs(exponents).max(axis=(1, 2)) > _STIFF_EXPONENT_PER_NODE * node_count
+
+
 def may_hold_layer(at: SplineEvaluation, exponents: Exponents) -> Bool[np.ndarray, " intervals"]:
     """Which intervals are stiff, and contain a turning point or touch an edge at which a layer can sit."""
     fastest = abs(exponents).max(axis=2)
     traces = exponents.real.sum(axis=2)  # The sign of the trace says on which side a layer forms.
     largest = fastest.max(axis=1)
-    is_stiff = largest > _STIFF_EXPONENT_PER_NODE * at.node_count
     rate_varies = fastest.min(axis=1) < largest / _MAX_RATE_VARIATION
     trace_varies = np.ptp(traces, axis=1) > largest
     can_anchor = _can_anchor_layer(at, fastest, traces)
-    return is_stiff & (rate_varies | trace_varies | can_anchor[:-1] | can_anchor[1:])
+    return is_stiff(exponents, at.node_count) & (rate_varies | trace_varies | can_anchor[:-1] | can_anchor[1:])
 
 
 def _can_anchor_layer(
@@ -61,8 +65,6 @@ def _can_anchor_layer(
 ) -> Bool[np.ndarray, " edges"]:
     """The ends of the domain, the places of conditions, and the inner edges at which something changes abruptly."""
     widths = at.spline.widths
-    modes = at.equation.modes
-    at_switch = (modes[1:, 0] != modes[:-1, at.node_count - 1]).any(axis=1)
     width_jumps = abs(np.log(widths[1:] / widths[:-1])) > _MAX_LOG_WIDTH_RATIO
 
     trace_before = traces[:-1, -1]
@@ -73,5 +75,5 @@ def _can_anchor_layer(
     allowed_change = np.where(keeps_sign, slower + 2 * faster, slower)  # Unequal widths alone change the exponents.
     trace_jumps = abs(trace_after - trace_before) > allowed_change
 
-    inner = at_switch | width_jumps | trace_jumps
+    inner = at.is_switch_edge | width_jumps | trace_jumps
     return np.pad(inner, 1, constant_values=True) | np.isin(at.spline.edges, at.problem.term_places)

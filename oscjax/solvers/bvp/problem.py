@@ -4,6 +4,7 @@ import dataclasses
 from typing import NamedTuple, cast
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
@@ -53,6 +54,10 @@ class BoundaryProblem:
     def orders(self) -> tuple[int, ...]:
         """The order of each unknown's highest derivative."""
         return self.system.orders
+
+    def condition_residuals(self, terms: Float[jax.Array, " terms"]) -> Float[jax.Array, " state"]:
+        """The conditions' residuals where their terms have these values. They do not read the running coordinate."""
+        return jnp.stack(self.conditions([0.0], list(terms), self.system.params))
 
     def term_indices(self, edges: Float[AnyArray, " edges"]) -> TermIndices:
         """On a mesh with an edge at each term's place: the start of the interval there, or the end of the last."""

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from oscjax.core.arrays import EPS
 from oscjax.solvers.bvp.condensation import CondensedJacobian
 from oscjax.solvers.bvp.evaluation import SplineEvaluation
 from oscjax.solvers.bvp.local_errors import probe_response, relative_response_errors, relative_to, solution_errors
-from oscjax.solvers.bvp.local_modes import local_exponents, may_hold_layer, parts_for_oscillation
+from oscjax.solvers.bvp.local_modes import is_stiff, local_exponents, may_hold_layer, parts_for_oscillation
 from oscjax.solvers.bvp.newton import CollocationRoot, solve_on_mesh
 from oscjax.solvers.bvp.problem import BoundaryProblem
 from oscjax.solvers.bvp.spline import SAMPLES, Edges, Spline, prolong
@@ -59,7 +59,7 @@ def solve_adaptively(
 def solution_error_ratios(jacobian: CondensedJacobian, tolerance: float) -> PerInterval:
     """The solution's local errors over `tolerance`."""
     at = jacobian.at
-    return relative_to(at.jets, solution_errors(jacobian, at), at.problem.orders) / tolerance
+    return relative_to(jacobian, at.spline.data, at.jets, solution_errors(jacobian, at)) / tolerance
 
 
 def probed_error_ratios(jacobian: CondensedJacobian, tolerance: float) -> PerInterval:
@@ -67,10 +67,18 @@ def probed_error_ratios(jacobian: CondensedJacobian, tolerance: float) -> PerInt
     ratios = solution_error_ratios(jacobian, tolerance)
     if jacobian.is_singular:
         return ratios
-    spline = jacobian.at.spline
     probe_ratios = relative_response_errors(jacobian, probe_response(jacobian)) / _PROBE_TOLERANCE
-    is_wide = spline.widths > _MIN_PROBE_WIDTH_SHARE * np.ptp(spline.edges)
-    return np.fmax(ratios, np.where(is_wide, probe_ratios, 0))
+    return np.fmax(ratios, np.where(_splitting_helps_probe(jacobian.at, probe_ratios), probe_ratios, 0))
+
+
+def _splitting_helps_probe(at: SplineEvaluation, probe_ratios: PerInterval) -> Bool[np.ndarray, " intervals"]:
+    """The wide intervals. But a layer that is left unresolved in a narrow one spoils the stiff ones at any width."""
+    is_wide = at.spline.widths > _MIN_PROBE_WIDTH_SHARE * np.ptp(at.spline.edges)
+    is_left_unresolved = ~is_wide & (probe_ratios > 1)
+    exponents = local_exponents(at) if is_left_unresolved.any() else None
+    if exponents is not None and (is_left_unresolved & may_hold_layer(at, exponents)).any():
+        return is_wide & ~is_stiff(exponents, at.node_count)
+    return is_wide
 
 
 def _next_edges(jacobian: CondensedJacobian, error_ratios: ErrorRatios) -> Edges:

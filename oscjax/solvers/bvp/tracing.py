@@ -1,41 +1,69 @@
 """Boundary-value problems inside `jit`, `vmap` and `grad`.
 
-The host finds the mesh and the solution, through a callback. Derivatives come from `implicit`.
+The host finds the mesh and the solution through a callback, by the same steps as in a plain call. If derivatives are
+being taken, it then refines the mesh for them too (`sensitivities`). The derivatives themselves come from `implicit`.
 """
 
+import dataclasses
 import functools
+import math
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from oscjax.core.arrays import PyTree
 from oscjax.core.errors import ConvergenceError
+from oscjax.core.threads import one_blas_thread
 from oscjax.equations.analysis.forms import Form
 from oscjax.equations.analysis.instrumented import switches_of
 from oscjax.equations.analysis.system import System
 from oscjax.equations.guess import Guess
 from oscjax.equations.problem import Problem
-from oscjax.numerics.derivatives import moving_jvp
+from oscjax.numerics.derivatives import moving_jvp, moving_leaves
 from oscjax.solvers.bvp.callback import call_on_host
-from oscjax.solvers.bvp.driver import best_outcome
-from oscjax.solvers.bvp.evaluation import SplineEvaluation
+from oscjax.solvers.bvp.driver import best_outcome, local_tolerance
+from oscjax.solvers.bvp.evaluation import SplineEvaluation, evaluate
 from oscjax.solvers.bvp.implicit import PaddedSpline, as_implicit_function
+from oscjax.solvers.bvp.initial_guess import guessed_splines
 from oscjax.solvers.bvp.problem import BoundaryProblem, boundary_problem
+from oscjax.solvers.bvp.refinement import solve_adaptively
+from oscjax.solvers.bvp.sensitivities import Differentiation, sensitivity_error_ratios
 from oscjax.solvers.bvp.spline import fine_rule
 from oscjax.solvers.ode.solution import OdeSolution
 
 _DEFAULT_CAPACITY = 64  # Intervals. A derivative factors a dense matrix, whose cost grows as the cube of this.
 
 
+@dataclasses.dataclass(frozen=True)
+class _Request:
+    """The options of `solve`, and the derivatives that are being taken of it."""
+
+    tol: float
+    guess: Guess | None
+    windows: int | None
+    differentiation: Differentiation = Differentiation()
+
+    @property
+    def capacity(self) -> int:
+        return self.windows or _DEFAULT_CAPACITY
+
+
 def solve_traced(
     problem: Problem, form: Form, system: System, tol: float, guess: Guess | None, windows: int | None
 ) -> OdeSolution:
-    """The solution, with room for `windows` intervals. Where none is found, it is NaN and not `converged`."""
+    """The solution, with room for `windows` intervals.
+
+    It is NaN and not `converged` if none is found, if the conditions do not fix one, or if it or a derivative that is
+    being taken needs more room.
+    """
     (axis,) = problem.axes
     bvp = boundary_problem(form, system, problem.domain[axis])
-    capacity = windows or _DEFAULT_CAPACITY
-    on_host = functools.partial(_solve_padded, tol=tol, guess=guess, capacity=capacity)
-    found = _differentiable(bvp, call_on_host(on_host, bvp, like=_no_solution(bvp, capacity)))
+    request = _Request(tol, guess, windows)
+    if guess is not None:
+        with jax.core.eval_context():
+            list(guessed_splines(bvp, guess, request.capacity))  # A bad guess raises here, and not inside the callback.
+    found = _differentiable(bvp, _find(request, bvp))
     widths = jnp.where(found.is_used, jnp.diff(found.edges), 1)
     return OdeSolution(
         inputs=problem.axes,
@@ -49,6 +77,21 @@ def solve_traced(
     )
 
 
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _find(request: _Request, problem: BoundaryProblem) -> PaddedSpline:
+    """What the host finds, as a constant."""
+    on_host = functools.partial(_solve_padded, request)
+    return call_on_host(on_host, problem, like=_no_solution(problem, request.capacity))
+
+
+@functools.partial(_find.defjvp, symbolic_zeros=True)
+def _find_jvp(request: _Request, primals: PyTree, tangents: PyTree) -> tuple[PaddedSpline, PaddedSpline]:
+    """The search has no derivative. But this rule is how it learns that one is being taken, and by what."""
+    differentiation = request.differentiation.once_more(moving_leaves(tangents))
+    found = _find(dataclasses.replace(request, differentiation=differentiation), *primals)
+    return found, jax.tree.map(jnp.zeros_like, found)
+
+
 @jax.custom_jvp
 def _differentiable(problem: BoundaryProblem, found: PaddedSpline) -> PaddedSpline:
     """`found`. The equations of which it is a root are traced only if a derivative is asked for."""
@@ -58,18 +101,30 @@ def _differentiable(problem: BoundaryProblem, found: PaddedSpline) -> PaddedSpli
 _differentiable.defjvp(functools.partial(moving_jvp, as_implicit_function), symbolic_zeros=True)
 
 
-def _solve_padded(problem: BoundaryProblem, tol: float, guess: Guess | None, capacity: int) -> PaddedSpline:
+@one_blas_thread()
+def _solve_padded(request: _Request, problem: BoundaryProblem) -> PaddedSpline:
+    """The search has the limit of a plain call, and not the capacity, which could turn it to another solution."""
+    nothing = _no_solution(problem, request.capacity)
     try:
-        outcome = best_outcome(problem, tol, guess, capacity)
+        at, error, _ = best_outcome(problem, request.tol, request.guess, request.windows)
     except ConvergenceError:
-        return _no_solution(problem, capacity)
-    return _padded(outcome.at, outcome.error, capacity)
+        return nothing
+    if error == math.inf or len(at.spline.data) > request.capacity:
+        return nothing
+    if not request.differentiation.leaves:
+        return _padded(at, error, request.capacity)
+
+    error_ratios = functools.partial(
+        sensitivity_error_ratios, differentiation=request.differentiation, tolerance=local_tolerance(request.tol)
+    )
+    adapted = solve_adaptively(problem, at.spline, error_ratios, request.capacity)
+    if adapted is None or not adapted.is_resolved:
+        return nothing
+    return _padded(evaluate(problem, adapted.root.spline), error, request.capacity)
 
 
 def _padded(at: SplineEvaluation, error: float, capacity: int) -> PaddedSpline:
     spare = capacity - len(at.spline.data)
-    if spare < 0:
-        return _no_solution(at.problem, capacity)
     modes_in_the_middle = at.equation.modes[:, at.node_count // 2]
     return PaddedSpline(
         edges=np.pad(at.spline.edges, (0, spare), mode="edge"),
