@@ -28,7 +28,7 @@ _AT_START = 1e-18  # An event this near the start is at the start.
 _MIN_BRACKET = 1e-19  # Ends the search near t = 0, where floats are far denser than is of any use.
 _MAX_CROSSING_DISTANCE = 1e-6  # An event is a crossing if its function, at its present rate, is zero this near.
 
-_MAX_PASSES = 16  # Each narrows the bracket tenfold or more.
+_MAX_PASSES = 16  # Each narrows the bracket about tenfold.
 
 # Multiples of an event value's rounding error.
 _CLEAR_ROUNDOFFS = 4  # Beyond this, its sign is certain.
