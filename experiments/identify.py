@@ -34,8 +34,8 @@ class Settings(oscjax.TableSettings):
     conditions: str = setting("", """The initial values that are known: "y'(0) = 0".""")
     guess: dict[str, float] = setting({}, 'Where to look first: "k=4".')
     bounds: dict[str, str] = setting({}, 'Limits on constants, where an end may be left open: "c=0:; k=1:10".')
-    noise: Literal["absolute", "relative", "white"] = setting(
-        "absolute",
+    noise: Literal["auto", "absolute", "relative", "white"] = setting(
+        "auto",
         "relative: fit logarithms, for errors in proportion to the values. white: classical standard errors.",
     )
     axis: str = setting("t", "The name of the time in the equation.")

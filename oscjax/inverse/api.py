@@ -34,7 +34,7 @@ def identify(
     guess: Mapping[str, float] | None = None,
     bounds: Mapping[str, Sequence[float | None]] | None = None,
     sigma: Any = None,
-    noise: str = "absolute",
+    noise: str = "auto",
     starts: int = DEFAULT_STARTS,
     seed: int = 0,
     throw: bool = True,
@@ -54,9 +54,9 @@ def identify(
         bounds: `{name: (low, high)}`, with None for an open end.
         sigma: Error bars, taken as absolute: a number, an array, or either for each name or recording. Without them,
             the residuals set the noise.
-        noise: "absolute" fits the values, and "relative" their logarithms, for errors in proportion to the value;
-            `sigma` is then a fraction. With both, the standard errors allow for noise that is correlated in time or
-            that grows with the signal. "white" fits the values and gives the classical standard errors.
+        noise: "auto", or "absolute", fits the values. "relative" fits their logarithms, for errors in proportion to the
+            value; `sigma` is then a fraction. With these, the standard errors allow for noise that is correlated in
+            time or that grows with the signal. "white" fits the values and gives the classical standard errors.
         starts: The most starting points to try.
         seed: For the random ones among them.
         throw: Whether a fit that does not explain the data raises. If not, read the result's `converged`.
@@ -74,7 +74,7 @@ def identify(
         raise ValueError("identify searches on the host, so it cannot run under jit, vmap or grad. Its result can.")
     starts = whole_number("starts", starts)
     seed = whole_number("seed", seed, least=0)
-    require_choice("noise", noise, ("absolute", "relative", "white"))
+    require_choice("noise", noise, ("auto", "absolute", "relative", "white"))
     for name, given in (("params", params), ("guess", guess), ("bounds", bounds)):
         if given is not None and not isinstance(given, Mapping):
             raise ValueError(f"{name} must be a dict by the constants' names, not {given!r}.")

@@ -127,7 +127,7 @@ def _require_usable(name: str, values: Float[np.ndarray, " values"], relative: b
     if relative and not has_one_sign:
         raise ValueError(
             f"noise='relative' compares logarithms, so {name} must keep one sign and never be zero. "
-            "Use noise='absolute', with sigma if the errors vary."
+            "Use noise='auto', with sigma if the errors vary."
         )
 
 
