@@ -53,6 +53,7 @@ SWITCHED_PULSES = [
     (lambda x: jnp.max(jnp.array([0, jnp.min(jnp.array([1 + x, 1 - x]))])), 1),
     (lambda x: jnp.copysign(1.0, x) - jnp.copysign(1.0, x - 1), 2),
     (lambda x: jax.lax.clamp(0.0, x, 1.0) - jnp.clip(x - 3, 0, 1), 3),
+    (lambda x: jnp.interp(x**2, np.array([-1e14, 0, 1, 1e14]), np.array([1.0, 1, 0, 0])), 4 / 3),
 ]
 
 

@@ -74,12 +74,12 @@ def evaluate_instrumented(
         operands = [values[slot] for slot in switch.operation.reads]
         operand_bounds = [bounds.get(slot, 0.0) for slot in switch.operation.reads]
         live = switches.live_modes(switch, operands)
+        used = live if modes is None else switches.held_modes(switch, modes)
+        event_value = switches.event_value(switch, operands, used)
+        roundoff = switches.event_roundoff(switch, operands, operand_bounds)
         live_modes += live
-        for mode in live if modes is None else switches.held_modes(switch, modes):
-            event_values.append(jnp.broadcast_to(switches.event_value(switch, operands, mode), mode.shape))
-            event_roundoff.append(
-                jnp.broadcast_to(switches.event_roundoff(switch, operands, operand_bounds), mode.shape)
-            )
+        event_values += [jnp.broadcast_to(event_value, mode.shape) for mode in live]
+        event_roundoff += [jnp.broadcast_to(roundoff, mode.shape) for mode in live]
 
     return Instrumented(
         residual=jnp.stack([values[slot] for slot in code.outputs]),

@@ -23,6 +23,7 @@ from oscjax.equations.analysis.code import (
     Code,
     Operation,
     dependence,
+    is_sorted_search,
     perform,
     sources_of,
     upstream,
@@ -40,7 +41,7 @@ class Kind(enum.Enum):
     COMPARISON = enum.auto()  # An inequality or `sign`. For this and the kinds below, the mode is the result.
     STAIRCASE = enum.auto()
     TRUNCATION = enum.auto()  # A conversion to a whole number.
-    SEARCH = enum.auto()  # Any other way from real to whole numbers. It has no event function, so only modes are seen.
+    SEARCH = enum.auto()  # Any other way from real to whole numbers. Only one in a sorted table has an event function.
     REMAINDER = enum.auto()  # The mode is the truncated quotient.
 
 
@@ -217,10 +218,11 @@ def on_branch_of_kink(kink: Operation, mode: AnyArray, first: AnyArray, second: 
     return jnp.where(mode > 0, first, second)
 
 
-def event_value(switch: Switch, operands: Sequence[AnyArray], mode: AnyArray) -> AnyArray:
-    """The event function of a switch that is in `mode`. For one step of a staircase, it is a parabola."""
+def event_value(switch: Switch, operands: Sequence[AnyArray], modes: Sequence[AnyArray]) -> AnyArray:
+    """The event function of a switch that is in `modes`. For one step of a staircase or a table, it is a parabola."""
+    mode = modes[-1]
     if switch.kind is Kind.SEARCH:
-        return 1.0
+        return _depth_in_cell(operands[0], operands[1], mode) if _searches_table(switch, operands) else 1.0
     if switch.kind is Kind.STAIRCASE:
         start = _STEP_STARTS[switch.operation.name]
         return (operands[0] - mode + start) * (mode - operands[0] + (1 - start))
@@ -233,10 +235,26 @@ def event_value(switch: Switch, operands: Sequence[AnyArray], mode: AnyArray) ->
 def event_roundoff(switch: Switch, operands: Sequence[AnyArray], operand_roundoff: Sequence[AnyArray]) -> AnyArray:
     """The roundoff of the event function, from that of the operands."""
     if switch.kind is Kind.SEARCH:
-        return 0.0
+        return operand_roundoff[1] if _searches_table(switch, operands) else 0.0
     if switch.kind is Kind.REMAINDER:
         return sum(operand_roundoff) / abs(operands[1])
     return sum(operand_roundoff)
+
+
+def _searches_table(switch: Switch, operands: Sequence[AnyArray]) -> bool:
+    """Whether a search is for values in one sorted list of knots. Its last result counts the knots below each."""
+    operation = switch.operation
+    return is_sorted_search(operation) and operands[0].ndim == 1 and operands[1].shape == operation.types[-1].shape
+
+
+def _depth_in_cell(knots: Float[AnyArray, " knots"], x: AnyArray, knots_below: AnyArray) -> jax.Array:
+    """Positive between the two knots around a cell, and like the distance to the nearer one when close to it."""
+    index = knots_below.astype(int)
+    left = jnp.take(knots, index - 1, mode="clip")
+    right = jnp.take(knots, index, mode="clip")
+    is_inner = right > left
+    parabola = (x - left) * (right - x) / jnp.where(is_inner, right - left, 1)
+    return jnp.where(is_inner, parabola, jnp.where(index == 0, right - x, x - left))
 
 
 def _step_width(switch: Switch, operands: Sequence[AnyArray]) -> AnyArray:
