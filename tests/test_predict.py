@@ -96,6 +96,7 @@ def test_a_batch_of_fits_has_a_column_for_each(predicted):
     ("model", "text", "message"),
     [
         (LINE, "a,c\n1,2\n", "No column is named 'b'.*--columns"),
+        (LINE.replace(inputs=("a", "A")), "a,b\n1,2\n", "matches two inputs"),
         (LINE, "1 2 3\n4 5 6\n", "3 columns for 2 inputs"),
         (LINE, "a,b\n2024-03-19,2\n", "made from numbers"),
         (LINE.replace(inputs=("a (m)", "b")), "a (mm),b\n1,2\n", "different units"),

@@ -17,7 +17,7 @@ def choose_inputs(table: Columns, names: Sequence[str], keys: Sequence[str | int
     if len(positions) != len(names):
         raise ValueError(f"There are {len(positions)} columns for {len(names)} inputs. {advice}")
 
-    columns = []
+    columns: list[Column] = []
     for name, position in zip(names, positions, strict=True):
         taken = {other for other in positions if other is not None and other != position}
         if position is None and names_time(name):
@@ -26,6 +26,8 @@ def choose_inputs(table: Columns, names: Sequence[str], keys: Sequence[str | int
             spare = [table.names[other] for other in table.kinds if other not in taken]
             hint = nearest(name, spare) if spare else ""
             raise ValueError(f"No column is named {name!r}. {hint} {advice}")
+        if keys is None and any(position in column.places for column in columns):
+            raise ValueError(f"Column {table.names[position]!r} matches two inputs. {advice}")
         is_time = position in table.kinds and looks_like_time(table, position)
         column = whole_times(table, position, taken) if is_time else table.column_at(position)
         if keys is None and _units_differ(name, column):
