@@ -21,7 +21,6 @@ from oscjax.io.tables.rows import DelimitedLines
 from oscjax.io.tables.series import Series, choose_series
 from oscjax.io.tables.text import DELIMITERS, read_text
 from oscjax.io.tables.times import choose_time
-from oscjax.io.tables.workbooks import read_workbook
 
 _DECIMAL_MARKS = {"point": ".", "comma": ",", ".": ".", ",": ","}
 
@@ -140,6 +139,8 @@ def _read_body(
         if file_format == "array":
             return read_array(path, wanted)
         if file_format == "workbook":
+            from oscjax.io.tables.workbooks import read_workbook  # Here, since openpyxl is slow to import.
+
             source = read_workbook(path, sheet)
         else:
             source = read_text(file.read(MAX_BYTES), delimiter, decimal_mark, encoding)

@@ -11,6 +11,7 @@ from oscjax.io.tables.clocks import clock_form
 from oscjax.io.tables.vectors import Indices
 
 TEXT = np.dtypes.StringDType()
+UNCALCULATED = "#UNCALCULATED!"  # Stands for a formula whose result is not in the file. It counts as a number.
 MAX_VALUE_LENGTH = 100  # A longer cell is words. This bounds the time that the patterns can take.
 
 _MISSING = re.compile(
@@ -77,6 +78,8 @@ def cell_kind(cell: str) -> CellKind:
     cell = tidy(cell)
     if len(cell) > MAX_VALUE_LENGTH:
         return CellKind.WORDS
+    if cell == UNCALCULATED:
+        return CellKind.NUMBER
     if _MISSING.fullmatch(cell):
         return CellKind.MISSING
     number = NUMBER.fullmatch(cell)

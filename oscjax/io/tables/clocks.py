@@ -38,7 +38,7 @@ _TAIL = re.compile(
     r"\s*(?P<year>\d{4})?\s*",  # C's ctime puts the year last.
     re.IGNORECASE,
 )
-_ELAPSED_DAYS = re.compile(r"(\d{1,6}) ?(d|days?)")
+_ELAPSED_DAYS = re.compile(r"(-?\d{1,6}) ?(d|days?)")
 _NAMES_MINUTES = re.compile(r"\bm+(in)?:s|\bmin\b", re.IGNORECASE)
 _NAMES_HOURS = re.compile(r"\bh+:m", re.IGNORECASE)
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from oscjax.io.tables.body import TableBody
-from oscjax.io.tables.cells import TEXT, CellKind, cell_kind, is_words, sample_indices, tidy
+from oscjax.io.tables.cells import TEXT, UNCALCULATED, CellKind, cell_kind, is_words, sample_indices, tidy
 from oscjax.io.tables.clocks import read_dates, read_times
 from oscjax.io.tables.column import Column, clock_column, with_packed_dates, with_remark
 from oscjax.io.tables.names import folded, name_words, names_time, split_unit
@@ -133,6 +133,8 @@ class Columns:
 
     def joined(self, date: int, time: int) -> Column:
         """The times given by the dates and the times of day at these positions."""
+        self._require_calculated(date)
+        self._require_calculated(time)
         given_names = [self._body.names[position] for position in (date, time) if self._body.names[position]]
         name = " + ".join(given_names) or self.names[date]
         dates = np.strings.replace(self._body.cells[date].astype(TEXT), " 00:00:00", "")
@@ -172,6 +174,7 @@ class Columns:
     def _convert(self, position: int) -> Column:
         name = self.names[position]
         cells = self._body.cells[position]
+        self._require_calculated(position)
         kind = self.kinds.get(position)
         if kind is None:
             self._require_some_value(position)
@@ -185,6 +188,17 @@ class Columns:
             remark = f"Column {name!r} looks like a spreadsheet's dates; its numbers are kept, in days."
             return with_remark(column, remark)
         return with_packed_dates(column) if names_time(name) else column
+
+    def _require_calculated(self, position: int) -> None:
+        cells = self._body.cells[position]
+        if _is_parsed(cells):
+            return
+        rows = np.flatnonzero(cells == UNCALCULATED)
+        if len(rows):
+            raise ValueError(
+                f"Column {self.names[position]!r} holds formulas whose results are not stored in the file, as in row "
+                f"{self.lines[rows[0]]}. Open the workbook in a spreadsheet program and save it, which calculates them."
+            )
 
     def _require_some_value(self, position: int) -> None:
         sample = self._samples[position].cells

@@ -44,12 +44,10 @@ def choose_series(
         raise ValueError("--time, --signal and --sigma must be different columns.")
 
     free = [position for position in table.kinds if position not in taken]
-    candidates = _signal_candidates(table, free)
     if signal is None:
-        signal = _only_signal(table, candidates, time)
+        signal = _only_signal(table, _signal_candidates(table, free), time)
     if sigma_key is None:
-        is_only_signal = all(position in signal.places or is_error_bar(table, position) for position in candidates)
-        sigma = _error_bar_of(table, signal, free, is_only_signal)
+        sigma = _error_bar_of(table, signal, free)
     return _complete_rows(time, signal, sigma)
 
 
@@ -74,15 +72,19 @@ def _only_signal(table: Columns, candidates: list[int], time: Column) -> Column:
     return table.column_at(candidates[0])
 
 
-def _error_bar_of(table: Columns, signal: Column, free: list[int], is_only_signal: bool) -> Column | None:
+def _error_bar_of(table: Columns, signal: Column, free: list[int]) -> Column | None:
     """The one column that is named as the error of `signal`. A bare "error" will do for the only signal."""
-    owners = {owner_key(signal.name)}
-    if is_only_signal:
-        owners.add("")
-    others = [position for position in free if position not in signal.places]
-    named = [position for position in others if error_owner(table.names[position]) in owners]
-    error_bars = [position for position in named if is_error_bar(table, position)]
+    owners = {position: error_owner(table.names[position]) for position in free if position not in signal.places}
+    accepted = {owner_key(signal.name)}
+    if "" in owners.values() and _is_only_signal(table, signal, free):
+        accepted.add("")
+    error_bars = [position for position, owner in owners.items() if owner in accepted and is_error_bar(table, position)]
     return table.column_at(error_bars[0]) if len(error_bars) == 1 else None
+
+
+def _is_only_signal(table: Columns, signal: Column, free: list[int]) -> bool:
+    candidates = _signal_candidates(table, free)
+    return all(position in signal.places or is_error_bar(table, position) for position in candidates)
 
 
 def _complete_rows(time: Column, signal: Column, sigma: Column | None) -> Series:
