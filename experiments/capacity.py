@@ -18,6 +18,10 @@ from oscjax import setting
 RANGES = {"t": (0, 10), "omega": (0, 1), "gamma": (0.01, 0.1), "phi": (0, 1), "amplitude": (0, 1)}
 EPOCH = 100  # Steps on each fresh draw.
 BATCH = 64
+REACH = np.array([2, 2, 0.5, 0.5, 0.5])  # How far each input is stretched: most for those that turn the phase.
+TEST_DRAWS = 4096
+MAX_DEPTH = 100
+QUANTILES = (0.1, 0.5, 0.9)  # Over the seeds: the band's lower edge, the line, and its upper edge.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -33,8 +37,8 @@ class Settings:
     def __post_init__(self) -> None:
         if not (self.widths and self.depths and min(*self.widths, *self.depths, self.seeds, self.learning_rate) > 0):
             raise ValueError("--widths, --depths, --seeds and --learning_rate must be positive.")
-        if self.steps < EPOCH or self.steps % EPOCH or max(self.depths) > 100:
-            raise ValueError(f"--steps must be a positive multiple of {EPOCH}, and --depths at most 100.")
+        if self.steps < EPOCH or self.steps % EPOCH or max(self.depths) > MAX_DEPTH:
+            raise ValueError(f"--steps must be a positive multiple of {EPOCH}, and --depths at most {MAX_DEPTH}.")
 
 
 def one_run(settings: Settings, depth: int, width: int, seed: Any) -> dict[str, Any]:
@@ -45,7 +49,7 @@ def one_run(settings: Settings, depth: int, width: int, seed: Any) -> dict[str, 
 
     weights_key, draws_key, test_key = jax.random.split(oscjax.as_key(seed), 3)
     network = oscjax.MLP((width,) * depth, activation=settings.activation)
-    model = oscjax.Model.of(network, RANGES, reach=np.array([2, 2, 0.5, 0.5, 0.5]), seed=weights_key)
+    model = oscjax.Model.of(network, RANGES, reach=REACH, seed=weights_key)
 
     def draw(key: jax.Array, count: int = EPOCH * BATCH) -> tuple[jax.Array, jax.Array]:
         drawn = oscjax.oscillators.sample(key, count, t=RANGES["t"], dtype=jnp.float32)
@@ -57,7 +61,7 @@ def one_run(settings: Settings, depth: int, width: int, seed: Any) -> dict[str, 
     adam = optax.adam(optax.cosine_decay_schedule(settings.learning_rate, settings.steps))
     epochs = settings.steps // EPOCH
     training = oscjax.train(loss, model.weights, draw, epochs=epochs, optimizer=adam, batch_size=BATCH, seed=draws_key)
-    return {"test_mse": loss(training.params, draw(test_key, 4096))}
+    return {"test_mse": loss(training.params, draw(test_key, TEST_DRAWS))}
 
 
 def run(settings: Settings) -> dict[str, np.ndarray]:
@@ -70,14 +74,17 @@ def run(settings: Settings) -> dict[str, np.ndarray]:
 
 
 def report(settings: Settings, runs: dict[str, np.ndarray]) -> oscjax.Report:
-    depths, widths = np.unique(runs["depth"]), np.unique(runs["width"])
+    depths = np.unique(runs["depth"])
+    widths = np.unique(runs["width"])
     errors = np.where(runs["diverged"], np.inf, runs["test_mse"]).reshape(len(depths), len(widths), -1)
-    quantiles = np.quantile(errors, [0.1, 0.5, 0.9], axis=2, method="nearest")
+    quantiles = np.quantile(errors, QUANTILES, axis=2, method="nearest")
+    medians = quantiles[1]
     lines = [f"Median test MSE over {settings.seeds} seeds", "width  " + "".join(f"{width:>9}" for width in widths)]
-    lines += [f"depth {d}" + "".join(f"{x:9.1e}" for x in row) for d, row in zip(depths, quantiles[1], strict=True)]
+    for depth, row in zip(depths, medians, strict=True):
+        lines.append(f"depth {depth}" + "".join(f"{error:9.1e}" for error in row))
     return oscjax.Report(
         summary="\n".join(lines),
-        metrics={"best_median_mse": quantiles[1].min(), "runs": errors.size, "diverged": runs["diverged"].sum()},
+        metrics={"best_median_mse": medians.min(), "runs": errors.size, "diverged": runs["diverged"].sum()},
         tables={"sweep": runs},
         figures={"capacity": functools.partial(_draw, depths, widths, quantiles)},
         objective="best_median_mse",
@@ -88,7 +95,8 @@ def report(settings: Settings, runs: dict[str, np.ndarray]) -> oscjax.Report:
 def _draw(depths: np.ndarray, widths: np.ndarray, quantiles: np.ndarray) -> Any:
     page, (panel,) = oscjax.figure(size=(6.4, 4.2))
     for depth, (low, median, high) in zip(depths, quantiles.swapaxes(0, 1), strict=True):
-        (line,) = panel.loglog(widths, median, "o-", markersize=4, label=f"{depth} hidden layer{'s' * int(depth > 1)}")
+        label = "1 hidden layer" if depth == 1 else f"{depth} hidden layers"
+        (line,) = panel.loglog(widths, median, "o-", markersize=4, label=label)
         panel.fill_between(widths, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
     panel.set_xticks(widths, map(str, widths))
     panel.set_xticks([], minor=True)

@@ -17,7 +17,7 @@ import oscjax
 from oscjax import setting
 
 FUNCTIONS = {"scalar": ("x^2 + sin(5*x)", ["x"]), "vector": ("x0^3*sin(2*x1)^2; x2^2 + x0", ["x0", "x1", "x2"])}
-_MOST_SAMPLES = 10**6
+MAX_SAMPLES = 10**6
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -34,8 +34,8 @@ class Settings:
     def __post_init__(self) -> None:
         if not self.functions:
             raise ValueError("--functions needs at least one value.")
-        if not (4 <= self.samples <= _MOST_SAMPLES and 1 <= self.tests <= _MOST_SAMPLES):
-            raise ValueError(f"--samples must be at least 4 and --tests at least 1, and both up to {_MOST_SAMPLES:,}.")
+        if not (4 <= self.samples <= MAX_SAMPLES and 1 <= self.tests <= MAX_SAMPLES):
+            raise ValueError(f"--samples must be at least 4 and --tests at least 1, and both up to {MAX_SAMPLES:,}.")
         if isinstance(self.noise, float) and self.noise < 0:
             raise ValueError("--noise cannot be negative.")
 
@@ -60,15 +60,17 @@ def _learnt(settings: Settings, text: str, inputs: list[str]) -> Outcome:
     def function(x: jax.Array) -> jax.Array:
         return oscjax.formula(text, inputs)(*x.T).reshape(len(x), -1)
 
-    keys = jax.random.split(jax.random.key(settings.seed), 4)
-    x = jax.random.uniform(keys[0], (settings.samples, len(inputs)), maxval=np.pi)
-    tests = jax.random.uniform(keys[1], (settings.tests, len(inputs)), minval=x.min(0)[None], maxval=x.max(0)[None])
-    y, true = function(x), function(tests)
-    y += settings.noise * jax.random.normal(keys[2], y.shape)
-    return Outcome(x, y, tests, true, _recipe(settings, keys[3], x, y)(tests))
+    samples_key, tests_key, noise_key, weights_key = jax.random.split(jax.random.key(settings.seed), 4)
+    x = jax.random.uniform(samples_key, (settings.samples, len(inputs)), maxval=np.pi)
+    tests = jax.random.uniform(tests_key, (settings.tests, len(inputs)), minval=x.min(0)[None], maxval=x.max(0)[None])
+    y = function(x)
+    y += settings.noise * jax.random.normal(noise_key, y.shape)
+    network = _recipe(settings, weights_key, x, y)
+    return Outcome(x, y, tests, function(tests), network(tests))
 
 
 def _recipe(settings: Settings, key: Any, x: Any, y: Any) -> Any:
+    """The exercise's network, trained on the samples, as a function of its inputs."""
     import jax
     import optax
 
@@ -84,7 +86,8 @@ def _recipe(settings: Settings, key: Any, x: Any, y: Any) -> Any:
 
 
 def report(settings: Settings, result: dict[str, Outcome]) -> oscjax.Report:
-    lines, figures = [], {}
+    lines = []
+    figures = {}
     metrics: dict[str, float] = {}
     for name, outcome in result.items():
         x, y, tests, true, recipe = map(np.asarray, outcome)
@@ -107,7 +110,9 @@ def _draw(x: np.ndarray, true: np.ndarray, predicted: dict[str, np.ndarray]) -> 
     """Values and errors at the test points: against x, or with several inputs against the true values."""
     page, axes = oscjax.figure(true.shape[1], 2)
     for output, (values, errors) in enumerate(axes.reshape(-1, 2)):
-        along, label = (x[:, 0], "x") if x.shape[1] == 1 else (true[:, output], f"true output {output}")
+        has_one_input = x.shape[1] == 1
+        along = x[:, 0] if has_one_input else true[:, output]
+        label = "x" if has_one_input else f"true output {output}"
         values.plot(along, true[:, output], "o", color="0.8", markersize=9, label="true")
         for method, found in predicted.items():
             values.plot(along, found[:, output], ".", label=method)

@@ -24,6 +24,11 @@ import oscjax
 from oscjax import Range, setting
 
 LINK = 2.0
+MIN_SAMPLES = 20
+MAX_SAMPLES = 10**7
+TARGET_RADII = 341  # With the default radii, a target every 0.01,
+TARGET_BEARINGS = 361  # and at every degree.
+INNER_MARGIN = 0.8  # The poses reach in to this part of the least radius, so that no target lies at their edge.
 Variant = Literal["symmetric", "raw", "wrapped", "both_elbows"]
 Inverse = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
@@ -40,8 +45,10 @@ class Settings:
     def __post_init__(self) -> None:
         if not 0 < self.radii[0] < self.radii[1] < 2 * LINK:
             raise ValueError("--radii must lie strictly between 0 and 4, where the arm has an inverse.")
-        if not self.variants or not 20 <= self.samples <= 10**7:
-            raise ValueError("--variants needs at least one value, and --samples must be from 20 to 10,000,000.")
+        if not self.variants or not MIN_SAMPLES <= self.samples <= MAX_SAMPLES:
+            raise ValueError(
+                f"--variants needs at least one value, and --samples must be from {MIN_SAMPLES} to {MAX_SAMPLES:,}."
+            )
 
 
 class Learnt(NamedTuple):
@@ -52,7 +59,9 @@ class Learnt(NamedTuple):
 
 def tip(base: Any, elbow: Any) -> tuple[Any, Any]:
     """The forward model: where the tip is for these angles. The elbow's is measured from the first link."""
-    return LINK * (np.cos(base) + np.cos(base + elbow)), LINK * (np.sin(base) + np.sin(base + elbow))
+    x = LINK * (np.cos(base) + np.cos(base + elbow))
+    y = LINK * (np.sin(base) + np.sin(base + elbow))
+    return x, y
 
 
 def run(settings: Settings) -> dict[str, Learnt]:
@@ -72,17 +81,23 @@ def run(settings: Settings) -> dict[str, Learnt]:
 
 
 def _targets(radii: Range) -> tuple[np.ndarray, np.ndarray]:
-    radius, bearing = np.linspace(*radii, 341)[:, None], np.linspace(-np.pi, np.pi, 361)
+    radius = np.linspace(*radii, TARGET_RADII)[:, None]
+    bearing = np.linspace(-np.pi, np.pi, TARGET_BEARINGS)
     return radius * np.cos(bearing), radius * np.sin(bearing)
 
 
 def _poses(settings: Settings, both_elbows: bool) -> tuple[np.ndarray, np.ndarray]:
     """Random angles whose tips lie at the targets' radii or a little beyond them, with the elbow bent one way."""
-    random, (low, high) = np.random.default_rng(settings.seed), settings.radii
-    bends = np.linspace(np.pi, 0, 1000)
-    most, least = np.interp([0.8 * low, (high + 2 * LINK) / 2], np.hypot(*tip(0, bends)), bends)
-    base, elbow = random.uniform(-np.pi, np.pi, settings.samples), random.uniform(least, most, settings.samples)
-    return base, elbow * random.choice([-1, 1], settings.samples) if both_elbows else elbow
+    random = np.random.default_rng(settings.seed)
+    low, high = settings.radii
+    reached = [INNER_MARGIN * low, (high + 2 * LINK) / 2]
+    bends = np.linspace(np.pi, 0, 1000)  # The forward model is inverted by a table, as if no formula were known.
+    most_bent, least_bent = np.interp(reached, np.hypot(*tip(0, bends)), bends)
+    base = random.uniform(-np.pi, np.pi, settings.samples)
+    elbow = random.uniform(least_bent, most_bent, settings.samples)
+    if both_elbows:
+        elbow *= random.choice([-1, 1], settings.samples)
+    return base, elbow
 
 
 def _from_radius(base: np.ndarray, elbow: np.ndarray, seed: int) -> tuple["oscjax.Approximation", Inverse]:
@@ -106,7 +121,8 @@ def _from_position(
 
     def inverse(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         values = model(x, y, extrapolate=True)
-        return values[..., 0] if as_angle else np.arctan2(values[..., 1], values[..., 0]), values[..., -1]
+        base = values[..., 0] if as_angle else np.arctan2(values[..., 1], values[..., 0])
+        return base, values[..., -1]
 
     return model, inverse
 

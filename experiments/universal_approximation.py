@@ -17,7 +17,8 @@ from oscjax import setting
 DEPTHS = {"nn_simple": 1, "nn_medium": 3, "nn_final": 4}
 PUBLISHED = {"nn_simple": 1.4e-2, "nn_medium": 2.3e-3, "nn_final": 1.33e-3}  # The first two are read off plots.
 RANGES = {"t": (0, 50), "omega": (0, 1), "gamma": (0.01, 0.1), "phi": (0, 1), "amplitude": (0, 1)}
-MAX_SAMPLES = 10**8
+TIME_STEP = 0.1  # The study draws its times from a grid.
+MAX_SAMPLES = 10**8  # All are held in memory.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -46,7 +47,7 @@ def draw(key: Any, count: int) -> tuple[Any, Any]:
     """The study's unscaled inputs, `[count, 5]`, and its targets, `[count, 1]`."""
     import jax.numpy as jnp
 
-    drawn = oscjax.oscillators.sample(key, count, time_step=0.1, dtype=jnp.float32)
+    drawn = oscjax.oscillators.sample(key, count, time_step=TIME_STEP, dtype=jnp.float32)
     return jnp.stack([getattr(drawn, name) for name in RANGES], axis=1), drawn.y[:, None]
 
 
@@ -57,10 +58,16 @@ def trained(settings: Settings, name: str) -> Trained:
 
     weights_key, data_key, test_key, order_key = jax.random.split(oscjax.as_key(settings.seed), 4)
     network = oscjax.MLP((settings.width,) * DEPTHS[name], activation="relu", initialisation="torch")
-    model = oscjax.Model.of(network, RANGES, seed=weights_key).replace(centre=np.zeros(5), unit=np.ones(5))
+    model = oscjax.Model.of(network, RANGES, seed=weights_key)
+    model = model.replace(centre=np.zeros(len(RANGES)), unit=np.ones(len(RANGES)))  # The study scales no input.
     drawn = jax.jit(draw, static_argnums=1)
+
+    def loss(weights: Any, batch: tuple[Any, Any]) -> jax.Array:
+        inputs, targets = batch
+        return ((network.apply(weights, inputs) - targets) ** 2).mean()
+
     training = oscjax.train(
-        lambda weights, batch: ((network.apply(weights, batch[0]) - batch[1]) ** 2).mean(),
+        loss,
         model.weights,
         drawn(data_key, settings.samples),
         epochs=settings.epochs,
@@ -79,7 +86,10 @@ def run(settings: Settings) -> dict[str, Trained]:
 
 def report(settings: Settings, result: dict[str, Trained]) -> oscjax.Report:
     final = {name: float(result[name].training.test_loss[-1]) for name in DEPTHS}
-    losses = {f"{n}_{part}": getattr(result[n].training, f"{part}_loss") for n in DEPTHS for part in ("train", "test")}
+    losses = {}
+    for name in DEPTHS:
+        losses[f"{name}_train"] = result[name].training.train_loss
+        losses[f"{name}_test"] = result[name].training.test_loss
     rows = [f"{name:<10}{DEPTHS[name]:>7}{final[name]:>11.2e}{PUBLISHED[name]:>11.2e}" for name in DEPTHS]
     return oscjax.Report(
         summary="\n".join(["network    layers   test MSE  published", *rows]),
