@@ -1,6 +1,7 @@
 """Runs the examples of each page in order, in an empty folder.
 
 A Python block that opens with `# NAME.py` is written to that file. Of a shell block, the `oscjax ...` commands are run.
+In the README, so are those of its text blocks, made small where need be.
 """
 
 import re
@@ -9,10 +10,14 @@ import subprocess
 from pathlib import Path
 
 import jax
+import numpy as np
 import pytest
 
 ROOT = Path(__file__).parent.parent
+README = ROOT / "README.md"
 PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/**/*.md"))]
+SMALL = {"oscillator": ["--steps=200", "--t=0:10"]}  # By experiment, flags that are added to the README's commands.
+MAX_SECONDS = 300  # For one command, so that a deadlock fails.
 
 
 def name_of(page):
@@ -20,19 +25,35 @@ def name_of(page):
 
 
 def examples(page):
-    for language, text in re.findall(r"^```(python|sh)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S):
-        lines = [line for line in text.replace("\\\n", " ").splitlines() if line.startswith("oscjax ")]
-        yield from [(language, text)] if language == "python" else [(language, line) for line in lines]
+    for language, text in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S):
+        if language == "python":
+            yield language, text
+        elif language == "sh" or page == README:
+            yield from (("sh", line) for line in text.replace("\\\n", " ").splitlines() if line.startswith("oscjax "))
+
+
+def arguments(line, page):
+    words = shlex.split(line, comments=True)[1:]
+    return [*words, *SMALL.get(words[0], [])] if page == README and words else words
+
+
+def write_the_readmes_data():
+    t = np.linspace(0, 10, 400)
+    y = np.exp(-0.2 * t) * np.cos(9 * t) + np.random.default_rng(0).normal(0, 0.01, len(t))
+    np.savetxt("ring.csv", np.column_stack([t, y]), delimiter=",", header="t,y", comments="")
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if any(examples(page))], ids=name_of)
 def test_the_examples_run(page, command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "builtins"}
+    if page == README:
+        write_the_readmes_data()
     try:
         for language, text in examples(page):
             if language == "sh":
-                done = subprocess.run([*command, *shlex.split(text, comments=True)[1:]], capture_output=True, text=True)
+                line = [*command, *arguments(text, page)]
+                done = subprocess.run(line, capture_output=True, text=True, timeout=MAX_SECONDS)
                 assert done.returncode == 0, f"{text}\n{done.stderr}"
             elif file := re.match(r"# (\w+\.py)\n", text):
                 Path(file[1]).write_text(text, "utf-8")
@@ -40,6 +61,11 @@ def test_the_examples_run(page, command, tmp_path, monkeypatch):
                 exec(compile(text, name_of(page), "exec"), names)
     finally:
         jax.config.update("jax_enable_x64", False)
+
+
+def test_the_readmes_make_targets_exist():
+    shown = re.findall(r"^make (\w+)", README.read_text("utf-8"), re.M)
+    assert shown and set(shown) <= set(re.findall(r"^(\w+):", (ROOT / "Makefile").read_text(), re.M))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)

@@ -82,6 +82,8 @@ def _carry_out(sweep: _Sweep, vmapped: Sequence[str], journal: Journal | None) -
     start: Tally = {"outcomes": [], "best": None}
     absorb = functools.partial(_absorb, sweep, journal)
     tally = sweeps.fold(run, sweep.points, absorb, start, sweeps.Options(vmapped, explain))
+    if journal is None:  # A host other than the first writes nothing, and after a resume lacks the earlier outcomes.
+        return Report()
     outcomes = sorted((Outcome(*fields) for fields in tally["outcomes"]), key=lambda outcome: outcome.row)
     return sweep_report(sweep.points, outcomes, Best(*tally["best"]) if tally["best"] else None)
 

@@ -65,6 +65,10 @@ class Obstacle(NamedTuple):
     reason: str
 
 
+class _UsesJax(Exception):
+    """Ends a trace early, at a loop that shows that the run uses JAX."""
+
+
 def can_be_traced(values: Sequence[Any]) -> bool:
     """Whether `values` are all numbers that JAX can hold, without overflow and without blurring them together."""
     if not all(isinstance(value, numbers.Real) and not isinstance(value, bool) for value in values):
@@ -108,7 +112,7 @@ def call_without_jax(run: Callable[[], PyTree]) -> list[PyTree]:
 
 
 def _stop_tracing(loop: progress.Loop, advance: Callable[..., PyTree], state: PyTree) -> PyTree:
-    raise StopIteration(f"The loop {loop.name} shows that the run uses JAX, so the rest need not be traced.")
+    raise _UsesJax
 
 
 def faithful_trace(run: Callable[..., PyTree], columns: Mapping[str, Sequence[Scalar]]) -> Faithful | Obstacle:
