@@ -95,10 +95,17 @@ class Checkpointer:
     def end(self) -> None:
         ended = self.open_loops.pop()
         self.display.end()
-        was_long = time.monotonic() - ended.started_at > _MIN_SECONDS_WORTH_SAVING
-        if ended.place.done > ended.saved and was_long:
+        if self._is_worth_saving(ended):
             self._save(ended)
         self._record(ended)
+
+    def _is_worth_saving(self, ended: _OpenLoop) -> bool:
+        """A finished inner loop is not, while the checkpoint of the loop around it is recent enough."""
+        now = time.monotonic()
+        if ended.place.done <= ended.saved or now - ended.started_at < _MIN_SECONDS_WORTH_SAVING:
+            return False
+        was_cut_short = ended.place.done < ended.loop.stages
+        return was_cut_short or not self.open_loops or now >= self.open_loops[-1].due_at
 
     def _record(self, current: _OpenLoop) -> None:
         if self.journal is not None and current.place.done:
