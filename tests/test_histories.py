@@ -131,6 +131,9 @@ def test_a_users_text_never_becomes_markup(text):
 
 def test_a_large_sweep_thins_its_histories_and_keeps_their_ends(tmp_path):
     journal = history.Journal(tmp_path / "history.csv", tmp_path / "store")
+    journal.record("key", "adam", [{}])
+    journal.publish()
+    assert not (tmp_path / "history.csv").exists()
     with in_runs([{"step": "a"}], total=history.MAX_ROWS // 3):
         journal.record("key", "adam", [{"loss": np.arange(101.0), "step": np.arange(101)}])
     journal.publish()

@@ -56,11 +56,13 @@ class Journal:
         if not histories or max_rows < _MIN_ROWS:
             return
         for point, history in zip(runs.settings, histories, strict=True):
+            if not history:  # A loop may not know its columns before its first row.
+                continue
             settings = _settings_of(point)
             columns = _thinned(_checked(history, training), max_rows)
             self.runs.setdefault(settings, {})[key] = Curve(settings, training, columns)
-        self.is_published = False
-        self.unsaved_keys.add(key)
+            self.is_published = False
+            self.unsaved_keys.add(key)
 
     def record_report(self, history: History | Callable[[], History] | None) -> None:
         """Takes a report's history, if it has one, in place of what the loops of the run under way recorded."""
