@@ -18,7 +18,7 @@ class Settings:
     conditions: str = setting(help="""The initial values, which may use parameters: "y(0) = y0; y'(0) = 0".""")
     domain: dict[str, Range] = setting(help='The range of the axis: "t=0:10".')
     params: dict[str, float | Range] = setting(help='A range or a value for each parameter: "c=0.1:0.5; k=4".')
-    tol: float | None = setting(None, "A bound on the worst error, relative to each unknown's size. Default: none.")
+    tol: float | None = setting(None, "A bound on the worst error, relative to each unknown's size. Default: 0.02.")
     width: int | None = setting(None, "Units in each window's network. Default: 128, then more if that misses.")
     windows: int | None = setting(None, "A number of even windows. Default: as many as the motion needs.")
     seed: int = setting(0, "Decides the units and the members that are trained on.", vmap=True)

@@ -1,3 +1,4 @@
+import itertools
 import re
 from pathlib import Path
 
@@ -85,6 +86,75 @@ def test_a_driven_python_problem_in_odd_units_runs_both_ways_from_its_start():
     family = oscjax.surrogate(problem, params={"w": (1e6, 2e6)}, width=64, tol=1e-4)
     t, w = np.linspace(-2e-6, 5e-6, 99)[:, None], np.linspace(1e6, 2e6, 7)
     np.testing.assert_allclose(family(t, w), 1e9 * np.sin(w * t), atol=1e5)
+
+
+def test_the_reported_error_is_the_true_one_at_its_point_and_no_corner_is_worse(duffing):
+    def error(t, c, b, y0):
+        def rates(_, state):
+            return [state[1], -c * state[1] - state[0] - b * state[0] ** 3]
+
+        truth = solve_ivp(rates, (0, 20), [y0, 0], "DOP853", t, rtol=1e-10, atol=1e-12).y[0]
+        return abs(duffing(t, c, b, y0) - truth).max()
+
+    t, *params = duffing.worst_point
+    assert error([t], *params) == pytest.approx(duffing.error, rel=1e-3)
+    corners = itertools.product(*RANGES.values())
+    assert max(error(np.linspace(0, 20, 2001), *corner) for corner in corners) < 1.05 * duffing.error
+
+
+def test_a_pendulum_that_may_go_over_the_top_is_refused_at_its_separatrix():
+    with pytest.raises(oscjax.ConvergenceError, match="above the limit of 2%.*separatrix") as caught:
+        oscjax.surrogate(
+            "y'' + sin(y) = 0", "y(0) = 0; y'(0) = v", {"t": (0, 20)}, {"v": (0.5, 2.5)}, width=64, windows=16
+        )
+    family = caught.value.result
+    assert not family.converged and family.worst_point[1] == pytest.approx(2, abs=0.01)
+
+
+def test_a_separatrix_that_no_random_member_comes_near_is_found():
+    problem = "y' = y - y^3", "y(0) = a - b", {"t": (0, 14)}, {"a": (-0.7, 1), "b": (0, 0.3)}
+    family = oscjax.surrogate(*problem, width=64, windows=10, throw=False)
+    t, a, b = family.worst_point
+    exact = (a - b) / np.sqrt((a - b) ** 2 + (1 - (a - b) ** 2) * np.exp(-2 * t))
+    assert family.error == pytest.approx(abs(family(t, a, b) - exact), rel=0.01)
+    assert family.error > 0.9 and not family.converged
+
+
+def test_a_traced_surrogate_finds_its_separatrix_and_a_gpu_checks_in_batches(x64, monkeypatch):
+    batches = []
+    lax_map = jax.lax.map
+
+    def watched_map(function, rows, **options):
+        batches.append(options.get("batch_size"))
+        return lax_map(function, rows, **options)
+
+    def trained(seed):
+        problem = "y' = y - y^3", "y(0) = a", {"t": (0, 14)}, {"a": (-0.7, 1)}
+        return oscjax.surrogate(*problem, width=64, windows=8, seed=seed)
+
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(jax.lax, "map", watched_map)
+    family = jax.jit(trained)(0)
+    assert not family.converged and family.error > 0.9 and abs(family.worst_point[1]) < 0.01
+    assert 1280 in batches and 64 in batches
+
+
+def test_it_is_extrapolated_in_its_parameters_but_hardly_in_time(duffing):
+    assert duffing(20.001, 0.2, 0.5, 0.8, extrapolate=True) == pytest.approx(duffing(20, 0.2, 0.5, 0.8), abs=1e-3)
+    assert duffing(3, 0.51, 0.5, 0.8, extrapolate=True) == pytest.approx(duffing(3, 0.5, 0.5, 0.8), abs=1e-2)
+    for t in (-1, 25):
+        with pytest.raises(ValueError, match="extrapolated only from"):
+            duffing(t, 0.2, 0.5, 0.8, extrapolate=True)
+    values = jax.jit(lambda family, t: family(t, 0.51, 0.5, 0.8, extrapolate=True))(duffing, np.array([-1, 3, 25.0]))
+    assert np.isnan(values).tolist() == [True, False, True]
+
+
+def test_a_misspelt_parameter_does_not_leave_the_old_value_in_place():
+    problem = oscjax.Problem("y' = -rate*y", "y(0) = y0", {"t": (0, 1)}, {"rate": 1, "y0": 1})
+    with pytest.raises(ValueError, match="Did you mean rate"):
+        oscjax.surrogate(problem, params={"y0": (0, 1), "rat": 2})
+    with pytest.raises(ValueError, match="no parameter 'K'"):
+        oscjax.surrogate(*DECAY, {"k": (1, 2), "K": 3})
 
 
 def test_a_family_that_blows_up_is_refused():

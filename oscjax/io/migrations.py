@@ -32,11 +32,17 @@ def renaming(kind: str | None = None, /, **new_names: str) -> Migration:
     return rename
 
 
+def _surrogate_of_version_2(record: SavedRecord) -> SavedRecord:
+    """Version 1 did not keep the place of the worst error."""
+    kind, fields = renaming(felt="used_params", opening="initial_net")(record)
+    return SavedRecord(kind, fields | {"worst_point": None})
+
+
 # For each version after the first: by a record's kind in the version before, the step that brings it to this one.
 MIGRATIONS: Mapping[int, Mapping[str, Migration]] = {
     2: {
         "Identified": lambda record: record._replace(fields={**record.fields, "equation": None}),
-        "Surrogate": renaming(felt="used_params", opening="initial_net"),
+        "Surrogate": _surrogate_of_version_2,
     },
 }
 VERSION = max(MIGRATIONS)

@@ -10,11 +10,12 @@ from oscjax.core import precision
 from oscjax.core.checks import relative_tolerance, whole_number
 from oscjax.core.errors import ConvergenceError
 from oscjax.core.keys import as_key
+from oscjax.core.threads import one_blas_thread
 from oscjax.equations.analysis.forms import Form
 from oscjax.equations.analysis.structure import initial_point
 from oscjax.equations.problem import Problem
 from oscjax.surrogates import march
-from oscjax.surrogates.accuracy import with_errors
+from oscjax.surrogates.accuracy import MAX_ERROR, with_errors
 from oscjax.surrogates.family import Family, family_of
 from oscjax.surrogates.members import outset_of
 from oscjax.surrogates.reference import reference_solver
@@ -30,7 +31,8 @@ _DEFAULT_WIDTHS = (128, 256)  # Tried in turn.
 _WIDTHS_FOR_TOL = (128, 256, 512)
 _GOOD_RMS_ERROR = 1e-4  # With no `tol`, a wider network is not worth its time below this.
 _HOPELESS_RMS_ERROR = 0.1  # Above this it would not help, as in a chaotic family.
-_CHECK_STREAM = 1 << 30  # Folded into the key for the check. Training folds in the windows' indices, which are lower.
+_SURVEY_STREAM = 1 << 30  # Folded into the key. Training folds in the windows' indices, which are lower.
+_SEARCH_STREAM = _SURVEY_STREAM + 1
 
 
 class _Job(NamedTuple):
@@ -63,11 +65,11 @@ def surrogate(
         conditions: The initial values, which may use parameters.
         domain: `{axis: (low, high)}`.
         params: A value or a range `(low, high)` for each name. The ranged ones become inputs, in this order.
-        tol: A bound on `error`, the worst relative error. By default the aim is 1e-3, and the error is reported.
+        tol: A bound on `error`, the worst relative error. By default the aim is 1e-3, and the bound 2%.
         width: The units in each window's network. By default 128, then more if that misses.
         windows: A number of even windows, in place of adaptive ones. With `width`, it lets `seed` be traced.
         seed: An integer or a key.
-        throw: Whether to raise `ConvergenceError` for a missed `tol`, or an RMS error above 2%.
+        throw: Whether to raise `ConvergenceError` where `error` is above that bound.
 
     Returns:
         A `Surrogate`, called with the time and the ranged parameters. It knows its own error against `solve`.
@@ -83,7 +85,7 @@ def surrogate(
     precision.require_x64("surrogate")
 
     default_widths = _WIDTHS_FOR_TOL if tol else _DEFAULT_WIDTHS
-    with precision.float64():
+    with precision.float64(), one_blas_thread():
         problem, form, family = family_of(equation, conditions, domain, params)
         job = _Job(problem, form, family, tol, windows, as_key(seed))
         result = _best_of_widths(job, (width,) if width else default_widths)
@@ -93,13 +95,14 @@ def surrogate(
 
 
 def _best_of_widths(job: _Job, widths: tuple[int, ...]) -> Surrogate:
-    """Trains ever wider networks while that is worth a try, and checks all of them on the same members."""
+    """Trains ever wider networks while that is worth a try, and checks all of them from the same survey."""
     first = _train(job, widths[0])
     solve = reference_solver(job.family, job.form, first)
-    survey = survey_of(job.family, solve, first, jax.random.fold_in(job.key, _CHECK_STREAM))
+    survey = survey_of(job.family, solve, first, jax.random.fold_in(job.key, _SURVEY_STREAM))
+    search_key = jax.random.fold_in(job.key, _SEARCH_STREAM)
 
     def checked(candidate: Surrogate) -> Surrogate:
-        return with_errors(candidate, job.family, survey, job.tol)
+        return with_errors(candidate, job.family, solve, survey, job.tol, search_key)
 
     best = checked(first)
     for width in widths[1:]:
@@ -147,6 +150,7 @@ def _train(job: _Job, width: int) -> Surrogate:
         layers=windows.layers,
         losses=windows.losses,
         error=None,
+        worst_point=None,
         rms_error=None,
         converged=None,
         profile=None,
@@ -155,12 +159,14 @@ def _train(job: _Job, width: int) -> Surrogate:
 
 def _failure(result: Surrogate, tol: float | None) -> str:
     """Why `result` is not converged, and what to change."""
-    if np.isfinite(result.error):
-        size = f"{result.rms_error:.1e} RMS and {result.error:.1e} at worst"
-    else:
-        size = "unknown, as solve misses some members"
-    limit = f", above tol={tol:g}" if tol else ""
+    if not np.isfinite(result.error):
+        return (
+            f"The surrogate's error is unknown, as solve cannot follow the member with {result.worst_member()}. "
+            "Narrow the ranges to leave it out, or shorten the domain."
+        )
+    bound = f"tol={tol:g}" if tol else f"the limit of {MAX_ERROR:.0%}"
     return (
-        f"The surrogate's error is {size}{limit}. Narrow the ranges, shorten the domain or raise the width. "
-        "No surrogate can follow a family that is chaotic."
+        f"The surrogate's error reaches {result.error:.1e} in the member with {result.worst_member()}, above {bound}; "
+        f"its RMS error is {result.rms_error:.1e}. Narrow the ranges, shorten the domain or raise the width. No "
+        "surrogate can follow members whose neighbours diverge, as at a separatrix or in chaos."
     )

@@ -8,10 +8,12 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from oscjax.core import precision
-from oscjax.core.arrays import AnyArray, Scalar
+from oscjax.core.arrays import AnyArray, Scalar, namespace
 from oscjax.core.figures import figure, plain
 from oscjax.core.formatting import counted
+from oscjax.core.measurements import real_array
 from oscjax.core.records import static
+from oscjax.core.results import in_order
 from oscjax.core.solutions import Solution
 from oscjax.equations.analysis.system import state_indices
 from oscjax.surrogates import trial
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 
 _BLOCK = 512  # Points that pass through the windows together on a CPU: few enough to stay in its cache.
 _MIN_BLOCKS = 4  # With fewer, sorting the points costs more than it saves.
+_MAX_OVERHANG = 0.01  # Of a window. Beyond it, the polynomial's last terms, which are mostly error, soon take over.
 _PLOTTED_TIMES = 1001
 _PLOTTED_MEMBERS = 6
 _MIN_PLOTTED_ERROR = 1e-16  # An error of zero has no place on a logarithmic axis.
@@ -37,6 +40,7 @@ class Surrogate(Solution):
 
     Attributes:
         error: The worst error found against `solve`, relative to each unknown's largest magnitude in the family.
+        worst_point: The time and the ranged parameters at which it was found. None in a file of format version 1.
         rms_error: The RMS error on uniform draws, relative to the same.
         orders: Each unknown's order.
         used_params: The indices of the ranged parameters that the windows' networks see.
@@ -48,6 +52,7 @@ class Surrogate(Solution):
         profile: Some times, and the RMS and the worst error of the random draws at each.
     """
 
+    worst_point: Float[AnyArray, " inputs"] | None
     rms_error: Scalar
     orders: tuple[int, ...] = static()
     used_params: tuple[int, ...] = static()
@@ -57,6 +62,31 @@ class Surrogate(Solution):
     layers: GatedLayer
     losses: Float[AnyArray, "windows rounds"]
     profile: Float[AnyArray, "3 times"]
+
+    def __call__(self, /, *args: Any, extrapolate: bool = False, **named: Any) -> Any:
+        """The values, as for any `Result`. But in time, `extrapolate` reaches only a hundredth of a window further."""
+        if not extrapolate:
+            return super().__call__(*args, **named)
+        earliest, latest = self._time_reach()
+        if not precision.tracing():
+            times = real_array(in_order(self.inputs, args, named)[0])
+            beyond = times[(times < earliest) | (times > latest)]
+            if beyond.size:
+                raise ValueError(
+                    f"{self.inputs[0]} = {beyond[0]:.10g} is outside the range that was learnt, and a surrogate can be "
+                    f"extrapolated only from {earliest:.10g} to {latest:.10g}. Train it on a wider domain."
+                )
+        xp = namespace(earliest)
+        any_params = np.tile([-np.inf, np.inf], (len(self.inputs) - 1, 1))
+        reach = xp.vstack([xp.stack([earliest, latest]), any_params])
+        return Solution.__call__(self.replace(bounds=reach), *args, **named)
+
+    def _time_reach(self) -> tuple[Scalar, Scalar]:
+        """The domain, widened to where the trial solutions of the outermost windows still hold."""
+        ends = self.starts + self.lengths
+        xp = namespace(ends)
+        overhangs = _MAX_OVERHANG * abs(self.lengths)
+        return (xp.minimum(self.starts, ends) - overhangs).min(), (xp.maximum(self.starts, ends) + overhangs).max()
 
     def evaluate(self, points: Points) -> jax.Array:
         windows = self._windows_of(points[:, 0])
@@ -117,15 +147,21 @@ class Surrogate(Solution):
         fractions = (points[:, 0] - self.starts[windows]) / lengths
         return trial.values(self.orders, lengths, fractions, coefficients).T
 
+    def worst_member(self) -> str:
+        """The parameters of `worst_point`, in words."""
+        params = zip(self.inputs[1:], np.asarray(self.worst_point)[1:], strict=True)
+        return ", ".join(f"{name} = {value:.6g}" for name, value in params)
+
     def summary(self) -> str:
         ranges = [f"{name} {low:g}:{high:g}" for name, (low, high) in zip(self.inputs, self.bounds, strict=True)]
         count, width = np.shape(self.layers.weights)[:2]
+        where = "" if self.worst_point is None else f" at {self.worst_member()}"
         missed = "" if self.converged else " (not converged)"
         return (
             f"Surrogate for {', '.join(self.names)} over {', '.join(ranges)}\n"
             f"  {counted(count, 'window')}, each a network of {width} units\n"
             f"  error against solve, relative to the largest magnitude: RMS {float(self.rms_error):.1e}, "
-            f"worst {float(self.error):.1e}{missed}"
+            f"worst {float(self.error):.1e}{where}{missed}"
         )
 
     def grid(self) -> tuple[np.ndarray, ...]:
@@ -156,7 +192,9 @@ class Surrogate(Solution):
 
     def _draw_errors(self, panel: Any) -> None:
         times, rms, worst = precision.on_host(self.profile)
-        panel.semilogy(times, np.maximum(worst, _MIN_PLOTTED_ERROR), color="C3", label="worst")
+        panel.semilogy(times, np.maximum(worst, _MIN_PLOTTED_ERROR), color="C3", label="worst of the random members")
         panel.semilogy(times, np.maximum(rms, _MIN_PLOTTED_ERROR), color="k", label="RMS")
+        if self.worst_point is not None:
+            panel.semilogy(self.worst_point[0], self.error, "x", color="C3", label="worst found by search")
         panel.set(xlabel=plain(self.inputs[0]), ylabel="relative error against solve")
         panel.legend(frameon=False)

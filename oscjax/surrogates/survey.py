@@ -23,6 +23,7 @@ UNIFORM_MEMBERS = 1024
 EXTREME_MEMBERS = 192
 TRANSIENT_MEMBERS = 64
 TIMES = 97  # For each member. A prime, so that they do not keep step with even windows.
+SHARED_TIMES = 16  # They follow those, and are the same for all members, so that their solutions can be compared.
 
 
 class Survey(NamedTuple):
@@ -53,7 +54,7 @@ def survey_of(family: Family, solve: ReferenceSolver, surrogate: Surrogate, key:
     uniform_times = low + (high - low) * stratified(uniform[:UNIFORM_MEMBERS, :1], TIMES)
     extreme_times = low + (high - low) * stratified(xp.ones((EXTREME_MEMBERS, 1)), TIMES)  # The end is among them.
     transient_times = spread_over_windows(surrogate, stratified(uniform[-TRANSIENT_MEMBERS:, :1], TIMES))
-    times = xp.vstack([uniform_times, extreme_times, transient_times]).clip(low, high)
+    times = with_shared_times(surrogate, xp.vstack([uniform_times, extreme_times, transient_times]))
 
     values = solve(family.params_at(fractions), times)
     return Survey(fractions, times, values, error_scales(abs(finite_or_zero(values)).max(axis=(0, 1))))
@@ -77,11 +78,18 @@ def spread_over_windows(surrogate: Surrogate, places: Float[AnyArray, "..."]) ->
     return surrogate.starts[windows] + surrogate.lengths[windows] * fractions
 
 
+def with_shared_times(surrogate: Surrogate, times: Times) -> Times:
+    """Each member's `times`, kept within the domain, and then the shared ones."""
+    low, high = surrogate.bounds[0]
+    shared = np.tile(np.linspace(low, high, SHARED_TIMES), (len(times), 1))
+    return namespace(times).hstack([times.clip(low, high), shared])
+
+
 def relative_errors(
     surrogate: Surrogate, params: Params, times: Times, values: Values, scales: Float[AnyArray, " unknowns"]
 ) -> Values:
     """The errors against the reference `values`. They are infinite where either side is not finite."""
     columns = [column[:, None] for column in params.T]
-    predicted = surrogate(times, *columns, extrapolate=True).reshape(values.shape)
+    predicted = surrogate(times, *columns).reshape(values.shape)
     errors = abs(predicted - values) / scales[None, None]
     return namespace(errors).nan_to_num(errors, nan=np.inf, posinf=np.inf)
