@@ -32,7 +32,7 @@ class Settings(oscjax.TableSettings):
     data: Path | None = setting(None, "A table of samples: CSV, TSV or other text, .xlsx or .npy.")  # type: ignore[assignment]
     target: tuple[str, ...] | None = setting(None, "The table's columns to predict, by name or number.")
     inputs: tuple[str, ...] | None = setting(None, "The columns to predict them from. Default: all others.")
-    test: float | None = setting(None, "The share of the rows on which to measure the error. Default: 0.15.")
+    test: float | None = setting(None, "The share of the inputs held out to measure the error. Default: 0.15.")
     function: str | None = setting(None, "A formula, such as x^2 + sin(5*x), with ';' between outputs.")
     domain: dict[str, Range] | None = setting(None, "The range of each of its inputs, such as x=0:pi; y=-1:1.")
     params: dict[str, float] | None = setting(None, "The values of its other names, such as a=2; b=0.5.")

@@ -1,7 +1,7 @@
 """The verb `approximate`."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from oscjax.approximation.base import Approximation
@@ -15,6 +15,8 @@ from oscjax.approximation.taylor import taylor
 from oscjax.core import precision
 from oscjax.core.checks import nearest, require_choice, whole_number
 from oscjax.core.threads import one_blas_thread
+from oscjax.equations.problem import require_known_parameters
+from oscjax.equations.syntax import Node, parse
 from oscjax.equations.text import formula
 
 OPTIONS = {
@@ -45,7 +47,7 @@ def approximate(
         method: "mlp", "polynomial" or "taylor".
         params: The values of a formula's other names.
         samples: How many values of a function to learn from.
-        test: For samples, the share of them to hold out (0.15), or other samples `(x, y)` to measure the error on.
+        test: For samples, the share of their inputs to hold out (0.15), or other samples `(x, y)` to test on.
         seed: For the choice of points and the initial weights.
         **options: Those of the method. For "taylor", `order` and `centre`. For "polynomial", `degree` and `centre`.
             For "mlp", `widths`, `activation`, `initialisation`, `features` (powers of each input), `optimizer`
@@ -73,7 +75,7 @@ def approximate(
                 raise ValueError("A function needs a domain that gives each input's range, such as {'x': (0, 1)}.")
             if test is not None or (method == "taylor" and samples is not None):
                 raise ValueError("A function is tested at fresh points, so it takes no test, and taylor no samples.")
-            function = formula(source, list(domain), params) if isinstance(source, str) else source
+            function = _formula(source, list(domain), params or {}) if isinstance(source, str) else source
             task = function_task(function, domain, seed, samples)
             if method == "taylor":
                 return taylor(task, function, **options)
@@ -87,6 +89,22 @@ def approximate(
             raise ValueError("domain and samples say where to evaluate a function. Samples (x, y) take neither.")
         x, y = source
         return _fit(table_task(x, y, test, seed), method, options, seed)
+
+
+def _formula(text: str, inputs: list[str], params: Mapping[str, float]) -> Callable[..., Any]:
+    """The function that `text` states, which must use each of `params`."""
+    function = formula(text, inputs, params)
+    used = {name for (expression,) in parse(text) for name in _names_in(expression)} - set(inputs)
+    require_known_parameters(params, sorted(used))
+    return function
+
+
+def _names_in(node: Node) -> Iterator[str]:
+    """The names of a formula's variables and constants."""
+    if node.kind == "name" and not node.args:
+        yield str(node.value)
+    for argument in node.args:
+        yield from _names_in(argument)
 
 
 def _fit(task: Task, method: str, options: Mapping[str, Any], seed: int) -> Approximation:

@@ -5,15 +5,16 @@ from typing import TYPE_CHECKING, Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from oscjax.approximation.figures import draw
+from oscjax.approximation.holes import Holes
 from oscjax.approximation.task import Task
 from oscjax.core import precision
 from oscjax.core.arrays import AnyArray, Integer
-from oscjax.core.measurements import is_table, named_columns
+from oscjax.core.measurements import is_table, named_columns, real_array
 from oscjax.core.records import static
-from oscjax.core.results import Result
+from oscjax.core.results import Result, in_order
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -35,6 +36,8 @@ class Approximation(Result):
         scalar: Whether the one output has no axis of its own.
         matrix: Whether the samples' inputs came as a matrix, so that a call takes even one input as a last axis.
         domain: The box that the samples filled.
+        holes: The parts of that box in which a table had no samples, or None. They count as outside the range.
+        notes: What was left out of a table.
         mean_error: The mean absolute error on points that were not trained on, shaped like one point's output.
         max_error: The largest absolute error on those points.
         tested: How many such points there were.
@@ -47,6 +50,8 @@ class Approximation(Result):
     scalar: bool = static()
     matrix: bool = static(default=False)
     domain: Float[AnyArray, "inputs 2"]
+    holes: Holes | None = None
+    notes: tuple[str, ...] = static(default=())
     mean_error: Float[AnyArray, "*outputs"] = None
     max_error: Float[AnyArray, "*outputs"] = None
     tested: Integer = None
@@ -70,7 +75,32 @@ class Approximation(Result):
         """The values. The inputs may also come as one argument: named columns, or an array with them as last axis."""
         if len(args) == 1 and not named:
             args, named = self._unpacked(args[0])
-        return super().__call__(*args, extrapolate=extrapolate, **named)
+        values = super().__call__(*args, extrapolate=extrapolate, **named)
+        if self.holes is None or extrapolate:
+            return values
+        return self._outside_holes(values, in_order(self.inputs, args, named))
+
+    def _outside_holes(self, values: AnyArray, columns: list[Any]) -> AnyArray:
+        """`values`, unless a point lies in a hole. That raises `ValueError`, or gives NaN there under a trace."""
+        holes, domain = precision.unshared((self.holes, self.domain))
+        points: AnyArray
+        if precision.tracing():
+            points = jnp.stack(jnp.broadcast_arrays(*(jnp.asarray(column, float) for column in columns)), axis=-1)
+        else:
+            points = np.stack(np.broadcast_arrays(*map(real_array, columns)), axis=-1)
+        rows = points.reshape(-1, len(columns))
+        in_hole = holes.contain(rows.clip(domain[None, :, 0], domain[None, :, 1]))  # A hole goes on past a face.
+        if precision.tracing():  # A factor, since `where` would leave the derivatives in a hole finite.
+            factors = jnp.where(in_hole, jnp.nan, 1).astype(values.dtype).reshape(points.shape[:-1])
+            return values * (factors if self.scalar else factors[..., None])
+        if in_hole.any():
+            point = zip(self.inputs, rows[in_hole.argmax()], strict=True)
+            place = ", ".join(f"{name} = {value:.10g}" for name, value in point)
+            raise ValueError(
+                f"{place} is outside the range that was learnt: it lies in a hole between the samples. "
+                "Add samples there, or pass extrapolate=True to get values with no known error."
+            )
+        return values
 
     def _unpacked(self, argument: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """A call's only argument as inputs by position and by name."""
@@ -88,6 +118,10 @@ class Approximation(Result):
     def at_rows(self, x: Float[np.ndarray, "points inputs"]) -> Float[np.ndarray, "points outputs"]:
         """The outputs at these points, in or out of bounds."""
         return self(*x.T, extrapolate=True).reshape(len(x), -1)
+
+    def in_holes(self, x: Float[np.ndarray, "points inputs"]) -> Bool[np.ndarray, " points"]:
+        """Which of these points of the domain lie in a hole between the samples."""
+        return np.zeros(len(x), bool) if self.holes is None else self.holes.contain(x)
 
     def checked(self, task: Task, earlier: "Approximation | None" = None) -> Self:
         """A copy that holds its errors on `task.test`, or those that it had `earlier`, before it learnt that too."""
@@ -112,7 +146,10 @@ class Approximation(Result):
             f"{self.described()}, for {self._domain_in_words()}",
             f"Error on {int(self.tested):,} points that it did not train on{refitted}:",
             *self._error_lines(),
+            *self.notes,
         ]
+        if self.holes is not None:
+            lines.append("The samples leave holes in that range, where it gives no values.")
         return "\n".join(lines)
 
     def _domain_in_words(self) -> str:
@@ -150,5 +187,7 @@ def shared_fields(task: Task, term_magnitude: float = 0.0) -> dict[str, Any]:
         "scalar": task.scalar,
         "matrix": task.matrix,
         "domain": task.domain,
+        "holes": task.holes,
+        "notes": task.notes,
         "needs_x64": bool(cancels or outputs_need_x64 or inputs_need_x64),
     }

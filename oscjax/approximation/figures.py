@@ -36,6 +36,7 @@ class Drawable(Protocol):
     def checks(self) -> np.ndarray: ...
     def described(self) -> str: ...
     def at_rows(self, x: np.ndarray) -> np.ndarray: ...
+    def in_holes(self, x: np.ndarray) -> np.ndarray: ...
 
 
 def draw(models: Sequence[Drawable]) -> "Figure":
@@ -63,7 +64,7 @@ def _draw_curves(panel: "Axes", models: Sequence[Drawable], output: int) -> None
     truth = first.samples[:, 1 + output]
     panel.plot(first.samples[:, 0], truth, ".", color="0.6", markersize=5, label="samples")
     for model in models:
-        panel.plot(x, model.at_rows(x[:, None])[:, output], label=_label(model))
+        panel.plot(x, _values(model, x[:, None], output), label=_label(model))
     margin = _CURVE_MARGIN * np.ptp(truth)
     if margin > 0:
         panel.set_ylim(truth.min() - margin, truth.max() + margin)
@@ -79,7 +80,7 @@ def _draw_errors_along_input(panel: "Axes", models: Sequence[Drawable], output: 
 
 def _draw_maps(fit_panel: "Axes", error_panel: "Axes", model: Drawable, output: int) -> None:
     x, y = np.meshgrid(*(np.linspace(low, high, _MAP_POINTS) for low, high in model.domain))
-    values = model.at_rows(np.column_stack([x.ravel(), y.ravel()]))[:, output]
+    values = _values(model, np.column_stack([x.ravel(), y.ravel()]), output)
     colours = fit_panel.pcolormesh(x, y, values.reshape(x.shape))
     fit_panel.figure.colorbar(colours, label=plain(model.names[output]))
     sizes = _error_sizes(model, output)
@@ -107,6 +108,11 @@ def _draw_error_percentiles(panel: "Axes", models: Sequence[Drawable], output: i
         sizes = np.sort(_error_sizes(model, output))
         panel.semilogy(np.linspace(0, 100, len(sizes)), sizes, ".", markersize=4)
     panel.set(xlabel="percentile", ylabel=_ERROR_LABEL)
+
+
+def _values(model: Drawable, x: Float[np.ndarray, "points inputs"], output: int) -> Float[np.ndarray, " points"]:
+    """One output, with NaN in the holes, which the figure leaves blank."""
+    return np.where(model.in_holes(x), np.nan, model.at_rows(x)[:, output])
 
 
 def _label(model: Drawable) -> str:

@@ -1,21 +1,30 @@
 """The task of approximating a user's samples: reading them, and holding some out to test on."""
 
-import functools
 import numbers
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
-from oscjax.approximation.samples import Samples
+from oscjax.approximation.hole_search import find_holes
+from oscjax.approximation.replicates import Labels, equal_rows, group_means, replicate_groups
+from oscjax.approximation.samples import Samples, to_unit
 from oscjax.approximation.task import MAX_NUMBERS, MAX_VALUE, MIN_SAMPLES, Task, numbered_names
+from oscjax.approximation.warps import evening_warps, warped, warped_box
+from oscjax.core.formatting import counted
 from oscjax.core.measurements import is_table, named_columns, real_array
+from oscjax.core.stand_ins import missing_value_codes, stand_ins
 
 _MARGIN = 0.05  # Of each input's range. Fresh draws fall a little outside the box of the samples, and are answered.
 _TEST_SHARE = 0.15
 _MAX_TEST_SHARE = 0.5
-_MAX_TEST_SAMPLES = 50_000  # By default. More would not tell the error any better.
-_MAX_COMPARED = 200_000  # Sorting more rows to find copies takes seconds.
+_MAX_TEST_INPUTS = 50_000  # By default. More would not tell the error any better.
+_MIN_DISTINCT_INPUTS = 3  # The two outermost, and one between them to test on.
+_MAX_NUMBERS_FOR_REPLICATES = 1 << 18  # Near-replicates are looked for in so many numbers, which takes about 0.1 s.
+_STRAY_SHARE = 0.02  # Of the samples at each end. A warp made for a few far ones would hide the hole before them.
+_LISTED_STAND_INS = 3  # In a note.
+
+Rows = Int[np.ndarray, " rows"]
 
 
 class _Columns(NamedTuple):
@@ -29,59 +38,110 @@ def table_task(x: Any, y: Any, test: Any, seed: int) -> Task:
     """The samples `x` and `y`, to be tested on `test`: other samples `(x, y)`, or the share to hold out."""
     inputs = _read_columns(x, "x")
     outputs = _read_columns(y, "y")
-    samples = _without_copies(_paired(inputs, outputs, "The samples"))
+    samples, notes = _usable_samples(inputs, outputs, "samples")
+    samples = _without_copies(samples)
     if len(samples) < MIN_SAMPLES:
         raise ValueError(f"At least {MIN_SAMPLES} samples are needed, but there are {len(samples)}.")
     if not np.ptp(samples.x, axis=0).any():
         raise ValueError("All samples have the same inputs, so they describe no function.")
 
-    task = functools.partial(
-        Task,
-        inputs=inputs.names,
-        names=outputs.names,
-        scalar=outputs.values.ndim == 1,
-        domain=np.column_stack([samples.x.min(axis=0), samples.x.max(axis=0)]),
-        matrix=inputs.values.ndim == 2,
-        margin=_MARGIN,
-    )
     random = np.random.default_rng(seed)
+    domain = np.column_stack([samples.x.min(axis=0), samples.x.max(axis=0)])
+    warps = evening_warps(samples.x[np.random.default_rng(0).permutation(len(samples))], _STRAY_SHARE)
+    box = warped_box(domain, warps)
+    points = to_unit(warped(samples.x, warps), box)  # Distances here mean about the same everywhere.
+    groups = replicate_groups(points, max(_MAX_NUMBERS_FOR_REPLICATES // samples.inputs, MIN_SAMPLES))
+
     if isinstance(test, tuple | list):
         test_inputs = _read_columns(test[0], "x", inputs.names)
         test_outputs = _read_columns(test[1], "y", outputs.names)
-        given = _paired(test_inputs, test_outputs, "The test samples")
-        return task(train=samples[random.permutation(len(samples))], test=given)
-    train, held_out = _split(samples, test, random)
-    return task(train=train, test=held_out, held_out=True)
+        test_samples, test_notes = _usable_samples(test_inputs, test_outputs, "test samples")
+        notes += test_notes
+        train_rows = _rows_of(random.permutation(groups.max() + 1), groups)
+    else:
+        train_rows, test_rows = _split(samples, groups, test, random)
+        test_samples = samples[test_rows]
+    return Task(
+        inputs=inputs.names,
+        names=outputs.names,
+        scalar=outputs.values.ndim == 1,
+        domain=domain,
+        train=samples[train_rows],
+        test=test_samples,
+        held_out=not isinstance(test, tuple | list),
+        matrix=inputs.values.ndim == 2,
+        margin=_MARGIN,
+        replicates=groups[train_rows],
+        holes=find_holes(group_means(points, groups), box, warps),
+        notes=notes,
+    )
 
 
-def _split(samples: Samples, share: float | None, random: np.random.Generator) -> tuple[Samples, Samples]:
-    """Samples to train on and to test on, each in random order. The outermost are trained on: no test extrapolates."""
-    order = random.permutation(len(samples))
-    is_outermost = np.isin(order, [samples.x.argmin(axis=0), samples.x.argmax(axis=0)])
+def _split(samples: Samples, groups: Labels, share: float | None, random: np.random.Generator) -> tuple[Rows, Rows]:
+    """The rows to train on and to test on, in whole groups. The outermost are trained on: no test extrapolates."""
+    count = groups.max() + 1
+    if count < _MIN_DISTINCT_INPUTS:
+        raise ValueError(
+            f"The samples have only {count} different inputs, so none can be held out to measure the error between "
+            "them. Add a third, or give test samples."
+        )
+    order = random.permutation(count)
+    outermost_rows = np.concatenate([samples.x.argmin(axis=0), samples.x.argmax(axis=0)])
+    is_outermost = np.isin(order, groups[outermost_rows])
     order = np.concatenate([order[is_outermost], order[~is_outermost]])
-    count = _test_count(len(samples), share)
-    return samples[order[:-count]], samples[order[-count:]]
+    held_out = _test_count(count, share)
+    return _rows_of(order[:-held_out], groups), _rows_of(order[-held_out:], groups)
+
+
+def _rows_of(chosen: Int[np.ndarray, " groups"], groups: Labels) -> Rows:
+    """The rows of the `chosen` groups: the first of each in that order, then the second of each, and so on."""
+    sizes = np.bincount(groups)
+    by_group = np.argsort(groups, kind="stable")
+    starts = np.cumsum(sizes) - sizes
+    owners = np.repeat(chosen, sizes[chosen])
+    ranks = np.arange(len(owners)) - np.repeat(np.cumsum(sizes[chosen]) - sizes[chosen], sizes[chosen])
+    return by_group[starts[owners] + ranks][np.argsort(ranks, kind="stable")]
 
 
 def _test_count(total: int, share: float | None) -> int:
     if share is None:
-        return min(max(round(_TEST_SHARE * total), 1), _MAX_TEST_SAMPLES)
+        return min(max(round(_TEST_SHARE * total), 1), _MAX_TEST_INPUTS)
     if not (isinstance(share, numbers.Real) and 0 < float(share) <= _MAX_TEST_SHARE):
         raise ValueError(
-            f"test is the share of the rows to hold out, above 0 and at most {_MAX_TEST_SHARE}, but is {share}."
+            f"test is the share of the inputs to hold out, above 0 and at most {_MAX_TEST_SHARE}, but is {share}."
         )
     return max(round(float(share) * total), 1)
 
 
 def _without_copies(samples: Samples) -> Samples:
     """Each row once, if equal inputs always have equal outputs. Copies would pass for proof that there is no noise."""
-    if len(samples) > _MAX_COMPARED:
-        return samples
-    _, first_rows, labels = np.unique(samples.x, axis=0, return_index=True, return_inverse=True)
+    labels = equal_rows(samples.x)
+    _, first_rows = np.unique(labels, return_index=True)
     are_copies = (samples.y == samples.y[first_rows[labels]]).all()
-    if are_copies and len(first_rows) >= MIN_SAMPLES:
-        return samples[np.sort(first_rows)]
-    return samples
+    return samples[first_rows] if are_copies and len(first_rows) >= MIN_SAMPLES else samples
+
+
+def _usable_samples(inputs: _Columns, outputs: _Columns, what: str) -> tuple[Samples, tuple[str, ...]]:
+    """The rows with no stand-in for a missing value, such as -999, and a note on each column that had some."""
+    samples = _paired(inputs, outputs, f"The {what}")
+    in_inputs = np.column_stack([missing_value_codes(column) for column in samples.x.T])
+    positions = np.where(in_inputs, np.nan, samples.x)
+    in_outputs = np.column_stack([stand_ins(column, positions) for column in samples.y.T])
+
+    notes = []
+    for names, values, marked in ((inputs.names, samples.x, in_inputs), (outputs.names, samples.y, in_outputs)):
+        for column in np.flatnonzero(marked.any(axis=0)):
+            found = values[marked[:, column], column]
+            listed = ", ".join(f"{value:.10g}" for value in np.unique(found)[:_LISTED_STAND_INS])
+            rows = counted(len(found), "row")
+            notes.append(f"Left out of the {what}: {rows} with a stand-in for a missing {names[column]} ({listed}).")
+    if notes:
+        samples = samples[np.flatnonzero(~np.hstack([in_inputs, in_outputs]).any(axis=1))]
+    if not len(samples):
+        raise ValueError(f"Each of the {what} has a stand-in for a missing value.")
+    if abs(samples.y).max() > MAX_VALUE:
+        raise ValueError(f"The {what} have targets above the limit of {MAX_VALUE:g}. Use a larger unit.")
+    return samples, tuple(notes)
 
 
 def _read_columns(values: Any, letter: str, names: tuple[str, ...] | None = None) -> _Columns:
@@ -108,7 +168,7 @@ def _read_named_columns(table: Any, letter: str, names: tuple[str, ...] | None) 
 
 
 def _paired(inputs: _Columns, outputs: _Columns, what: str) -> Samples:
-    """The samples, if they are finite and of a size that can be learnt. Messages call them `what`."""
+    """The samples, if they are finite and not too many. Messages call them `what`."""
     x = inputs.values
     y = outputs.values
     if len(x) != len(y):
@@ -121,6 +181,4 @@ def _paired(inputs: _Columns, outputs: _Columns, what: str) -> Samples:
         raise ValueError(
             f"{what} hold NaN or infinity in {is_broken.sum():,} rows, first at index {is_broken.argmax()}. Drop them."
         )
-    if abs(samples.y).max(initial=0) > MAX_VALUE:
-        raise ValueError(f"{what} have targets above the limit of {MAX_VALUE:g}. Use a larger unit.")
     return samples

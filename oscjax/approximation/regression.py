@@ -9,6 +9,7 @@ from numpy.polynomial import chebyshev
 
 from oscjax.approximation.base import shared_fields
 from oscjax.approximation.polynomial import Polynomial, as_point, exponents_up_to, tensor_products, term_count
+from oscjax.approximation.replicates import equal_rows, group_means
 from oscjax.approximation.ridge import qr_factor
 from oscjax.approximation.samples import Samples, moments_of, to_unit
 from oscjax.approximation.task import Task
@@ -71,8 +72,12 @@ def _features(
 
 
 def _best_degree(task: Task) -> int:
-    """The lowest degree whose leave-one-out error is about the least."""
-    samples = task.train[:_MAX_SEARCHED_SAMPLES]
+    """The lowest degree whose leave-one-out error is about the least. Replicates are left out as one, their mean."""
+    samples = task.train
+    if task.replicates is not None:
+        labels = equal_rows(task.replicates[:, None])
+        samples = Samples(group_means(samples.x, labels), group_means(samples.y, labels))
+    samples = samples[:_MAX_SEARCHED_SAMPLES]
     distinct = len(np.unique(samples.x, axis=0))
     max_terms = min(_MAX_SEARCHED_TERMS, max(distinct - 1, 1))
     degrees = [degree for degree in range(_MAX_SEARCHED_DEGREE + 1) if term_count(samples.inputs, degree) <= max_terms]

@@ -6,6 +6,8 @@ from collections.abc import Callable
 import numpy as np
 from jaxtyping import Float
 
+from oscjax.approximation.holes import Holes
+from oscjax.approximation.replicates import Labels
 from oscjax.approximation.samples import Samples
 from oscjax.approximation.warps import Warps
 
@@ -28,6 +30,9 @@ class Task:
         held_out: Whether `test` was taken from the user's samples, so that the final model may learn from it too.
         matrix: Whether the inputs came as a matrix.
         margin: How far outside the domain a network answers, as a share of each input's range.
+        replicates: For a table, labels of the training samples that are equal for those at one input.
+        holes: The parts of the domain in which a table has no samples, if any.
+        notes: What was left out of a table.
         resampled: For a function whose samples are ours to choose: the same task with a given count of samples, which
             are evenly spread after the given warps.
     """
@@ -41,6 +46,9 @@ class Task:
     held_out: bool = False
     matrix: bool = False
     margin: float = 0.0
+    replicates: Labels | None = None
+    holes: Holes | None = None
+    notes: tuple[str, ...] = ()
     resampled: Callable[[int, Warps | None], "Task"] | None = None
 
     def train_and_test(self) -> Samples:

@@ -52,9 +52,14 @@ def unwarped(seen: Points, warps: Warps | None) -> Points:
     return np.where(is_warped, centre + softness * np.sinh(np.where(is_warped, seen, 0)), seen)
 
 
-def evening_warps(x: Points) -> Warps | None:
-    """The warps that spread out crowded samples, such as frequencies in even ratios. `x` is in random order."""
-    columns = np.sort(x[:_EXAMINED_SAMPLES], axis=0).T
+def evening_warps(x: Points, trimmed_share: float = 0.0) -> Warps | None:
+    """The warps that spread out crowded samples, such as frequencies in even ratios.
+
+    `x` is in random order. The `trimmed_share` of its values at each end of each input has no say.
+    """
+    ascending = np.sort(x[:_EXAMINED_SAMPLES], axis=0)
+    trimmed = round(trimmed_share * len(ascending))
+    columns = ascending[trimmed : len(ascending) - trimmed].T
     warps = np.array([_evening_warp(column) for column in columns])
     return warps if warps.any() else None
 

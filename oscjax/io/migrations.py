@@ -38,11 +38,18 @@ def _surrogate_of_version_2(record: SavedRecord) -> SavedRecord:
     return SavedRecord(kind, fields | {"worst_point": None})
 
 
+def _approximation_of_version_2(record: SavedRecord) -> SavedRecord:
+    """Version 1 looked for neither holes nor stand-ins."""
+    return SavedRecord(record.kind, record.fields | {"holes": None, "notes": ()})
+
+
 # For each version after the first: by a record's kind in the version before, the step that brings it to this one.
 MIGRATIONS: Mapping[int, Mapping[str, Migration]] = {
     2: {
         "Identified": lambda record: record._replace(fields={**record.fields, "equation": None}),
         "Surrogate": _surrogate_of_version_2,
+        "Network": _approximation_of_version_2,
+        "Polynomial": _approximation_of_version_2,
     },
 }
 VERSION = max(MIGRATIONS)
