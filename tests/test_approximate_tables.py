@@ -151,6 +151,17 @@ def test_stand_ins_among_the_inputs_and_the_test_samples_are_left_out():
     assert "5 rows with a stand-in for a missing dose (-999)" in model.summary()
 
 
+def test_a_polynomial_answers_outside_its_samples_only_while_it_is_right():
+    x = np.linspace(0, 3, 200)
+    assert approximate((x, x**2 - x), method="polynomial")(100.0) == pytest.approx(9900)
+    for function in (lambda x: abs(x - 1), lambda x: np.sin(5 * x)):
+        model = approximate((x, function(x)), method="polynomial")
+        ends = model.bounds[0]
+        assert ends[0] < 0 and ends[1] > 3 and abs(model(ends) - function(ends)).max() < max(30 * model.max_error, 1e-5)
+        with pytest.raises(ValueError, match="outside the range"):
+            model(6.0)
+
+
 def test_a_misspelt_parameter_of_a_formula_is_refused():
     with pytest.raises(ValueError, match="no parameter 'Pi'"):
         approximate("sin(pi*x)", {"x": (0, 1)}, params={"Pi": 3})

@@ -11,8 +11,9 @@ from oscjax.approximation.base import shared_fields
 from oscjax.approximation.polynomial import Polynomial, as_point, exponents_up_to, tensor_products, term_count
 from oscjax.approximation.replicates import equal_rows, group_means
 from oscjax.approximation.ridge import qr_factor
-from oscjax.approximation.samples import Samples, moments_of, to_unit
+from oscjax.approximation.samples import Samples, from_unit, moments_of, to_unit
 from oscjax.approximation.task import Task
+from oscjax.core.arrays import EPS
 
 _RANK_TOLERANCE = 1e-13  # Relative singular values below this are rounding errors.
 _SAMPLES_PER_TERM_COUNTED = 100  # Distinct points are counted among the first few samples, as sorting all is slow.
@@ -24,6 +25,10 @@ _MAX_SEARCHED_SAMPLES = 4096
 _ERROR_SLACK = 1.02  # The lowest degree whose error is within this factor of the least is taken.
 _ROUNDING_ERROR = 1e-14  # Of standardised outputs. It is added to every degree's error, so that exact fits tie.
 _MIN_FREEDOM = 1e-15  # Of one minus a sample's leverage, which rounding may take to zero.
+
+# Outside the domain, a polynomial answers until its error may have grown by this factor...
+_MAX_ERROR_GROWTH = 30.0
+_NEGLIGIBLE_ERROR = 1e-6  # ...or to this share of the output's spread, if that is further.
 
 
 def regress(task: Task, degree: int | None = None, centre: Any = None) -> Polynomial:
@@ -49,9 +54,20 @@ def regress(task: Task, degree: int | None = None, centre: Any = None) -> Polyno
         )
 
     model = fit(task.train)
-    if task.held_out:
-        return fit(task.train_and_test()).checked(task, earlier=model)
-    return model.checked(task)
+    model = fit(task.train_and_test()).checked(task, earlier=model) if task.held_out else model.checked(task)
+    return model.replace(bounds=_reach(model, task))
+
+
+def _reach(model: Polynomial, task: Task) -> Float[np.ndarray, "inputs 2"]:
+    """The domain, widened for as far as the polynomial's error stays moderate.
+
+    That error is mostly the first term left out, which grows as T_(degree+1) outside [-1, 1]. So an exact fit of low
+    degree reaches far, and a rough one of high degree hardly at all.
+    """
+    relative_error = max(np.max(model.max_error / moments_of(task.train.y).spread), EPS)
+    growth = max(_MAX_ERROR_GROWTH, _NEGLIGIBLE_ERROR / relative_error)
+    reach = np.cosh(np.arccosh(growth) / (model.degree + 1))
+    return from_unit(np.array([[-reach], [reach]]), task.domain).T
 
 
 def _identifiable_exponents(task: Task, degree: int) -> Int[np.ndarray, "terms inputs"]:
