@@ -57,6 +57,18 @@ def student_widening(log_variance: Float[AnyArray, "..."]) -> Float[AnyArray, ".
     return xp.exp((_NORMAL_QUANTILE**2 + 1) / 4 * xp.minimum(log_variance, _MAX_LOG_VARIANCE))
 
 
+def cosine_taper(size: int, count: Scalar, share: float) -> Float[AnyArray, " samples"]:
+    """Tukey's split cosine bell over the first `count` samples, with a mean square of 1. Its slopes take up `share`.
+
+    Without it, leakage from the record's ends biases the Yule-Walker estimate of a steep spectrum (Dahlhaus, 1988).
+    """
+    xp = namespace(count)
+    position = (xp.arange(size) + 0.5) / count
+    rise = xp.clip(2 * xp.minimum(position, 1 - position) / share, 0, 1)
+    bell = xp.sin(np.pi / 2 * rise) ** 2
+    return bell / xp.sqrt(xp.sum(bell**2) / count)
+
+
 def noise_spectrum(
     basis: Float[AnyArray, "samples parameters"], residuals: Float[AnyArray, " samples"], count: Scalar
 ) -> Spectrum:

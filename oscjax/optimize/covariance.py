@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from oscjax.core.arrays import AnyArray, Flag, Scalar, namespace
-from oscjax.optimize.autoregression import MIN_SAMPLES, noise_spectrum, projected_correlation
+from oscjax.optimize.autoregression import MIN_SAMPLES, cosine_taper, noise_spectrum, projected_correlation
 from oscjax.optimize.variance_function import relative_deviations
 
 _MIN_NULL_SHARE = 1e-4  # A parameter is free if this much of its unit vector, squared, lies in the null space.
@@ -107,6 +107,7 @@ def noise_gain(
     *,
     times: Float[AnyArray, " samples"] | None = None,
     valid: Bool[AnyArray, " samples"] | None = None,
+    taper: float = 0.0,
 ) -> NoiseGain:
     """The middle of the sandwich, for noise that is a variance function times a stationary autoregression.
 
@@ -120,6 +121,7 @@ def noise_gain(
         signal: The fitted values, offset included, with which the noise may grow.
         times: The samples' times, in any unit. The default is even spacing.
         valid: False for padding and for samples that were left out, where `basis` must be zero.
+        taper: The share of the record that is tapered for the spectrum, which helps in band-limited noise.
     """
     xp = namespace(basis, residuals, signal)
     size = len(residuals)
@@ -143,7 +145,8 @@ def noise_gain(
 
     weighted = _weighted_fit(basis, residuals, signal, times, count)
     signs = _noise_signs(weighted, signal)
-    spectrum = noise_spectrum(signs[:, None] * weighted.basis, signs * weighted.residuals, count)
+    window = signs * cosine_taper(size, count, taper).astype(residuals.dtype) if taper else signs
+    spectrum = noise_spectrum(window[:, None] * weighted.basis, window * weighted.residuals, count)
     correlated = testable & spectrum.correlated
     heteroscedastic = testable & weighted.heteroscedastic
     if xp is np and not (correlated or heteroscedastic):
