@@ -1,6 +1,6 @@
 """`fit` against SciPy, HOBIT, Astropy and bicfit, and our least squares against Optimistix.
 
-    python -m benchmarks.fit [scale] [single] [batch] [statistics] [peers] [solver]
+    python -m benchmarks.fit [scale] [single] [batch] [statistics] [coverage] [peers] [solver]
 
 `batch` needs only SciPy, and uses the GPU if there is one.
 """
@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy.optimize import curve_fit
+from scipy.signal import butter, lfilter
 
 import oscjax
 from benchmarks.timing import ROOT, best, fresh, table, timed
@@ -106,6 +107,37 @@ def statistics(count=10_000):
     for (name, t), count in zip(times.items(), (3000, 1000, 500, 300), strict=True):
         rows.append((name, count, f"{np.mean(oscjax.fit(t, random.normal(size=(count, len(t)))).modes > 0):.2%}"))
     table("Pure noise, all defaults", ("times", "draws", "with a mode"), rows)
+
+
+NOISE_FILTERS = {
+    "white": ([1], [1]),
+    "AR(1), 0.8": ([1], [1, -0.8]),
+    "moving average of 5": (np.ones(5), [1]),
+    "low-pass": butter(4, 0.15),
+    "band-pass around the mode": butter(2, [0.02, 0.12], "band"),
+}
+
+
+def coverage(count=400):
+    """The share of 95% intervals that hold the truth, over the four parameters of a ringdown."""
+    random = np.random.default_rng(5)
+    t = np.linspace(0, 20, 500)
+    truth = {"frequency": 0.5, "amplitude": 1.0, "phase": 0.3, "decay": 0.1}
+    signal = cosine(t, 0, truth["amplitude"], 2 * np.pi * truth["frequency"], truth["phase"], truth["decay"])
+    white = random.normal(size=(count, 2 * len(t)))
+    noises = {name: lfilter(*taps, white)[:, len(t) :] for name, taps in NOISE_FILTERS.items()}
+    noises["in proportion to the signal"] = signal * noises["white"]
+
+    def covered(y, noise):
+        ring = oscjax.fit(t, y, modes=1, damped=True, trend=0, onset=False, noise=noise)
+        inside = [abs(getattr(ring, name) - value) < 1.96 * getattr(ring.stderr, name) for name, value in truth.items()]
+        return f"{np.mean(inside):.1%}"
+
+    rows = []
+    for name, noise in noises.items():
+        y = signal + 0.05 * noise / noise.std()
+        rows.append((name, covered(y, "auto"), covered(y, "white")))
+    table(f"Coverage in {count} draws", ("noise", "default", 'noise="white"'), rows)
 
 
 def peers():
@@ -223,7 +255,7 @@ def solver():
 
 def main():
     """`scale` is first, since a new process's peak memory counts that of its parent."""
-    parts = {part.__name__: part for part in (scale, single, batch, statistics, peers, solver)}
+    parts = {part.__name__: part for part in (scale, single, batch, statistics, coverage, peers, solver)}
     for name in sys.argv[1:] or parts:
         parts[name]()
 

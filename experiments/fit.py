@@ -6,7 +6,7 @@ Prints each value ± its standard error, and writes modes.csv, fit.csv and a fig
 """
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from oscjax import Range, setting
 _PER_MODE = ("frequency", "period", "omega", "amplitude", "phase", "sine_phase", "decay", "quality")
 _OVERALL = ("modes", "offset", "t0", "r_squared", "noise", "chi_squared", "dof", "converged", "structured", "outliers")
 _SECONDS_IN = {"d": 86400, "h": 3600, "min": 60}
-_OPTIONS = ("modes", "damped", "trend", "frequency_range", "frequencies", "window", "robust", "onset")
+_OPTIONS = ("modes", "damped", "trend", "frequency_range", "frequencies", "window", "robust", "onset", "noise")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -32,6 +32,9 @@ class Settings(oscjax.TableSettings):
     window: Range | None = setting(None, "The times to fit, first:last.")
     robust: bool | None = setting(None, "Set all outliers aside, or none. Default: only glitches and clipped peaks.")
     onset: bool = setting(True, "Look for a quiet stretch before the ringing begins.")
+    noise: Literal["auto", "white"] = setting(
+        "auto", "Allow for correlated or varying noise, or give classical errors."
+    )
 
 
 class Fitted(NamedTuple):
@@ -60,6 +63,8 @@ def report(settings: Settings, result: Fitted) -> oscjax.Report:
         "trend": ring.trend,
         "faults": ring.faults,
         "alias": ring.alias,
+        "correlated": ring.correlated,
+        "heteroscedastic": ring.heteroscedastic,
         "rows": ring.samples,
         "skipped_rows": result.series.skipped,
     }

@@ -74,7 +74,7 @@ def test_values_and_covariance_match_curve_fit(weighted):
     sigma = 0.05 + 0.01 * t if weighted else None
     y = model(t, *truth) + 0.08 * np.random.default_rng(0).normal(size=300)
     values, matrix = scipy.optimize.curve_fit(model, t, y, truth, sigma, weighted, xtol=1e-14, ftol=1e-14)
-    ring = fit(t, y, sigma=sigma)
+    ring = fit(t, y, sigma=sigma, noise="white")
     assert ring.parameters == ("offset", "trend[0]", "jump", "frequency[0]", "amplitude[0]", "phase[0]", "decay[0]")
     found = np.r_[ring.offset, ring.trend, ring.frequency, ring.amplitude, ring.phase, ring.decay]
     np.testing.assert_allclose(found, values, rtol=1e-7)
@@ -246,7 +246,7 @@ def test_exports(path):
 
 def test_enso_matches_the_certified_values(shared):
     y, t = np.loadtxt(shared / "data/ENSO.dat", skiprows=60).T
-    ring = fit(t, y, modes=3, damped=False, frequencies=[1 / 12])
+    ring = fit(t, y, modes=3, damped=False, frequencies=[1 / 12], noise="white")
     np.testing.assert_allclose(ring.period, [12, 44.311088700, 26.887614440], rtol=1e-7)
     np.testing.assert_allclose(ring.stderr.period, [0, 0.94408025976, 0.41612939130], rtol=1e-5)
     np.testing.assert_allclose([ring.offset, ring.chi_squared], [10.510749193, 788.53978668], rtol=1e-9)

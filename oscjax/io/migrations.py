@@ -43,6 +43,12 @@ def _approximation_of_version_2(record: SavedRecord) -> SavedRecord:
     return SavedRecord(record.kind, record.fields | {"holes": None, "notes": ()})
 
 
+def _oscillation_in_white_noise(record: SavedRecord) -> SavedRecord:
+    """Version 1 always gave the standard errors of white noise, and did not keep the window."""
+    never = record.fields["structured"] & False
+    return SavedRecord(record.kind, record.fields | {"correlated": never, "heteroscedastic": never, "window": None})
+
+
 # For each version after the first: by a record's kind in the version before, the step that brings it to this one.
 MIGRATIONS: Mapping[int, Mapping[str, Migration]] = {
     2: {
@@ -50,6 +56,7 @@ MIGRATIONS: Mapping[int, Mapping[str, Migration]] = {
         "Surrogate": _surrogate_of_version_2,
         "Network": _approximation_of_version_2,
         "Polynomial": _approximation_of_version_2,
+        "Oscillation": _oscillation_in_white_noise,
     },
 }
 VERSION = max(MIGRATIONS)

@@ -17,6 +17,7 @@ from oscjax.signals.penalties import (
     trend_penalty,
 )
 from oscjax.signals.time_axis import MIN_FILLED_SHARE, TimeAxis
+from oscjax.signals.whiteness import ResidualTests
 
 MIN_SAMPLES = 16  # With fewer, the full search's small-sample corrections decide.
 _MIN_EDGE_DISTANCE = 0.75  # In cycles. Nearer to 0 or the Nyquist frequency, a peak overlaps its mirror image.
@@ -37,7 +38,11 @@ _OUTLIER_MARGIN = 0.5
 
 
 def is_accepted(
-    fits: OneModeFit, samples: Int[np.ndarray, " signals"], times: TimeAxis, options: FitOptions
+    fits: OneModeFit,
+    residuals: ResidualTests,
+    samples: Int[np.ndarray, " signals"],
+    times: TimeAxis,
+    options: FitOptions,
 ) -> Bool[np.ndarray, " signals"]:
     """For each signal, whether it is plainly one mode in white noise. `samples` counts its complete samples."""
     parameter_count = fits.params.shape[1]
@@ -53,14 +58,14 @@ def is_accepted(
         fits.cost > _MIN_COST_SHARE * fits.total,
         fits.energy > _RIVAL_FACTOR * fits.peak_gains[:, 0],
         mode_gain > _MODE_FACTOR * (for_frequency + (for_decay if damped else 0)),
-        fits.max_square < (outlier_threshold(len(times.x)) - _OUTLIER_MARGIN) ** 2 * variance,
+        residuals.max_square < (outlier_threshold(len(times.x)) - _OUTLIER_MARGIN) ** 2 * variance,
         _needs_no_trend(fits, samples),
     ]
     if options.modes is None:
         tests.append(fits.peak_gains[:, 0] < (for_frequency + _STEADY_PEAK_MARGIN) * variance)
         tests.append(fits.peak_gains.max(axis=1) < (for_frequency + _DECAYING_PEAK_MARGIN) * variance)
     if options.modes is None or options.may_decay:
-        tests.append(samples * fits.correlation**2 < CORRELATION_PENALTY)
+        tests.append(samples * residuals.correlation**2 < CORRELATION_PENALTY)
     if options.damped is None and damped:
         wald = fits.params[:, DECAY] ** 2 / (variance * fits.unit_covariance[:, DECAY, DECAY])
         tests.append(wald > _NEEDED_DECAY_FACTOR * for_decay)

@@ -9,9 +9,10 @@ from oscjax.core import precision
 from oscjax.core.errors import ConvergenceError
 from oscjax.signals.batches import fit_batch
 from oscjax.signals.estimates import Estimates, as_oscillation
-from oscjax.signals.inputs import raw_batch, window_in_seconds
+from oscjax.signals.inputs import RawSignal, raw_batch, window_in_seconds
 from oscjax.signals.options import checked_options
 from oscjax.signals.oscillation import Oscillation
+from oscjax.signals.time_axis import in_window
 from oscjax.signals.traced import fit_traced, is_traced
 
 _MAX_FLOAT32_CYCLES = 2000  # From t = 0. Beyond them, float32 misplaces a phase by a thousandth of a radian.
@@ -31,6 +32,7 @@ def fit(
     window: tuple[Any, Any] | None = None,
     robust: bool | None = None,
     onset: bool = True,
+    noise: str = "auto",
     throw: bool = True,
 ) -> Oscillation:
     """Fits offset + trend + Σ amplitude · exp(-decay (t - t0)) · cos(2π frequency (t - t0) + phase) to samples.
@@ -45,9 +47,11 @@ def fit(
         frequency_range: The lowest and highest frequency to search, in cycles for each unit of t.
         frequencies: Frequencies that are known, and held fixed.
         window: The first and last time to fit. With dates, these are dates too, or seconds from the earliest.
-        robust: True gives all outliers next to no weight, and False fits every sample. By default, only gross glitches
-            and clipped peaks are left out.
+        robust: True gives all outliers next to no weight, and False fits every sample. By default, only stand-ins such
+            as -999, gross glitches and clipped peaks are left out.
         onset: Look for a quiet stretch before the ringing begins, unless `damped` is False.
+        noise: With "auto", the standard errors allow for noise that is correlated or whose size varies, where the
+            residuals show that. "white" gives the classical errors of least squares.
         throw: Raise `ConvergenceError` if a single signal's fit ends short of its optimum. Else see `converged`.
 
     >>> t = np.linspace(0, 5, 200)
@@ -64,6 +68,7 @@ def fit(
         window=window_in_seconds(window, t),
         robust=robust,
         onset=onset,
+        noise=noise,
     )
     if is_traced(t, y, sigma):
         return fit_traced(t, y, sigma, options).replace(weighted=sigma is not None, robust=options.robust)
@@ -75,7 +80,8 @@ def fit(
         estimates.map(lambda field: field.reshape(batch.batch_shape + field.shape[1:])[()]),
         origins=None if math.isnan(batch.origin) else np.full((*batch.batch_shape, 1), batch.origin),
         needs_x64=_is_beyond_float32(batch.t, estimates),
-        data=np.array([batch.t[0], batch.y[0]]) if is_single else None,
+        data=_samples_in_window(batch.signal(0), options.window) if is_single else None,
+        window=None if options.window is None else np.full((*batch.batch_shape, 2), options.window),
         weighted=sigma is not None,
         robust=options.robust,
     )
@@ -86,6 +92,11 @@ def fit(
             ring,
         )
     return ring
+
+
+def _samples_in_window(raw: RawSignal, window: tuple[float, float] | None) -> np.ndarray:
+    samples = np.array([raw.t, raw.y])
+    return samples if window is None else samples[:, in_window(raw.t, window)]
 
 
 def _is_beyond_float32(t: np.ndarray, estimates: Estimates) -> bool:

@@ -34,11 +34,12 @@ def fit_in_chunks(
     chunk_size: int,
     damped: bool,
 ) -> OneModeFit:
-    """The fits of signals whose samples lie at `indices` of the lattice."""
+    """The fits of signals whose samples lie at `indices` of the lattice, with residuals at those samples."""
     has_gaps = indices[-1] >= len(indices)
     points = indices if has_gaps else slice(len(indices))  # A slice is faster.
 
-    def as_chunks(values: np.ndarray, size: int) -> Float[np.ndarray, "chunks size points"]:
+    def as_chunks(values: np.ndarray, size: int) -> np.ndarray:
+        """`[chunks, size, points]`, padded with zeros."""
         padded = np.zeros((len(values) + -len(values) % size, len(lattice.x)))
         padded[: len(values), points] = values
         return padded.reshape(-1, size, len(lattice.x))
@@ -50,11 +51,14 @@ def fit_in_chunks(
     def fit(chunk: int) -> OneModeFit:
         chunk_weights = weight_chunks[0, 0] if shares_weights else weight_chunks[chunk]
         with precision.float64():
-            return fit_chunk(lattice, y_chunks[chunk], chunk_weights, damped)
+            fits = fit_chunk(lattice, y_chunks[chunk], chunk_weights, damped)
+        return fits._replace(residuals=fits.residuals[:, points], ringing=fits.ringing[:, points])
 
     parts = [fit(0)]  # This one compiles. XLA gives so small a program one core, so threads run the rest.
     if len(y_chunks) > 1:
         threads = min(os.cpu_count() or 1, _MAX_THREADS) if jax.default_backend() == "cpu" else 1
         with ThreadPoolExecutor(threads) as pool:
             parts += pool.map(fit, range(1, len(y_chunks)))
+    if len(parts) == 1 and len(y) == chunk_size:
+        return parts[0]
     return OneModeFit(*(np.concatenate(field)[: len(y)] for field in zip(*parts, strict=True)))

@@ -7,14 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from oscjax.optimize.covariance import covariance
 from oscjax.signals.candidates import Candidate
 from oscjax.signals.estimates import Estimates
+from oscjax.signals.noise import Uncertainty
 from oscjax.signals.parameters import ParameterLayout, time_origin, wrapped
 from oscjax.signals.projection import Projection
 from oscjax.signals.wander import follows_baseline
-
-_RCOND = 1e-13  # A direction of the Jacobian that is weaker is rounding error, and its parameters have no error bar.
 
 
 class Diagnostics(NamedTuple):
@@ -37,7 +35,7 @@ class _PublicParameters(NamedTuple):
     units: Float[np.ndarray, " parameters"]
 
 
-def estimates_of(best: Candidate, diagnostics: Diagnostics) -> Estimates:
+def estimates_of(best: Candidate, uncertainty: Uncertainty, diagnostics: Diagnostics) -> Estimates:
     """The one row for a fit. Modes come by falling energy, and those that follow the baseline last."""
     projection = best.projection
     signal = projection.signal
@@ -52,11 +50,10 @@ def estimates_of(best: Candidate, diagnostics: Diagnostics) -> Estimates:
     dof = round(signal.count) - best.model.parameter_count
     residual_variance = best.cost / max(dof, 1)
     variance = signal.sigma**2 if signal.sigma else residual_variance
-    fitted = covariance(projection.jacobian, rcond=_RCOND)
-    matrix = public.jacobian @ fitted.matrix @ public.jacobian.T
+    matrix = public.jacobian @ uncertainty.unit_covariance @ public.jacobian.T
     deviations = np.sqrt(abs(matrix.diagonal()))
     divisors = np.where(deviations > 0, deviations, 1)
-    is_undetermined = (public.jacobian[:, fitted.free] != 0).any(axis=1)
+    is_undetermined = (public.jacobian[:, uncertainty.is_undetermined] != 0).any(axis=1)
 
     row = Estimates(
         values=values,
@@ -64,7 +61,7 @@ def estimates_of(best: Candidate, diagnostics: Diagnostics) -> Estimates:
         correlation=matrix / divisors / divisors[:, None],
         alias=diagnostics.aliases[order] / times.span,
         drift=diagnostics.drifts[order],
-        snr=np.sqrt(own_energies[order] / variance),
+        snr=np.sqrt(own_energies / (variance * uncertainty.noise_levels))[order],
         t0=t0,
         onset=times.t[best.model.onset] if best.model.onset else -np.inf,
         modes=len(order),
@@ -75,6 +72,8 @@ def estimates_of(best: Candidate, diagnostics: Diagnostics) -> Estimates:
         samples=len(signal.y),
         dof=dof,
         structured=diagnostics.structured,
+        correlated=uncertainty.correlated,
+        heteroscedastic=uncertainty.heteroscedastic,
         outliers=diagnostics.outliers,
         faults=len(signal.fault_times),
         searched=np.array(times.band) / times.span,

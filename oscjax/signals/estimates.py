@@ -33,6 +33,8 @@ class Estimates(NamedTuple):
     samples: Int[AnyArray, " signals"]
     dof: Int[AnyArray, " signals"]
     structured: Bool[AnyArray, " signals"]
+    correlated: Bool[AnyArray, " signals"]
+    heteroscedastic: Bool[AnyArray, " signals"]
     outliers: Int[AnyArray, " signals"]
     faults: Int[AnyArray, " signals"]
     searched: Float[AnyArray, "signals 2"]
@@ -79,6 +81,8 @@ def unfitted(count: int, layout: ParameterLayout) -> Estimates:
         samples=np.zeros(count, int),
         dof=np.zeros(count, int),
         structured=np.zeros(count, bool),
+        correlated=np.zeros(count, bool),
+        heteroscedastic=np.zeros(count, bool),
         outliers=np.zeros(count, int),
         faults=np.zeros(count, int),
         searched=unknown(2),

@@ -1,7 +1,9 @@
-"""Samples that an instrument plainly got wrong: overload codes and gross spikes, and peaks cut off at its range."""
+"""Samples that an instrument plainly got wrong: stand-ins, gross spikes, and peaks cut off at its range."""
 
 import numpy as np
 from jaxtyping import Bool, Float
+
+from oscjax.core.stand_ins import stand_ins
 
 _MIN_SAMPLES = 20  # Fewer say too little about what a good sample is.
 
@@ -20,12 +22,12 @@ _MAX_CLIPPED_SHARE = 0.6  # With more, the signal is a square wave.
 
 
 def faulty(y: Float[np.ndarray, " samples"]) -> Bool[np.ndarray, " samples"]:
-    """Which of some finite values, in the order of time, are glitches or clipped."""
-    if len(y) < _MIN_SAMPLES:
-        return np.zeros(len(y), bool)
+    """Which of some finite values, in the order of time, are stand-ins for missing ones, glitches or clipped."""
+    found = stand_ins(y, np.arange(len(y), dtype=float))
     halved = y / 2  # So that differences cannot overflow.
-    found = _glitches(halved)
-    found[~found] = _clipped(halved[~found])
+    for find in (_glitches, _clipped):
+        if np.count_nonzero(~found) >= _MIN_SAMPLES:
+            found[~found] = find(halved[~found])
     return found
 
 

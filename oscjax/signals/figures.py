@@ -12,6 +12,7 @@ from oscjax.signals.options import FitOptions
 from oscjax.signals.oscillation import Oscillation
 from oscjax.signals.scaling import scaled_signal
 from oscjax.signals.spectrum import Periodogram
+from oscjax.signals.time_axis import in_window
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -79,9 +80,10 @@ def _fitted_samples(ring: Oscillation, t: Any, y: Any) -> _Samples:
         if ring.data is None:
             raise ValueError("This result does not hold its samples. Pass them: plot(t, y).")
         t, y = ring.data
+    window = None if ring.window is None else tuple(ring.window)
     raw = raw_batch(t, y, None).signal(0)
-    rows = np.flatnonzero(np.isfinite(raw.t) & np.isfinite(raw.y))
-    rows = rows[np.argsort(raw.t[rows])]
+    rows = np.flatnonzero(in_window(raw.t, window) & np.isfinite(raw.y))
+    rows = rows[np.argsort(raw.t[rows], kind="stable")]
     if ring.faults:
         rows = rows[~faulty(raw.y[rows])]
     return _Samples(raw.t[rows], raw.y[rows], raw.y[rows] - ring(raw.t[rows]))

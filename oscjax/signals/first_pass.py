@@ -2,29 +2,35 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool
 
 from oscjax.core import precision
 from oscjax.signals import kernel
 from oscjax.signals.acceptance import MIN_SAMPLES, is_accepted
+from oscjax.signals.blocks import ScaledBlock, SharedTimes, scaled_block
 from oscjax.signals.chunks import fit_in_chunks, signals_per_chunk
 from oscjax.signals.estimates import Estimates, FittedRows
+from oscjax.signals.faults import faulty
 from oscjax.signals.inputs import RawBatch, Unfittable
 from oscjax.signals.kernel import Lattice, OneModeFit
+from oscjax.signals.noise import BatchUncertainty, classical_batch_uncertainty, modelled_batch_uncertainty
 from oscjax.signals.options import FitOptions
-from oscjax.signals.parameters import ParameterLayout, time_origin, wrapped
+from oscjax.signals.parameters import ParameterLayout, wrapped
 from oscjax.signals.penalties import is_structured
 from oscjax.signals.spectrum import DECAY_RATIO, FINE
-from oscjax.signals.time_axis import TimeAxis, in_window, time_axis
+from oscjax.signals.time_axis import in_window, time_axis
+from oscjax.signals.whiteness import residual_tests
 
 _MAX_SAMPLES = 1 << 15  # For longer signals, the full search is about as fast.
 _MIN_SIGNALS = 64  # Fewer do not repay compiling, unless one steady mode is asked for, as in a caller's loop.
 _MIN_POINTS = 32  # The shortest lattice that is compiled.
 _BLOCK_POINTS = 1 << 19  # Signals are scaled and padded in blocks of this size, which bounds the memory.
-_MIN_SHARE_FOR_DAMPED_PASS = 1 / 16  # Of a chunk. For fewer signals, the full search is faster.
+# The full search of a few signals is faster than a damped pass over a CPU's chunk. An accelerator's chunk is larger,
+# but takes no longer, so the number is the same there.
+_MAX_SIGNALS_WITHOUT_DAMPED_PASS = 4
+_MIN_SHARE_FOR_DAMPED_PASS = 1 / 16  # Of a chunk, where that is less: long signals also take longer to search.
 
 _MIN_ENVELOPE_POINTS = 16  # Each envelope is 4 times as short as the last, down to about this many points.
 _GROWTHS = 2  # Envelopes. Fast growth is rare.
@@ -32,35 +38,6 @@ _MIN_EXPONENT = -20  # Envelopes are held above this, clear of float32's slow su
 
 _LAYOUT = ParameterLayout(degree=0, modes=1)
 _PUBLIC_INDICES = np.delete(np.arange(_LAYOUT.size), _LAYOUT.jump)  # Of the kernel's parameters.
-
-
-class SharedTimes(NamedTuple):
-    """The times of a batch: its `columns` inside the window, in order of time, and their `indices` on a lattice."""
-
-    axis: TimeAxis
-    columns: Int[np.ndarray, " samples"]
-    indices: Int[np.ndarray, " samples"]
-
-    @property
-    def t0(self) -> float:
-        return time_origin(self.axis.first, float(self.axis.t[-1]))
-
-
-class _ScaledBlock(NamedTuple):
-    """Some signals, each low + scale · y with y from 0 to 1.
-
-    Attributes:
-        weights: 0 for a missing sample. Their mean square is 1 over the others.
-        samples: The number of complete samples.
-        sigma: The error bar of y where the weight is 1, or None if the residuals are to set it.
-    """
-
-    y: Float[np.ndarray, "signals samples"]
-    weights: Float[np.ndarray, "#signals samples"]
-    low: Float[np.ndarray, " signals"]
-    scale: Float[np.ndarray, " signals"]
-    samples: Int[np.ndarray, " signals"]
-    sigma: Float[np.ndarray, " signals"] | None
 
 
 def first_pass(batch: RawBatch, options: FitOptions) -> Iterator[FittedRows]:
@@ -76,18 +53,39 @@ def first_pass(batch: RawBatch, options: FitOptions) -> Iterator[FittedRows]:
         rows = np.arange(first, min(first + block_size, count))
         for damped in (False, True) if options.damped is None else (options.damped,):
             with np.errstate(all="ignore"):
-                block = _scaled_block(batch, rows, times.columns)
+                block = scaled_block(batch, rows, times.columns)
                 fits = fit_in_chunks(lattice, times.indices, block.y, block.weights, chunk_size, damped)
-                has_both_ends = (block.weights[:, 0] > 0) & (block.weights[:, -1] > 0)  # Otherwise t0 would differ.
-                accepted = has_both_ends & is_accepted(fits, block.samples, times.axis, options)
-                estimates = _estimates(fits, block, times)
+                accepted, estimates = _settled(fits, block, times, options)
             if accepted.all():
                 yield FittedRows(rows, estimates)
             elif accepted.any():
                 yield FittedRows(rows[accepted], Estimates(*(field[accepted] for field in estimates)))
             rows = rows[~accepted]
-            if len(rows) <= _MIN_SHARE_FOR_DAMPED_PASS * chunk_size:
+            if len(rows) <= min(_MIN_SHARE_FOR_DAMPED_PASS * chunk_size, _MAX_SIGNALS_WITHOUT_DAMPED_PASS):
                 break
+
+
+def _settled(
+    fits: OneModeFit, block: ScaledBlock, times: SharedTimes, options: FitOptions
+) -> tuple[Bool[np.ndarray, " signals"], Estimates]:
+    """Which fits stand, and the estimates of all."""
+    has_both_ends = (block.weights[:, 0] > 0) & (block.weights[:, -1] > 0)  # Otherwise t0 would differ.
+    x = (times.axis.x * (block.weights > 0)).astype(fits.residuals.dtype)
+    residuals = residual_tests(fits.residuals, block.samples, [x, fits.ringing, fits.ringing**2])
+    accepted = has_both_ends & is_accepted(fits, residuals, block.samples, times.axis, options)
+    dof = block.samples - fits.params.shape[1]
+    structured = is_structured(
+        times.axis, block.samples, residuals.correlation, fits.peak_gains[:, 0] * dof / fits.cost
+    )
+    if options.drop_faults:  # Clipping leaves harmonics, and many stand-ins leave residuals far from normal.
+        for row in np.flatnonzero(accepted & (structured | residuals.fails_normality)).tolist():
+            accepted[row] = not faulty(block.raw_y[row][block.weights_of(row) > 0]).any()
+    if options.white_noise:
+        noise = classical_batch_uncertainty(fits)
+    else:
+        failed_rows = np.flatnonzero(accepted & (structured | residuals.fails_whiteness))
+        noise = modelled_batch_uncertainty(fits, residuals.correlation, block, times, failed_rows)
+    return accepted, _estimates(fits, noise, structured, block, times)
 
 
 def _is_worth_compiling(batch: RawBatch, options: FitOptions) -> bool:
@@ -132,42 +130,19 @@ def _lattice(times: SharedTimes, options: FitOptions) -> Lattice:
     )
 
 
-def _scaled_block(
-    batch: RawBatch, rows: Int[np.ndarray, " signals"], columns: Int[np.ndarray, " samples"]
-) -> _ScaledBlock:
-    y = batch.y[rows].take(columns, axis=1)
-    if batch.sigma is None:
-        weights = np.ones((1, len(columns)))
-    else:
-        sigma_rows = batch.sigma[rows] if len(batch.sigma) > 1 else batch.sigma
-        weights = 1 / sigma_rows.take(columns, axis=1)
-    low = y.min(axis=1)
-    scale = y.max(axis=1) - low
-    if not (np.isfinite(scale).all() and np.isfinite(weights).all()):
-        is_complete = np.isfinite(y + weights)
-        weights = np.where(is_complete, weights, 0)
-        low = y.min(axis=1, where=is_complete, initial=np.inf)
-        y = np.where(is_complete, y, low[:, None])
-        scale = y.max(axis=1) - low
-
-    samples = np.count_nonzero(weights, axis=1)
-    sigma = None
-    if batch.sigma is not None:
-        largest = weights.max(axis=1)  # Divided by it, the squares cannot overflow.
-        rms = largest * np.sqrt(np.sum((weights / largest[:, None]) ** 2, axis=1) / samples)
-        weights = weights / rms[:, None]
-        sigma = 1 / rms / scale
-    scaled = (y - low[:, None]) / scale[:, None]
-    return _ScaledBlock(scaled, weights, low, scale, samples + np.zeros(len(y), int), sigma)
-
-
-def _estimates(fits: OneModeFit, block: _ScaledBlock, times: SharedTimes) -> Estimates:
+def _estimates(
+    fits: OneModeFit,
+    noise: BatchUncertainty,
+    structured: Bool[np.ndarray, " signals"],
+    block: ScaledBlock,
+    times: SharedTimes,
+) -> Estimates:
     """The fits in the caller's units."""
     count, parameter_count = fits.params.shape
     dof = block.samples - parameter_count
     residual_variance = fits.cost / dof
     variance = residual_variance if block.sigma is None else block.sigma**2
-    deviations = np.sqrt(fits.unit_covariance.diagonal(axis1=1, axis2=2))
+    deviations = np.sqrt(noise.unit_covariance.diagonal(axis1=1, axis2=2))
 
     # The derivative of each public value by the kernel's parameter.
     amplitude = block.scale * np.exp(fits.params[:, kernel.LOG_AMPLITUDE])
@@ -186,14 +161,14 @@ def _estimates(fits: OneModeFit, block: _ScaledBlock, times: SharedTimes) -> Est
     correlation = np.zeros((count, _LAYOUT.size, _LAYOUT.size))
     values[:, public] = converted
     errors[:, public] = units * deviations * np.sqrt(variance)[:, None]
-    correlation[:, public[:, None], public] = fits.unit_covariance / deviations[:, None] / deviations[:, :, None]
+    correlation[:, public[:, None], public] = noise.unit_covariance / deviations[:, None] / deviations[:, :, None]
     return Estimates(
         values=values,
         errors=errors,
         correlation=correlation,
         alias=np.full((count, 1), np.nan),
         drift=np.zeros((count, 1)),
-        snr=np.sqrt(fits.energy / variance)[:, None],
+        snr=np.sqrt(fits.energy / (variance * noise.noise_level))[:, None],
         t0=np.full(count, times.t0),
         onset=np.full(count, -math.inf),
         modes=np.ones(count, int),
@@ -203,9 +178,9 @@ def _estimates(fits: OneModeFit, block: _ScaledBlock, times: SharedTimes) -> Est
         chi_squared=fits.cost * (block.scale if block.sigma is None else 1 / block.sigma) ** 2,
         samples=block.samples,
         dof=dof,
-        structured=is_structured(
-            times.axis, block.samples, fits.correlation, fits.peak_gains[:, 0] / residual_variance
-        ),
+        structured=structured,
+        correlated=noise.correlated,
+        heteroscedastic=noise.heteroscedastic,
         outliers=np.zeros(count, int),
         faults=np.zeros(count, int),
         searched=np.full((count, 2), times.axis.band) / times.axis.span,

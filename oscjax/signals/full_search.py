@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -10,8 +11,10 @@ from oscjax.signals.candidates import Candidate
 from oscjax.signals.conversion import Diagnostics, estimates_of
 from oscjax.signals.estimates import Estimates
 from oscjax.signals.inputs import RawSignal, Unfittable
+from oscjax.signals.noise import Uncertainty, classical_uncertainty, modelled_uncertainty
 from oscjax.signals.options import FitOptions
 from oscjax.signals.penalties import is_structured, outlier_threshold
+from oscjax.signals.pruning import pruned
 from oscjax.signals.refinement import Effort, refine
 from oscjax.signals.restarts import select_model
 from oscjax.signals.robust import deviations, select_robustly
@@ -29,24 +32,44 @@ _MAX_DRIFT_E_FOLDINGS = 0.3
 _MAX_DRIFT_COST_RATIO = 1.15
 
 
+class _FinalFit(NamedTuple):
+    optimum: Candidate
+    drifts: Float[np.ndarray, " modes"]
+    is_structured: bool
+    uncertainty: Uncertainty
+
+
 def fit_signal(raw: RawSignal, options: FitOptions) -> Estimates:
     """The estimates for one signal. Raises `Unfittable` if its samples cannot determine the model."""
     with np.errstate(all="ignore"):
         signal = scaled_signal(raw, options)
         search, best = select_robustly(signal, options) if options.robust else select_model(signal, options)
         _require_model(best, options)
-        aliases = np.array([search.alias(best, index) for index in range(len(best.model.modes))])
-        drifts = np.zeros(len(aliases))
-        if options.damped is None:
-            best, drifts = _without_drifts(best)
-        best = _polished(best)
+        final = _finished(best, search.spectra, options)
+        if not final.uncertainty.is_white:
+            simpler = pruned(best, search.spectra, options)
+            if simpler is not best:
+                best = simpler
+                final = _finished(best, search.spectra, options)
         diagnostics = Diagnostics(
-            aliases=aliases,
-            drifts=drifts,
-            structured=_has_structured_residuals(best, search.spectra),
-            outliers=_count_outliers(signal, best),
+            aliases=np.array([search.alias(best, index) for index in range(len(best.model.modes))]),
+            drifts=final.drifts,
+            structured=final.is_structured,
+            outliers=_count_outliers(signal, final.optimum),
         )
-        return estimates_of(best, diagnostics)
+        return estimates_of(final.optimum, final.uncertainty, diagnostics)
+
+
+def _finished(best: Candidate, spectra: PeriodogramCache, options: FitOptions) -> _FinalFit:
+    """A chosen model at its optimum, with what its residuals say about the noise."""
+    drifts = np.zeros(len(best.model.modes))
+    if options.damped is None:
+        best, drifts = _without_drifts(best)
+    optimum = _polished(best)
+    structured = _has_structured_residuals(optimum, spectra)
+    if options.white_noise:
+        return _FinalFit(optimum, drifts, structured, classical_uncertainty(optimum))
+    return _FinalFit(optimum, drifts, structured, modelled_uncertainty(optimum, is_structured=structured))
 
 
 def _require_model(best: Candidate, options: FitOptions) -> None:

@@ -90,6 +90,8 @@ def common_shape(t: tuple[int, ...], y: tuple[int, ...], sigma: tuple[int, ...])
         )
     if y[-1] < 2:
         raise ValueError(f"A fit needs at least 2 samples along the last axis, but y has the shape {y}.{hint}")
+    if t in (y, y[-1:]) and not sigma:  # The usual case, without NumPy's cost.
+        return y
     try:
         return np.broadcast_shapes(t, y, sigma)
     except ValueError:

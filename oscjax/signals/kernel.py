@@ -26,7 +26,7 @@ OFFSET, FREQUENCY, LOG_AMPLITUDE, PHASE, DECAY = range(5)  # The parameters. A s
 _OVERSAMPLING = 3  # Of the FFT. With a parabola through the peak, that starts well inside the optimum's basin.
 _MAX_STEADY_STEPS = 8  # A chunk takes as many steps as its slowest signal, which the full search would serve better.
 _MAX_DAMPED_STEPS = 16
-_TOLERANCE = 1e-4  # In χ²: a hundredth of a standard error.
+_TOLERANCE = 1e-3  # In χ², for a step that is still taken. It leaves under a hundredth of a standard error.
 _FIRST_DAMPING = 1e-6  # Next to none, since the start is good.
 _MAX_EXPONENT = 300  # So that an envelope's square cannot overflow.
 _TINY_FLOAT32 = 1e-30
@@ -60,8 +60,8 @@ class OneModeFit(NamedTuple):
         peak_gains: That of the best further mode under each envelope.
         trend_gains: That of each term of the trend in turn.
         decay_gain: That of a decay after those, or 0 if the mode has one.
-        correlation: That of each residual with the next.
-        max_square: The largest squared residual.
+        residuals: The weighted data less the model, and `ringing` the unweighted mode. Both are 0 without a sample.
+            They serve only for tests, so float32 is enough.
     """
 
     params: Float[AnyArray, " parameters"]
@@ -73,8 +73,8 @@ class OneModeFit(NamedTuple):
     peak_gains: Float[AnyArray, " envelopes"]
     trend_gains: Float[AnyArray, " degrees"]
     decay_gain: Scalar
-    correlation: Scalar
-    max_square: Scalar
+    residuals: Float[AnyArray, " points"]
+    ringing: Float[AnyArray, " points"]
 
 
 def _periodograms(
@@ -171,8 +171,8 @@ def _fit_one_mode(
         peak_gains=_periodograms(lattice.envelopes, weights, r).max(axis=1),
         trend_gains=further_gains[: len(lattice.polynomials)],
         decay_gain=further_gains[len(lattice.polynomials) :].sum(),
-        correlation=jnp.sum(r[1:] * r[:-1]) / end.cost,
-        max_square=jnp.max(r * r),
+        residuals=-r.astype(jnp.float32),
+        ringing=(columns[LOG_AMPLITUDE] / jnp.where(weights > 0, weights, 1)).astype(jnp.float32),
     )
 
 

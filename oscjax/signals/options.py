@@ -4,7 +4,7 @@ import dataclasses
 import math
 from typing import Any
 
-from oscjax.core.checks import open_range, whole_number
+from oscjax.core.checks import open_range, require_choice, whole_number
 from oscjax.core.measurements import real_array
 
 MAX_MODES = 40  # The cost of a search grows with the cube of their number.
@@ -27,6 +27,7 @@ class FitOptions:
     robust: bool = False
     drop_faults: bool = True
     onset: bool = True
+    white_noise: bool = False
 
     @property
     def max_degree(self) -> int:
@@ -47,9 +48,19 @@ class FitOptions:
 
 
 def checked_options(
-    *, modes: Any, damped: Any, trend: Any, frequency_range: Any, frequencies: Any, window: Any, robust: Any, onset: Any
+    *,
+    modes: Any,
+    damped: Any,
+    trend: Any,
+    frequency_range: Any,
+    frequencies: Any,
+    window: Any,
+    robust: Any,
+    onset: Any,
+    noise: Any,
 ) -> FitOptions:
     """The arguments of `fit` in their plain form. Raises `ValueError` for one that makes no sense."""
+    require_choice("noise", noise, ("auto", "white"))
     fixed = _fixed_frequencies(frequencies)
     if modes is not None:
         modes = whole_number("modes", modes, 0, MAX_MODES)
@@ -67,6 +78,7 @@ def checked_options(
         robust=robust is True,
         drop_faults=robust is not False,
         onset=_boolean("onset", onset) and damped is not False,
+        white_noise=noise == "white",
     )
 
 

@@ -69,10 +69,13 @@ class Oscillation(Result):
     drift: Float[AnyArray, "*batch modes"]
     snr: Float[AnyArray, "*batch modes"]
     structured: Bool[AnyArray, "*batch"]
+    correlated: Bool[AnyArray, "*batch"]
+    heteroscedastic: Bool[AnyArray, "*batch"]
     outliers: Int[AnyArray, "*batch"]
     searched: Float[AnyArray, "*batch 2"]
     faults: Int[AnyArray, "*batch"] = 0
     data: Float[AnyArray, "2 samples"] | None = None
+    window: Float[AnyArray, "*batch 2"] | None = None
     output: str = static(default="y")
     weighted: bool = static(default=False)
     robust: bool = static(default=False)

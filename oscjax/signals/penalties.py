@@ -56,15 +56,21 @@ def frequency_penalty(times: TimeAxis, frequency: float = 0.0) -> float:
     return penalty
 
 
+def onset_penalty(count: float) -> float:
+    """For an onset, which has two parameters: its time, and the level before it."""
+    return 2 * parameter_penalty(count)
+
+
 def model_penalty(times: TimeAxis, count: float, model: SignalModel) -> float:
-    """For a whole model. An onset has two parameters: its time, and the level before it."""
+    """For a whole model."""
     penalty = trend_penalty(count, model.degree)
     if model.onset:
-        penalty += 2 * parameter_penalty(count)
-    return penalty + sum(_mode_penalty(times, count, mode) for mode in model.modes)
+        penalty += onset_penalty(count)
+    return penalty + sum(mode_penalty(times, count, mode) for mode in model.modes)
 
 
-def _mode_penalty(times: TimeAxis, count: float, mode: Mode) -> float:
+def mode_penalty(times: TimeAxis, count: float, mode: Mode) -> float:
+    """For a mode's frequency and its decay."""
     for_decay = parameter_penalty(count) if mode.damped else 0.0
     if mode.fixed:
         return for_decay

@@ -102,6 +102,19 @@ class Projection:
         terms = self.factor[:, first : self.model.linear_count] * self.coefficients[first:]
         return terms[:, : len(self.model.modes)] + terms[:, len(self.model.modes) :]
 
+    def jacobian_at(self, samples: slice) -> Float[np.ndarray, "samples fitted"]:
+        """The model's weighted derivatives by the fitted parameters, at a stretch of samples."""
+        columns = np.hstack(list(_column_blocks(self.signal, self.model, self.waveforms, 0, samples))).T
+        return np.hstack([columns[:, : self.model.linear_count], self._by_rates(columns)])[:, self.is_fitted]
+
+    def baseline(self) -> Float[np.ndarray, " samples"]:
+        """The unweighted trend, with the jump, at every sample."""
+        terms = self.model.degree + 1
+        values = self.coefficients[:terms] @ self.signal.polynomials[:terms]
+        if self.model.onset:
+            values[: self.model.onset] += self.coefficients[terms]
+        return values
+
     def ringing(self, modes: int | slice = slice(None)) -> Float[np.ndarray, " samples"]:
         """The unweighted sum of some modes at every sample, before the onset too."""
         amplitudes = np.zeros((2, len(self.model.modes)))
@@ -170,15 +183,16 @@ def project(signal: ScaledSignal, model: SignalModel, further_degrees: int = 0) 
 
 
 def _column_blocks(
-    signal: ScaledSignal, model: SignalModel, waveforms: Waveforms, further_degrees: int
+    signal: ScaledSignal, model: SignalModel, waveforms: Waveforms, further_degrees: int, stretch: slice = slice(None)
 ) -> Iterator[Float[np.ndarray, "columns samples"]]:
     """The weighted columns, as rows, for a few samples at a time."""
     count = len(model.modes)
     terms = model.degree + 1
     waves_at = slice(model.baseline_count, model.linear_count)
     x_waves_at = slice(waves_at.stop, waves_at.stop + 2 * count)
-    for first in range(0, len(signal.y), _BLOCK_SAMPLES):
-        samples = slice(first, first + _BLOCK_SAMPLES)
+    start, stop, _ = stretch.indices(len(signal.y))
+    for first in range(start, stop, _BLOCK_SAMPLES):
+        samples = slice(first, min(first + _BLOCK_SAMPLES, stop))
         x = signal.times.x[samples]
         quiet_count = max(model.onset - first, 0)
         block = np.empty((x_waves_at.stop + further_degrees + 1, len(x)))
@@ -206,7 +220,7 @@ def _factor(signal: ScaledSignal, model: SignalModel, further_degrees: int) -> F
         constraints[index, model.baseline_count + count + index] = mode.cosine_only
     waveforms = _waveforms(signal, model)
 
-    def row_blocks() -> Iterator[Float[np.ndarray, "rows columns"]]:
+    def row_blocks() -> Iterator[np.ndarray]:
         blocks = (block.T for block in _column_blocks(signal, model, waveforms, further_degrees))
         return itertools.chain([np.concatenate([constraints, next(blocks)])], blocks)
 

@@ -9,7 +9,6 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
 
 from oscjax.optimize.levenberg import least_squares
 from oscjax.signals.model import SignalModel
@@ -72,7 +71,7 @@ def refine(
     def residuals(point: np.ndarray) -> np.ndarray:
         return projection_at(point.tobytes()).reduced_residuals
 
-    def linearize(point: Float[np.ndarray, " free"]) -> tuple[np.ndarray, np.ndarray]:
+    def linearize(point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         projection = projection_at(point.tobytes())
         jacobian = -projection.reduced_jacobian[:, is_free]
         gradient = projection.reduced_residuals @ jacobian

@@ -55,7 +55,13 @@ def select_model(
     for degree in degrees:
         if budget.is_spent or options.modes == 0 or not _may_hide_slow_modes(best, options):
             break
-        best = _restart_assuming_white_noise(search, best, degree)
+        start = _grow_assuming_white_noise(search, best, degree)
+        if start.correlation and start.cost >= _DECISIVE_COST_RATIO * best.cost and not options.modes:
+            break  # More modes leave the residuals as they were, so these are noise.
+        if start.model.modes:
+            found = search.grow(start.model)
+            if found.score < best.score and len(found.model.modes) >= (options.modes or 0):
+                best = found
     return Selection(search, best)
 
 
@@ -82,18 +88,12 @@ def _may_hide_slow_modes(best: Candidate, options: FitOptions) -> bool:
     return is_wavy or has_slow_mode or has_faint_mode
 
 
-def _restart_assuming_white_noise(search: ModelSearch, best: Candidate, degree: int) -> Candidate:
-    """The better of `best` and a model whose modes were first chosen as if the noise were white."""
-    wanted = search.options.modes or 0
-    max_modes = wanted or min(len(best.model.modes) + _RESTART_EXTRA_MODES, search.max_modes)
+def _grow_assuming_white_noise(search: ModelSearch, best: Candidate, degree: int) -> Candidate:
+    """A model with a few more modes than `best`, which are chosen as if the noise were white."""
+    max_modes = search.options.modes or min(len(best.model.modes) + _RESTART_EXTRA_MODES, search.max_modes)
     options = dataclasses.replace(search.options, modes=None, trend=degree)
     with _side_search(search, options, max_modes, assume_white=True) as side:
-        start = Candidate(_grow_with_and_without_onset(side).projection)
-    is_promising = not start.correlation or start.cost < _DECISIVE_COST_RATIO * best.cost or wanted
-    if not (start.model.modes and is_promising):
-        return best
-    found = search.grow(start.model)
-    return found if found.score < best.score and len(found.model.modes) >= wanted else best
+        return Candidate(_grow_with_and_without_onset(side).projection)
 
 
 def _grow_with_and_without_onset(search: ModelSearch) -> Candidate:

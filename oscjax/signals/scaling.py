@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -47,17 +48,16 @@ class ScaledSignal:
         return len(self.y) > LONG_RECORD
 
 
+class ScreenedRows(NamedTuple):
+    """The complete samples inside the window, in order of time."""
+
+    good: Int[np.ndarray, " good"]
+    faulty: Int[np.ndarray, " faulty"]
+
+
 def scaled_signal(raw: RawSignal, options: FitOptions) -> ScaledSignal:
     """The samples of one signal that are to be fitted. Raises `Unfittable` if they are too few."""
-    min_samples = max(options.min_parameters + (raw.sigma is None), 2)  # Without sigma, the noise is a parameter too.
-    rows = _complete_rows(raw, options, min_samples)
-    fault_times = raw.t[:0]
-    if options.drop_faults:
-        is_faulty = faulty(raw.y[rows])
-        if np.count_nonzero(~is_faulty) > 2 * min_samples:
-            fault_times = raw.t[rows[is_faulty]]
-            rows = rows[~is_faulty]
-
+    rows, faulty_rows = screened_rows(raw, options)
     times = time_axis(raw.t[rows], options, raw.t_eps)
     distinct_times = 1 + np.count_nonzero(np.diff(times.x))
     if distinct_times < options.min_parameters:
@@ -88,8 +88,23 @@ def scaled_signal(raw: RawSignal, options: FitOptions) -> ScaledSignal:
         rounding=rounding,
         count=len(y),
         polynomials=np.polynomial.legendre.legvander(2 * times.x - 1, options.max_degree).T,
-        fault_times=fault_times,
+        fault_times=raw.t[faulty_rows],
     )
+
+
+def screened_rows(raw: RawSignal, options: FitOptions) -> ScreenedRows:
+    """Which samples to fit. Raises `Unfittable` if they are too few."""
+    min_samples = max(options.min_parameters + (raw.sigma is None), 2)  # Without sigma, the noise is a parameter too.
+    rows = _complete_rows(raw, options, min_samples)
+    if not options.drop_faults:
+        return ScreenedRows(rows, rows[:0])
+    is_faulty = faulty(raw.y[rows])
+    if np.count_nonzero(~is_faulty) < min_samples:
+        raise Unfittable(
+            f"{is_faulty.sum()} of the {len(rows)} samples are faulty or stand in for missing values, and this fit "
+            f"needs {min_samples} good ones. Give more samples, or pass robust=False to fit them all."
+        )
+    return ScreenedRows(rows[~is_faulty], rows[is_faulty])
 
 
 def _complete_rows(raw: RawSignal, options: FitOptions, min_samples: int) -> Int[np.ndarray, " kept"]:

@@ -115,10 +115,13 @@ def _remarks_on_model(ring: Oscillation) -> Iterator[str]:
         )
     if ring.structured:
         limit = f" The search stops at {count} modes; modes= takes more." if count == MAX_CHOSEN_MODES else ""
-        yield (
-            "The residuals still have structure: this sum of modes does not explain the data fully, "
-            f"and the errors, which assume independent noise, may be too small.{limit}"
-        )
+        yield f"The residuals still have structure: this sum of modes does not explain the data fully.{limit}"
+    kinds = {"is correlated": ring.correlated, "varies in size": ring.heteroscedastic}
+    found = [kind for kind, applies in kinds.items() if applies]
+    if found:
+        yield f"The errors allow for noise that {' and '.join(found)}."
+    elif ring.structured:
+        yield "The errors are those of white noise."
 
 
 def _remarks_on_mode(ring: Oscillation, mode: int) -> Iterator[str]:
@@ -135,12 +138,15 @@ def _remarks_on_mode(ring: Oscillation, mode: int) -> Iterator[str]:
         )
     frequency = float(ring.frequency[mode])
     was_searched = bool(ring.stderr.frequency[mode])
-    if not ring.snr[mode] > (_CHANCE_SNR if was_searched else _CHANCE_SNR_IF_FIXED):
+    if frequency and was_searched and np.isclose(frequency, ring.searched, rtol=_AT_EDGE, atol=0).any():
+        yield f"{name} lies at the edge of the frequency range; the best fit is probably outside it."
+    is_weak = not ring.snr[mode] > (_CHANCE_SNR if was_searched else _CHANCE_SNR_IF_FIXED)
+    if is_weak and ring.correlated and ring.structured:
+        yield f"{name} may be a band of noise or an irregular cycle: it does not stand out from the spectrum around it."
+    elif is_weak:
         yield f"{name} may be noise: it is no stronger than a chance peak."
     elif not ring.stderr.amplitude[mode] < ring.amplitude[mode] and ring.decay[mode] >= 0:
         yield f"{name} is poorly determined: its amplitude is within a standard error of 0."
-    elif frequency and was_searched and np.isclose(frequency, ring.searched, rtol=_AT_EDGE, atol=0).any():
-        yield f"{name} lies at the edge of the frequency range; the best fit is probably outside it."
 
 
 def _remarks_on_samples(ring: Oscillation) -> Iterator[str]:
@@ -186,6 +192,7 @@ def _batch_lines(ring: Oscillation) -> Iterator[str]:
     doubts = {
         "an alias that fits equally well": np.isfinite(ring.alias).any(axis=-1),
         "structure left in the residuals": ring.structured,
+        "errors that allow for correlated or varying noise": ring.correlated | ring.heteroscedastic,
         "glitches or clipped samples left out": np.asarray(ring.faults) > 0,
     }
     for doubt, applies in doubts.items():

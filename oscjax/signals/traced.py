@@ -1,6 +1,5 @@
 """`fit` inside `jit`, `vmap` or `grad`: the search runs on the host, and the optimum is differentiated implicitly."""
 
-import dataclasses
 import functools
 from typing import Any, NamedTuple
 
@@ -8,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from oscjax.core import precision
 from oscjax.signals.batches import fit_batch
@@ -17,6 +16,7 @@ from oscjax.signals.inputs import common_shape, raw_batch
 from oscjax.signals.options import FitOptions
 from oscjax.signals.oscillation import Oscillation
 from oscjax.signals.parameters import ParameterLayout, as_vector
+from oscjax.signals.scaling import screened_rows
 
 
 class _WeightedSamples(NamedTuple):
@@ -35,7 +35,6 @@ def fit_traced(t: Any, y: Any, sigma: Any, options: FitOptions) -> Oscillation:
     if options.modes is None:
         raise ValueError("Inside jit, vmap or grad the shapes must be fixed: pass modes=, or call fit outside.")
     layout = ParameterLayout(options.max_degree, options.modes)
-    options = dataclasses.replace(options, drop_faults=options.robust)  # The derivative takes in every sample.
     if not is_traced(t):
         _require_precision_for(np.asarray(t, float))
     shape = common_shape(np.shape(t), np.shape(y), np.shape(sigma))
@@ -49,14 +48,24 @@ def fit_traced(t: Any, y: Any, sigma: Any, options: FitOptions) -> Oscillation:
 
     types = unfitted(0, layout).map(shape_and_type)
     on_host = functools.partial(_fit_on_host, options, layout, types)
-    estimates = jax.pure_callback(on_host, types, *jax.lax.stop_gradient((t, y, sigma)), vmap_method="broadcast_all")
-    ring = as_oscillation(estimates)
+    estimates, is_fitted = jax.pure_callback(
+        on_host,
+        (types, jax.ShapeDtypeStruct(shape, bool)),
+        *jax.lax.stop_gradient((t, y, sigma)),
+        vmap_method="broadcast_all",
+    )
+    window = None if options.window is None else jnp.full((*batch_shape, 2), jnp.array(options.window))
+    ring = as_oscillation(estimates, window=window)
 
-    optimum = functools.partial(_optimum, options)
+    optimum = functools.partial(_optimum, options.robust)
     for _ in batch_shape:
         optimum = jax.vmap(optimum)
-    weights = jnp.ones(shape) if sigma is None else 1 / sigma
-    return ring.replace(**layout.split(optimum(ring, _WeightedSamples(t, y, weights))))
+    samples = _WeightedSamples(  # What was left out may be NaN or huge, and must not reach the derivative.
+        t=jnp.where(is_fitted, t, ring.t0[..., None]),
+        y=jnp.where(is_fitted, y, 0),
+        weights=is_fitted / jnp.where(is_fitted, 1.0 if sigma is None else sigma, 1.0),
+    )
+    return ring.replace(**layout.split(optimum(ring, samples)))
 
 
 def _require_precision_for(t: np.ndarray) -> None:
@@ -67,37 +76,41 @@ def _require_precision_for(t: np.ndarray) -> None:
 
 def _fit_on_host(
     options: FitOptions, layout: ParameterLayout, types: Estimates, t: Any, y: Any, sigma: Any
-) -> Estimates:
-    """The estimates, padded to `layout`. Under `vmap` the arrays have more leading axes than `types`."""
+) -> tuple[Estimates, Bool[np.ndarray, "*batch samples"]]:
+    """The estimates, padded to `layout`, and the samples that were fitted.
+
+    Under `vmap` the arrays have more leading axes than `types`.
+    """
     if sigma is not None:  # A callback must not raise, so a bad error bar only loses its sample.
         sigma = np.where(np.asarray(sigma) > 0, sigma, np.nan)
     batch = raw_batch(np.asarray(t), np.asarray(y)[None], sigma)  # As a batch, even one signal fails without raising.
     estimates = fit_batch(batch, options, inside_trace=True)
     fitted = np.flatnonzero(estimates.samples)
     padded = gathered([FittedRows(fitted, estimates.map(lambda field: field[fitted]))], len(batch.y), layout)
-    return jax.tree.map(
+    shaped = jax.tree.map(
         lambda field, wanted: field.reshape(np.shape(y)[:-1] + field.shape[1:]).astype(wanted.dtype), padded, types
     )
+    is_fitted = np.zeros(batch.y.shape, bool)
+    for row in fitted.tolist():
+        is_fitted[row, screened_rows(batch.signal(row), options).good] = True
+    return shaped, is_fitted.reshape(np.shape(y))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _optimum(options: FitOptions, ring: Oscillation, samples: _WeightedSamples) -> Float[Array, " parameters"]:
+def _optimum(robust: bool, ring: Oscillation, samples: _WeightedSamples) -> Float[Array, " parameters"]:
     """The values of `ring`, as a function of the samples that it was fitted to."""
     return as_vector(ring)
 
 
 @_optimum.defjvp
 def _optimum_jvp(
-    options: FitOptions, primals: tuple[Oscillation, _WeightedSamples], tangents: tuple[Oscillation, _WeightedSamples]
+    robust: bool, primals: tuple[Oscillation, _WeightedSamples], tangents: tuple[Oscillation, _WeightedSamples]
 ) -> tuple[Float[Array, " parameters"], Float[Array, " parameters"]]:
     """The implicit function theorem: the cost's gradient stays 0, so d(values) = -Hessian⁻¹ d(gradient)."""
-    if options.robust:
+    if robust:
         raise ValueError("A robust fit cannot be differentiated. Pass robust=False, with NaN for the outliers.")
     ring, samples = primals
     _, samples_tangent = tangents
-    low, high = options.window or (-np.inf, np.inf)
-    is_complete = jnp.isfinite(samples.t + samples.y + samples.weights) & (samples.weights > 0)
-    is_fitted = is_complete & (samples.t >= low) & (samples.t <= high)
 
     # Parameters move in units of their standard errors, which scales the Hessian and holds the fixed ones still.
     values = as_vector(ring)
@@ -106,8 +119,7 @@ def _optimum_jvp(
 
     def cost(step: Array, samples: _WeightedSamples) -> Array:
         moved = ring.replace(**ring.layout.split(values + units * step))
-        residuals = moved(jnp.where(is_fitted, samples.t, ring.t0)) - jnp.where(is_fitted, samples.y, 0)
-        return jnp.sum((jnp.where(is_fitted, samples.weights, 0) * residuals) ** 2)
+        return jnp.sum((samples.weights * (moved(samples.t) - samples.y)) ** 2)
 
     no_step = jnp.zeros_like(values)
     _, gradient_tangent = jax.jvp(functools.partial(jax.grad(cost), no_step), (samples,), (samples_tangent,))
