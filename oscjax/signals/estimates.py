@@ -7,7 +7,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from oscjax.core.arrays import AnyArray, namespace
-from oscjax.signals.oscillation import Oscillation, StandardErrors
+from oscjax.signals.modal_sum import StandardErrors
+from oscjax.signals.oscillation import Oscillation
 from oscjax.signals.parameters import ParameterLayout
 
 _BY_PARAMETER = ("values", "errors", "correlation")

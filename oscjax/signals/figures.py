@@ -8,8 +8,8 @@ from jaxtyping import Float
 from oscjax.core.figures import figure, plain
 from oscjax.signals.faults import faulty
 from oscjax.signals.inputs import RawSignal, raw_batch
+from oscjax.signals.modal_sum import ModalSum
 from oscjax.signals.options import FitOptions
-from oscjax.signals.oscillation import Oscillation
 from oscjax.signals.scaling import scaled_signal
 from oscjax.signals.spectrum import Periodogram
 from oscjax.signals.time_axis import in_window
@@ -56,7 +56,7 @@ class _Samples(NamedTuple):
         return _Samples(self.t[rows], self.y[rows], self.residuals[rows])
 
 
-def plot(ring: Oscillation, t: Any, y: Any) -> "Figure":
+def plot(ring: ModalSum, t: Any, y: Any) -> "Figure":
     """The data with the fit, a closer look or a folded one, the residuals, and the spectrum."""
     samples = _fitted_samples(ring, t, y)
     page, (overview, detail, residuals, spectrum) = figure(2, 2, size=(5.6, 3.1))
@@ -73,7 +73,7 @@ def plot(ring: Oscillation, t: Any, y: Any) -> "Figure":
     return page
 
 
-def _fitted_samples(ring: Oscillation, t: Any, y: Any) -> _Samples:
+def _fitted_samples(ring: ModalSum, t: Any, y: Any) -> _Samples:
     if np.ndim(ring.offset):
         raise ValueError("Plot one signal of a batch at a time: ring[0].plot(t, y[0]).")
     if t is None or y is None:
@@ -86,29 +86,29 @@ def _fitted_samples(ring: Oscillation, t: Any, y: Any) -> _Samples:
     rows = rows[np.argsort(raw.t[rows], kind="stable")]
     if ring.faults:
         rows = rows[~faulty(raw.y[rows])]
-    return _Samples(raw.t[rows], raw.y[rows], raw.y[rows] - ring(raw.t[rows]))
+    return _Samples(raw.t[rows], raw.y[rows], raw.y[rows] - ring.formula(raw.t[rows]))
 
 
-def _draw_overview(panel: "Axes", ring: Oscillation, samples: _Samples) -> None:
+def _draw_overview(panel: "Axes", ring: ModalSum, samples: _Samples) -> None:
     shown = samples.some()
     panel.plot(shown.t, shown.y, ".", label="data", **samples.dot_style)
     if np.nanmax(ring.frequency, initial=0) * samples.span < _MAX_CURVE_CYCLES:
         dense = np.linspace(samples.t[0], samples.t[-1], _MAX_POINTS)
-        panel.plot(dense, ring(dense), color=_FIT_COLOUR, linewidth=1, label="fit")
+        panel.plot(dense, ring.formula(dense), color=_FIT_COLOUR, linewidth=1, label="fit")
     else:
         panel.plot(shown.t, shown.y - shown.residuals, ".", markersize=1, color=_FIT_COLOUR, alpha=0.6, label="fit")
     panel.set(xlabel=plain(ring.inputs[0]), ylabel=plain(ring.output), title="Data and fit")
     panel.legend(frameon=False, loc="best" if len(samples.t) < _CROWDED_SAMPLES else "upper right")
 
 
-def _draw_residuals(panel: "Axes", ring: Oscillation, samples: _Samples) -> None:
+def _draw_residuals(panel: "Axes", ring: ModalSum, samples: _Samples) -> None:
     shown = samples.some()
     panel.axhline(0, color=_FIT_COLOUR, linewidth=1)
     panel.plot(shown.t, shown.residuals, ".", **samples.dot_style)
     panel.set(xlabel=plain(ring.inputs[0]), ylabel="data - fit", title="Residuals")
 
 
-def _draw_folded(panel: "Axes", ring: Oscillation, samples: _Samples) -> None:
+def _draw_folded(panel: "Axes", ring: ModalSum, samples: _Samples) -> None:
     """The first mode, which is steady, over one period."""
 
     def first_mode(fraction: np.ndarray) -> np.ndarray:
@@ -122,7 +122,7 @@ def _draw_folded(panel: "Axes", ring: Oscillation, samples: _Samples) -> None:
     panel.set(xlabel="fraction of the period", ylabel="data - other terms", title="Mode 1, folded")
 
 
-def _draw_detail(panel: "Axes", ring: Oscillation, samples: _Samples, frequency: float) -> None:
+def _draw_detail(panel: "Axes", ring: ModalSum, samples: _Samples, frequency: float) -> None:
     """The few cycles where the first mode is largest."""
     length = min(_DETAIL_CYCLES / frequency if frequency else np.inf, samples.span / 2)
     grows = ring.modes and ring.decay[0] < 0
@@ -130,17 +130,17 @@ def _draw_detail(panel: "Axes", ring: Oscillation, samples: _Samples, frequency:
     shown = samples.some((samples.t >= first) & (samples.t <= first + length))
     dense = np.linspace(first, first + length, _CURVE_POINTS)
     panel.plot(shown.t, shown.y, ".", **samples.dot_style)
-    panel.plot(dense, ring(dense), color=_FIT_COLOUR, linewidth=1)
+    panel.plot(dense, ring.formula(dense), color=_FIT_COLOUR, linewidth=1)
     panel.set(xlabel=plain(ring.inputs[0]), ylabel=plain(ring.output), title="Detail")
 
 
-def _draw_spectrum(panel: "Axes", ring: Oscillation, samples: _Samples) -> None:
+def _draw_spectrum(panel: "Axes", ring: ModalSum, samples: _Samples) -> None:
     """The amplitude of the best sinusoid at each frequency, in the data less their trend and in the residuals."""
     low, high = map(float, ring.searched)
     if ring.modes:
         highest_found = np.nanmax([ring.frequency, ring.alias])
         high = min(high, max(_SPECTRUM_REACH * highest_found, _MIN_SPECTRUM_CYCLES / samples.span, 2 * low))
-    baseline = ring.replace(amplitude=0 * ring.amplitude)(samples.t)
+    baseline = ring.replace(amplitude=0 * ring.amplitude).formula(samples.t)
     detrended = samples.y - baseline
     options = FitOptions(trend=0, frequency_range=(low, high), drop_faults=False)
     signal = scaled_signal(RawSignal(samples.t, detrended), options)

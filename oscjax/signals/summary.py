@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from oscjax.core.formatting import counted, with_error
+from oscjax.signals.modal_sum import ModalSum
 from oscjax.signals.options import MAX_CHOSEN_MODES
-from oscjax.signals.oscillation import Oscillation
 
 # The signal-to-noise ratios that noise reaches by chance: at its highest peak, and at a frequency that was given.
 _CHANCE_SNR = 4.3
@@ -19,7 +19,7 @@ _OVERLAP_CYCLES = 1.25  # The half width of a steady mode's peak and its first s
 _MIN_OVERLAPPING_MODES = 3  # Two are an ordinary beat.
 
 
-def summary(ring: Oscillation) -> str:
+def summary(ring: ModalSum) -> str:
     """The values with their errors, and whatever should make a reader doubt them."""
     if np.ndim(ring.offset):
         return "\n".join(_batch_lines(ring))
@@ -33,17 +33,17 @@ def summary(ring: Oscillation) -> str:
     return "\n".join([*lines, *_remarks_on_model(ring), *_remarks_on_samples(ring)])
 
 
-def _true_mode_count(ring: Oscillation) -> int:
+def _true_mode_count(ring: ModalSum) -> int:
     """The modes that do not follow a wandering baseline. They come first."""
     return int(ring.modes) - int(ring.wander.sum())
 
 
-def _degree(ring: Oscillation) -> int:
+def _degree(ring: ModalSum) -> int:
     """That of the trend, without a batch's padding."""
     return len(np.trim_zeros(np.asarray(ring.trend), "b"))
 
 
-def _headline(ring: Oscillation) -> str:
+def _headline(ring: ModalSum) -> str:
     count = _true_mode_count(ring)
     text = counted(count, "mode") if count else "No modes"
     if ring.wander.any():
@@ -55,7 +55,7 @@ def _headline(ring: Oscillation) -> str:
     return text
 
 
-def _formula(ring: Oscillation) -> str:
+def _formula(ring: ModalSum) -> str:
     count = int(ring.modes)
     terms = ["offset"]
     if _degree(ring):
@@ -73,7 +73,7 @@ def _formula(ring: Oscillation) -> str:
     return text
 
 
-def _mode_lines(ring: Oscillation, mode: int) -> Iterator[str]:
+def _mode_lines(ring: ModalSum, mode: int) -> Iterator[str]:
     oscillates = ring.frequency[mode] != 0
     names = ["frequency", "amplitude", "phase"]
     if oscillates:
@@ -88,7 +88,7 @@ def _mode_lines(ring: Oscillation, mode: int) -> Iterator[str]:
         yield f"  {name.replace('_', ' '):<11}{text}"
 
 
-def _remarks_on_model(ring: Oscillation) -> Iterator[str]:
+def _remarks_on_model(ring: ModalSum) -> Iterator[str]:
     count = int(ring.modes)
     true_count = _true_mode_count(ring)
     if not count and ring.noise > 0:
@@ -124,7 +124,7 @@ def _remarks_on_model(ring: Oscillation) -> Iterator[str]:
         yield "The errors are those of white noise."
 
 
-def _remarks_on_mode(ring: Oscillation, mode: int) -> Iterator[str]:
+def _remarks_on_mode(ring: ModalSum, mode: int) -> Iterator[str]:
     name = f"Mode {mode + 1}"
     if np.isfinite(ring.alias[mode]):
         yield (
@@ -149,7 +149,7 @@ def _remarks_on_mode(ring: Oscillation, mode: int) -> Iterator[str]:
         yield f"{name} is poorly determined: its amplitude is within a standard error of 0."
 
 
-def _remarks_on_samples(ring: Oscillation) -> Iterator[str]:
+def _remarks_on_samples(ring: ModalSum) -> Iterator[str]:
     if ring.weighted and ring.dof > 0:
         limit = ring.dof + _CHI_SQUARED_DEVIATIONS * math.sqrt(2 * ring.dof) + _CHI_SQUARED_SKEW
         if ring.chi_squared > limit:
@@ -168,7 +168,7 @@ def _remarks_on_samples(ring: Oscillation) -> Iterator[str]:
         yield "The fit did not converge."
 
 
-def _overlapping_modes(ring: Oscillation) -> list[int]:
+def _overlapping_modes(ring: ModalSum) -> list[int]:
     """The longest chain of modes of which each lies within a few linewidths of the next, if it is long enough."""
     count = _true_mode_count(ring)
     if count < _MIN_OVERLAPPING_MODES or ring.data is None:
@@ -181,7 +181,7 @@ def _overlapping_modes(ring: Oscillation) -> list[int]:
     return sorted(chain.tolist()) if len(chain) >= _MIN_OVERLAPPING_MODES else []
 
 
-def _batch_lines(ring: Oscillation) -> Iterator[str]:
+def _batch_lines(ring: ModalSum) -> Iterator[str]:
     yield f"Fits of {ring.offset.size:,} signals, shape {ring.offset.shape}: {int(ring.converged.sum()):,} converged"
     for modes, signals in enumerate(np.bincount(np.ravel(ring.modes))):
         if signals:
