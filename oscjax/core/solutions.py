@@ -3,9 +3,17 @@
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
+from oscjax.core import precision
+from oscjax.core.arrays import AnyArray
+from oscjax.core.measurements import real_array
 from oscjax.core.records import static
-from oscjax.core.results import Result
+from oscjax.core.results import Result, in_order
+
+# A series is continued by at most this fraction of its piece. A Chebyshev polynomial of degree 20, and with it the
+# error, grows about 30 times in that distance, and 100,000 times in ten times that.
+MAX_OVERHANG = 0.01
 
 
 class Solution(Result):
@@ -49,3 +57,31 @@ class Solution(Result):
         points = [x.ravel() for x in np.meshgrid(*self.grid(), indexing="ij")]
         values = self(*points).reshape(len(points[0]), -1)
         return dict(zip((*self.inputs, *self.names), (*points, *values.T), strict=True))
+
+
+class PiecewiseSolution(Solution):
+    """A solution made of polynomials, which soon leave it outside their pieces. A subclass defines `end_widths`."""
+
+    def end_widths(self) -> Float[AnyArray, "inputs 2"]:
+        """Along each input, the width of the piece at its low end and of that at its high end."""
+        raise NotImplementedError
+
+    def __call__(self, /, *args: Any, extrapolate: bool = False, **named: Any) -> Any:
+        """The values, as for any `Result`. But `extrapolate` reaches only a hundredth of a piece beyond each end."""
+        if not extrapolate:
+            return super().__call__(*args, **named)
+        reach = self.bounds + MAX_OVERHANG * np.array([[-1.0, 1.0]]) * self.end_widths()
+        if not precision.tracing():
+            for name, values, ends in zip(self.inputs, in_order(self.inputs, args, named), reach, strict=True):
+                _require_within(name, real_array(values), np.asarray(ends))
+        return Solution.__call__(self.replace(bounds=reach), *args, **named)
+
+
+def _require_within(name: str, values: np.ndarray, ends: Float[np.ndarray, " 2"]) -> None:
+    low, high = ends
+    beyond = values[(values < low) | (values > high)]
+    if beyond.size:
+        raise ValueError(
+            f"{name} = {beyond[0]:.10g} is outside the range that was solved, and its polynomials can be "
+            f"extrapolated only from {low:.10g} to {high:.10g}. Solve the equation on a wider domain."
+        )

@@ -12,10 +12,8 @@ from oscjax.core import precision
 from oscjax.core.accuracy import error_scales
 from oscjax.core.arrays import AnyArray, Flag, Integer, namespace
 from oscjax.core.formatting import counted
-from oscjax.core.measurements import real_array
 from oscjax.core.records import static
-from oscjax.core.results import in_order
-from oscjax.core.solutions import Solution
+from oscjax.core.solutions import MAX_OVERHANG, PiecewiseSolution
 from oscjax.numerics import chebyshev
 from oscjax.solvers.ode.figure import Curve, solution_figure
 
@@ -23,10 +21,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MAX_VALUES_IN_NUMPY = 200_000  # NumPy finds this many values in less time than XLA takes to compile.
-
-# A series is continued by at most this fraction of its window. A Chebyshev polynomial of degree 20, and with it the
-# error, grows about 30 times in that distance, and 100,000 times in ten times that.
-_MAX_OVERHANG = 0.01
 
 # A table has a round number of rows that follows the oscillations, and a figure also resolves each window.
 _ROW_BLOCK = 1000
@@ -47,7 +41,7 @@ _SIGNIFICANT_RATIO = 10.0  # An unknown is told from zero where it is this many 
 _EVALUATION_ERROR = 4e-16  # The rounding of summing a series, which no solution is free of.
 
 
-class OdeSolution(Solution):
+class OdeSolution(PiecewiseSolution):
     """What `solve` returns for an ordinary differential equation.
 
     Attributes:
@@ -67,30 +61,10 @@ class OdeSolution(Solution):
         """The number of windows in use."""
         return (self.edges < self.edges[..., -1:]).sum(axis=-1)
 
-    def __call__(self, /, *args: Any, extrapolate: bool = False, **named: Any) -> Any:
-        """The values, as for any `Result`. But `extrapolate` reaches only a hundredth of a window beyond each end."""
-        if not extrapolate:
-            return super().__call__(*args, **named)
-        reach = self._reach()
-        if not precision.tracing():
-            (t,) = in_order(self.inputs, args, named)
-            self._require_within(real_array(t), reach)
-        return Solution.__call__(self.replace(bounds=reach), *args, **named)
-
-    def _reach(self) -> Float[AnyArray, "1 2"]:
-        """`bounds`, widened to where the first and the last series still hold."""
+    def end_widths(self) -> Float[AnyArray, "1 2"]:
         xp = namespace(self.edges)
         lengths = xp.diff(self.edges)
-        return self.bounds + _MAX_OVERHANG * xp.stack([-lengths[0], lengths[self.windows - 1]])[None]
-
-    def _require_within(self, t: np.ndarray, reach: Float[AnyArray, "1 2"]) -> None:
-        low, high = np.asarray(reach[0])
-        beyond = t[(t < low) | (t > high)]
-        if beyond.size:
-            raise ValueError(
-                f"{self.inputs[0]} = {beyond[0]:.10g} is outside the range that was solved, and its polynomials can be "
-                f"extrapolated only from {low:.10g} to {high:.10g}. Solve the equation on a wider domain."
-            )
+        return xp.stack([lengths[0], lengths[self.windows - 1]])[None]
 
     def evaluate(self, points: Float[AnyArray, "points 1"]) -> Float[AnyArray, "points ..."]:
         xp = namespace(points)
@@ -102,7 +76,7 @@ class OdeSolution(Solution):
         low = edges[window]
         high = edges[window + 1]
         x = 2 * (t - low) / xp.where(high > low, high - low, 1) - 1
-        x = xp.clip(x, -1 - 2 * _MAX_OVERHANG, 1 + 2 * _MAX_OVERHANG)  # Even a rounded end may be many windows away.
+        x = xp.clip(x, -1 - 2 * MAX_OVERHANG, 1 + 2 * MAX_OVERHANG)  # Even a rounded end may be many windows away.
         coefficients = xp.asarray(self.coefficients)[window]
         values = chebyshev.series(coefficients.transpose(1, 0, 2), x[:, None])
         if xp is jnp:  # Where a traced solve found no value, it has no derivative either.

@@ -10,11 +10,11 @@ import numpy as np
 from jaxtyping import Bool, Float
 from numpy.typing import ArrayLike
 
-from oscjax.core.arrays import AnyArray, Integer, Scalar
+from oscjax.core.arrays import AnyArray, Integer, Scalar, namespace
 from oscjax.core.formatting import counted
 from oscjax.core.heat_maps import draw
 from oscjax.core.records import static
-from oscjax.core.solutions import Solution
+from oscjax.core.solutions import MAX_OVERHANG, PiecewiseSolution
 from oscjax.numerics import chebyshev
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _MAX_LISTED_CORNERS = 4  # That a summary spells out.
 
 
-class PdeSolution(Solution):
+class PdeSolution(PiecewiseSolution):
     """A Chebyshev series in each cell. The box is cut into slabs along one axis, and each slab has its own mesh.
 
     Attributes:
@@ -44,8 +44,22 @@ class PdeSolution(Solution):
     corners: Float[AnyArray, "corners axes 2"]
     residual: Float[AnyArray, "across up equations"]
 
+    @property
+    def _slab_axis(self) -> int:
+        return self.inputs.index(self.time) if self.time else 0
+
+    def end_widths(self) -> Float[AnyArray, "axes 2"]:
+        """Along the other axes than the slabs', the least of any slab."""
+        xp = namespace(self.slabs, self.breaks)
+        slab_widths = xp.diff(self.slabs)
+        last = xp.isfinite(self.breaks).sum(axis=2, keepdims=True) - 1
+        last_widths = xp.take_along_axis(self.breaks, last, 2) - xp.take_along_axis(self.breaks, last - 1, 2)
+        first_widths = self.breaks[..., 1:2] - self.breaks[..., :1]
+        others = xp.concatenate([first_widths, last_widths], axis=2).min(axis=0)
+        return xp.insert(others, self._slab_axis, xp.stack([slab_widths[0], slab_widths[-1]]), axis=0)
+
     def evaluate(self, points: jax.Array) -> jax.Array:
-        slab_axis = self.inputs.index(self.time) if self.time else 0
+        slab_axis = self._slab_axis
         other_axes = [axis for axis in range(len(self.inputs)) if axis != slab_axis]
         slab_ends = jnp.asarray(self.slabs)
         breaks = jnp.asarray(self.breaks)
@@ -121,4 +135,5 @@ def _located(ends: Callable[[Integer], Scalar], count: Integer, max_count: int, 
     low = ends(element)
     high = ends(element + 1)
     width = jnp.where(high > low, high - low, jnp.inf)  # Float32 may close a tiny element.
-    return element, 2 * (x - low) / width - 1
+    reach = 1 + 2 * MAX_OVERHANG  # Even a rounded end of the box may be many tiny elements away.
+    return element, jnp.clip(2 * (x - low) / width - 1, -reach, reach)
