@@ -9,9 +9,10 @@ Many boxes are bounded at once. Inside this file, the bounds of a slot keep its 
 one axis of boxes, whose length may be 1.
 """
 
+import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -20,7 +21,7 @@ import numpy as np
 
 from oscjax.core.arrays import AnyArray, PyTree, namespace
 from oscjax.core.precision import padded_size
-from oscjax.equations.analysis.code import Operation, is_sorted_search, perform
+from oscjax.equations.analysis.code import Operation, backward_slice, is_sorted_search, perform
 from oscjax.equations.analysis.primitives import Trait, facts_of
 from oscjax.equations.analysis.programs import Program, trace
 
@@ -33,7 +34,11 @@ class Interval(NamedTuple):
 
 
 def enclose(
-    program: Program, boxes: Sequence[Interval], slots: Sequence[int] | None = None, params: PyTree = None
+    program: Program,
+    boxes: Sequence[Interval],
+    slots: Sequence[int] | None = None,
+    params: PyTree = None,
+    known: Mapping[int, Interval] | None = None,
 ) -> list[Interval]:
     """Bounds on the values of `slots`, by default the program's outputs, over each of many boxes.
 
@@ -45,6 +50,7 @@ def enclose(
         boxes: The range of each of its leading scalar arguments. All of these arrays broadcast together.
         slots: The slots to bound.
         params: The program's remaining arguments, which have exact values.
+        known: Bounds to take for all results of some operations, shaped as those returned are.
 
     Returns:
         For each slot, bounds with the boxes' shape followed by the slot's own.
@@ -69,16 +75,23 @@ def enclose(
         bound = xp.broadcast_to(bound, (*slot_shape, math.prod(shape)))
         return xp.moveaxis(bound, -1, 0).reshape(shape + slot_shape)
 
+    def boxes_last(bound: AnyArray) -> AnyArray:
+        return xp.moveaxis(bound.reshape(-1, *bound.shape[len(shape) :]), 0, -1)
+
+    given = {slot: Interval(*map(boxes_last, bounds)) for slot, bounds in (known or {}).items()}
     arguments = [Interval(flattened(box.low), flattened(box.high)) for box in boxes]
     arguments += [_point(xp, xp.asarray(value, real)) for value in exact]
     with np.errstate(all="ignore"):
-        bounds = _run(xp, program.sliced(slots), arguments)
+        bounds = _run(xp, program.sliced(slots), arguments, given)
     return [Interval(restored(low), restored(high)) for low, high in bounds]
 
 
-def _run(xp: Any, program: Program, arguments: Sequence[Interval]) -> list[Interval]:
+def _run(xp: Any, program: Program, arguments: Sequence[Interval], known: Mapping[int, Interval]) -> list[Interval]:
     code = program.code
-    bounds = dict(enumerate(arguments))
+    if known:  # What only they need is left out.
+        others = tuple(operation for operation in code.operations if not known.keys() & operation.writes)
+        code = backward_slice(dataclasses.replace(code, operations=others), code.outputs)
+    bounds = {**dict(enumerate(arguments)), **known}
     bounds |= {slot: _point(xp, value) for slot, value in program.constants().items()}
     for operation in code.operations:
         results = _bound(xp, operation, [bounds[slot] for slot in operation.reads])
@@ -104,7 +117,7 @@ def _bound(xp: Any, operation: Operation, operands: list[Interval]) -> list[Inte
     if "c" in kinds or (operation.name in ("and", "or", "not") and kinds != {"b"}):
         return _without_rule(xp, operation, operands)
     if operation.name in ("custom_jvp_call", "custom_vjp_call"):
-        return _run(xp, _body(operation.options["call_jaxpr"]), operands)
+        return _run(xp, _body(operation.options["call_jaxpr"]), operands, {})
     if operation.name in _RULES:
         return [_RULES[operation.name](xp, operation, *operands)]
     if operation.has(Trait.COMPARISON):
