@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import oscjax
 from oscjax import d
@@ -86,3 +87,26 @@ def test_a_users_arrays_stay_usable_in_float32():
     solution = oscjax.solve(equation, "u(x,0) = 0", STRING[2], {"values": values})
     assert solution(1, 1) == pytest.approx(0.55, abs=1e-12)
     assert jnp.interp(0.25, knots, values) == pytest.approx(0.4)
+
+
+def test_extrapolation_stays_true_or_is_refused(string):
+    assert string(1.002, -0.001, extrapolate=True) == pytest.approx(np.sin(1.002 * np.pi) * np.cos(0.001 * np.pi))
+    for x, t, name in ((0.5, 1.5, "t = 1.5"), (-0.3, 0.5, "x = -0.3")):
+        with pytest.raises(ValueError, match=f"{name} is outside the range that was solved"):
+            string(x, t, extrapolate=True)
+    traced = jax.jit(lambda solution, t: solution(0.5, t, extrapolate=True))(string, jnp.array([1.001, 1.5]))
+    np.testing.assert_allclose(traced, [-1, np.nan], atol=1e-4)
+
+
+def test_a_solve_keeps_blas_to_one_thread(monkeypatch):
+    threads = set()
+
+    def lstsq(*args, original=np.linalg.lstsq, **options):
+        if not threads:
+            threads.update(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
+        return original(*args, **options)
+
+    monkeypatch.setattr(np.linalg, "lstsq", lstsq)
+    with threadpool_limits(2, "blas"):
+        oscjax.solve(*STRING)
+    assert threads == {1}

@@ -2,11 +2,13 @@
 
 In the order in which a problem meets them:
 
-- The problem: `validation`, `box`, `data_mesh`, `corners`, `well_posedness`.
+- The problem: `validation`, `box`, `corners`, `well_posedness`.
+- What nodes could miss, before solving: `data_mesh`, `narrow_features`, `interval_search`; and in each solution:
+  `check_points`, `defects`, `state_jumps`.
 - Space: `mesh`, `operators`, `tensor`, `grid`, `collocation`, `adaptivity`.
 - Algebra: `anderson`, `preconditioner`, `fast_diagonalization`, `sparse_lu`.
 - Steady problems: `steady`, `steady_newton`, `uniqueness`.
 - Time: `marching`, `startup`, `initial_state`, `step_control`, `time_step`, `radau`, `progress_check`.
-- Accuracy and its price: `passes`, `settings`, `scales`, `error_estimate`, `budget`.
+- Accuracy and its price: `passes`, `settings`, `scales`, `error_estimate`, `budget`, `diagnosis`.
 - The result: `slab`, `packing`, `solution`.
 """

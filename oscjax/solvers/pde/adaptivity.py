@@ -49,7 +49,7 @@ def cell_weights(grid: TensorGrid, corners: Corners, span: Span = INSTANT) -> Pe
 def element_tails(grid: TensorGrid, coefficients: Coefficients, scales: PerUnknown, weights: PerCell) -> PerElement:
     """The largest weighted tail of each element, over all cells that it is part of."""
     return [
-        _max_by_element(_cell_tails(grid, coefficients, scales, direction) * weights, direction)
+        max_by_element(_cell_tails(grid, coefficients, scales, direction) * weights, direction)
         for direction in range(grid.dimension)
     ]
 
@@ -75,7 +75,8 @@ def _cell_tails(grid: TensorGrid, coefficients: Coefficients, scales: PerUnknown
     return np.max(tails, axis=0)
 
 
-def _max_by_element(cells: PerCell, direction: int) -> Float[np.ndarray, " elements"]:
+def max_by_element(cells: PerCell, direction: int) -> Float[np.ndarray, " elements"]:
+    """For each element along `direction`, the largest value of the cells that it is part of."""
     return cells.swapaxes(0, direction).reshape(cells.shape[direction], -1).max(axis=1)
 
 
@@ -139,7 +140,7 @@ def coarsened(
                 tails, losses = _effects_of_joining(grid, coefficients, scales, direction, is_tried)
                 joint_weights = _max_beside(weights, is_tried, direction)
                 cell_ratios = np.maximum(losses / max_loss, tails / max_tail) * joint_weights
-                ratios[is_tried] = _max_by_element(cell_ratios, direction)
+                ratios[is_tried] = max_by_element(cell_ratios, direction)
         meshes.append(mesh.without(_breaks_to_remove(ratios)))
     return grid if tuple(meshes) == grid.meshes else grid.with_meshes(meshes)
 

@@ -6,11 +6,13 @@ import numpy as np
 
 from oscjax.core import precision
 from oscjax.core.errors import ConvergenceError
+from oscjax.core.threads import one_blas_thread
 from oscjax.equations.guess import as_guess
 from oscjax.equations.problem import Problem
 from oscjax.solvers.pde.budget import Budget
 from oscjax.solvers.pde.corners import find_corners
 from oscjax.solvers.pde.data_mesh import data_meshes
+from oscjax.solvers.pde.diagnosis import known_difficulties
 from oscjax.solvers.pde.error_estimate import PassResult
 from oscjax.solvers.pde.marching import march
 from oscjax.solvers.pde.packing import packed_solution
@@ -21,6 +23,7 @@ from oscjax.solvers.pde.steady import solve_steady
 from oscjax.solvers.pde.validation import box_problem
 
 
+@one_blas_thread()
 def solve_pde(problem: Problem, *, tol: float, guess: Any = None, throw: bool = True) -> PdeSolution:
     """Solves `problem` to `tol`, relative to each unknown's largest magnitude. See `oscjax.solve`.
 
@@ -52,5 +55,5 @@ def _best_solution(problem: Problem, tol: float, guess: Any) -> tuple[PdeSolutio
         settings = PassSettings(box, meshes, corners, local_tol, budget)
         return solve_steady(settings, start) if box.time_axis is None else march(settings)
 
-    best, failure = best_pass(run_pass, box, tol)
+    best, failure = best_pass(run_pass, box, tol, known_difficulties(box, meshes))
     return (packed_solution(box, best, corners, tol) if best.slabs else None), failure

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import itertools
 import math
+from collections.abc import Mapping
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -12,6 +13,7 @@ from oscjax.equations.analysis.pointwise import PointwiseResidual
 from oscjax.equations.analysis.structure import fixed_coordinates
 
 _PERIODICITY_SAMPLES = 4096  # Points of a face at which a condition must prove to be plain periodicity.
+_POINT_DIGITS = 4  # Of each axis's length, in a message that places a feature.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -119,6 +121,14 @@ class BoxProblem:
         distance_from_zero = np.abs(self.bounds[axis]).max() / self.lengths[axis]
         leading_digits = round(math.log10(max(distance_from_zero, 1)))
         return f"{self.axes[axis]} = {place:.{digits + leading_digits}g}"
+
+    def point_text(self, coordinates: Mapping[int, float]) -> str:
+        """Such as `x = 0.37, t = 0`, for a point that is known only roughly."""
+        texts = []
+        for axis, coordinate in sorted(coordinates.items()):
+            decimals = _POINT_DIGITS - math.ceil(math.log10(self.lengths[axis]))
+            texts.append(self.place_text(axis, round(coordinate, decimals) + 0.0))  # Adding zero turns -0 into 0.
+        return ", ".join(texts)
 
     def _is_transport_axis(self, axis: int) -> bool:
         conditions = self.conditions[axis]

@@ -17,6 +17,7 @@ from oscjax.solvers.pde.slab import Slab
 from oscjax.solvers.pde.tensor import apply_kronecker
 
 EXTRA_POINTS = 3  # In each element, beyond the embedded solution's. Two would miss a series of one parity.
+MAX_SAFETY_FACTOR = 3.0  # For the slowest convergence; see `PassResult`.
 _MIN_ERROR = 1e-15  # Evaluating a series rounds by this much.
 _REGION_MARGIN = 1e-9  # Of each axis: keeps a point on the edge of a corner's region inside it, despite rounding.
 
@@ -30,6 +31,10 @@ class Discrepancy(NamedTuple):
     magnitude: PerUnknown
     outside: PerUnknown
     inside: Float[np.ndarray, "corners unknowns"]
+
+    def at_least(self, errors: PerUnknown) -> "Discrepancy":
+        """With `outside` raised to errors that both solutions may share."""
+        return self._replace(outside=np.maximum(self.outside, errors))
 
 
 class PassResult(NamedTuple):

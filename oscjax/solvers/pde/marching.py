@@ -13,7 +13,13 @@ from jaxtyping import Float
 
 from oscjax.solvers.pde import adaptivity, well_posedness
 from oscjax.solvers.pde.budget import MAX_STORED_COEFFICIENTS, Breakdown
-from oscjax.solvers.pde.error_estimate import EXTRA_POINTS, Discrepancy, PassResult, discrepancy_between
+from oscjax.solvers.pde.error_estimate import (
+    EXTRA_POINTS,
+    MAX_SAFETY_FACTOR,
+    Discrepancy,
+    PassResult,
+    discrepancy_between,
+)
 from oscjax.solvers.pde.initial_state import TimeState, initial_state
 from oscjax.solvers.pde.progress_check import Milestone, require_progress
 from oscjax.solvers.pde.scales import Sensitivities, uniform_sensitivities
@@ -33,7 +39,6 @@ _TRIAL_DISCOUNT = 10  # It is not resolved, so its magnitudes may be too large b
 
 # The safety factor is this multiple of the mean `tail_ratio`. It exceeds 1 where the higher degree gains under 8 times.
 _SAFETY_PER_TAIL_RATIO = 8
-_MAX_SAFETY_FACTOR = 3
 _NEGLIGIBLE_TAIL_SHARE = 1 / 4  # Of the tolerance: smaller tails may be rounding, whose ratio means nothing.
 
 
@@ -72,7 +77,9 @@ def _pass_result(settings: PassSettings, legs: list[list[_AcceptedStep]], breakd
         discrepancies=[step.discrepancy for step in steps],
         sensitivities=steps[-1].sensitivities if steps else uniform_sensitivities(settings.problem),
         breakdown=breakdown,
-        safety_factor=float(np.clip(_SAFETY_PER_TAIL_RATIO * tail_ratio, 1, _MAX_SAFETY_FACTOR)),
+        safety_factor=float(
+            np.clip(_SAFETY_PER_TAIL_RATIO * tail_ratio, settings.min_safety_factor, MAX_SAFETY_FACTOR)
+        ),
     )
 
 
@@ -103,6 +110,7 @@ def _steps_through(settings: PassSettings, stops: Float[np.ndarray, " stops"]) -
                 stepper=control.stepper._replace(try_separable=stepper.try_separable),
                 magnitudes=np.maximum(control.magnitudes, discrepancy.magnitude),
             )
+            discrepancy = discrepancy.at_least(control.hidden_error * control.scales)
             tail_ratio = _tail_ratio(settings, control, step, embedded)
             yield _AcceptedStep(_for_storage(step.slab), discrepancy, tail_ratio, control.stepper.sensitivities)
 
@@ -112,8 +120,7 @@ def _steps_through(settings: PassSettings, stops: Float[np.ndarray, " stops"]) -
 
 
 def _with_foreseen_magnitudes(settings: PassSettings, control: ControlState, step_size: float) -> ControlState:
-    """Takes one long trial step, so that an unknown which starts from zero is not resolved relative to its first
-    tiny values."""
+    """Takes one long trial step, lest an unknown that starts from zero be resolved relative to its first values."""
     for _ in range(_MAX_TRIAL_STEPS):
         span = Span(control.time, control.time + step_size)
         step, stepper = radau_step(settings, control.stepper, control.state, span, control.magnitudes)

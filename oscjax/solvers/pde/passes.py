@@ -3,10 +3,9 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
-
 from oscjax.solvers.pde.box import BoxProblem
 from oscjax.solvers.pde.budget import Budget
+from oscjax.solvers.pde.diagnosis import Difficulties, breakdown_message, missed_message, rough_message
 from oscjax.solvers.pde.error_estimate import PassResult
 
 Pass = Callable[[float, Budget], PassResult]  # From a local tolerance and a budget.
@@ -33,7 +32,7 @@ class Outcome(NamedTuple):
     failure: str
 
 
-def best_pass(run_pass: Pass, problem: BoxProblem, tol: float) -> Outcome:
+def best_pass(run_pass: Pass, problem: BoxProblem, tol: float, difficulties: Difficulties) -> Outcome:
     """Runs passes until one meets `tol`, or there is no more hope of that."""
     if tol > _CHEAP_TOL:
         cheap = run_pass(_LOCAL_SHARE * _CHEAP_TOL, Budget(_CHEAP_WORK))
@@ -45,19 +44,11 @@ def best_pass(run_pass: Pass, problem: BoxProblem, tol: float) -> Outcome:
     first = run_pass(local_tol, budget)
     if first.breakdown is None:
         best, last = _tightened(run_pass, first, local_tol, tol, budget)
-        return Outcome(best, _missed_message(problem, best, last, tol))
-    if first.breakdown.is_final:
-        return Outcome(first, _breakdown_message(problem, first, tol))
-
-    rough = _roughened(run_pass, local_tol, tol)
+        return Outcome(best, missed_message(problem, best, last, tol, difficulties))
+    rough = None if first.breakdown.is_final else _roughened(run_pass, local_tol, tol)
     if rough is None:
-        hint = "It may blow up or form a shock, or the domain may be too long."
-        return Outcome(first, f"{_breakdown_message(problem, first, tol)} {hint}")
-    return Outcome(
-        rough,
-        f"tol = {tol:g} is out of reach: {first.breakdown}. That happens where the solution has a jump or a kink, as a "
-        f"wave has if its data do. A rougher pass over the whole domain has an error of {rough.error:.1e}: raise tol.",
-    )
+        return Outcome(first, breakdown_message(problem, first, tol, difficulties))
+    return Outcome(rough, rough_message(first.breakdown, rough, tol, difficulties))
 
 
 def _tightened(
@@ -94,36 +85,3 @@ def _roughened(run_pass: Pass, failed_local_tol: float, tol: float) -> PassResul
             break
         local_tol /= _ROUGH_TIGHTENING
     return best
-
-
-def _breakdown_message(problem: BoxProblem, result: PassResult, tol: float) -> str:
-    assert result.breakdown is not None
-    reason = str(result.breakdown)
-    if problem.time_axis is not None:
-        end = _time_text(problem, result.slabs[-1].span.stop if result.slabs else 0.0)
-        advice = _shorter_domain_advice(problem, result, tol)
-        return f"At tol = {tol:g}, the solution cannot be continued past {end}: {reason}.{advice}"
-    if result.breakdown.is_final:
-        return f"{reason[0].upper()}{reason[1:]}."
-    return f"tol = {tol:g} is out of reach: {reason}."
-
-
-def _missed_message(problem: BoxProblem, best: PassResult, last: PassResult, tol: float) -> str:
-    reason = f"to do better, {last.breakdown}" if last.breakdown else "a finer mesh does not lower it"
-    advice = _shorter_domain_advice(problem, best, tol)
-    return f"The error is {best.error:.1e}, above tol = {tol:g}, and {reason}.{advice} Raise tol."
-
-
-def _shorter_domain_advice(problem: BoxProblem, result: PassResult, tol: float) -> str:
-    """Up to which time the tolerance is met, if it is at first and not to the end."""
-    if problem.time_axis is None or not result.slabs:
-        return ""
-    first_miss = int(np.argmax(result.slab_errors > tol))
-    if first_miss == 0:
-        return ""
-    until = _time_text(problem, result.slabs[first_miss].span.start)
-    return f" The tolerance holds only up to {until}: end the domain there."
-
-
-def _time_text(problem: BoxProblem, offset: float) -> str:
-    return problem.place_text(problem.time, problem.origin[problem.time] + offset, digits=6)

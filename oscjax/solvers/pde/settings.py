@@ -9,6 +9,7 @@ from oscjax.solvers.pde.box import BoxProblem
 from oscjax.solvers.pde.budget import Budget
 from oscjax.solvers.pde.corners import Corners
 from oscjax.solvers.pde.data_mesh import DataMeshes
+from oscjax.solvers.pde.error_estimate import MAX_SAFETY_FACTOR
 
 # The degree rises with the digits asked for: about where a higher degree and more elements cost the same.
 _POINTS_BEYOND_DIGITS = 3
@@ -46,3 +47,10 @@ class PassSettings(NamedTuple):
         """The embedded solution's Radau stages: an even number, about one more than the digits."""
         digits = -math.log10(self.local_tol)
         return 2 * min(max(round((1 + digits) / 2), _MIN_STAGE_PAIRS), _MAX_STAGE_PAIRS)
+
+    @property
+    def min_safety_factor(self) -> float:
+        """At a switch that has no break, both degrees err by chance, and may do so alike."""
+        meshes = self.data_meshes
+        lacks_break = meshes.has_curved_switch or any(feature.switch for feature in meshes.watched)
+        return MAX_SAFETY_FACTOR if lacks_break else 1.0

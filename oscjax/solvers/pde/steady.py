@@ -8,11 +8,13 @@ from oscjax.equations.guess import Guess
 from oscjax.solvers.pde import adaptivity, operators
 from oscjax.solvers.pde.box import BoxProblem
 from oscjax.solvers.pde.budget import Breakdown
+from oscjax.solvers.pde.defects import HiddenErrors, hidden_errors
 from oscjax.solvers.pde.error_estimate import EXTRA_POINTS, PassResult, discrepancy_between
 from oscjax.solvers.pde.grid import Coefficients, TensorGrid
 from oscjax.solvers.pde.scales import uniform_sensitivities
 from oscjax.solvers.pde.settings import PassSettings
 from oscjax.solvers.pde.slab import Slab
+from oscjax.solvers.pde.state_jumps import jump_crossed
 from oscjax.solvers.pde.steady_newton import SteadyIterate, newton_solution
 from oscjax.solvers.pde.tensor import apply_kronecker
 from oscjax.solvers.pde.uniqueness import require_unique
@@ -26,7 +28,7 @@ _NO_SOLUTION = "Newton's method finds no solution. There may be none; if there i
 def solve_steady(settings: PassSettings, guess: Guess | None) -> PassResult:
     """Refines the embedded solution until its tails meet the tolerance, then solves once more at a higher degree."""
     try:
-        embedded = _embedded_solution(settings, guess)
+        embedded, hidden_error = _embedded_solution(settings, guess)
         fine = embedded.grid.with_points(embedded.grid.points + EXTRA_POINTS)
         solution = _solved(settings, embedded.projected_on(fine))
     except Breakdown as breakdown:
@@ -34,11 +36,15 @@ def solve_steady(settings: PassSettings, guess: Guess | None) -> PassResult:
     slab = Slab(fine, solution.coefficients)
     discrepancy = discrepancy_between(slab, Slab(embedded.grid, embedded.coefficients), settings.corners)
     with_algebraic_error = discrepancy.outside + solution.algebraic_error * embedded.scales
-    return PassResult([slab], [discrepancy._replace(outside=with_algebraic_error)], solution.sensitivities)
+    discrepancy = discrepancy._replace(outside=with_algebraic_error).at_least(hidden_error * embedded.scales)
+    return PassResult([slab], [discrepancy], solution.sensitivities, safety_factor=settings.min_safety_factor)
 
 
-def _embedded_solution(settings: PassSettings, guess: Guess | None) -> SteadyIterate:
-    """A linear problem is checked for uniqueness before any other work; a nonlinear one, at its solution."""
+def _embedded_solution(settings: PassSettings, guess: Guess | None) -> tuple[SteadyIterate, float]:
+    """The solution that meets the local tolerance, and the largest of the `hidden_errors` that it still has.
+
+    A linear problem is checked for uniqueness before any other work; a nonlinear one, at its solution.
+    """
     problem = settings.problem
     grid = TensorGrid(problem, settings.data_meshes.permanent, settings.points)
     adaptivity.require_memory(grid)
@@ -47,15 +53,21 @@ def _embedded_solution(settings: PassSettings, guess: Guess | None) -> SteadyIte
         iterate = require_unique(settings, iterate)
     iterate = _first_solution(settings, iterate, [guess] if guess else _constant_guesses(problem))
     for level in itertools.count(1):
-        finer = _adapted_grid(settings, iterate, level)
+        finer = _grid_for_tails(settings, iterate, level)
         if finer is None:
-            break
+            hidden = _errors_between_nodes(settings, iterate)
+            if hidden.largest <= settings.local_tol:
+                break
+            cuts = adaptivity.cuts_for(iterate.grid, hidden.in_space, settings.local_tol)
+            finer = adaptivity.refined(iterate.grid, cuts)
         iterate = _solved(settings, iterate.projected_on(finer))
-    return iterate if problem.is_linear else require_unique(settings, iterate)
+    if not problem.is_linear:
+        iterate = require_unique(settings, iterate)
+    return iterate, hidden.largest
 
 
-def _adapted_grid(settings: PassSettings, iterate: SteadyIterate, level: int) -> TensorGrid | None:
-    """The grid for the next level, with some elements joined and others cut; None if this one suffices."""
+def _grid_for_tails(settings: PassSettings, iterate: SteadyIterate, level: int) -> TensorGrid | None:
+    """The grid for the next level, with some elements joined and others cut; None if all tails are small."""
     scales = iterate.scales
     grid = iterate.grid
     weights = adaptivity.cell_weights(grid, settings.corners)
@@ -68,6 +80,18 @@ def _adapted_grid(settings: PassSettings, iterate: SteadyIterate, level: int) ->
         weights = adaptivity.cell_weights(coarse, settings.corners)
         tails = adaptivity.element_tails(coarse, iterate.projected_on(coarse).coefficients, scales, weights)
     return adaptivity.refined(coarse, adaptivity.cuts_for(coarse, tails, settings.local_tol))
+
+
+def _errors_between_nodes(settings: PassSettings, iterate: SteadyIterate) -> HiddenErrors:
+    """What the tails do not show. Raises `Breakdown` if the solution crosses a jump."""
+    watched = settings.data_meshes.watched
+    slab = Slab(iterate.grid, iterate.coefficients)
+    scales = iterate.scales
+    weights = adaptivity.cell_weights(iterate.grid, settings.corners)
+    jump = jump_crossed(watched, slab, scales, weights, settings.local_tol)
+    if jump is not None:
+        raise Breakdown(jump, is_final=True)
+    return hidden_errors(watched, slab, scales, weights)
 
 
 def _solved(settings: PassSettings, start: SteadyIterate) -> SteadyIterate:

@@ -10,12 +10,14 @@ import numpy as np
 from oscjax.solvers.pde import adaptivity
 from oscjax.solvers.pde.adaptivity import PerElement
 from oscjax.solvers.pde.budget import Breakdown
+from oscjax.solvers.pde.defects import hidden_errors
 from oscjax.solvers.pde.grid import PerCell, PerUnknown
 from oscjax.solvers.pde.initial_state import TimeState, initial_state
 from oscjax.solvers.pde.scales import unknown_scales
 from oscjax.solvers.pde.settings import PassSettings
 from oscjax.solvers.pde.slab import Span
 from oscjax.solvers.pde.startup import EXTRA_STAGES, perturbed
+from oscjax.solvers.pde.state_jumps import jump_crossed, state_switches, switch_text
 from oscjax.solvers.pde.time_step import Step, Stepper, radau_step
 from oscjax.solvers.pde.well_posedness import WaveTerm
 
@@ -42,6 +44,7 @@ _LAST_TWO_MODES = np.array([0.3, 1])  # The last but one is discounted by a typi
 _MIN_ERROR_RATIO = 1e-30  # Keeps the controller's power finite.
 _MIN_STEP_OF_TIME = 1e-14  # Of the time so far: a shorter step is lost in its rounding.
 _MIN_STEP_OF_DURATION = 1e-30  # The same limit at time zero.
+_APPROACH_TO_A_JUMP = 1e-4  # Of the duration: how closely a refusal places a jump.
 _WHOLE_STEPS_SLACK = 1e-9  # Keeps rounding from adding a step to a whole number of them.
 
 # A joint element must stay well within the tolerance, lest it be cut again at once. Losses add up over the steps.
@@ -58,6 +61,7 @@ class ControlState(NamedTuple):
         stepper: As the last step left it.
         step_size: The positive size to try next.
         magnitudes: The unknowns' largest magnitudes so far.
+        hidden_error: The largest of the `hidden_errors` that any step so far was allowed to have.
     """
 
     time: float
@@ -65,6 +69,7 @@ class ControlState(NamedTuple):
     stepper: Stepper
     step_size: float
     magnitudes: PerUnknown
+    hidden_error: float = 0.0
 
     @property
     def scales(self) -> PerUnknown:
@@ -73,10 +78,11 @@ class ControlState(NamedTuple):
 
 
 class _LocalErrors(NamedTuple):
-    """A step's tail in time as a multiple of the tolerance, and its relative tails in space."""
+    """A step's error in time as a multiple of the tolerance, its relative errors in space, and their hidden part."""
 
     time_ratio: float
     space_tails: PerElement
+    hidden: float = 0.0
 
 
 def controlled_step(
@@ -85,6 +91,8 @@ def controlled_step(
     """The next step towards `stop` that is resolved in time and in space, and the state after it."""
     rejections = 0
     while True:
+        if control.step_size < max(_MIN_STEP_OF_TIME * abs(control.time), _MIN_STEP_OF_DURATION * abs(stop)):
+            raise Breakdown(_why_stalled(settings), is_final=True)
         span = _next_span(control, stop)
         step, stepper = radau_step(settings, control.stepper, control.state, span, control.magnitudes)
         control = control._replace(stepper=stepper)
@@ -101,13 +109,20 @@ def controlled_step(
             continue
         step_size = _size_after_acceptance(control, span, stop, factor, rejections)
         state = _coarsened_end(settings, control, step)
-        return step, control._replace(time=span.stop, state=state, step_size=step_size)
+        hidden_error = max(control.hidden_error, errors.hidden)
+        return step, control._replace(time=span.stop, state=state, step_size=step_size, hidden_error=hidden_error)
+
+
+def _why_stalled(settings: PassSettings) -> str:
+    """Why the steps have shrunk to nothing. A jump can do that before any step gets across it."""
+    modes = state_switches(settings.data_meshes.watched)
+    if modes:
+        return f"it meets a jump at {switch_text(settings.problem, modes[0])}, or blows up"
+    return "it blows up or becomes singular there"
 
 
 def _next_span(control: ControlState, stop: float) -> Span:
     """The first of the fewest equal steps that reach `stop`, so that no sliver is left."""
-    if control.step_size < max(_MIN_STEP_OF_TIME * abs(control.time), _MIN_STEP_OF_DURATION * abs(stop)):
-        raise Breakdown("it blows up or becomes singular there", is_final=True)
     remaining = stop - control.time
     count = math.ceil(abs(remaining) / control.step_size * (1 - _WHOLE_STEPS_SLACK))
     return Span(control.time, stop if count == 1 else control.time + remaining / count)
@@ -170,7 +185,25 @@ def _local_errors(
     space_tails = adaptivity.element_tails(grid, step.stage_values, scales, weights)
     if wave_terms:
         space_tails = _with_velocity_tails(space_tails, wave_terms, step.end, scales, weights)
-    return _LocalErrors(_time_tail(step, scales, weights) / settings.local_tol, space_tails)
+    time_tail = _time_tail(step, scales, weights)
+    seems_resolved = max(time_tail, adaptivity.largest(space_tails)) <= settings.local_tol
+    if seems_resolved and settings.data_meshes.watched:
+        return _errors_between_nodes(settings, step, scales, weights, time_tail)
+    return _LocalErrors(time_tail / settings.local_tol, space_tails)
+
+
+def _errors_between_nodes(
+    settings: PassSettings, step: Step, scales: PerUnknown, weights: PerCell, time_tail: float
+) -> _LocalErrors:
+    """What the tails do not show. The march closes in on a jump that it would cross, and then raises `Breakdown`."""
+    watched = settings.data_meshes.watched
+    jump = jump_crossed(watched, step.slab, scales, weights, settings.local_tol)
+    if jump is None:
+        hidden = hidden_errors(watched, step.slab, scales, weights)
+        return _LocalErrors(max(time_tail, hidden.in_time) / settings.local_tol, hidden.in_space, hidden.largest)
+    if abs(step.slab.span.length) > _APPROACH_TO_A_JUMP * settings.problem.lengths[settings.problem.time]:
+        return _LocalErrors(np.inf, [])
+    raise Breakdown(jump, is_final=True)
 
 
 def _time_tail(step: Step, scales: PerUnknown, weights: PerCell) -> float:
