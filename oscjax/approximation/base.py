@@ -12,9 +12,9 @@ from oscjax.approximation.holes import Holes
 from oscjax.approximation.task import Task
 from oscjax.core import precision
 from oscjax.core.arrays import AnyArray, Integer
-from oscjax.core.measurements import is_table, named_columns, real_array
+from oscjax.core.measurements import is_table, named_columns
 from oscjax.core.records import static
-from oscjax.core.results import Result, in_order
+from oscjax.core.results import Result, in_order, nan_where, stacked_points
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -83,16 +83,11 @@ class Approximation(Result):
     def _outside_holes(self, values: AnyArray, columns: list[Any]) -> AnyArray:
         """`values`, unless a point lies in a hole. That raises `ValueError`, or gives NaN there under a trace."""
         holes, domain = precision.unshared((self.holes, self.domain))
-        points: AnyArray
-        if precision.tracing():
-            points = jnp.stack(jnp.broadcast_arrays(*(jnp.asarray(column, float) for column in columns)), axis=-1)
-        else:
-            points = np.stack(np.broadcast_arrays(*map(real_array, columns)), axis=-1)
+        points = stacked_points(columns)
         rows = points.reshape(-1, len(columns))
         in_hole = holes.contain(rows.clip(domain[None, :, 0], domain[None, :, 1]))  # A hole goes on past a face.
-        if precision.tracing():  # A factor, since `where` would leave the derivatives in a hole finite.
-            factors = jnp.where(in_hole, jnp.nan, 1).astype(values.dtype).reshape(points.shape[:-1])
-            return values * (factors if self.scalar else factors[..., None])
+        if precision.tracing():
+            return nan_where(in_hole.reshape(points.shape[:-1]), values)
         if in_hole.any():
             point = zip(self.inputs, rows[in_hole.argmax()], strict=True)
             place = ", ".join(f"{name} = {value:.10g}" for name, value in point)
@@ -178,7 +173,7 @@ class Approximation(Result):
 def shared_fields(task: Task, term_magnitude: float = 0.0) -> dict[str, Any]:
     """The fields of `Approximation` that `task` settles. `term_magnitude` bounds terms that cancel in an output."""
     magnitudes = np.abs(task.train.y).max(axis=0)
-    cancels = term_magnitude > _MAX_FLOAT32_CANCELLATION * magnitudes.max() > 0
+    cancels = magnitudes.any() and term_magnitude > _MAX_FLOAT32_CANCELLATION * magnitudes.max()
     outputs_need_x64 = precision.beyond_float32(np.zeros_like(magnitudes), magnitudes)
     inputs_need_x64 = precision.beyond_float32(task.domain[:, 0], task.domain[:, 1])
     return {

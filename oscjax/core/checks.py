@@ -14,7 +14,8 @@ def nearest(word: str, choices: Iterable[str], prefix: str = "") -> str:
     'Did you mean tanh?'
     """
     choices = list(choices)
-    if close := difflib.get_close_matches(word, choices, n=1):
+    close = difflib.get_close_matches(word, choices, n=1)
+    if close:
         return f"Did you mean {prefix}{close[0]}?"
     return f"The choices are {', '.join(prefix + choice for choice in choices) or 'none'}."
 

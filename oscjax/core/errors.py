@@ -13,14 +13,14 @@ class ConvergenceError(RuntimeError):
 
 
 class Attempt(NamedTuple):
-    """The best result found, and why it is not good enough, if so."""
+    """The best `result` found. `failure` says why it missed the request, and is None if it did not."""
 
     result: Any
     failure: str | None
 
 
 def attempt(verb: Callable[..., Any], /, *args: Any, **options: Any) -> Attempt:
-    """Calls `verb`, and keeps the best result of a miss. A `ConvergenceError` that has none is raised."""
+    """Calls `verb`, and keeps the best result of a miss. A `ConvergenceError` without a result passes through."""
     try:
         return Attempt(verb(*args, **options), None)
     except ConvergenceError as error:

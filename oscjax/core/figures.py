@@ -1,9 +1,11 @@
-"""What all figures share."""
+"""What all figures share: a grid of panels in one style, and labels from a user's text."""
 
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_PLAIN_TICK_EXPONENTS = (-3, 5)  # Beyond these, an axis gets a common factor, or ticks such as 0.00025 would collide.
 
 
 def figure(
@@ -12,11 +14,12 @@ def figure(
     """A figure and the flat array of its axes, each `size` inches. `options` go to `pyplot.subplots`."""
     from matplotlib import pyplot
 
-    inches = (size[0] * columns, size[1] * rows)
+    panel_width, panel_height = size
+    inches = (panel_width * columns, panel_height * rows)
     page, axes = pyplot.subplots(rows, columns, figsize=inches, layout="constrained", squeeze=False, **options)
     for panel in axes.flat:
         panel.spines[["top", "right"]].set_visible(False)
-        panel.ticklabel_format(scilimits=(-3, 5))  # Ticks such as 0.00025 would run into one another.
+        panel.ticklabel_format(scilimits=_PLAIN_TICK_EXPONENTS)
     return page, axes.ravel()
 
 

@@ -5,17 +5,19 @@ from typing import Any, Self, TypeVar, dataclass_transform
 
 import jax
 
-T = TypeVar("T", bound=type)
+Class = TypeVar("Class", bound=type)
 
-SAVEABLE: dict[str, type] = {}
+SAVEABLE: dict[str, type] = {}  # The only classes that `load` builds, by `kind_of`. Each enters when it is defined.
 
 
 def kind_of(cls: type) -> str:
     """The name of a class in saved files. Ours leave out their module, so that they are free to move."""
-    return cls.__name__ if cls.__module__.startswith("oscjax.") else f"{cls.__module__}.{cls.__qualname__}"
+    if cls.__module__.startswith("oscjax."):
+        return cls.__name__
+    return f"{cls.__module__}.{cls.__qualname__}"
 
 
-def saveable(cls: T) -> T:
+def saveable(cls: Class) -> Class:
     """Lets `save` write a dataclass field by field, and `load` build it again.
 
     Two classes of one saved name are an error. A definition that is run again, as in a notebook, replaces the first.
@@ -40,12 +42,15 @@ class Record:
     """Each subclass becomes a frozen, keyword-only dataclass that is a pytree and can be saved."""
 
     def __init_subclass__(cls) -> None:
+        # Arrays have no single truth value, so records compare by identity, which also keeps them hashable.
         dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)(cls)
-        saveable(jax.tree_util.register_dataclass(cls))
+        jax.tree_util.register_dataclass(cls)
+        saveable(cls)
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed."""
         return dataclasses.replace(self, **changes)  # type: ignore[type-var]
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
+        fields = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
+        return f"{type(self).__name__}({fields})"

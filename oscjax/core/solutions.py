@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 from oscjax.core import precision
-from oscjax.core.arrays import AnyArray
+from oscjax.core.arrays import AnyArray, Flag, Scalar
 from oscjax.core.measurements import real_array
 from oscjax.core.records import static
 from oscjax.core.results import Result, in_order
@@ -14,6 +14,9 @@ from oscjax.core.results import Result, in_order
 # A series is continued by at most this fraction of its piece. A Chebyshev polynomial of degree 20, and with it the
 # error, grows about 30 times in that distance, and 100,000 times in ten times that.
 MAX_OVERHANG = 0.01
+
+# Along each axis of a table, for one, two and more axes: round steps, and some thousands of rows.
+_TABLE_POINTS = (1001, 101, 21)
 
 
 class Solution(Result):
@@ -28,8 +31,8 @@ class Solution(Result):
     """
 
     names: tuple[str, ...] = static()
-    error: Any
-    converged: Any
+    error: Scalar
+    converged: Flag
 
     def output_names(self) -> tuple[str, ...]:
         return self.names
@@ -39,24 +42,26 @@ class Solution(Result):
         raise NotImplementedError
 
     def summary(self) -> str:
-        ranges = zip(self.inputs, np.asarray(self.bounds, float).reshape(len(self.inputs), 2), strict=True)
+        bounds = np.asarray(self.bounds, float).reshape(len(self.inputs), 2)
+        ranges = zip(self.inputs, bounds, strict=True)
         domain = ", ".join(f"{axis} from {low:.12g} to {high:.12g}" for axis, (low, high) in ranges)
         missed = "" if self.converged else " (not converged)"
         return (
             f"Solution {', '.join(self.names)} for {domain}\n"
-            f"  {self.described()}\n  estimated error {float(self.error):.1e}{missed}"
+            f"  {self.described()}\n"
+            f"  estimated error {float(self.error):.1e}{missed}"
         )
 
     def grid(self) -> tuple[np.ndarray, ...]:
         """The points along each axis that `table` uses."""
-        count = {1: 1001, 2: 101}.get(len(self.inputs), 21)
+        count = _TABLE_POINTS[min(len(self.inputs), len(_TABLE_POINTS)) - 1]
         return tuple(np.linspace(low, high, count) for low, high in np.asarray(self.bounds, float))
 
     def table(self) -> dict[str, np.ndarray]:
         """A column for each axis and each unknown, with a row for each point of `grid`."""
-        points = [x.ravel() for x in np.meshgrid(*self.grid(), indexing="ij")]
-        values = self(*points).reshape(len(points[0]), -1)
-        return dict(zip((*self.inputs, *self.names), (*points, *values.T), strict=True))
+        coordinates = [axis.ravel() for axis in np.meshgrid(*self.grid(), indexing="ij")]
+        unknowns = self(*coordinates).reshape(len(coordinates[0]), -1).T
+        return dict(zip(self.inputs, coordinates, strict=True)) | dict(zip(self.names, unknowns, strict=True))
 
 
 class PiecewiseSolution(Solution):

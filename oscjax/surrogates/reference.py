@@ -23,9 +23,8 @@ _STEPS_PER_WINDOW = 2  # The solver is given room for so many steps for each of 
 _MIN_STEPS = 256  # ...or for this many.
 _MORE_STEPS = 16  # The factor on that room for a second try.
 _CPU_BLOCK = 64  # Members in one call on a CPU. All calls then share one compilation.
-_MAX_BATCHED_STEPS = (
-    1 << 20
-)  # Members times room for steps, at once on an accelerator: about a gigabyte for small systems.
+# Members times room for steps, at once on an accelerator: about a gigabyte for small systems.
+_MAX_BATCHED_STEPS = 1 << 20
 
 Params = Float[AnyArray, "members params"]
 Times = Float[AnyArray, "members times"]

@@ -11,10 +11,8 @@ from oscjax.core import precision
 from oscjax.core.arrays import AnyArray, Scalar, namespace
 from oscjax.core.figures import figure, plain
 from oscjax.core.formatting import counted
-from oscjax.core.measurements import real_array
 from oscjax.core.records import static
-from oscjax.core.results import in_order
-from oscjax.core.solutions import Solution
+from oscjax.core.solutions import PiecewiseSolution
 from oscjax.equations.analysis.system import state_indices
 from oscjax.surrogates import trial
 from oscjax.surrogates.gated_layer import GatedLayer
@@ -25,7 +23,6 @@ if TYPE_CHECKING:
 
 _BLOCK = 512  # Points that pass through the windows together on a CPU: few enough to stay in its cache.
 _MIN_BLOCKS = 4  # With fewer, sorting the points costs more than it saves.
-_MAX_OVERHANG = 0.01  # Of a window. Beyond it, the polynomial's last terms, which are mostly error, soon take over.
 _PLOTTED_TIMES = 1001
 _PLOTTED_MEMBERS = 6
 _MIN_PLOTTED_ERROR = 1e-16  # An error of zero has no place on a logarithmic axis.
@@ -35,7 +32,7 @@ WindowIndices = Int[jax.Array, " points"]
 EndMatrices = Float[jax.Array, "windows state coefficients"]  # From a window's coefficients to its final state.
 
 
-class Surrogate(Solution):
+class Surrogate(PiecewiseSolution):
     """Call it with the time and each ranged parameter: `family(t=t, c=0.2)`.
 
     Attributes:
@@ -63,30 +60,12 @@ class Surrogate(Solution):
     losses: Float[AnyArray, "windows rounds"]
     profile: Float[AnyArray, "3 times"]
 
-    def __call__(self, /, *args: Any, extrapolate: bool = False, **named: Any) -> Any:
-        """The values, as for any `Result`. But in time, `extrapolate` reaches only a hundredth of a window further."""
-        if not extrapolate:
-            return super().__call__(*args, **named)
-        earliest, latest = self._time_reach()
-        if not precision.tracing():
-            times = real_array(in_order(self.inputs, args, named)[0])
-            beyond = times[(times < earliest) | (times > latest)]
-            if beyond.size:
-                raise ValueError(
-                    f"{self.inputs[0]} = {beyond[0]:.10g} is outside the range that was learnt, and a surrogate can be "
-                    f"extrapolated only from {earliest:.10g} to {latest:.10g}. Train it on a wider domain."
-                )
-        xp = namespace(earliest)
-        any_params = np.tile([-np.inf, np.inf], (len(self.inputs) - 1, 1))
-        reach = xp.vstack([xp.stack([earliest, latest]), any_params])
-        return Solution.__call__(self.replace(bounds=reach), *args, **named)
-
-    def _time_reach(self) -> tuple[Scalar, Scalar]:
-        """The domain, widened to where the trial solutions of the outermost windows still hold."""
-        ends = self.starts + self.lengths
-        xp = namespace(ends)
-        overhangs = _MAX_OVERHANG * abs(self.lengths)
-        return (xp.minimum(self.starts, ends) - overhangs).min(), (xp.maximum(self.starts, ends) + overhangs).max()
+    def end_widths(self) -> Float[AnyArray, "inputs 2"]:
+        """The first and the last window. The networks are no polynomials in the parameters, which have no limit."""
+        xp = namespace(self.starts, self.lengths)
+        middles = self.starts + self.lengths / 2
+        outermost = xp.stack([middles.argmin(), middles.argmax()])
+        return xp.vstack([abs(xp.asarray(self.lengths)[outermost]), np.full((len(self.inputs) - 1, 2), np.inf)])
 
     def evaluate(self, points: Points) -> jax.Array:
         windows = self._windows_of(points[:, 0])
@@ -116,8 +95,8 @@ class Surrogate(Solution):
         order = jax.lax.sort(keys, is_stable=False) % count  # One key sorts far faster than `argsort`'s two.
         blocks = jnp.pad(order, (0, -count % _BLOCK), "edge").reshape(-1, _BLOCK)
         by_block = jax.lax.map(lambda rows: self._through_windows(end_matrices, points[rows], windows[rows]), blocks)
-        in_order = by_block.reshape(-1, len(self.names))[:count]
-        return jnp.empty_like(in_order).at[order].set(in_order, unique_indices=True)
+        sorted_values = by_block.reshape(-1, len(self.names))[:count]
+        return jnp.empty_like(sorted_values).at[order].set(sorted_values, unique_indices=True)
 
     def _through_windows(
         self, end_matrices: EndMatrices, points: Points, windows: WindowIndices
