@@ -18,6 +18,7 @@ from oscjax.approximation.holes import Holes
 from oscjax.approximation.replicates import Points, equal_rows, group_means, replicate_groups
 from oscjax.approximation.samples import from_unit
 from oscjax.approximation.warps import Warps
+from oscjax.numerics.linalg import squared_distances
 
 _FALSE_ALARM = 1e-4  # The chance that one test finds a hole anywhere among random samples.
 _NEIGHBOURS = 64  # The gaps or samples around an empty region that give the local density.
@@ -240,10 +241,8 @@ def _lattice_lengths(points: Points) -> Float[np.ndarray, " inputs"]:
 
 
 def _distances(a: Float[np.ndarray, "a inputs"], b: Float[np.ndarray, "b inputs"]) -> Float[np.ndarray, "a b"]:
-    squares = a @ (-2 * b.T)
-    squares += np.sum(a**2, axis=1)[:, None]
-    squares += np.sum(b**2, axis=1)
-    return np.sqrt(np.abs(squares, out=squares), out=squares)  # Rounding may leave a square just below zero.
+    squares = squared_distances(a, b)
+    return np.sqrt(np.abs(squares, out=squares), out=squares)  # In place, as the matrix may take 100 MB.
 
 
 def _border_spacings(

@@ -21,6 +21,9 @@ def as_key(seed: Integer | AnyArray) -> PRNGKeyArray:
     """The random key for an integer seed, or for the raw bits of a key. A key is returned as it is."""
     if is_key(seed):
         return seed
+    dtype = seed.dtype if isinstance(seed, jax.Array) else np.asarray(seed).dtype
+    if not jnp.issubdtype(dtype, jnp.integer):
+        raise ValueError(f"seed must be an integer or a random key, not {seed!r}.")
     if jnp.ndim(seed) == 0:
         return jax.random.key(seed)
     return jax.random.wrap_key_data(seed)

@@ -85,10 +85,10 @@ def values_at(
     """
     at_ends = np.array([value_at(function, point, what) for point in (points[0], points[-1])])
     try:
-        together = np.atleast_1d(value_at(function, points.T, what))
-    except (TypeError, ValueError, IndexError):  # It takes numbers only.
+        together = np.atleast_1d(value_at(function, points.T.copy(), what))  # It may change its arguments in place.
+    except (TypeError, ValueError, IndexError, AttributeError, AssertionError):  # It takes numbers only.
         together = np.zeros(0)
-    for values in (together, np.moveaxis(together, -1, 0)):
+    for values in (together, np.moveaxis(together, -1, 0)):  # Several outputs may come as rows or as columns.
         has_row_for_each = values.shape == (len(points), *at_ends.shape[1:])
         if has_row_for_each and np.allclose(values[[0, -1]], at_ends, rtol=_SAME_VALUE, atol=0, equal_nan=True):
             return values

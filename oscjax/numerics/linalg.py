@@ -1,9 +1,11 @@
-"""Least squares on more rows than fit in memory at once."""
+"""Dense linear algebra: least squares on more rows than fit in memory at once, and distances between rows."""
 
 from collections.abc import Iterable
 
 import numpy as np
 from jaxtyping import Float
+
+from oscjax.core.arrays import AnyArray
 
 
 def triangular_factor(blocks: Iterable[Float[np.ndarray, "rows columns"]]) -> Float[np.ndarray, "_ columns"]:
@@ -16,3 +18,11 @@ def triangular_factor(blocks: Iterable[Float[np.ndarray, "rows columns"]]) -> Fl
         stacked = block if factor is None else np.vstack([factor, block])
         factor = np.linalg.qr(stacked, mode="r")
     return np.asarray(factor)
+
+
+def squared_distances(a: Float[AnyArray, "a columns"], b: Float[AnyArray, "b columns"]) -> Float[AnyArray, "a b"]:
+    """|a|² + |b|² - 2 a·b for all pairs of rows, in NumPy or JAX. Rounding may leave one just below zero."""
+    squares = a @ (-2 * b.T)
+    squares += (a**2).sum(axis=1)[:, None]
+    squares += (b**2).sum(axis=1)[None]
+    return squares

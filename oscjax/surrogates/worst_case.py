@@ -20,6 +20,7 @@ from jaxtyping import Float, Int
 
 from oscjax.core import precision
 from oscjax.core.arrays import AnyArray, Flag, Integer, finite_or_zero, namespace
+from oscjax.numerics.linalg import squared_distances
 from oscjax.surrogates.family import Family
 from oscjax.surrogates.reference import ReferenceSolver, Times, Values
 from oscjax.surrogates.result import Surrogate
@@ -229,16 +230,11 @@ def _first_brackets(survey: Survey, leaders: Int[AnyArray, " leaders"]) -> _Brac
     """
     xp = namespace(survey.values)
     signatures = _signatures(survey.values, survey.scales)
-    distances = xp.sqrt(_squared_distances(survey.fractions))
-    steepness = _squared_distances(signatures) / (distances + _MIN_DISTANCE)
+    distances = xp.sqrt(abs(squared_distances(survey.fractions, survey.fractions)))
+    steepness = abs(squared_distances(signatures, signatures)) / (distances + _MIN_DISTANCE)
     first_ends = xp.concatenate([_best_apart(steepness.max(axis=1), survey.fractions), leaders])
     ends = xp.column_stack([first_ends, steepness[first_ends].argmax(axis=1)])
     return _Brackets(survey.fractions[ends], signatures[ends])
-
-
-def _squared_distances(rows: Float[AnyArray, "members columns"]) -> Float[AnyArray, "members members"]:
-    squares = (rows**2).sum(axis=1)
-    return (squares[:, None] + squares[None] - 2 * rows @ rows.T).clip(0, None)
 
 
 def _cuts(brackets: _Brackets) -> Float[AnyArray, "brackets cuts params"]:
