@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from oscjax import Range, Report
-from oscjax.launcher import devices, flags, folder, grids
+from oscjax.launcher import catalog, devices, flags, folder, grids, history, sweeping
 from oscjax.launcher.flags import Flag
 from oscjax.launcher.values import from_text, to_text
 
@@ -178,3 +178,15 @@ def test_an_interrupt_that_a_library_disguises_or_drops_still_ends_the_run(launc
     (tmp_path / "slow.py").write_text(f"import signal, time, weakref\n{code}")
     done = launch("slow.py")
     assert (done.status, "Traceback" in done.err) == (130, False)
+
+
+@pytest.mark.parametrize(("objective", "best"), [("failure", {"seed": 1, "failure": 2.0}), ("absent", None)])
+def test_a_sweeps_best_run_needs_a_score_and_no_metric_is_overwritten(tmp_path, objective, best):
+    def report(settings, result):
+        return Report(metrics={"failure": result}, objective=objective)
+
+    experiment = catalog.Experiment("own", None, "", dict, lambda settings: 3.0 - settings["seed"], report)
+    job = sweeping.prepare(experiment, {"seed": Flag(int, 0, "", False)}, {}, {"seed": [0, 1]})
+    found = job(history.Journal(tmp_path / "history.csv", tmp_path / "store"))
+    assert found.metrics.get("best") == best
+    assert found.tables["sweep"]["failure.metric"].tolist() == [3, 2]

@@ -134,3 +134,11 @@ def test_a_run_that_refuses_its_settings_spoils_no_other(launch):
     assert pd.read_csv(done.workdir / "sweep.csv")["diverged"].tolist() == [False, True]
     hopeless = launch("fit", "--data=absent.csv", "--sweep=modes=1,2")
     assert hopeless.status == 2 and not hopeless.workdir.exists()
+
+
+def test_random_keys_can_be_settings_and_outputs():
+    keys = jax.random.split(jax.random.key(0), 3)
+    table = oscjax.sweep(lambda key: {"draw": jax.random.uniform(key)}, {"key": keys})
+    np.testing.assert_array_equal(table["draw"], jax.vmap(jax.random.uniform)(keys))
+    table = oscjax.sweep(lambda seed: {"key": jax.random.key(seed)}, {"seed": [1, 2]})
+    assert table["key"][1] == jax.random.key(2) and not table["diverged"].any()

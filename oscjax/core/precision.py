@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from oscjax.core.arrays import PyTree
+from oscjax.core.keys import is_key
 
 # Float32 has seven digits. Inputs that lie this many spans from zero leave five of them for the span itself.
 _MAX_OFFSET_IN_SPANS = 100
@@ -109,11 +110,11 @@ def beyond_float32(low: ArrayLike, high: ArrayLike) -> bool:
 
 
 def on_host(tree: PyTree) -> PyTree:
-    """`tree` with NumPy arrays for its JAX arrays, which keeps float64 where x64 is off. Tracers pass through."""
+    """`tree` with NumPy arrays for its JAX arrays, which keeps float64 where x64 is off. Tracers and keys stay."""
 
     def fetched(leaf: object) -> object:
         is_concrete = isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer)
-        return np.asarray(leaf) if is_concrete else leaf
+        return np.asarray(leaf) if is_concrete and not is_key(leaf) else leaf
 
     return jax.tree.map(fetched, tree)
 

@@ -74,7 +74,7 @@ def load(name: str, folder: Path) -> Experiment:
     if not (isinstance(settings, type) and dataclasses.is_dataclass(settings) and hasattr(module, "run")):
         raise ValueError(f"{name} must define a dataclass named Settings and a function run(settings).")
     return Experiment(
-        name=Path(name).stem if source is None else source.stem,
+        name=name if source is None else source.stem,
         source=source,
         about=module.__doc__ or "",
         settings=settings,

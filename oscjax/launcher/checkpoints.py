@@ -152,16 +152,22 @@ class Checkpointer:
         path = self.folder / f"{key}.oscjax"
         if not path.exists():
             return 0, state
-        fresh, structure = jax.tree.flatten(state)
         try:
-            match load(path):
-                case {"loop": identity, "done": done, "leaves": leaves} if identity == _identity(loop):
-                    if len(leaves) == len(fresh):
-                        return done, jax.tree.unflatten(structure, list(map(_restored_leaf, leaves, fresh)))
-            raise ValueError(f"{path} was not made for this loop of {_identity(loop)}.")
+            return _read_checkpoint(path, loop, state)
         except ValueError as error:
             print(f"{error} That part of the run starts again.", file=sys.stderr)
             return 0, state
+
+
+def _read_checkpoint(path: Path, loop: Loop, first_state: PyTree) -> tuple[int, PyTree]:
+    """The stages done and the state after them. Raises `ValueError` if the file is damaged, or is another loop's."""
+    fresh, structure = jax.tree.flatten(first_state)
+    content = load(path)
+    is_checkpoint = isinstance(content, dict) and content.keys() == {"loop", "done", "leaves"}
+    if not is_checkpoint or content["loop"] != _identity(loop) or len(content["leaves"]) != len(fresh):
+        raise ValueError(f"{path} was not made for this loop of {_identity(loop)}.")
+    leaves = list(map(_restored_leaf, content["leaves"], fresh))
+    return content["done"], jax.tree.unflatten(structure, leaves)
 
 
 def _identity(loop: Loop) -> str:

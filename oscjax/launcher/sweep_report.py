@@ -52,7 +52,7 @@ def sweep_report(points: Sequence[sweeps.Point], outcomes: Sequence[Outcome], be
     settings = {name: sweeps.column([as_cell(point[name]) for point in points]) for name in points[0]}
     metrics = {}
     for name in dict.fromkeys(name for outcome in outcomes for name in outcome.metrics):
-        heading = f"{name}.metric" if name in settings else name
+        heading = f"{name}.metric" if name in (*settings, "diverged", "failure") else name
         metrics[heading] = sweeps.column([outcome.metrics.get(name) for outcome in outcomes])
     failures = [outcome.failure for outcome in outcomes]
     diverged = np.array([bool(failure) for failure in failures])

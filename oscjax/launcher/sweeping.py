@@ -97,8 +97,9 @@ def _absorb(sweep: _Sweep, journal: Journal | None, tally: Tally, rows: Sequence
         report = _report_of(sweep, row, result, journal)
         outcome = _outcome_of(row, report)
         outcomes.append(tuple(outcome))
-        if report.objective and not outcome.failure and _score(report, outcome.metrics) < best_score:
-            best_score = _score(report, outcome.metrics)
+        score = _score(report, outcome.metrics)
+        if score is not None and not outcome.failure and score < best_score:
+            best_score = score
             winner = (row, report)
 
     if winner is not None:
@@ -123,16 +124,17 @@ def _report_of(sweep: _Sweep, row: int, result: Any, journal: Journal | None) ->
 def _outcome_of(row: int, report: Report) -> Outcome:
     """A run has failed if it says so or its objective is not finite. Without an objective, every number counts."""
     metrics = flattened(report.metrics)
-    if report.objective:
-        judged = [_score(report, metrics)]
-    else:
-        judged = [value for value in metrics.values() if not isinstance(value, str)]
+    score = _score(report, metrics)
+    numbers = [value for value in metrics.values() if not isinstance(value, str)]
+    judged = numbers if score is None else [score]
     not_finite = "" if all(map(math.isfinite, judged)) else "A metric is not finite."
     return Outcome(row, metrics, report.failure or not_finite)
 
 
-def _score(report: Report, metrics: Mapping[str, Any]) -> float:
-    return metrics.get(report.objective or "", 0.0)
+def _score(report: Report, metrics: Mapping[str, Any]) -> float | None:
+    """The value of the objective. A run whose report names none, or has no number of that name, cannot be the best."""
+    value = metrics.get(report.objective or "")
+    return None if isinstance(value, str) else value
 
 
 def _saved(model: Any) -> np.ndarray:

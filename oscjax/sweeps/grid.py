@@ -8,6 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from oscjax.core.keys import is_key
+
 MAX_RUNS = 1_000_000  # Every run's settings and results are Python objects in memory.
 
 Point = dict[str, Any]  # One run's swept settings.
@@ -38,7 +40,7 @@ def _values_of(name: str, values: Iterable[Any]) -> list[Any]:
     """One setting's values, with Python numbers for those of NumPy and JAX. An endless iterator is cut short."""
     if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
         raise ValueError(f"The sweep needs a list of values for {name}, not {values!r}.")
-    if isinstance(values, jax.Array) and values.dtype.kind in "biuf":
+    if isinstance(values, jax.Array) and not is_key(values):
         values = np.asarray(values)
     taken = itertools.islice(values, MAX_RUNS + 1)
     return [value.item() if isinstance(value, np.generic) else value for value in taken]

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from oscjax.core.arrays import PyTree
+from oscjax.core.keys import is_key
 from oscjax.sweeps.grid import Point
 
 _FLOAT32_ROUNDING = 1e-6  # The relative change that a setting may suffer on its way through a run.
@@ -43,7 +44,11 @@ def _can_be_stacked(values: Sequence[Any]) -> bool:
     if len({_structure_and_shapes(value) for value in values}) != 1 or isinstance(values[0], tuple | list):
         return False
     leaves = jax.tree.leaves(values[0])
-    return bool(leaves) and all(np.asarray(leaf).dtype.kind in "biufc" for leaf in leaves)
+    return bool(leaves) and all(map(_is_numeric, leaves))
+
+
+def _is_numeric(leaf: Any) -> bool:
+    return not is_key(leaf) and np.asarray(leaf).dtype.kind in "biufc"
 
 
 def _structure_and_shapes(value: PyTree) -> tuple[Any, ...]:
@@ -73,4 +78,4 @@ def _is_result(value: object) -> bool:
 def _is_sound(value: Any) -> bool:
     if _is_result(value):
         return bool(np.all(value.converged))
-    return np.asarray(value).dtype.kind not in "fc" or bool(np.isfinite(value).all())
+    return not _is_numeric(value) or bool(np.isfinite(value).all())
