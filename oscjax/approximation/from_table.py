@@ -53,6 +53,10 @@ def table_task(x: Any, y: Any, test: Any, seed: int) -> Task:
     groups = replicate_groups(points, max(_MAX_NUMBERS_FOR_REPLICATES // samples.inputs, MIN_SAMPLES))
 
     if isinstance(test, tuple | list):
+        if len(test) != 2:
+            raise ValueError(
+                f"test must be a share, or samples as a pair (x, y), but has {counted(len(test), 'part')}."
+            )
         test_inputs = _read_columns(test[0], "x", inputs.names)
         test_outputs = _read_columns(test[1], "y", outputs.names)
         test_samples, test_notes = _usable_samples(test_inputs, test_outputs, "test samples")
@@ -78,7 +82,7 @@ def table_task(x: Any, y: Any, test: Any, seed: int) -> Task:
 
 
 def _split(samples: Samples, groups: Labels, share: float | None, random: np.random.Generator) -> tuple[Rows, Rows]:
-    """The rows to train on and to test on, in whole groups. The outermost are trained on: no test extrapolates."""
+    """The rows to train on and to test on, in whole groups. The outermost are the last to be held out."""
     count = groups.max() + 1
     if count < _MIN_DISTINCT_INPUTS:
         raise ValueError(
@@ -89,18 +93,21 @@ def _split(samples: Samples, groups: Labels, share: float | None, random: np.ran
     outermost_rows = np.concatenate([samples.x.argmin(axis=0), samples.x.argmax(axis=0)])
     is_outermost = np.isin(order, groups[outermost_rows])
     order = np.concatenate([order[is_outermost], order[~is_outermost]])
-    held_out = _test_count(count, share)
+    held_out = min(_test_count(count, share), count - 2)  # The two ends of a single input always stay.
     return _rows_of(order[:-held_out], groups), _rows_of(order[-held_out:], groups)
 
 
 def _rows_of(chosen: Int[np.ndarray, " groups"], groups: Labels) -> Rows:
     """The rows of the `chosen` groups: the first of each in that order, then the second of each, and so on."""
     sizes = np.bincount(groups)
-    by_group = np.argsort(groups, kind="stable")
-    starts = np.cumsum(sizes) - sizes
-    owners = np.repeat(chosen, sizes[chosen])
-    ranks = np.arange(len(owners)) - np.repeat(np.cumsum(sizes[chosen]) - sizes[chosen], sizes[chosen])
-    return by_group[starts[owners] + ranks][np.argsort(ranks, kind="stable")]
+    rows_by_group = np.argsort(groups, kind="stable")
+    group_starts = np.cumsum(sizes) - sizes  # In `rows_by_group`.
+
+    chosen_sizes = sizes[chosen]
+    chosen_starts = np.cumsum(chosen_sizes) - chosen_sizes  # With the chosen groups laid end to end.
+    ranks_in_group = np.arange(chosen_sizes.sum()) - np.repeat(chosen_starts, chosen_sizes)
+    rows = rows_by_group[np.repeat(group_starts[chosen], chosen_sizes) + ranks_in_group]
+    return rows[np.argsort(ranks_in_group, kind="stable")]
 
 
 def _test_count(total: int, share: float | None) -> int:

@@ -34,7 +34,8 @@ def equal_rows(x: Points) -> Labels:
             return np.arange(len(x))
         _, labels = np.unique(labels * len(x) + levels, return_inverse=True)
     _, first_rows = np.unique(labels, return_index=True)
-    return first_rows.argsort().argsort()[labels]
+    ranks = first_rows.argsort().argsort()  # Of each group, by its first row.
+    return ranks[labels]
 
 
 def replicate_groups(points: Points, max_examined: int) -> Labels:
@@ -64,13 +65,20 @@ def _cluster_radius(points: Points) -> float | None:
     jumps = []
     without_jump = 0
     for probe in probes:
-        jumps.append(_jumps(np.sort(np.linalg.norm(points - probe, axis=1))))
-        without_jump += not len(jumps[-1])
+        distances = np.sort(np.linalg.norm(points - probe, axis=1))
+        jumps.append(_jumps(distances))
+        if not len(jumps[-1]):
+            without_jump += 1
         if len(probes) - without_jump < needed:
             return None
-    radii = np.sort(np.concatenate(jumps)[:, 1] / 2)[::-1]
-    support = sum(((own[:, :1] <= radii) & (radii < own[:, 1:])).any(axis=0) for own in jumps)
-    return float(radii[np.argmax(support)]) if np.max(support) >= needed else None
+
+    upper_ends = np.concatenate(jumps)[:, 1]
+    radii = np.sort(upper_ends / 2)[::-1]  # Each lies within its own jump. Of equally good ones, the largest wins.
+    support = np.zeros(len(radii), int)
+    for own in jumps:
+        is_within = (own[:, :1] <= radii) & (radii < own[:, 1:])
+        support += is_within.any(axis=0)
+    return float(radii[support.argmax()]) if support.max() >= needed else None
 
 
 def _jumps(distances: Float[np.ndarray, " samples"]) -> Float[np.ndarray, "jumps 2"]:
