@@ -1,10 +1,10 @@
 """A user's own experiment with a loop and a Flax module of its own, whose history is known in closed form."""
 
 import dataclasses
+import functools
 import os
 import signal
 
-import flax.linen as nn
 import jax
 import numpy as np
 
@@ -22,12 +22,20 @@ class Settings:
     size: int = oscjax.setting(1, vmap=True)  # Wrongly so, since it is a shape.
     label: str = "plain"
     reported: bool = False
+    saved: bool = False
 
 
-class Line(nn.Module):
-    @nn.compact
-    def __call__(self, x):
-        return nn.Dense(1)(x)
+@functools.cache
+def line():
+    """A model with a user's own module. It is made once, and only the runs that save it wait for Flax's import."""
+    import flax.linen as nn
+
+    class Line(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            return nn.Dense(1)(x)
+
+    return oscjax.Model.of(Line(), {"x": (0, 1)})
 
 
 def history(state, done):
@@ -52,7 +60,7 @@ def run(settings):
 def report(settings, powers):
     return oscjax.Report(
         metrics={"loss": powers[-1]},
-        models={"result": oscjax.Model.of(Line(), {"x": (0, 1)}, scale=settings.rate)},
+        models={"result": line().replace(scale=np.asarray(settings.rate))} if settings.saved else {},
         history={"step": [10, 20], "error": powers[:2]} if settings.reported else None,
         objective="loss",
     )

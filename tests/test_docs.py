@@ -16,7 +16,8 @@ import pytest
 ROOT = Path(__file__).parent.parent
 README = ROOT / "README.md"
 PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/**/*.md"))]
-SMALL = {"oscillator": ["--steps=200", "--t=0:10"]}  # By experiment, flags that are added to the README's commands.
+# By experiment, flags that are added to the README's commands.
+SMALL = {"oscillator": ["--steps=100", "--t=0:3", "--widths=8,8", "--batch_size=32", "--units=64"]}
 MAX_SECONDS = 300  # For one command, so that a deadlock fails.
 
 

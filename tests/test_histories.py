@@ -60,7 +60,7 @@ def test_a_run_writes_its_history_as_it_goes_and_each_event_once_across_a_resume
 
 def test_a_vmapped_sweep_resumes_within_a_chunk_with_every_history_and_the_users_network(launch):
     rates = np.arange(1, 41) / 64  # Two chunks of 20. The best run is in the first, and the kill in the second.
-    args = (STEPPING, f"--sweep=rate={','.join(map(str, rates))}", "--platform=cpu")
+    args = (STEPPING, f"--sweep=rate={','.join(map(str, rates))}", "--platform=cpu", "--saved")
     killed = launch(*args, env=ONE_DEVICE | killed_at(4, rates[25]))
     assert killed.status == -signal.SIGKILL
     assert len(pd.read_csv(killed.workdir / "history.csv")) == 20 * 12 + 20 * 3
@@ -71,7 +71,7 @@ def test_a_vmapped_sweep_resumes_within_a_chunk_with_every_history_and_the_users
     assert "20 at a time: resuming at 50%" in resumed.err and "decay: resuming at 67%" in resumed.err
     (resumed.workdir / "history-1.csv").replace(resumed.workdir / "history.csv")  # The first might have been a user's.
     assert check_history(resumed.workdir, 40)["rate"].tolist() == np.repeat(rates, 12).tolist()
-    assert oscjax.load(resumed.workdir / "result.oscjax", network=stepping.Line()).scale == rates[0]
+    assert oscjax.load(resumed.workdir / "result.oscjax", network=stepping.line().network).scale == rates[0]
 
 
 def test_hosts_with_different_numbers_of_devices_stop_on_sigterm_and_resume(command, tmp_path, capfd):
@@ -105,14 +105,14 @@ def test_compare_shows_what_differs_among_runs_and_sweeps(launch):
     assert list(reported) == ["size", "rate", "training", "step", "error"]
     assert reported["error"].tolist() == [0.5, 0.25, 2, 4] * 2
 
-    done = launch("compare", alone.workdir, swept.workdir, "--format=markdown")
-    assert done.status == 0 and r"-a\|b\_c" in done.out, done.err
-    table = pd.read_csv(done.workdir / "compare.csv")
+    settings = compare.Settings(runs=(alone.workdir, swept.workdir), format="markdown")
+    report = compare.report(settings, compare.run(settings))  # The examples of the docs run the command itself.
+    assert r"-a\|b\_c" in report.summary
+    table = report.tables["compare"]()
     assert list(table) == ["folder", "rate", "size", "label", "reported", "loss"]
-    np.testing.assert_allclose(table["loss"], np.array([0.25, 0.5, 2, 0.5, 2]) ** 6)
+    np.testing.assert_allclose(table["loss"].astype(float), np.array([0.25, 0.5, 2, 0.5, 2]) ** 6)
 
-    settings = compare.Settings(runs=(alone.workdir, swept.workdir))
-    losses, errors = compare.report(settings, compare.run(settings)).figures["compare"]().axes
+    losses, errors = report.figures["compare"]().axes
     assert [line.get_ydata().tolist() for line in losses.lines] == [(0.25 ** np.arange(1, 7)).tolist()] * 2
     assert [line.get_xydata().tolist() for line in errors.lines] == [[[10, 0.5], [20, 0.25]], [[10, 2], [20, 4]]] * 2
     with pytest.raises(ValueError, match="not a run folder"):
