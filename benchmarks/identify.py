@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.integrate import odeint, solve_ivp
 from scipy.optimize import least_squares
-from scipy.signal import lfilter
+from scipy.signal import butter, lfilter
 
 import oscjax
 from benchmarks.timing import ROOT, fresh, table, timed
@@ -182,6 +182,7 @@ def coverage(count=100):
     noises = {
         "AR(1), 0.9": lambda rng, y: 0.01 * filtered_noise(rng, len(y), denominator=[1, -0.9]),
         "Moving average of 5": lambda rng, y: 0.01 * filtered_noise(rng, len(y), numerator=np.ones(5)),
+        "Low-pass, fourth order": lambda rng, y: 0.01 * filtered_noise(rng, len(y), *butter(4, 0.35)),
         "5% of the signal": lambda rng, y: 0.05 * y * rng.normal(size=len(y)),
     }
     rows = []

@@ -101,7 +101,7 @@ def sandwich_errors(problem: MultipleShooting, optimum: ShootingIterate, white: 
                 basis,
                 np.concatenate([rows.residuals for rows in pool.rows]),
                 np.concatenate([rows.fitted for rows in pool.rows]),
-                times=np.concatenate([rows.t for rows in pool.rows]),
+                np.concatenate([rows.t for rows in pool.rows]),
             )
             share = 1.0 if has_error_bars or mean_square == 0 else _mean_square(pool.rows) / mean_square
             matrix += share * channel_variance * influence.T @ gain.matrix @ influence

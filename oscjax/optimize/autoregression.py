@@ -3,8 +3,6 @@ and Methods, chapter 8).
 
 A fit removes the residuals' power exactly where its parameters are sensitive to noise, so the residuals' own spectrum
 is too low there. An autoregression bridges such gaps, and the lost power is put back by the EM algorithm.
-
-A series may end in zeros, as padding; `count` is then the number of samples before them.
 """
 
 from typing import NamedTuple
@@ -22,7 +20,8 @@ _EM_STEPS = 3  # Each shrinks the bias by the fit's share of the noise's power, 
 _RIDGE = 100  # Rounding errors' worth of white noise, which keep the Toeplitz matrix positive definite.
 _UNCERTAINTY_FREQUENCIES = 1024  # The uncertainty is smooth in frequency, so it is interpolated from so many.
 _MAX_LOG_VARIANCE = 2.0  # That of one degree of freedom. Beyond it the expansion of Student's quantile means nothing.
-_NORMAL_QUANTILE = 1.96
+_NORMAL_QUANTILE = 1.96  # Of a 95% interval.
+_TAPERED_SHARE = 0.1  # Of the record, both ends together. More would waste the samples there.
 
 
 class Spectrum(NamedTuple):
@@ -57,46 +56,43 @@ def student_widening(log_variance: Float[AnyArray, "..."]) -> Float[AnyArray, ".
     return xp.exp((_NORMAL_QUANTILE**2 + 1) / 4 * xp.minimum(log_variance, _MAX_LOG_VARIANCE))
 
 
-def cosine_taper(size: int, count: Scalar, share: float) -> Float[AnyArray, " samples"]:
-    """Tukey's split cosine bell over the first `count` samples, with a mean square of 1. Its slopes take up `share`.
+def cosine_taper(count: int) -> Float[np.ndarray, " samples"]:
+    """Tukey's split cosine bell over `count` samples, with a mean square of 1.
 
     Without it, leakage from the record's ends biases the Yule-Walker estimate of a steep spectrum (Dahlhaus, 1988).
     """
-    xp = namespace(count)
-    position = (xp.arange(size) + 0.5) / count
-    rise = xp.clip(2 * xp.minimum(position, 1 - position) / share, 0, 1)
-    bell = xp.sin(np.pi / 2 * rise) ** 2
-    return bell / xp.sqrt(xp.sum(bell**2) / count)
+    position = (np.arange(count) + 0.5) / count
+    rise = np.minimum(2 * np.minimum(position, 1 - position) / _TAPERED_SHARE, 1)
+    bell = np.sin(np.pi / 2 * rise) ** 2
+    return bell / np.sqrt(np.mean(bell**2))
 
 
-def noise_spectrum(
-    basis: Float[AnyArray, "samples parameters"], residuals: Float[AnyArray, " samples"], count: Scalar
-) -> Spectrum:
+def noise_spectrum(basis: Float[AnyArray, "samples parameters"], residuals: Float[AnyArray, " samples"]) -> Spectrum:
     """From the `residuals` of a projection on the orthonormal `basis`, widened for its own uncertainty.
 
     Schwarz's criterion decides whether there is any correlation. Akaike's, which predicts better, sets the order.
     """
     xp = namespace(basis, residuals)
-    size = _transform_size(len(residuals))
-    orders = xp.arange(min(len(residuals) // _SAMPLES_PER_LAG, _MAX_ORDER) + 1)
+    count = len(residuals)
+    size = _transform_size(count)
+    orders = np.arange(min(count // _SAMPLES_PER_LAG, _MAX_ORDER) + 1)
     periodogram = power(xp.fft.rfft(residuals, size)) / count
     leverage = power(xp.fft.rfft(basis.T, size)).sum(axis=0) / count  # The share of each frequency that the fit took.
     white = xp.full_like(periodogram, xp.sum(residuals**2) / (count - xp.sum(basis**2)))
 
-    def fitted(density: Float[AnyArray, " frequencies"]) -> tuple[_Predictors, Float[AnyArray, " orders"]]:
-        """The predictors if the fit removed its share of `density`, and the deviance of each."""
-        autocovariance = xp.fft.irfft(periodogram + leverage * density, size)[: len(orders)]
-        predictors = _yule_walker(autocovariance)
-        deviances = count * xp.log(predictors.variances / predictors.variances[0])
-        return predictors, xp.where(orders * _SAMPLES_PER_LAG <= count, deviances, np.inf)
+    def refitted(density: AnyArray) -> _Predictors:
+        """One step of EM: the predictors if the fit removed its share of this `density`."""
+        autocovariance = xp.fft.irfft(periodogram + leverage * density, size)
+        return _yule_walker(autocovariance[: len(orders)])
 
-    predictors, deviances = fitted(white)
-    correlated = xp.min(deviances + xp.log(count) * orders) < 0
+    predictors = refitted(white)
+    deviances = count * xp.log(predictors.variances / predictors.variances[0])
+    correlated = xp.min(deviances + np.log(count) * orders) < 0
     if xp is np and not correlated:
         return Spectrum(white, correlated)
     order = xp.argmin(deviances + 2 * orders)
     for _ in range(_EM_STEPS):
-        predictors, _ = fitted(_density(predictors, order, size))
+        predictors = refitted(_density(predictors, order, size))
     density = _density(predictors, order, size)
     # The fit took a share of the noise's power. The information on the correlation is quadratic in what is left.
     share_left = 1 - leverage @ density / density.sum()
@@ -117,8 +113,9 @@ def projected_correlation(
 
 def _transform_size(samples: int) -> int:
     """A power of two, or three times one, that is at least twice the samples, so that no lag wraps round."""
-    size = 1 << (2 * samples - 1).bit_length()
-    return size // 4 * 3 if size // 4 * 3 >= 2 * samples else size
+    power_of_two = 1 << (2 * samples - 1).bit_length()
+    three_quarters = power_of_two // 4 * 3
+    return three_quarters if three_quarters >= 2 * samples else power_of_two
 
 
 def _yule_walker(autocovariance: Float[AnyArray, " orders"]) -> _Predictors:
@@ -133,6 +130,7 @@ def _yule_walker(autocovariance: Float[AnyArray, " orders"]) -> _Predictors:
 
 
 def _density(predictors: _Predictors, order: Scalar, size: int) -> Float[AnyArray, " frequencies"]:
+    """The spectral density of the autoregression of this `order`, on an FFT of `size`."""
     return 1 / power(namespace(predictors.filters).fft.rfft(predictors.filters[order], size))
 
 

@@ -1,4 +1,10 @@
-"""The covariance of a least-squares optimum: classical, and for noise that is correlated or of varying size."""
+"""The covariance of a least-squares optimum: classical, and for noise that is correlated or of varying size.
+
+The second is the sandwich (JᵀJ)⁻¹ Jᵀ Σ J (JᵀJ)⁻¹ for the noise's covariance Σ. With `whitening` and `noise_gain`, it is
+variance · `root` `gain.matrix` `root`ᵀ.
+
+All of it runs in NumPy or in JAX, as its arguments are. Only NumPy can return early where the noise proves white.
+"""
 
 from typing import NamedTuple
 
@@ -77,37 +83,11 @@ def covariance(
     return Covariance(xp.asarray(variance)[..., None, None] * (root @ xp.matrix_transpose(root)), free)
 
 
-def sandwich_covariance(
-    jacobian: Float[AnyArray, "samples parameters"],
-    residuals: Float[AnyArray, " samples"],
-    signal: Float[AnyArray, " samples"],
-    variance: Scalar = 1.0,
-    *,
-    times: Float[AnyArray, " samples"] | None = None,
-    valid: Bool[AnyArray, " samples"] | None = None,
-    rcond: float = 1e-10,
-) -> tuple[Covariance, NoiseGain]:
-    """(JᵀJ)⁻¹ Jᵀ Σ J (JᵀJ)⁻¹, with the noise's covariance Σ modelled on the residuals of one series.
-
-    Where they are white it equals `covariance(jacobian, variance)`. So `variance` is the same as there: the sum of
-    squared residuals over the degrees of freedom, or 1 for residuals in units of known error bars. For a batch, use
-    `jax.vmap`. The other arguments are those of `noise_gain`.
-    """
-    if valid is not None:
-        jacobian = namespace(jacobian).where(valid[:, None], jacobian, 0.0)
-    basis, root, free = whitening(jacobian, rcond)
-    gain = noise_gain(basis, residuals, signal, times=times, valid=valid)
-    return Covariance(variance * root @ gain.matrix @ root.T, free), gain
-
-
 def noise_gain(
     basis: Float[AnyArray, "samples parameters"],
     residuals: Float[AnyArray, " samples"],
     signal: Float[AnyArray, " samples"],
-    *,
-    times: Float[AnyArray, " samples"] | None = None,
-    valid: Bool[AnyArray, " samples"] | None = None,
-    taper: float = 0.0,
+    times: Float[AnyArray, " samples"],
 ) -> NoiseGain:
     """The middle of the sandwich, for noise that is a variance function times a stationary autoregression.
 
@@ -119,21 +99,13 @@ def noise_gain(
         basis: Orthonormal columns that span the Jacobian's, or columns of zeros.
         residuals: In order of time. Lags count samples, so on uneven times a lag's correlation is an average.
         signal: The fitted values, offset included, with which the noise may grow.
-        times: The samples' times, in any unit. The default is even spacing.
-        valid: False for padding and for samples that were left out, where `basis` must be zero.
-        taper: The share of the record that is tapered for the spectrum, which helps in band-limited noise.
+        times: The samples' times, in any unit.
     """
     xp = namespace(basis, residuals, signal)
-    size = len(residuals)
+    count = len(residuals)
     white = basis.T @ basis
-    if size < MIN_SAMPLES:
+    if count < MIN_SAMPLES:
         return NoiseGain(white, xp.asarray(False), xp.asarray(False))
-    times = xp.arange(size, dtype=residuals.dtype) if times is None else times
-    count: Scalar = size
-    if valid is not None:
-        count = valid.sum()
-        basis, residuals, signal, times = (_valid_first(array, valid) for array in (basis, residuals, signal, times))
-
     # In units of the classical standard deviation, so that nothing below depends on the data's own.
     degrees_of_freedom = count - xp.trace(white)
     residuals = residuals / xp.maximum(xp.abs(residuals).max(), np.finfo(residuals.dtype).tiny)
@@ -143,10 +115,10 @@ def noise_gain(
     if xp is np and not testable:
         return NoiseGain(white, np.False_, np.False_)
 
-    weighted = _weighted_fit(basis, residuals, signal, times, count)
+    weighted = _weighted_fit(basis, residuals, signal, times)
     signs = _noise_signs(weighted, signal)
-    window = signs * cosine_taper(size, count, taper).astype(residuals.dtype) if taper else signs
-    spectrum = noise_spectrum(window[:, None] * weighted.basis, window * weighted.residuals, count)
+    window = signs * cosine_taper(count).astype(residuals.dtype)
+    spectrum = noise_spectrum(window[:, None] * weighted.basis, window * weighted.residuals)
     correlated = testable & spectrum.correlated
     heteroscedastic = testable & weighted.heteroscedastic
     if xp is np and not (correlated or heteroscedastic):
@@ -169,7 +141,6 @@ def _weighted_fit(
     residuals: Float[AnyArray, " samples"],
     signal: Float[AnyArray, " samples"],
     times: Float[AnyArray, " samples"],
-    count: Scalar,
 ) -> _WeightedFit:
     """Iterated generalised least squares (Carroll and Ruppert, Transformation and Weighting in Regression, 1988).
 
@@ -181,7 +152,7 @@ def _weighted_fit(
     deviations = xp.ones_like(residuals)
     for _ in range(_REWEIGHTINGS):
         leverages = xp.sum(fit.basis**2, axis=1)
-        found = relative_deviations(fit.residuals, deviations, leverages, signal, times, count)
+        found = relative_deviations(fit.residuals, deviations, leverages, signal, times)
         if xp is np and not found.varies:
             return _WeightedFit(basis, residuals, np.ones_like(residuals), np.False_)
         deviations = found.deviations
@@ -202,9 +173,3 @@ def _noise_signs(fit: _WeightedFit, signal: Float[AnyArray, " samples"]) -> Floa
     products = fit.residuals[1:] * fit.residuals[:-1]
     is_signed = fit.heteroscedastic & (xp.abs(products @ (signs[1:] * signs[:-1])) > xp.abs(products.sum()))
     return xp.where(is_signed, signs, 1.0)
-
-
-def _valid_first(array: Float[AnyArray, "samples ..."], valid: Bool[AnyArray, " samples"]) -> Float[AnyArray, "..."]:
-    """The valid rows in their order, followed by zeros."""
-    xp = namespace(array, valid)
-    return xp.where(valid, array.T, 0.0).T[xp.argsort(~valid, stable=True)]

@@ -2,8 +2,6 @@
 
 The logarithm of the variance is linear in a few functions of both (Harvey, "Estimating regression models with
 multiplicative heteroscedasticity", 1976), and Schwarz's criterion chooses how many.
-
-A series may end in zeros, as padding; `count` is then the number of samples before them.
 """
 
 from typing import NamedTuple
@@ -43,7 +41,6 @@ def relative_deviations(
     leverages: Float[AnyArray, " samples"],
     signal: Float[AnyArray, " samples"],
     times: Float[AnyArray, " samples"],
-    count: Scalar,
 ) -> Deviations:
     """A better variance function, from the residuals of a fit whose rows were divided by earlier `deviations`.
 
@@ -53,23 +50,21 @@ def relative_deviations(
         leverages: The diagonal of that fit's hat matrix.
         signal: The fitted values.
         times: The samples' times.
-        count: The number of samples before any padding.
     """
     xp = namespace(standardised, signal)
-    size = len(standardised)
-    rows = np.arange(size) if size <= _MAX_SAMPLES else (golden_fractions(_MAX_SAMPLES) * size).astype(int)
-    used = xp.asarray(rows) < count
-    level, clock = _unit_ranges(signal, times, count)
-    covariates = _covariates(level[rows], clock[rows]) * used[:, None]
+    count = len(standardised)
+    rows = np.arange(count) if count <= _MAX_SAMPLES else (golden_fractions(_MAX_SAMPLES) * count).astype(int)
+    level, clock = _unit_ranges(signal, times)
+    covariates = _covariates(level[rows], clock[rows])
     squares = (standardised * deviations)[rows] ** 2 / xp.maximum(1 - leverages[rows], _MIN_RESIDUAL_SHARE)
     squares = squares + _MIN_DEVIATION**2
 
     inverses = _inverse_grams(covariates)
     coefficients = _gamma_regression(covariates, inverses, squares)
     log_variances = coefficients @ covariates.T
-    deviances = xp.sum(used * (log_variances + squares / xp.exp(log_variances)), axis=1)
-    redundancy = xp.maximum(_redundancy(standardised) * used.sum() / count, 1)
-    model = xp.argmin(deviances / redundancy + xp.log(used.sum()) * _MODEL_SIZES)
+    deviances = xp.sum(log_variances + squares / xp.exp(log_variances), axis=1)
+    redundancy = xp.maximum(_redundancy(standardised) * len(rows) / count, 1)
+    model = xp.argmin(deviances / redundancy + np.log(len(rows)) * _MODEL_SIZES)
     varies = model > 0
     ones = xp.ones_like(standardised)
     if xp is np and not varies:
@@ -77,25 +72,27 @@ def relative_deviations(
 
     everywhere = _covariates(level, clock)
     log_variance = xp.maximum(everywhere @ coefficients[model], 2 * np.log(_MIN_DEVIATION))
-    found = xp.where(varies & (xp.arange(size) < count), xp.exp(log_variance / 2), ones)
+    found = xp.where(varies, xp.exp(log_variance / 2), ones)
     uncertainty = 2 * redundancy * xp.sum(everywhere @ inverses[model] * everywhere, axis=1)
     return Deviations(found, xp.where(varies, found * xp.sqrt(student_widening(uncertainty)), ones), varies)
 
 
 def _unit_ranges(
-    signal: Float[AnyArray, " samples"], times: Float[AnyArray, " samples"], count: Scalar
+    signal: Float[AnyArray, " samples"], times: Float[AnyArray, " samples"]
 ) -> tuple[Float[AnyArray, " samples"], Float[AnyArray, " samples"]]:
     """The signal's magnitude as a share of its largest, and the times from -1 to 1."""
     xp = namespace(signal, times)
     tiny = np.finfo(signal.dtype).tiny
-    elapsed = xp.where(xp.arange(len(times)) < count, times - times[0], 0.0)
-    clock = 2 * (elapsed - elapsed.min()) / (xp.ptp(elapsed) + tiny) - 1
+    clock = 2 * (times - times.min()) / (xp.ptp(times) + tiny) - 1
     return xp.abs(signal) / (xp.abs(signal).max() + tiny), clock
 
 
 def _covariates(level: Float[AnyArray, " rows"], clock: Float[AnyArray, " rows"]) -> Float[AnyArray, "rows covariates"]:
-    """A constant; a power of the signal; an exponential envelope; a floor under that power; and one under that
-    envelope."""
+    """The terms of the log variance, in the order in which the nested models take them.
+
+    They give a constant, a power of the signal, an exponential envelope in time, a floor under that power, and with the
+    last two, a floor under that envelope.
+    """
     xp = namespace(level, clock)
     return xp.stack([xp.ones_like(level), xp.log(level + _MIN_LEVEL), clock, level, clock**2, clock**2 * clock], axis=1)
 
@@ -122,7 +119,7 @@ def _gamma_regression(
     for _ in range(_SCORING_STEPS):
         ratios = xp.minimum(squares / xp.exp(coefficients @ covariates.T), _MAX_SCORE)
         # A shift of the constant brings the ratios' mean to 1 exactly, which keeps the other steps short.
-        means = (ratios @ covariates[:, 0] / covariates[:, 0].sum())[:, None]
+        means = ratios.mean(axis=1, keepdims=True)
         scores = (ratios / means - 1) @ covariates
         coefficients = coefficients + (inverses @ scores[..., None])[..., 0]
         coefficients = coefficients + xp.log(means) * (np.arange(covariates.shape[1]) == 0)

@@ -16,7 +16,6 @@ from oscjax.signals.kernel import DECAY, FREQUENCY, LOG_AMPLITUDE, OFFSET, PHASE
 from oscjax.signals.whiteness import residual_tests, weak_correlation_levels
 
 _RCOND = 1e-13  # A direction of the Jacobian that is weaker is rounding error, and its parameters have no error bar.
-_TAPER = 0.1  # The usual share. More would waste the samples at the ends.
 _PROBED_SAMPLES = 2000  # Their gaps stand for all.
 _MAX_SEGMENT_SAMPLES = 1 << 15  # A longer record is taken in independent segments, which bounds the memory.
 
@@ -185,7 +184,7 @@ def _noise_gain_by_segments(
     heteroscedastic = False
     for segment in map(slice, edges[:-1], edges[1:]):
         residuals = samples.residuals[segment]
-        gain = noise_gain(basis_at(segment), residuals, level[segment], times=samples.x[segment], taper=_TAPER)
+        gain = noise_gain(basis_at(segment), residuals, level[segment], samples.x[segment])
         matrices.append(gain.matrix * np.mean(residuals**2) / variance)
         correlated |= bool(gain.correlated)
         heteroscedastic |= bool(gain.heteroscedastic)
