@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
 from oscjax.core.checks import require_choice
 from oscjax.core.measurements import is_table, named_columns, real_array, seconds
-from oscjax.core.stand_ins import missing_value_codes, stand_ins
+from oscjax.core.stand_ins import stand_ins
 
 # The Jacobian has a row for each value, and its normal equations are dense in the variables.
 MAX_VALUES = 10**7
@@ -214,23 +214,18 @@ def _without_stand_ins(
     """The recordings with NaN for each stand-in, such as -999, and those stand-ins as in `MeasuredData.left_out`."""
     t, values, _ = map(np.concatenate, zip(*recordings, strict=True))
     boundaries = np.cumsum([len(recording.t) for recording in recordings])[:-1]
-    is_code = _codes(t) & (t < 0)  # A late reading at 999 or 9999 may be real, for all that a gap parts it.
+    is_code = stand_ins(t) & (t < 0)  # A late reading at 999 or 9999 may be real, for all that a gap parts it.
     left_out: dict[str | None, np.ndarray] = {None: t[is_code]}
     t[is_code] = np.nan
     times = np.split(t, boundaries)
     for name, column in zip(channels, values.T, strict=True):
         # A dropout shows against its neighbours in one recording. A code that fills one shows against the others.
-        marked = np.concatenate(list(map(stand_ins, np.split(column, boundaries), times))) | _codes(column)
+        by_recording = list(map(stand_ins, np.split(column, boundaries), times))
+        marked = np.concatenate(by_recording) | stand_ins(column)
         left_out[name] = column[marked]
         column[marked] = np.nan
     sigmas = [recording.sigma for recording in recordings]
     return list(map(SampleSeries, times, np.split(values, boundaries), sigmas)), left_out
-
-
-def _codes(column: Float[np.ndarray, " samples"]) -> Bool[np.ndarray, " samples"]:
-    marked = np.zeros(len(column), bool)
-    marked[~np.isnan(column)] = missing_value_codes(column[~np.isnan(column)])
-    return marked
 
 
 def _in_order_of_time(recording: SampleSeries) -> SampleSeries:

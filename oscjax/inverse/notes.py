@@ -7,12 +7,12 @@ from oscjax.core.formatting import counted
 from oscjax.inverse.measured_data import MeasuredData
 from oscjax.inverse.ode_model import OdeModel
 from oscjax.inverse.optimum import ShootingOptimum
+from oscjax.numerics.residual_statistics import lag_one_correlation, robust_deviation
 
 _EXACT_FIT = 1e-12  # Of the data's total sum of squares. Smaller residuals are the solver's, and mean nothing.
 
-_DEVIATION_PER_MEDIAN = 1.4826  # For normal noise, the standard deviation over the median absolute value.
 _MIN_OUTLIER_SAMPLES = 20  # Fewer give no median to trust.
-_OUTLIER_DEVIATIONS = 10.0
+_OUTLIER_DEVIATIONS = 10.0  # Far beyond normal noise, whose size may also vary along the record.
 # Where over this share of the residuals lie beyond so many deviations, the noise has heavy tails, and no one outlier.
 _MAX_TAIL_SHARE = 0.03
 _TAIL_DEVIATIONS = 5.0
@@ -67,7 +67,7 @@ def _bounds_note(model: OdeModel, best: ShootingOptimum) -> str | None:
 def _outlier_note(
     name: str, axis: str, t: Float[np.ndarray, " samples"], residuals: Float[np.ndarray, " samples"]
 ) -> str | None:
-    deviation = _DEVIATION_PER_MEDIAN * np.median(abs(residuals))
+    deviation = robust_deviation(residuals)
     if len(residuals) < _MIN_OUTLIER_SAMPLES or deviation == 0:
         return None
     distances = abs(residuals) / deviation
@@ -82,7 +82,7 @@ def _outlier_note(
 def _correlation_note(series: list[Float[np.ndarray, " _"]], allowed_for: bool) -> str | None:
     """From the lag-one autocorrelation of all channels, each in units of its own noise."""
     standardised = np.concatenate([own / (np.sqrt(np.mean(own**2)) or 1.0) for own in series])
-    correlation = standardised[1:] @ standardised[:-1] / len(standardised)
+    correlation = lag_one_correlation(standardised)
     if not correlation > max(_CORRELATION_DEVIATIONS / np.sqrt(len(standardised)), _MIN_CORRELATION):
         return None
     factor = np.sqrt((1 + correlation) / (1 - correlation))  # For noise whose correlation falls geometrically.

@@ -21,14 +21,15 @@ from oscjax.inverse.penalised_collocation import Trajectory
 from oscjax.inverse.starts import StartSetting, starting_trajectories
 from oscjax.inverse.state_estimate import StateEstimate, estimate_state, root_mean_squares, variations
 from oscjax.inverse.symmetry import require_separable, with_conventional_signs
+from oscjax.numerics.residual_statistics import lag_one_correlation
 
 DEFAULT_STARTS = 60
 _CEILING = 1.1  # A start is given up once it costs this multiple of the best so far.
 _COST_RESOLUTION = 1e-3  # Of what the noise leaves. Costs that are closer than this are equal.
 
 _WINDOW_NODES = 1200  # About 80 cycles. More make each start slower, and hardly better judged.
-_MAX_UNWINDOWED_NODES = 1800
-_WINDOW_GROWTH = 5.0
+_MAX_UNWINDOWED_NODES = 1800  # Up to here, a window would save less than carrying the winners on costs.
+_WINDOW_GROWTH = 5.0  # The most from one window to the next. Less is surer, and slower.
 
 _MAX_CONTENDERS = 3  # Each costs a fit by shooting.
 _MAX_CONTENDER_EXCESS = 10.0  # Of χ² over the best: about three standard errors.
@@ -185,7 +186,7 @@ def _may_stop(setting: StartSetting, tried: list[Trajectory]) -> bool:
 
 def _has_white_residuals(trajectory: Trajectory) -> bool:
     series = trajectory.data_residuals.T[trajectory.grid.weights.T > 0]  # One channel after another.
-    return series[1:] @ series[:-1] < _STOP.white_deviations / np.sqrt(len(series)) * (series @ series)
+    return lag_one_correlation(series) < _STOP.white_deviations / np.sqrt(len(series))
 
 
 def _contenders(

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from oscjax.core.arrays import AnyArray, Flag, Scalar, namespace
+from oscjax.numerics.residual_statistics import lag_one_correlation
 from oscjax.numerics.sampling import golden_fractions
 from oscjax.optimize.autoregression import student_widening
 
@@ -129,5 +130,5 @@ def _gamma_regression(
 def _redundancy(residuals: Float[AnyArray, " samples"]) -> Scalar:
     """How many squared residuals say as much as one independent one, if their correlation falls geometrically."""
     xp = namespace(residuals)
-    correlation = residuals[1:] @ residuals[:-1] / (residuals @ residuals + np.finfo(residuals.dtype).tiny)
+    correlation = lag_one_correlation(residuals)
     return (1 + correlation**2) / xp.maximum(1 - correlation**2, 1 / len(residuals))

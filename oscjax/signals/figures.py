@@ -6,13 +6,11 @@ import numpy as np
 from jaxtyping import Float
 
 from oscjax.core.figures import figure, plain
-from oscjax.signals.faults import faulty
 from oscjax.signals.inputs import RawSignal, raw_batch
 from oscjax.signals.modal_sum import ModalSum
 from oscjax.signals.options import FitOptions
-from oscjax.signals.scaling import scaled_signal
+from oscjax.signals.scaling import scaled_signal, screened_rows
 from oscjax.signals.spectrum import Periodogram
-from oscjax.signals.time_axis import in_window
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -82,10 +80,7 @@ def _fitted_samples(ring: ModalSum, t: Any, y: Any) -> _Samples:
         t, y = ring.data
     window = None if ring.window is None else tuple(ring.window)
     raw = raw_batch(t, y, None).signal(0)
-    rows = np.flatnonzero(in_window(raw.t, window) & np.isfinite(raw.y))
-    rows = rows[np.argsort(raw.t[rows], kind="stable")]
-    if ring.faults:
-        rows = rows[~faulty(raw.y[rows])]
+    rows = screened_rows(raw, FitOptions(window=window, drop_faults=bool(ring.faults))).good
     return _Samples(raw.t[rows], raw.y[rows], raw.y[rows] - ring.formula(raw.t[rows]))
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from oscjax.core.arrays import TINY
+from oscjax.numerics.residual_statistics import robust_deviation
 from oscjax.signals.options import FitOptions
 from oscjax.signals.projection import Projection
 from oscjax.signals.refinement import refine
@@ -21,12 +22,11 @@ _WEIGHT_EXPONENT = 8
 _MAX_DEVIATION = 1e30  # So that its power cannot overflow.
 _BULK_QUANTILE = 0.75  # Before any fit, this quantile of the values' sizes stands for a standard deviation.
 _FIRST_EXPONENT = 0.25  # Softens the first weights to 1 / (1 + z²), since the signal's own peaks are still large.
-_MAX_SELECTIONS = 4
-_MAX_REWEIGHTINGS = 30
+_MAX_SELECTIONS = 4  # Each is a whole search.
+_MAX_REWEIGHTINGS = 30  # Between two selections. Each is one refinement.
 _SETTLED_WEIGHT_CHANGE = 1e-6  # In the mean square.
-_SETTLED_COST_RATIO = 0.99
+_SETTLED_COST_RATIO = 0.99  # A new selection that gains less has found the same model.
 
-_SIGMA_PER_MEDIAN = 1.4826  # A normal variable's standard deviation over its median absolute value.
 _MIN_SIGMA_IN_ROUNDINGS = 3.0  # So that no rounding error is an outlier.
 _MIN_SIGMA = 1e-10  # Of the scaled values: likewise for the arithmetic's own.
 
@@ -66,5 +66,5 @@ def deviations(signal: ScaledSignal, projection: Projection) -> Float[np.ndarray
     """The size of each residual under the weights of `signal`, in standard deviations as their median gives them."""
     sizes = abs(projection.residuals) * signal.weights / np.maximum(projection.signal.weights, TINY)
     spare = max(len(sizes) - 2 * projection.model.parameter_count, 1)  # A fit shrinks the median more than the mean.
-    sigma = _SIGMA_PER_MEDIAN * math.sqrt(len(sizes) / spare) * float(np.median(sizes))
+    sigma = math.sqrt(len(sizes) / spare) * robust_deviation(sizes)
     return sizes / max(sigma, _MIN_SIGMA_IN_ROUNDINGS * signal.rounding, _MIN_SIGMA)
