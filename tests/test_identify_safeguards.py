@@ -136,7 +136,9 @@ def test_a_forecast_solves_the_equation_on_both_sides_of_the_record(found):
 
 def test_a_forecast_under_a_transform_is_made_beforehand(found):
     with pytest.raises(ValueError, match="extended_to"):
-        jax.jit(lambda t: found(t, extrapolate=True))(25.0)
+        jax.jit(found.extended_to)(25.0)
+    inside, outside = jax.jit(lambda t: found(t, extrapolate=True))(np.array([5.0, 25.0]))
+    assert inside == pytest.approx(ringing(5.0), abs=2e-3) and np.isnan(outside)
     assert jax.jit(found.extended_to(30))(25.0) == pytest.approx(found(25.0, extrapolate=True), abs=1e-4)
 
 

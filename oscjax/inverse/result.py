@@ -112,8 +112,11 @@ class Identified(Result):
         return extended_solution(self.equation, precision.on_host(self.params), self.solutions[recording], low, high)
 
     def __call__(self, /, *args: Any, extrapolate: bool = False, **named: Any) -> Any:
-        """The first recording's solution. With `extrapolate`, it is first `extended_to` the times."""
-        if not extrapolate:
+        """The first recording's solution. With `extrapolate`, it is first `extended_to` the times.
+
+        Under a trace nothing can be solved, so times outside the record give NaN. Call `extended_to` beforehand.
+        """
+        if not extrapolate or precision.tracing():
             return super().__call__(*args, **named)
         (t,) = in_order(self.inputs, args, named)
         return self.extended_to(t)(t)
