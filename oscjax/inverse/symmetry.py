@@ -7,7 +7,6 @@ settled by convention.
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from jaxtyping import Float
 
 from oscjax.equations.analysis.dimensions import NaturalScales
 from oscjax.inverse.linearity import generic_constants
@@ -85,7 +84,8 @@ def _equivalence(model: OdeModel, trajectory: Trajectory) -> Callable[[Theta], b
     """The test of whether other constants give the same f along the trajectory, and the same initial values."""
     nodes = np.linspace(0, len(trajectory.x) - 1, _POINTS).astype(int)
 
-    def effect(theta: Theta) -> Float[np.ndarray, "points+1 state"]:
+    def effect(theta: Theta) -> np.ndarray:
+        """f at the nodes, and a last row of the initial values that are given."""
         rates = model.linearize(trajectory.grid.t[nodes], trajectory.x[nodes], theta).rates
         return np.vstack([rates, np.resize(model.given_state(theta).values, rates.shape[1])])
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 
 from oscjax.core import precision
 from oscjax.signals import kernel
@@ -49,9 +49,10 @@ def first_pass(batch: RawBatch, options: FitOptions) -> Iterator[FittedRows]:
     count = len(batch.y)
     chunk_size = signals_per_chunk(count, len(lattice.x))
     block_size = chunk_size * max(_BLOCK_POINTS // (chunk_size * len(lattice.x)), 1)
+    damped_passes = (False, True) if options.damped is None else (options.damped,)
     for first in range(0, count, block_size):
         rows = np.arange(first, min(first + block_size, count))
-        for damped in (False, True) if options.damped is None else (options.damped,):
+        for damped in damped_passes:
             with np.errstate(all="ignore"):
                 block = scaled_block(batch, rows, times.columns)
                 fits = fit_in_chunks(lattice, times.indices, block.y, block.weights, chunk_size, damped)
@@ -74,9 +75,8 @@ def _settled(
     residuals = residual_tests(fits.residuals, block.samples, [x, fits.ringing, fits.ringing**2])
     accepted = has_both_ends & is_accepted(fits, residuals, block.samples, times.axis, options)
     dof = block.samples - fits.params.shape[1]
-    structured = is_structured(
-        times.axis, block.samples, residuals.correlation, fits.peak_gains[:, 0] * dof / fits.cost
-    )
+    highest_peak = fits.peak_gains[:, 0] * dof / fits.cost  # In χ².
+    structured = is_structured(times.axis, block.samples, residuals.correlation, highest_peak)
     if options.drop_faults:  # Clipping leaves harmonics, and many stand-ins leave residuals far from normal.
         for row in np.flatnonzero(accepted & (structured | residuals.fails_normality)).tolist():
             accepted[row] = not faulty(block.raw_y[row][block.weights_of(row) > 0]).any()
@@ -115,19 +115,24 @@ def _lattice(times: SharedTimes, options: FitOptions) -> Lattice:
     axis = times.axis
     x = np.ones(precision.padded_size(axis.steps + 1, _MIN_POINTS))
     x[times.indices] = axis.x
-    decay_count = max((len(x) // _MIN_ENVELOPE_POINTS).bit_length() // 2, 1) if options.may_decay else 0
-    positive = FINE.slowest_decay * DECAY_RATIO ** np.arange(decay_count)
-    decays = np.concatenate([[0.0], positive, -positive[:_GROWTHS]])
+    decays = _envelope_decays(len(x)) if options.may_decay else np.zeros(1)
     anchors = np.where(decays < 0, 1.0, 0.0)
-    degrees = np.arange(1, options.max_degree + 1)
+    powers = np.vander(2 * x - 1, options.max_degree + 1, increasing=True)  # On [-1, 1], well enough conditioned.
     return Lattice(
         x=x - (times.t0 - axis.first) / axis.span,
         steps=float(axis.steps),
         band=np.array(axis.band),
         decays=decays,
         envelopes=np.exp(np.maximum(decays[:, None] * (anchors[:, None] - x), _MIN_EXPONENT)),
-        polynomials=np.cos(degrees[:, None] * np.arccos(2 * x - 1)),  # Chebyshev's.
+        polynomials=powers.T[1:],
     )
+
+
+def _envelope_decays(points: int) -> Float[np.ndarray, " envelopes"]:
+    """0, then rising decays, then the slowest of them as growths."""
+    count = max((points // _MIN_ENVELOPE_POINTS).bit_length() // 2, 1)  # About the logarithm to base 4.
+    positive = FINE.slowest_decay * DECAY_RATIO ** np.arange(count)
+    return np.concatenate([[0.0], positive, -positive[:_GROWTHS]])
 
 
 def _estimates(
