@@ -1,6 +1,7 @@
 """Sinusoids and ringdowns from samples, with no starting guess."""
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -77,7 +78,7 @@ def fit(
     estimates = fit_batch(batch, options, inside_trace=precision.tracing())
     is_single = not batch.batch_shape
     ring = as_oscillation(
-        estimates.map(lambda field: field.reshape(batch.batch_shape + field.shape[1:])[()]),
+        _with_batch_axes(estimates, batch.batch_shape),
         origins=None if math.isnan(batch.origin) else np.full((*batch.batch_shape, 1), batch.origin),
         needs_x64=_is_beyond_float32(batch.t, estimates),
         data=_samples_in_window(batch.signal(0), options.window) if is_single else None,
@@ -92,6 +93,13 @@ def fit(
             ring,
         )
     return ring
+
+
+def _with_batch_axes(estimates: Estimates, batch_shape: tuple[int, ...]) -> Estimates:
+    """The rows in the caller's leading axes, of which a single signal has none."""
+    if not batch_shape:
+        return estimates.map(operator.itemgetter(0))
+    return estimates.map(lambda field: field.reshape(batch_shape + field.shape[1:]))
 
 
 def _samples_in_window(raw: RawSignal, window: tuple[float, float] | None) -> np.ndarray:

@@ -78,12 +78,13 @@ def _settled(
     highest_peak = fits.peak_gains[:, 0] * dof / fits.cost  # In χ².
     structured = is_structured(times.axis, block.samples, residuals.correlation, highest_peak)
     if options.drop_faults:  # Clipping leaves harmonics, and many stand-ins leave residuals far from normal.
-        for row in np.flatnonzero(accepted & (structured | residuals.fails_normality)).tolist():
+        (suspect_rows,) = np.nonzero(accepted & (structured | residuals.fails_normality))
+        for row in suspect_rows.tolist():
             accepted[row] = not faulty(block.raw_y[row][block.weights_of(row) > 0]).any()
     if options.white_noise:
         noise = classical_batch_uncertainty(fits)
     else:
-        failed_rows = np.flatnonzero(accepted & (structured | residuals.fails_whiteness))
+        (failed_rows,) = np.nonzero(accepted & (structured | residuals.fails_whiteness))
         noise = modelled_batch_uncertainty(fits, residuals.correlation, block, times, failed_rows)
     return accepted, _estimates(fits, noise, structured, block, times)
 
@@ -108,7 +109,8 @@ def _shared_times(batch: RawBatch, options: FitOptions) -> SharedTimes | None:
     except Unfittable:  # The full search will say why.
         return None
     indices = np.rint(axis.x * axis.steps).astype(int)
-    return SharedTimes(axis, columns, indices) if axis.alias_free and np.diff(indices).all() else None
+    has_repeat = (indices[1:] == indices[:-1]).any()
+    return SharedTimes(axis, columns, indices) if axis.alias_free and not has_repeat else None
 
 
 def _lattice(times: SharedTimes, options: FitOptions) -> Lattice:

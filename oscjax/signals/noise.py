@@ -119,7 +119,7 @@ def modelled_batch_uncertainty(
 ) -> BatchUncertainty:
     """That of the noise which the residuals show: by the sandwich estimator where they have failed the quick tests."""
     cosines = np.ones(fits.params.shape)
-    cosines[:, OFFSET + 1 :] = np.cos(2 * np.pi * fits.params[:, [FREQUENCY]] / times.axis.steps)
+    cosines[:, OFFSET + 1 :] = np.cos(2 * np.pi * fits.params[:, FREQUENCY, None] / times.axis.steps)
     levels = weak_correlation_levels(correlation, block.samples, cosines)
     levels[block.samples - fits.params.shape[1] < MIN_SAMPLES] = 1
     factors = np.sqrt(levels)

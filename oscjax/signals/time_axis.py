@@ -27,17 +27,21 @@ _UNEVEN_REACH = ((250, 100_000), (4, 500_000))
 _MIN_UNEVEN_REACH = 20_000  # Cycles, such as a period of hours in years of nightly observations.
 _FEW_GAPS = 20  # With no more gaps than this, so wide a search would find a chance fit.
 
+# Of the mean gap to the median one. Purely random times have 1 / log 2 = 1.44.
+_MIN_CLUSTER_RATIO = 2.0  # Beyond it, the median gap gives the usual rate of sampling.
+_MIN_BURST_RATIO = 4.0  # Beyond it, the samples come in bursts.
+
 _MAX_JITTER = 0.02  # Of a step: times this near to a lattice count as on it.
 _MAX_STEPS_IN_SHORTEST_GAP = 24  # Finer lattices are rare, and each one tried costs time.
 _MIN_GAPS_FOR_FINER_LATTICE = 9  # Fewer gaps would fit some fine lattice by chance.
-_MAX_LATTICE_STEPS = 1e9
+_MAX_LATTICE_STEPS = 1e9  # A finer lattice is treated as uneven times.
 _SHORTEST_GAP_SPREAD = 1.2  # Gaps within this factor of the shortest are the same number of steps, with jitter.
 _PROBED_GAPS = 32  # A lattice is tried on these first, which rejects most at little cost.
 _GAP_TOLERANCE = 0.1  # In steps, for such a trial.
 _STEP_TOLERANCE = 0.01  # The relative error of the trial's step, which adds up over a long gap.
 
 _MAX_STRAY_GAPS = 10  # The longest gaps, which are not counted as part of the stretches that hold samples.
-_MIN_GAPS_FOR_STRAYS = 41
+_MIN_GAPS_FOR_STRAYS = 4 * _MAX_STRAY_GAPS + 1  # So that those are under a quarter of all.
 _MIN_REACH_IN_STRETCHES = 1 / 20  # Cycles for each sample. A search that ends below this would miss most signals.
 
 
@@ -47,7 +51,7 @@ class TimeAxis:
 
     Attributes:
         steps: The number of steps in the record if all times lie on a lattice, else 0.
-        nyquist: Half the usual rate of sampling: that of the median gap, or of the mean gap for scattered times.
+        nyquist: Half the usual rate of sampling: that of the mean gap, or of the median gap for clustered times.
         band: The lowest and highest frequency to search.
         rounding: The rounding error of x.
         in_bursts: Whether the samples come in bursts, which splits each peak of the spectrum into fringes.
@@ -81,7 +85,7 @@ def time_axis(t: Float[np.ndarray, " samples"], options: FitOptions, eps: float 
     if not 0 < span < math.inf:
         raise Unfittable(f"The times must cover a finite stretch, but run from {first:g} to {last:g}.")
     x = (t - first) / span
-    gaps = np.diff(x)
+    gaps = x[1:] - x[:-1]
     gaps = gaps[gaps > _ROUNDINGS * EPS]
     steps = _lattice_steps(x, gaps)
 
@@ -90,8 +94,11 @@ def time_axis(t: Float[np.ndarray, " samples"], options: FitOptions, eps: float 
         printed_step = min(last_printed_digit(t) / span, 2 * _MAX_JITTER / steps)
         rounding = max(rounding, RMS_PER_STEP * printed_step)
 
-    median_nyquist = 0.5 / np.partition(gaps, len(gaps) // 2)[len(gaps) // 2]
-    nyquist = min(median_nyquist if median_nyquist > len(gaps) else len(gaps) / 2, _MAX_CYCLES)
+    middle = len(gaps) // 2
+    median_nyquist = 0.5 / float(np.partition(gaps, middle)[middle])
+    mean_nyquist = len(gaps) / 2
+    is_clustered = median_nyquist > _MIN_CLUSTER_RATIO * mean_nyquist
+    nyquist = min(median_nyquist if is_clustered else mean_nyquist, _MAX_CYCLES)
     reach = _default_reach(len(gaps), steps, nyquist)
     if options.frequency_range:
         band = _requested_band(options.frequency_range, span, steps, reach)
@@ -107,7 +114,7 @@ def time_axis(t: Float[np.ndarray, " samples"], options: FitOptions, eps: float 
         nyquist=min(nyquist, reach),
         band=band,
         rounding=rounding,
-        in_bursts=median_nyquist > 2 * len(gaps),
+        in_bursts=median_nyquist > _MIN_BURST_RATIO * mean_nyquist,
         alias_free=0 < MIN_FILLED_SHARE * steps < len(gaps) and band[1] <= steps / 2,
     )
 
@@ -170,4 +177,5 @@ def _lattice_steps(x: Float[np.ndarray, " samples"], gaps: Float[np.ndarray, " g
 
 def _distance_from_lattice(x: Float[np.ndarray, " samples"], steps: int) -> float:
     """The largest distance of any x from the lattice, in steps."""
-    return abs(x * steps - np.rint(x * steps)).max()
+    positions = x * steps
+    return abs(positions - np.rint(positions)).max()

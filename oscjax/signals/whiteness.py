@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float, Int
 
 _MAX_FIRST_LAG = 12.0  # Most coloured noise shows here, so this test has the lowest limit.
 _MAX_SECOND_LAG = 15.0  # For noise in a band around half the Nyquist frequency, which the first lag misses.
-_MAX_VARIANCE_TREND = 16.0
+_MAX_VARIANCE_TREND = 16.0  # For each covariate, so higher than the first lag's.
 _MAX_NON_NORMALITY = 40.0  # High, since this statistic has a long tail in short records. Stand-ins give hundreds.
 _MIN_SCHWARZ_SAMPLES = 100  # For fewer, log n would let chance correlations in too often.
 _CONSTANT = 1e-12  # The relative variance that rounding gives a constant covariate.
@@ -50,16 +50,32 @@ def residual_tests(
     first_lag = np.vecdot(residuals[..., 1:], residuals[..., :-1]) / cost
     second_lag = np.vecdot(residuals[..., 2:], residuals[..., :-2]) / cost
     fails_whiteness = (first_lag**2 > _MAX_FIRST_LAG / count) | (second_lag**2 > _MAX_SECOND_LAG / count)
-    for covariate in covariates:
-        mean = np.vecdot(covariate, ones) / count
-        variance = np.vecdot(covariate, covariate) / count - mean**2
-        shift = np.vecdot(covariate, squares) / cost - mean  # Of its mean, when weighted by the squares.
-        fails_whiteness |= shift**2 > 2 * _MAX_VARIANCE_TREND / count * variance + _CONSTANT * mean**2
+    fails_whiteness |= _variance_varies(squares, cost, count, covariates)
 
     squared_skewness = count * (np.vecdot(squares, residuals) / cost) ** 2 / cost
     excess_kurtosis = count * np.vecdot(squares, squares) / cost**2 - 3
     non_normality = count * (squared_skewness / 6 + excess_kurtosis**2 / 24)
     return ResidualTests(first_lag, squares.max(axis=-1), fails_whiteness, non_normality > _MAX_NON_NORMALITY)
+
+
+def _variance_varies(
+    squares: Float[np.ndarray, "*batch samples"],
+    cost: Float[np.ndarray, "*batch"],
+    count: Int[np.ndarray, "*batch"] | int,
+    covariates: list[Float[np.ndarray, "*#batch samples"]],
+) -> Bool[np.ndarray, "*batch"]:
+    """Breusch and Pagan's test: whether weighting by the squared residuals shifts the mean of any covariate."""
+    ones = np.ones(squares.shape[-1], squares.dtype)
+    sums = np.empty((3, len(covariates), *squares.shape[:-1]))
+    totals, totals_of_squares, weighted_totals = sums
+    for index, covariate in enumerate(covariates):
+        totals[index] = np.vecdot(covariate, ones)
+        totals_of_squares[index] = np.vecdot(covariate, covariate)
+        weighted_totals[index] = np.vecdot(covariate, squares)
+    means = totals / count
+    variances = totals_of_squares / count - means**2
+    shifts = weighted_totals / cost - means
+    return (shifts**2 > 2 * _MAX_VARIANCE_TREND / count * variances + _CONSTANT * means**2).any(axis=0)
 
 
 def weak_correlation_levels(
