@@ -265,6 +265,7 @@ def test_measured_data(shared):
     np.testing.assert_allclose(co2.amplitude[:2], [2.81, 0.76], rtol=0.03)
     assert "drifts by +" in co2.summary()
     assert sunspots.period[0] == pytest.approx(11, abs=0.2) and "does not explain" in sunspots.summary()
+    assert "Mode 1 is not a sharp line" in sunspots.summary()
     assert fitted("LINEAR_11375941.csv").period[0] * 24 == pytest.approx(2.58014, abs=4e-5)
 
 

@@ -18,7 +18,7 @@ _CODE_TOLERANCE = 1e-7  # Relative: a code may have been stored in float32.
 _MIN_OVERLOAD = 1e20  # Fill values and overload readings (1e20, 9.97e36, 9.9e37) begin here.
 _MIN_OVERLOAD_RATIO = 1e6  # To the largest other value, so that data which grow that large by steps are kept.
 _MIN_GAP_RATIO = 8.0  # Of the gap before a code to the widest gap among the outermost other values.
-_OUTERMOST_LEVELS = 6
+_OUTERMOST_LEVELS = 6  # How many those are: enough that one narrow gap among them does not set the scale.
 
 _MIN_REPEATS = 3  # Two equal values are a common coincidence in rounded data.
 _MIN_LEVELS = 10  # Different values. A signal with fewer switches between levels, so its jumps prove nothing.

@@ -19,7 +19,7 @@ from oscjax.optimize.levenberg import least_squares
 _MAX_POINTS = 500  # A starting point needs no more, and thousands of θ may be tried on them.
 _MAX_JACOBIAN_ENTRIES = 1 << 18  # Held at once: 2 MB.
 _MAX_FREQUENCIES = 6000  # In the scan for a drive, at steps of one radian over the record.
-_DRIVE_CANDIDATES = 4
+_DRIVE_CANDIDATES = 4  # The best peaks of that scan. Each costs a few descents.
 _RIDGE = 1e-12  # On normal equations with a unit diagonal, for constants that cannot be separated.
 _MAX_STEPS = 30  # Of Levenberg-Marquardt, which stops at a relative gain of `_TOLERANCE`. This is only a start.
 _TOLERANCE = 1e-5

@@ -144,7 +144,8 @@ class OdeModel:
     def linearize(self, t: Times, x: States, theta: Theta) -> LinearisedField:
         """`theta` is one for all points, or has a row for each."""
         count, size = x.shape
-        arguments = np.empty((count + -count % _CHUNK, 1 + size + len(self.names)))
+        padded_count = math.ceil(count / _CHUNK) * _CHUNK
+        arguments = np.empty((padded_count, 1 + size + len(self.names)))
         arguments[:count, 0] = t
         arguments[:count, 1 : 1 + size] = x
         arguments[:count, 1 + size :] = self.constants_of(theta)

@@ -14,13 +14,13 @@ from oscjax.inverse.penalised_collocation import Trajectory
 from oscjax.inverse.search import MultistartResult
 from oscjax.inverse.segments import segmentation
 from oscjax.inverse.shooting import Shooter
-from oscjax.inverse.standard_errors import Uncertainty, sandwich_errors, white_noise_errors
+from oscjax.inverse.standard_errors import VariableErrors, sandwich_errors, white_noise_errors
 
 _MAX_STEPS = 60  # Of Levenberg-Marquardt, in one descent. A fit that needs more is drifting.
 _HOPELESS_STEPS = 5  # Enough for a figure that shows what is wrong.
-_MAX_SEGMENTATIONS = 4
+_MAX_SEGMENTATIONS = 4  # Attempts to do with fewer cuts. Each costs a short descent.
 _STEPS_BETWEEN_SEGMENTATIONS = 6  # They give a truer trajectory, which needs fewer cuts.
-_MAX_MULTIPLIER_UPDATES = 6
+_MAX_MULTIPLIER_UPDATES = 6  # Each costs a descent, and shrinks the jumps by about the same factor.
 _CLOSED_JUMP = 1e-7  # Beside the state's size: the aim of those updates.
 _MAX_JUMP = 1e-4  # The most that a converged fit may be left with.
 _MIN_SCALE = 1e-2  # Of its natural scale: the size given to a constant that is near zero.
@@ -50,7 +50,7 @@ class ShootingOptimum(NamedTuple):
     problem: MultipleShooting
     iterate: ShootingIterate
     trajectory: Trajectory
-    errors: Uncertainty
+    errors: VariableErrors
     jump: float
     converged: bool
 
@@ -61,7 +61,7 @@ class ShootingOptimum(NamedTuple):
 
     @property
     def theta_covariance(self) -> np.ndarray:
-        """Theirs."""
+        """The covariance of the constants."""
         return self.errors.matrix[: len(self.theta), : len(self.theta)]
 
     @property

@@ -29,15 +29,15 @@ _MAX_PLAIN_INTERVALS = 4096
 _INTERVALS_PER_RADIAN = 2.5
 _MAX_INTERVALS = 2**18
 
-_MAX_PEAKS = 4
+_MAX_PEAKS = 4  # They set the knots' spacing, and are later tried as a drive's frequency.
 _MAX_PEAKS_TRIED = 2  # As the penalty's ω. Each costs a scan over the weights.
 _MIN_PEAK_POWER = 0.1  # Of the highest peak. A rectangular window's side lobes are below 0.05.
 _MAX_RADIANS = 1e5  # Over the whole record: the highest frequency at which a peak is sought.
 _BINS_PER_HALF_CYCLE = 8  # At the highest frequency, so that rounding the times shifts a phase by at most π/16.
-_ZERO_PADDING = 4
+_ZERO_PADDING = 4  # At least so many frequencies of the FFT lie in the width of a peak.
 
 _SHORT_GAP_QUANTILE = 0.05  # Of the gaps between samples. The very shortest say little.
-_MAX_NYQUIST_MULTIPLE = 4
+_MAX_NYQUIST_MULTIPLE = 4  # Uneven times are trusted up to this multiple of their median gap's Nyquist frequency.
 
 
 class SmoothingSpline(NamedTuple):
@@ -87,8 +87,7 @@ def smoothing_spline(
     knots = np.arange(-_DEGREE, intervals + _DEGREE + 1) / intervals
 
     phase_steps = np.append(0.0, peaks[:_MAX_PEAKS_TRIED]) / intervals
-    flat = _SplineFit(np.inf, np.zeros(intervals + _DEGREE), 0.0)
-    best = flat
+    best = _SplineFit(np.inf, np.zeros(intervals + _DEGREE), 0.0)  # The mean alone, should every factorisation fail.
     for fit in _penalised_fits(x, scaled, weights, knots, phase_steps):
         if fit.deviance < best.deviance:
             best = fit

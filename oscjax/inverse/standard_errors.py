@@ -17,14 +17,13 @@ from oscjax.optimize.covariance import covariance, noise_gain, whitening
 
 _RCOND = 3e-7  # Central differences blur smaller singular values.
 _JUMP_STIFFENING = 3.0  # More weight on the jumps than the fit gave them, since at the optimum they are constraints.
-_MIN_EFFECT = (
-    1e-9  # Of the signal. A variable whose whole scale changes the residuals less is lost in the solver's error.
-)
+# Of the signal. A variable whose whole scale changes the residuals less is lost in the solver's error.
+_MIN_EFFECT = 1e-9
 _MIN_DEGREES_OF_FREEDOM = 3  # A channel with fewer takes the variance of all channels together.
 _MIN_POOL = 100  # Values that share one model of the noise. Shorter recordings are pooled until they have so many.
 
 
-class Uncertainty(NamedTuple):
+class VariableErrors(NamedTuple):
     """The uncertainty of the variables.
 
     Attributes:
@@ -65,7 +64,7 @@ class _Pool(NamedTuple):
         return sum(len(rows.t) for rows in self.rows)
 
 
-def white_noise_errors(problem: MultipleShooting, optimum: ShootingIterate) -> Uncertainty:
+def white_noise_errors(problem: MultipleShooting, optimum: ShootingIterate) -> VariableErrors:
     """The classical errors at an `optimum` that is linearised: each channel has white noise of its own variance."""
     count = len(optimum.variables)
     variances = _channel_variances(problem, optimum)
@@ -79,10 +78,10 @@ def white_noise_errors(problem: MultipleShooting, optimum: ShootingIterate) -> U
     inverse_normal, free = covariance(jacobian * ~is_unseen, rcond=_RCOND)
     noisy_rows = np.vstack([np.sqrt(variance) * rows for variance, rows in zip(variances, of_channels, strict=True)])
     root = noisy_rows @ inverse_normal
-    return Uncertainty(variances, inverse_normal, root.T @ root, free)
+    return VariableErrors(variances, inverse_normal, root.T @ root, free)
 
 
-def sandwich_errors(problem: MultipleShooting, optimum: ShootingIterate, white: Uncertainty) -> Uncertainty:
+def sandwich_errors(problem: MultipleShooting, optimum: ShootingIterate, white: VariableErrors) -> VariableErrors:
     """The errors with each channel's noise modelled on its residuals, in each recording or pool of short ones.
 
     For one recording with white residuals they are the `white` ones. The matrix holds for θ and for the first state of

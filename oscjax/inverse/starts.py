@@ -23,6 +23,8 @@ _MAX_DRIVE_RATIO = 6  # A drive is sought up to this multiple of the fastest fre
 _DECADES_RANGE = (0.2, 1.0)  # Of the standard deviation of a draw's log10, so that some draws are near and some far.
 _SIGNED_START_CHANCE = 0.4  # Constants are usually written to be positive, so most random starts keep them so.
 _NEGATIVE_CHANCE = 0.25  # For each constant of a draw that may have signs.
+_KEPT_GUESS_CHANCE = 0.5  # The other random starts ignore the guess, in case it is wrong.
+_CROSSOVER_CHANCE = 0.5  # For each constant, that a cross takes it from the draw and not from the best match.
 _HIDDEN_DECADES = (-0.7, 0.3)  # A hidden unknown starts at a level from a fifth of its natural size to twice that.
 
 
@@ -62,7 +64,7 @@ def _starting_constants(setting: StartSetting, rng: np.random.Generator) -> Iter
         yield from _matched_constants(setting, setting.matching, rng)
     while True:
         (theta,) = _draws(setting, rng, 1, signed=rng.random() < _SIGNED_START_CHANCE)
-        keeps_guess = rng.random() < 0.5
+        keeps_guess = rng.random() < _KEPT_GUESS_CHANCE
         yield np.where(is_guessed & keeps_guess, guess, theta)
 
 
@@ -111,7 +113,7 @@ def _matches_by_frequency(
     matches = []
     for omega in matching.drive_frequencies(best, drive, max_omega, held=setting.scales.is_instant):
         draws = _draws(setting, rng, _DRAWS_PER_FREQUENCY)
-        crosses = np.where(rng.random(draws.shape) < 0.5, draws, best)
+        crosses = np.where(rng.random(draws.shape) < _CROSSOVER_CHANCE, draws, best)
         candidates = model.constants_of(np.vstack([best, crosses]))
         tuned = np.concatenate([drive.tuned(constants, omega[None]) for constants in candidates])
         matches += matching.minima(model.clipped(model.theta_of(tuned)), setting.linear, _DESCENTS_PER_FREQUENCY)

@@ -80,7 +80,10 @@ def estimate_state(model: OdeModel, data: MeasuredData) -> StateEstimate:
     span = max(recording.t[-1] - recording.t[0] for recording in data.recordings)
     omega = max(_typical_frequency(splines), _MIN_RADIANS / span)
 
-    times, bins, states, rates = [], [], [], []
+    times = []
+    bins = []
+    states = []
+    rates = []
     for recording, own in zip(data.recordings, curves, strict=True):
         t = node_times(recording.t, model.origin, omega)
         by_quantity = {model.channels[channel]: curve for channel, curve in own.items()}
@@ -160,7 +163,7 @@ def _typical_frequency(splines: Sequence[SmoothingSpline]) -> float:
         t = spline.start + spline.span * np.linspace(0, 1, len(spline.spline.c))
         size = spline(t).std()
         if size > 0:
-            clearness = size / max(spline.noise, size / _CLEAR_SIGNAL_TO_NOISE)
+            clearness = size / max(spline.noise, size / _CLEAR_SIGNAL_TO_NOISE)  # The signal-to-noise ratio, capped.
             omega = np.sqrt(np.mean((spline(t, 1) / size) ** 2))
             candidates.append((clearness, omega))
     _, omega = max(candidates)

@@ -60,7 +60,8 @@ def _break_tie(
     guess = model.guess[differing]
     if not np.isnan(guess).all():
         leanings = (abs(second_values - guess) - abs(first_values - guess)) / abs(second_values - first_values)
-        return second if np.nansum(leanings) < 0 else first, []
+        nearer = second if np.nansum(leanings) < 0 else first
+        return nearer, []
 
     first_is_positive = (first_values > 0).all()
     if first_is_positive == (second_values > 0).all():
@@ -106,7 +107,8 @@ def failure(search: MultistartResult, best: ShootingOptimum) -> str | None:
     misfit = lack_of_fit(search, best.trajectory)
     if best.errors.free.any():
         raise ConvergenceError(misfit or _free_variables(search.model, best))
-    return misfit or _poorly_determined(search.model, best) or (None if best.converged else _DRIFTING)
+    drifting = None if best.converged else _DRIFTING
+    return misfit or _poorly_determined(search.model, best) or drifting
 
 
 def _free_variables(model: OdeModel, best: ShootingOptimum) -> str:

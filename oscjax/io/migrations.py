@@ -32,6 +32,11 @@ def renaming(kind: str | None = None, /, **new_names: str) -> Migration:
     return rename
 
 
+def _identified_of_version_2(record: SavedRecord) -> SavedRecord:
+    """Version 1 did not keep the equation."""
+    return SavedRecord(record.kind, record.fields | {"equation": None})
+
+
 def _surrogate_of_version_2(record: SavedRecord) -> SavedRecord:
     """Version 1 did not keep the place of the worst error."""
     kind, fields = renaming(felt="used_params", opening="initial_net")(record)
@@ -52,7 +57,7 @@ def _oscillation_in_white_noise(record: SavedRecord) -> SavedRecord:
 # For each version after the first: by a record's kind in the version before, the step that brings it to this one.
 MIGRATIONS: Mapping[int, Mapping[str, Migration]] = {
     2: {
-        "Identified": lambda record: record._replace(fields={**record.fields, "equation": None}),
+        "Identified": _identified_of_version_2,
         "Surrogate": _surrogate_of_version_2,
         "Network": _approximation_of_version_2,
         "Polynomial": _approximation_of_version_2,
@@ -65,6 +70,7 @@ VERSION = max(MIGRATIONS)
 def migrated(record: SavedRecord, version: int) -> SavedRecord:
     """A record from a file of `version`, as the present version has it."""
     for later in range(version + 1, VERSION + 1):
-        if step := MIGRATIONS[later].get(record.kind):
+        step = MIGRATIONS[later].get(record.kind)
+        if step is not None:
             record = step(record)
     return record

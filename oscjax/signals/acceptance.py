@@ -21,9 +21,10 @@ from oscjax.signals.whiteness import ResidualTests
 
 MIN_SAMPLES = 16  # With fewer, the full search's small-sample corrections decide.
 _MIN_EDGE_DISTANCE = 0.75  # In cycles. Nearer to 0 or the Nyquist frequency, a peak overlaps its mirror image.
-_EDGE_DISTANCE_PER_E_FOLDING = 0.25
+_EDGE_DISTANCE_PER_E_FOLDING = 0.25  # A decay widens the peak by 1 / 2π on each side; this has a margin.
 _MIN_COST_SHARE = 1e-10  # Of the total. Smaller residuals are beyond the normal equations, and may be rounding.
-_MAX_DECAY = 100.0  # E-foldings.
+# A briefer mode may be a few outliers, which only the full search can tell.
+_MAX_DECAY = 100.0  # E-foldings in the record.
 _MIN_STEPS_PER_E_FOLDING = 8
 
 # The margins. First factors on a penalty or a gain, then differences in χ² or standard deviations.
@@ -85,6 +86,7 @@ def _is_well_inside_limits(fits: OneModeFit, times: TimeAxis) -> Bool[np.ndarray
 
 
 def _needs_no_trend(fits: OneModeFit, samples: Int[np.ndarray, " signals"]) -> Bool[np.ndarray, " signals"]:
+    """Whether a trend of each degree would lower n log(cost) by less than its penalty."""
     gains = -samples[:, None] * np.log1p(-fits.trend_gains.cumsum(axis=1) / fits.cost[:, None])
     degrees = np.arange(1, gains.shape[1] + 1)
     return (gains < _TREND_FACTOR * trend_penalty(samples.min(), degrees)).all(axis=1)

@@ -74,4 +74,5 @@ def scaled_block(
         weights = weights / rms[:, None]
         sigma = 1 / rms / scale
     scaled = (y - low[:, None]) / scale[:, None]
-    return ScaledBlock(y, scaled, weights, low, scale, samples + np.zeros(len(y), int), sigma)
+    samples_of_each = np.full(len(y), samples)  # Shared weights gave one count for all.
+    return ScaledBlock(y, scaled, weights, low, scale, samples_of_each, sigma)

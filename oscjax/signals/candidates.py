@@ -55,7 +55,7 @@ class Candidate:
 
     @functools.cached_property
     def variance(self) -> float:
-        """That of the noise."""
+        """The noise's variance, as the residuals give it."""
         return (self.cost + self.rounding_cost) / max(self.count - self.model.parameter_count, 1)
 
     @functools.cached_property
@@ -69,7 +69,7 @@ class Candidate:
 
     @functools.cached_property
     def correlation(self) -> float:
-        """That of each residual with the next, if it is clear, else 0. The ends do not bias Burg's estimate."""
+        """The residuals' lag-one correlation if it is clear, else 0. By Burg's method, which the ends do not bias."""
         if self.assume_white or self.is_exact or not math.isfinite(self.cost):
             return 0.0
         r = self.projection.residuals
@@ -81,6 +81,7 @@ class Candidate:
 
     @functools.cached_property
     def score(self) -> float:
+        """The score with AR(1) noise where the correlation is clear, and else with white noise."""
         if not self.correlation:
             return self.white_score
         return self.white_score - self._gain_of_correlation(self.correlation) + CORRELATION_PENALTY

@@ -1,5 +1,6 @@
 """Running the compiled fit on any number of signals, in chunks of a few fixed shapes."""
 
+import math
 import os
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,7 +14,7 @@ from oscjax.signals.kernel import Lattice, OneModeFit, fit_chunk
 _CPU_CHUNK_POINTS = 1 << 13  # Few enough to stay in a core's cache.
 _ACCELERATOR_CHUNK_POINTS = 1 << 21  # Many, to keep it busy.
 _SMALL_BATCH = 256  # Signals. A batch up to this size is not padded to an accelerator's whole chunk.
-_SMALL_CHUNK = 64
+_SMALL_CHUNK = 64  # The most signals in a chunk of such a batch.
 _MAX_THREADS = 8  # Each holds Python's lock between its chunks, so more would mostly wait.
 
 
@@ -40,7 +41,7 @@ def fit_in_chunks(
 
     def as_chunks(values: np.ndarray, size: int) -> np.ndarray:
         """`[chunks, size, points]`, padded with zeros."""
-        padded = np.zeros((len(values) + -len(values) % size, len(lattice.x)))
+        padded = np.zeros((math.ceil(len(values) / size) * size, len(lattice.x)))
         padded[: len(values), points] = values
         return padded.reshape(-1, size, len(lattice.x))
 

@@ -7,15 +7,15 @@ from oscjax.core.stand_ins import stand_ins
 
 _MIN_SAMPLES = 20  # Fewer say too little about what a good sample is.
 
-_MAX_GLITCH_SHARE = 0.2
+_MAX_GLITCH_SHARE = 0.2  # More far samples are taken to be the signal's own.
 _MIN_GLITCH_RATIO = 8.0  # A glitch lies this many times further from the median than any good sample.
 _MIN_DROPOUT_RATIO = 2.5  # The same for one value that comes again and again, such as a logger's 0.
-_MIN_DROPOUTS = 3
+_MIN_DROPOUTS = 3  # Two equal values are a common coincidence in rounded data.
 _MAX_CODES = 2  # Far samples that follow one another are the signal's own, unless they hold so few values.
 
 _MIN_LEVELS = 20  # A signal with fewer different values switches between levels, and its flat tops are its own.
 _LEVEL_DECIMALS = 6  # Values that agree to this many decimals of the range are one level.
-_MIN_CLIPPED = 5
+_MIN_CLIPPED = 5  # Fewer samples at an extreme may be equal by rounding.
 _LEVELS_BESIDE = 3  # The levels that a rail is compared with.
 _MIN_PILE_RATIO = 6.0  # A rail holds this many times the samples of those levels. A sine's own peak holds under 4.
 _MAX_CLIPPED_SHARE = 0.6  # With more, the signal is a square wave.

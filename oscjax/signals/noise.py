@@ -1,5 +1,6 @@
 """The covariance of a fit's parameters in noise that is correlated, or whose size varies: the sandwich estimator."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from oscjax.optimize.covariance import NoiseGain, noise_gain, whitening
 from oscjax.signals.blocks import ScaledBlock, SharedTimes
 from oscjax.signals.candidates import Candidate
 from oscjax.signals.kernel import DECAY, FREQUENCY, LOG_AMPLITUDE, OFFSET, PHASE, OneModeFit
+from oscjax.signals.parameters import PER_MODE
 from oscjax.signals.whiteness import residual_tests, weak_correlation_levels
 
 _RCOND = 1e-13  # A direction of the Jacobian that is weaker is rounding error, and its parameters have no error bar.
@@ -41,7 +43,7 @@ class Uncertainty(NamedTuple):
 
 
 class BatchUncertainty(NamedTuple):
-    """The same for each of some fits of one mode."""
+    """An `Uncertainty` for each of some fits of one mode."""
 
     unit_covariance: Float[np.ndarray, "signals parameters parameters"]
     noise_level: Float[np.ndarray, " signals"]
@@ -65,13 +67,13 @@ class _FittedSamples(NamedTuple):
 
 
 def classical_uncertainty(best: Candidate) -> Uncertainty:
-    """That of white noise."""
+    """The uncertainty in white noise."""
     _, root, is_free = whitening(best.projection.jacobian, _RCOND)
     return Uncertainty(root @ root.T, is_free, np.ones(len(best.model.modes)))
 
 
 def modelled_uncertainty(best: Candidate, *, is_structured: bool) -> Uncertainty:
-    """That of the noise which the residuals show. Unless they are known to be structured, quick tests come first."""
+    """The uncertainty in the noise that the residuals show. Unless they are structured, quick tests come first."""
     if best.is_exact or best.count - best.model.parameter_count < MIN_SAMPLES:
         return classical_uncertainty(best)
     projection = best.projection
@@ -90,11 +92,13 @@ def modelled_uncertainty(best: Candidate, *, is_structured: bool) -> Uncertainty
 
 
 def _in_nearly_white_noise(best: Candidate, correlation: np.ndarray) -> Uncertainty:
+    """The classical uncertainty, with each parameter's variance corrected for a weak lag-one `correlation`."""
     model = best.model
     x = best.projection.signal.times.x
     gaps = np.diff(x[:_PROBED_SAMPLES])
     by_mode = np.cos(2 * np.pi * np.outer(best.projection.waveforms.frequencies, gaps)).mean(axis=1)
-    cosines = np.concatenate([np.ones(model.baseline_count), np.tile(by_mode, 4)])[best.projection.is_fitted]
+    by_parameter = [np.ones(model.baseline_count), np.tile(by_mode, len(PER_MODE))]
+    cosines = np.concatenate(by_parameter)[best.projection.is_fitted]
     levels = weak_correlation_levels(correlation, len(x), cosines)
     classical = classical_uncertainty(best)
     return classical._replace(
@@ -105,7 +109,7 @@ def _in_nearly_white_noise(best: Candidate, correlation: np.ndarray) -> Uncertai
 
 
 def classical_batch_uncertainty(fits: OneModeFit) -> BatchUncertainty:
-    """That of white noise, for compiled fits."""
+    """The uncertainty of compiled fits in white noise."""
     count = len(fits.cost)
     return BatchUncertainty(fits.unit_covariance, np.ones(count), np.zeros(count, bool), np.zeros(count, bool))
 
@@ -117,7 +121,7 @@ def modelled_batch_uncertainty(
     times: SharedTimes,
     failed_rows: Int[np.ndarray, " failed"],
 ) -> BatchUncertainty:
-    """That of the noise which the residuals show: by the sandwich estimator where they have failed the quick tests."""
+    """The uncertainty of compiled fits: by the sandwich estimator for `failed_rows`, and else in nearly white noise."""
     cosines = np.ones(fits.params.shape)
     cosines[:, OFFSET + 1 :] = np.cos(2 * np.pi * fits.params[:, FREQUENCY, None] / times.axis.steps)
     levels = weak_correlation_levels(correlation, block.samples, cosines)
@@ -176,7 +180,8 @@ def _noise_gain_by_segments(
 ) -> NoiseGain:
     """The middle of the sandwich. `basis_at` gives some rows of an orthonormal basis of the Jacobian's columns."""
     count = len(samples.x)
-    edges = np.linspace(0, count, 2 + (count - 1) // _MAX_SEGMENT_SAMPLES).astype(int)
+    segment_count = math.ceil(count / _MAX_SEGMENT_SAMPLES)
+    edges = np.linspace(0, count, segment_count + 1).astype(int)
     level = _level_that_sets_noise(samples)
     variance = np.mean(samples.residuals**2)
     matrices = []

@@ -20,13 +20,13 @@ _MIN_WORK_PER_SAMPLE = 1500  # Leaves the longest records some tens of projectio
 _SIDE_SEARCH_SHARE = 1 / 3  # Of the work that is left.
 
 _RESTART_DEGREES = (2, 0)  # Low, so that the trend cannot take the place of slow modes.
-_RESTART_EXTRA_MODES = 6
+_RESTART_EXTRA_MODES = 6  # Beyond those already found. More would only spend the budget on correlated noise.
 _DECISIVE_COST_RATIO = 1 / 16  # A restart whose residuals are still correlated must leave a quarter of their size.
 _FAINT_CHI_SQUARED = 25.0  # A mode this faint may be what a trend has left of a larger one.
 
 _MAX_ONSET_TREND_DEGREE = 2  # A higher degree would follow the onset itself.
-_MIN_CONVINCING_QUIET_SAMPLES = 20
-_NYQUIST_TOLERANCE = 1e-6  # In cycles.
+_MIN_CONVINCING_QUIET_SAMPLES = 20  # A shorter quiet stretch must also beat a search without an onset.
+_NYQUIST_TOLERANCE = 1e-6  # In cycles. A fixed frequency this near to Nyquist's has no sine.
 
 _STRONG_OVER_MEDIAN = 100.0  # Peaks of a long record's periodogram that a thinned record will still show.
 _MEDIAN_STRIDE = 7  # Neighbours on the oversampled grid add nothing to a median.

@@ -37,5 +37,5 @@ def quantisation_step(ordered: Float[np.ndarray, " samples"]) -> float:
         return 0.0
     multiples = gaps / gaps.min()
     on_levels = abs(multiples - np.rint(multiples)).max() < _LEVEL_TOLERANCE
-    skips_a_level = multiples.max() > 1.5  # Otherwise the values may be an exact ramp.
+    skips_a_level = np.rint(multiples.max()) > 1  # Otherwise the values may be an exact ramp.
     return float(gaps.min()) if on_levels and skips_a_level else 0.0

@@ -22,12 +22,17 @@ _OVERHEAD_IN_SAMPLES = 5000  # What Python's own time for a projection is worth.
 _WORK_PER_FREQUENCY = 50  # What a round of periodograms is worth.
 
 _MIN_IMPROVEMENT = 1e-3  # In χ²: the tolerance to which models are refined.
-_MIN_RELOCATION_GAIN = 1e-2
+_MIN_RELOCATION_GAIN = 1e-2  # Well above that, so that a mode cannot hop between equal aliases.
 _NEAR_MISS = 6.0  # A mode that falls short by less may be hidden by further modes, so the search looks on.
-_MAX_NEAR_MISSES = 2
-_SPARE_ROUNDS = 8  # Of adding or revising, for the trend and the onset. These limits only guard against cycles.
+_MAX_NEAR_MISSES = 2  # In a row. Each costs a round of periodograms.
+
+# These limits on rounds only guard against cycles.
+_ADDITIONS_PER_MODE = 2  # A mode may be added, dropped again, and found anew.
+_REVISIONS_PER_MODE = 4
+_SPARE_ROUNDS = 8  # Of adding or revising, for the trend and the onset.
 _MAX_RELOCATION_ROUNDS = 3
 _MAX_MOVES = 40  # Of one mode, from fringe to fringe.
+
 _MIN_MOVE = 0.3  # In cycles. A rival that ends nearer has slid back into the same peak.
 _MIN_SPARE_SAMPLES = 2  # Beyond the parameters, where the data are to decide on the modes.
 _MAX_COST_RATIO_IF_WHITE = 0.9  # Of a step's cost to the last. Smaller steps will not come down to white noise.
@@ -35,15 +40,18 @@ _MAX_COST_RATIO_IF_WHITE = 0.9  # Of a step's cost to the last. Smaller steps wi
 _ALIAS_MARGIN = 9.0  # In χ²: a rival within three standard errors fits equally well.
 _MAX_ALIAS_CHANGE = 1.2  # Of the residuals, in the mode's energy. An unrelated peak changes them by twice that energy.
 
+_NEAR_ROUNDING = 2.0  # Times the cost of rounding. Below it, the residuals are mostly rounding.
 _MIN_GAIN_OVER_ROUNDING = 0.04  # Of the cost of rounding. A harmonic of the rounding error explains less.
+_DOMINANT_COST_RATIO = 0.5  # A mode that lowers the cost so far is larger than all the noise, of any colour.
 _BRIEF_DECAY = 5.0  # E-foldings. A faster mode may only be fitting a few outliers.
-_OUTLIERS_DISCOUNTED = 3
-_MIN_GAIN_BEYOND_OUTLIERS = 8.0  # In χ².
+_OUTLIERS_DISCOUNTED = 3  # The samples at which such a mode gains most are not counted.
+_MIN_GAIN_BEYOND_OUTLIERS = 8.0  # In χ²: what it must gain at all the others.
 # The noise's level at a mode is a quantile of the periodogram within some cycles of it.
 _MIN_LEVEL_REACH = 6.0
 _MAX_LEVEL_REACH = 20.0
 _MIN_LEVEL_FREQUENCIES = 21
 _LEVEL_QUANTILE = 0.6
+_LOW_FREQUENCY_FACTOR = 2.0  # There the trend and the mode have already taken much of the noise out of the spectrum.
 _CHI_SQUARED_AT_QUANTILE = -2 * math.log(1 - _LEVEL_QUANTILE)  # With two degrees of freedom.
 
 
@@ -91,7 +99,7 @@ class ModelSearch:
         current = self._revised(self._fitted(model), may_resize=False)
         best = current
         near_misses = 0
-        for _ in range(2 * max_modes + _SPARE_ROUNDS):
+        for _ in range(_ADDITIONS_PER_MODE * max_modes + _SPARE_ROUNDS):
             count = len(current.model.modes)
             larger, is_required = self._next_larger(current, max_modes)
             if larger is None:
@@ -171,18 +179,18 @@ class ModelSearch:
         """Whether the newest mode is more than a harmonic of rounding, a few outliers or coloured noise."""
         mode = larger.model.modes[-1]
         gain = parent.cost - larger.cost
-        if parent.cost < 2 * parent.rounding_cost and gain < _MIN_GAIN_OVER_ROUNDING * parent.rounding_cost:
+        is_near_rounding = parent.cost < _NEAR_ROUNDING * parent.rounding_cost
+        if is_near_rounding and gain < _MIN_GAIN_OVER_ROUNDING * parent.rounding_cost:
             return False
         if abs(mode.decay) > _BRIEF_DECAY and len(self.signal.y) > FEW_SAMPLES:
             sample_gains = parent.projection.residuals**2 - larger.projection.residuals**2
             ordinary_gains = np.partition(sample_gains, -_OUTLIERS_DISCOUNTED)[:-_OUTLIERS_DISCOUNTED]
             if ordinary_gains.sum() < _MIN_GAIN_BEYOND_OUTLIERS * larger.variance:
                 return False
-        if not larger.correlation or larger.cost < parent.cost / 2:
+        if not larger.correlation or larger.cost < _DOMINANT_COST_RATIO * parent.cost:
             return True
-        return bool(
-            gain > self._noise_level_at_newest_mode(larger) * frequency_penalty(self.signal.times, mode.frequency)
-        )
+        penalty = frequency_penalty(self.signal.times, mode.frequency)
+        return bool(gain > penalty * self._noise_level_at_newest_mode(larger))
 
     def _noise_level_at_newest_mode(self, candidate: Candidate) -> float:
         """The variance of white noise with the same spectrum there, or 0 if the band is too narrow to tell."""
@@ -194,12 +202,11 @@ class ModelSearch:
             return 0.0
         gains = periodogram.gains(candidate.projection.residuals)[is_near]
         level = float(np.quantile(gains, _LEVEL_QUANTILE)) / _CHI_SQUARED_AT_QUANTILE
-        # At low frequencies, the trend and the mode have already taken much of the noise out of the spectrum.
-        return 2 * level if mode.frequency < _MAX_LEVEL_REACH else level
+        return _LOW_FREQUENCY_FACTOR * level if mode.frequency < _MAX_LEVEL_REACH else level
 
     def _revised(self, current: Candidate, *, may_resize: bool) -> Candidate:
         """`current` after every small change that improves it."""
-        for _ in range(4 * len(current.model.modes) + _SPARE_ROUNDS):
+        for _ in range(_REVISIONS_PER_MODE * len(current.model.modes) + _SPARE_ROUNDS):
             improved = self._first_improvement(current, may_resize) if math.isfinite(current.cost) else None
             if improved is None:
                 break

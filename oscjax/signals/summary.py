@@ -12,7 +12,7 @@ from oscjax.signals.options import MAX_CHOSEN_MODES
 # The signal-to-noise ratios that noise reaches by chance: at its highest peak, and at a frequency that was given.
 _CHANCE_SNR = 4.3
 _CHANCE_SNR_IF_FIXED = 3.0
-_AT_EDGE = 1e-12  # Relative.
+_AT_EDGE = 1e-12  # Relative. A frequency that the range holds back equals its end, but for rounding.
 _CHI_SQUARED_DEVIATIONS = 4  # Beyond this many of its standard deviations, χ² says that the error bars are too small.
 _CHI_SQUARED_SKEW = 4  # Added to that limit, for the long tail at few degrees of freedom.
 _OVERLAP_CYCLES = 1.25  # The half width of a steady mode's peak and its first sidelobe, in cycles in the record.
@@ -142,7 +142,10 @@ def _remarks_on_mode(ring: ModalSum, mode: int) -> Iterator[str]:
         yield f"{name} lies at the edge of the frequency range; the best fit is probably outside it."
     is_weak = not ring.snr[mode] > (_CHANCE_SNR if was_searched else _CHANCE_SNR_IF_FIXED)
     if is_weak and ring.correlated and ring.structured:
-        yield f"{name} may be a band of noise or an irregular cycle: it does not stand out from the spectrum around it."
+        yield (
+            f"{name} is not a sharp line: much is left at the frequencies around it. It may be a cycle whose period "
+            "or amplitude varies, or a band of noise."
+        )
     elif is_weak:
         yield f"{name} may be noise: it is no stronger than a chance peak."
     elif not ring.stderr.amplitude[mode] < ring.amplitude[mode] and ring.decay[mode] >= 0:
@@ -157,8 +160,8 @@ def _remarks_on_samples(ring: ModalSum) -> Iterator[str]:
             yield f"The residuals are {factor:.3g} times the error bars, so the errors are too small by as much."
     if ring.faults:
         yield (
-            f"Left out: {counted(int(ring.faults), 'sample')} clipped at the highest or lowest value, or far beyond "
-            "all others. With robust off, every sample is fitted."
+            f"Left out: {counted(int(ring.faults), 'faulty sample')} (stand-ins for missing values, glitches or "
+            "clipped peaks). With robust off, every sample is fitted."
         )
     if ring.outliers:
         verb = "lies" if ring.outliers == 1 else "lie"
@@ -193,7 +196,7 @@ def _batch_lines(ring: ModalSum) -> Iterator[str]:
         "an alias that fits equally well": np.isfinite(ring.alias).any(axis=-1),
         "structure left in the residuals": ring.structured,
         "errors that allow for correlated or varying noise": ring.correlated | ring.heteroscedastic,
-        "glitches or clipped samples left out": np.asarray(ring.faults) > 0,
+        "stand-ins, glitches or clipped samples left out": np.asarray(ring.faults) > 0,
     }
     for doubt, applies in doubts.items():
         if applies.any():
