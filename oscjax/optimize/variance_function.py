@@ -55,7 +55,7 @@ def relative_deviations(
     xp = namespace(standardised, signal)
     count = len(standardised)
     rows = np.arange(count) if count <= _MAX_SAMPLES else (golden_fractions(_MAX_SAMPLES) * count).astype(int)
-    level, clock = _unit_ranges(signal, times)
+    level, clock = _unit_ranges(xp.asarray(signal), xp.asarray(times))
     covariates = _covariates(level[rows], clock[rows])
     squares = (standardised * deviations)[rows] ** 2 / xp.maximum(1 - leverages[rows], _MIN_RESIDUAL_SHARE)
     squares = squares + _MIN_DEVIATION**2
