@@ -1,10 +1,12 @@
 """A compiled first pass over evenly sampled signals. It settles those that are plainly one mode in white noise."""
 
+import functools
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from oscjax.core import precision
 from oscjax.signals import kernel
@@ -17,10 +19,10 @@ from oscjax.signals.inputs import RawBatch, Unfittable
 from oscjax.signals.kernel import Lattice, OneModeFit
 from oscjax.signals.noise import BatchUncertainty, classical_batch_uncertainty, modelled_batch_uncertainty
 from oscjax.signals.options import FitOptions
-from oscjax.signals.parameters import ParameterLayout, wrapped
+from oscjax.signals.parameters import ParameterLayout, time_origin, wrapped
 from oscjax.signals.penalties import is_structured
 from oscjax.signals.spectrum import DECAY_RATIO, FINE
-from oscjax.signals.time_axis import in_window, time_axis
+from oscjax.signals.time_axis import TimeAxis, in_window, time_axis
 from oscjax.signals.whiteness import residual_tests
 
 _MAX_SAMPLES = 1 << 15  # For longer signals, the full search is about as fast.
@@ -40,12 +42,20 @@ _LAYOUT = ParameterLayout(degree=0, modes=1)
 _PUBLIC_INDICES = np.delete(np.arange(_LAYOUT.size), _LAYOUT.jump)  # Of the kernel's parameters.
 
 
+class _LatticeTimes(NamedTuple):
+    """Sorted times, their `indices` on a lattice, and what the compiled fit needs of it."""
+
+    axis: TimeAxis
+    indices: Int[np.ndarray, " samples"]
+    lattice: Lattice
+
+
 def first_pass(batch: RawBatch, options: FitOptions) -> Iterator[FittedRows]:
     """The signals that are settled, a block at a time. There are none where the pass does not apply."""
-    times = _shared_times(batch, options) if _is_worth_compiling(batch, options) else None
-    if times is None:
+    shared = _shared_times(batch, options) if _is_worth_compiling(batch, options) else None
+    if shared is None:
         return
-    lattice = _lattice(times, options)
+    times, lattice = shared
     count = len(batch.y)
     chunk_size = signals_per_chunk(count, len(lattice.x))
     block_size = chunk_size * max(_BLOCK_POINTS // (chunk_size * len(lattice.x)), 1)
@@ -95,8 +105,8 @@ def _is_worth_compiling(batch: RawBatch, options: FitOptions) -> bool:
     return may_be_one_mode and (len(batch.y) >= _MIN_SIGNALS or is_one_steady_mode)
 
 
-def _shared_times(batch: RawBatch, options: FitOptions) -> SharedTimes | None:
-    """The times, if all signals share them and they fill most of a lattice without a repeat."""
+def _shared_times(batch: RawBatch, options: FitOptions) -> tuple[SharedTimes, Lattice] | None:
+    """The times and their lattice, if all signals share them and they fill most of it without a repeat."""
     if len(batch.t) != 1:
         return None
     t = batch.t[0]
@@ -104,24 +114,33 @@ def _shared_times(batch: RawBatch, options: FitOptions) -> SharedTimes | None:
     if not MIN_SAMPLES <= len(columns) <= _MAX_SAMPLES:
         return None
     columns = columns[np.argsort(t[columns])]
+    found = _on_lattice(t[columns].tobytes(), options, batch.t_eps)
+    if found is None:
+        return None
+    return SharedTimes(found.axis, columns, found.indices), found.lattice
+
+
+@functools.lru_cache(maxsize=1)  # A caller's loop passes the same times again and again.
+def _on_lattice(sorted_times: bytes, options: FitOptions, eps: float) -> _LatticeTimes | None:
     try:
-        axis = time_axis(t[columns], options, batch.t_eps)
+        axis = time_axis(np.frombuffer(sorted_times), options, eps)
     except Unfittable:  # The full search will say why.
         return None
     indices = np.rint(axis.x * axis.steps).astype(int)
-    has_repeat = (indices[1:] == indices[:-1]).any()
-    return SharedTimes(axis, columns, indices) if axis.alias_free and not has_repeat else None
+    if not axis.alias_free or not np.diff(indices).all():
+        return None
+    return _LatticeTimes(axis, indices, _lattice(axis, indices, options))
 
 
-def _lattice(times: SharedTimes, options: FitOptions) -> Lattice:
-    axis = times.axis
+def _lattice(axis: TimeAxis, indices: Int[np.ndarray, " samples"], options: FitOptions) -> Lattice:
+    t0 = time_origin(axis.first, float(axis.t[-1]))
     x = np.ones(precision.padded_size(axis.steps + 1, _MIN_POINTS))
-    x[times.indices] = axis.x
+    x[indices] = axis.x
     decays = _envelope_decays(len(x)) if options.may_decay else np.zeros(1)
     anchors = np.where(decays < 0, 1.0, 0.0)
     powers = np.vander(2 * x - 1, options.max_degree + 1, increasing=True)  # On [-1, 1], well enough conditioned.
     return Lattice(
-        x=x - (times.t0 - axis.first) / axis.span,
+        x=x - (t0 - axis.first) / axis.span,
         steps=float(axis.steps),
         band=np.array(axis.band),
         decays=decays,
