@@ -21,9 +21,9 @@ from oscjax.solvers.bvp.problem import boundary_problem
 from oscjax.solvers.bvp.refinement import solve_adaptively
 from oscjax.solvers.bvp.sensitivities import Differentiation, sensitivity_error_ratios
 from oscjax.solvers.bvp.sparse import SparseBlock, factor_sparse
-from oscjax.solvers.bvp.spline import START, Spline, prolong
+from oscjax.solvers.bvp.spline import Spline, prolong
 from oscjax.solvers.bvp.switches import missing_switch_edges
-from oscjax.solvers.ode.collocation import gauss_rule
+from oscjax.solvers.ode.collocation import START, gauss_rule
 
 pytestmark = [pytest.mark.usefixtures("x64"), pytest.mark.filterwarnings("ignore::RuntimeWarning")]  # As in solve.
 

@@ -33,7 +33,7 @@ def as_guess(guess: Any, problem: Problem) -> Guess:
     is_list = isinstance(guess, list | tuple) or getattr(guess, "ndim", 0) == 1
     parts = [_as_function(part, problem) for part in (guess if is_list else [guess])]
 
-    def values(*coordinates: np.ndarray) -> Float[np.ndarray, "*points unknowns"]:
+    def values(*coordinates: np.ndarray) -> np.ndarray:
         arrays = np.broadcast_arrays(*coordinates)
         flat = [array.ravel() for array in arrays]
         count = arrays[0].size

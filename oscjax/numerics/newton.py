@@ -20,6 +20,7 @@ Root = TypeVar("Root")
 
 MAX_ITERATIONS = 60  # A convergent iteration needs about ten; heavy damping at first can add a few dozen.
 _MIN_DAMPING = 2.0**-11  # Shorter steps than this mean that the Jacobian is nearly singular on the way.
+_SUFFICIENT_DECREASE = 0.25  # A step must shorten the correction by this share of what a linear problem would give.
 _DAMPING_RECOVERY = 4.0  # A step is first tried at this multiple of the last step's damping factor.
 
 
@@ -67,12 +68,20 @@ def damped_newton(
             return correction.root
         last_size = correction.size
 
-        damping = min(1.0, _DAMPING_RECOVERY * damping)
-        while not correction.contraction(trial := correction.advance(damping)) <= 1 - damping / 4:
-            damping /= 2
-            if damping < _MIN_DAMPING:
-                return None
-        iterate = trial
+        step = _damped_step(correction, min(1.0, _DAMPING_RECOVERY * damping))
+        if step is None:
+            return None
+        iterate, damping = step
+    return None
+
+
+def _damped_step(correction: Correction[Iterate], damping: float) -> tuple[Iterate, float] | None:
+    """The first trial that passes the test as `damping` is halved, with its damping factor. None if none does."""
+    while damping >= _MIN_DAMPING:
+        trial = correction.advance(damping)
+        if correction.contraction(trial) <= 1 - _SUFFICIENT_DECREASE * damping:
+            return trial, damping
+        damping /= 2
     return None
 
 

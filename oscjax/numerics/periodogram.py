@@ -8,6 +8,8 @@ from jaxtyping import Complex, Float, Int
 
 from oscjax.core.arrays import AnyArray, Scalar, namespace
 
+_UPSAMPLING = 1.25  # The lesser of FINUFFT's two standard factors: a smaller FFT, for at most about nine digits.
+
 
 def power(sums: Complex[AnyArray, "..."]) -> Float[AnyArray, "..."]:
     """The squared modulus, without the square root that `abs` would take."""
@@ -35,7 +37,7 @@ def nonuniform_sums(
     # The transform's frequencies are whole numbers centred on zero, and its times are angles from -π to π.
     centred = values * np.exp(-2j * np.pi * (frequencies[count // 2] * times % 1))
     angles = 2 * np.pi * ((spacing * times + 0.5) % 1 - 0.5)
-    return finufft.nufft1d1(angles, centred, count, eps=accuracy, isign=-1, nthreads=1, upsampfac=1.25)
+    return finufft.nufft1d1(angles, centred, count, eps=accuracy, isign=-1, nthreads=1, upsampfac=_UPSAMPLING)
 
 
 def binned_periodogram(
@@ -81,4 +83,12 @@ def fast_size(least: float) -> int:
     powers_of_3 = [3**exponent for exponent in range(int(math.log(target, 3)) + 1)]
     powers_of_5 = [5**exponent for exponent in range(int(math.log(target, 5)) + 1)]
     odd_parts = [three * five for three in powers_of_3 for five in powers_of_5 if three * five <= target]
-    return min(odd << max(((target - 1) // odd).bit_length(), 1) for odd in odd_parts)
+    return min(_least_even_multiple(odd, target) for odd in odd_parts)
+
+
+def _least_even_multiple(odd: int, target: int) -> int:
+    """`odd`, doubled at least once and until it reaches `target`."""
+    size = 2 * odd
+    while size < target:
+        size *= 2
+    return size

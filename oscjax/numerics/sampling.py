@@ -30,6 +30,9 @@ def low_discrepancy(count: int, axes: int) -> Float[np.ndarray, "count axes"]:
         from scipy.stats import qmc
 
         return qmc.Sobol(axes, seed=0).random_base2((count - 1).bit_length())[:count]
-    root = np.roots([1, *[0] * (axes - 1), -1, -1]).real.max()
+    polynomial = np.zeros(axes + 2)  # From the highest power down.
+    polynomial[0] = 1
+    polynomial[-2:] = -1
+    root = np.roots(polynomial).real.max()
     increments = root ** -np.arange(1.0, axes + 1)
     return np.outer(np.arange(count), increments) % 1

@@ -165,6 +165,7 @@ def _find_jumps(function: _Function, switches: Sequence[Operation], free: Sequen
         margin = widening * (high - low)
         return function(low - margin), function(high + margin)
 
+    # Across a box thousands of times wider, a continuous function changes far more, and a jump about as much.
     narrow = abs(np.subtract(*values_across(0)))
     wide = abs(np.subtract(*values_across(eps**-0.25)))
     sizes = np.fmax(*np.abs(values_across(_NEIGHBOURHOOD / finest)))

@@ -86,10 +86,8 @@ class _Listing:
             return self.inline(equation.params["jaxpr"], reads)
         if not self.watched:
             return self.append(equation, reads)
-        if name in (
-            "custom_vjp_call",
-            "closed_call",
-        ):  # The solvers differentiate forwards, which a custom_vjp forbids.
+        # The solvers differentiate forwards, which a custom_vjp forbids.
+        if name in ("custom_vjp_call", "closed_call"):
             return self.inline(equation.params["call_jaxpr"], reads)
         if name == "remat2":
             return self.inline(core.ClosedJaxpr(equation.params["jaxpr"], ()), reads)

@@ -21,7 +21,7 @@ import numpy as np
 
 from oscjax.core.arrays import AnyArray, PyTree, namespace
 from oscjax.core.precision import padded_size
-from oscjax.equations.analysis.code import Operation, backward_slice, is_sorted_search, perform
+from oscjax.equations.analysis.code import MAX_CACHED_ANALYSES, Operation, backward_slice, is_sorted_search, perform
 from oscjax.equations.analysis.primitives import Trait, facts_of
 from oscjax.equations.analysis.programs import Program, trace
 
@@ -136,7 +136,7 @@ def _bound(xp: Any, operation: Operation, operands: list[Interval]) -> list[Inte
     return _without_rule(xp, operation, operands)
 
 
-@functools.lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=MAX_CACHED_ANALYSES)
 def _body(function: core.ClosedJaxpr) -> Program:
     return trace(core.jaxpr_as_fun(function), *function.in_avals)
 
@@ -233,7 +233,8 @@ def _subtract(xp: Any, operation: Operation, x: Interval, y: Interval) -> Interv
 
 def _multiply(xp: Any, operation: Operation, x: Interval, y: Interval) -> Interval:
     if operation.reads[0] == operation.reads[1]:
-        x = y = _magnitude(xp, x)
+        magnitude = _magnitude(xp, x)  # A square is not negative.
+        return _product(xp, magnitude, magnitude)
     return _product(xp, x, y)
 
 

@@ -163,8 +163,3 @@ TABLE: dict[str, Facts] = {
 def facts_of(name: str) -> Facts:
     """What is known of the primitive of this name, which may be nothing."""
     return TABLE.get(name, Facts(_NONE))
-
-
-def names_with(traits: Trait) -> frozenset[str]:
-    """The primitives that have any of `traits`."""
-    return frozenset(name for name, facts in TABLE.items() if facts.traits & traits)

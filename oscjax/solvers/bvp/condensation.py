@@ -13,7 +13,8 @@ from oscjax.core.arrays import EPS, TINY
 from oscjax.equations.analysis.system import state_indices
 from oscjax.solvers.bvp.evaluation import BvpResiduals, SplineEvaluation
 from oscjax.solvers.bvp.sparse import EquilibratedLu, SparseBlock, factor_sparse
-from oscjax.solvers.bvp.spline import END, ENDS, DataColumns, SplineData
+from oscjax.solvers.bvp.spline import ENDS, DataColumns, SplineData
+from oscjax.solvers.ode.collocation import END
 
 _MIN_UNKNOWN_SCALE = 1e-30  # Relative to the largest unknown. It keeps the scaled matrix clear of underflow.
 

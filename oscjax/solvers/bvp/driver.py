@@ -23,7 +23,7 @@ from oscjax.solvers.bvp.initial_guess import starting_splines
 from oscjax.solvers.bvp.newton import CollocationRoot, solve_on_mesh
 from oscjax.solvers.bvp.problem import BoundaryProblem, boundary_problem
 from oscjax.solvers.bvp.refinement import AdaptedRoot, probed_error_ratios, solve_adaptively
-from oscjax.solvers.bvp.spline import START, Spline, fine_rule, prolong
+from oscjax.solvers.bvp.spline import Spline, fine_rule, prolong
 from oscjax.solvers.ode.solution import OdeSolution, assemble_solution, relative_errors
 
 # By default the intervals are limited by the memory of their dense blocks: 64 MB for each copy.
@@ -54,7 +54,7 @@ def solve_boundary(
     outcome = best_outcome(boundary_problem(form, system, problem.domain[axis]), tol, guess, limit)
     spline = outcome.at.spline
     rule = spline.rule
-    check_points = spline.edges[:-1, None] + spline.widths[:, None] * rule.points[rule.count : START]
+    check_points = spline.edges[:-1, None] + spline.widths[:, None] * rule.check_points
     defects = abs(outcome.at.equation.residual[:, rule.count :]).max(axis=2)
     residuals = np.stack([check_points, defects], axis=-1)
     coefficients = rule.coefficients(system.orders, spline.widths, spline.data)

@@ -20,14 +20,15 @@ from oscjax.equations.analysis.jacobians import linearize_terms
 from oscjax.equations.analysis.programs import Program
 from oscjax.equations.analysis.system import System, state_indices
 from oscjax.solvers.bvp.problem import BoundaryProblem, TermIndices
-from oscjax.solvers.bvp.spline import END, SAMPLES, START, DataColumns, Spline
-from oscjax.solvers.ode.residuals import CONVERGED_ROUNDOFFS, PERTURBATIONS, linearize_at
+from oscjax.solvers.bvp.spline import SAMPLES, DataColumns, Spline
+from oscjax.solvers.ode.collocation import END, START
+from oscjax.solvers.ode.residuals import CONVERGED_ROUNDOFFS, PERTURBATIONS, TYPICAL_ROUNDING, linearize_at
 
-# Compiled code takes points in batches of one size. A larger batch wastes work on a small mesh, a smaller one calls.
+# Compiled code takes points in batches of one size. A larger one wastes work on a small mesh, and a smaller one takes
+# more calls on a large mesh.
 _BATCH_VALUES = 512  # Points times unknowns.
 _MIN_BATCH_POINTS = 32
 
-_TYPICAL_ROUNDING = 0.5  # Of its bound.
 _EDGE_ROUNDING = 0.25  # The mean distance from a switch to the nearest float, relative to EPS times its place.
 
 
@@ -48,7 +49,7 @@ class BvpResiduals(NamedTuple):
 
         def columns(bounds: np.ndarray) -> np.ndarray:
             signs = generator.choice([-1, 1], (*bounds.shape, PERTURBATIONS))
-            return _TYPICAL_ROUNDING * bounds[..., None] * signs
+            return TYPICAL_ROUNDING * bounds[..., None] * signs
 
         return BvpResiduals(*map(columns, self))
 
@@ -131,7 +132,7 @@ def evaluate(problem: BoundaryProblem, spline: Spline) -> SplineEvaluation:
     starts = spline.edges[:-1, None]
     offsets = spline.widths[:, None] * rule.points[SAMPLES]
     places = starts + offsets
-    shortfalls = (starts - places) + offsets
+    shortfalls = (starts - places) + offsets  # What the sum lost to rounding, as in `ode.residuals.node_times`.
     equation, jacobians = sample_equation(
         problem.system, places, shortfalls, jets[:, SAMPLES] * row_factors, jet_sizes[:, SAMPLES] * row_factors
     )

@@ -19,7 +19,8 @@ from oscjax.equations.analysis.instrumented import evaluate_instrumented, switch
 from oscjax.equations.analysis.system import State, System, as_jet, state_indices
 from oscjax.numerics.roots import known_root
 from oscjax.solvers.bvp.problem import BoundaryProblem
-from oscjax.solvers.bvp.spline import END, ENDS, fine_rule
+from oscjax.solvers.bvp.spline import ENDS, fine_rule
+from oscjax.solvers.ode.collocation import END
 from oscjax.solvers.ode.residuals import collocation_residuals, edge_condition
 
 _NO_SWITCH = -1  # As `edge_condition` takes it.

@@ -13,15 +13,15 @@ from oscjax.core.arrays import EPS, TINY
 from oscjax.equations.analysis.system import error_controlled, state_indices
 from oscjax.solvers.bvp.condensation import CondensedJacobian
 from oscjax.solvers.bvp.evaluation import BvpResiduals, SplineEvaluation
-from oscjax.solvers.bvp.spline import END, SAMPLES, START, SplineData
-from oscjax.solvers.ode.residuals import CONVERGED_ROUNDOFFS
+from oscjax.solvers.bvp.spline import SAMPLES, SplineData
+from oscjax.solvers.ode.collocation import END, START
+from oscjax.solvers.ode.residuals import CONVERGED_ROUNDOFFS, beyond_rounding
 
 Jets: TypeAlias = Float[np.ndarray, "intervals points rows unknowns"]
 JetErrors: TypeAlias = Float[np.ndarray, "intervals rows unknowns"]
 AtCheckPoints: TypeAlias = Float[np.ndarray, "intervals nodes unknowns"]
 AtSamples: TypeAlias = Float[np.ndarray, "intervals samples unknowns"]
 
-_NOISE_ROUNDOFFS = 4  # A defect within this many times its rounding error is noise, which no finer mesh would remove.
 _UNDEFINED_DEFECT = 1e100  # Stands for NaN, so that the interval is split. Its response must not overflow.
 _MAX_LOCAL_GROWTH = 1e3  # A mode that grows more than this within an interval is taken to be held by its far end.
 _LINEAR_SOLVE_ROUNDOFFS = 1e3  # What a single linear solve, with no refinement, may add to the rounding of a residual.
@@ -41,8 +41,7 @@ def solution_errors(jacobian: CondensedJacobian, at: SplineEvaluation) -> JetErr
     """The local errors of the spline of `at`, which need not have converged fully."""
     nodes = at.node_count
     residuals = at.equation.residual
-    nodes_to_check_points = at.spline.rule.values[nodes:START, 0, :nodes]
-    left_by_newton = nodes_to_check_points @ residuals[:, :nodes]
+    left_by_newton = at.spline.rule.to_check_points @ residuals[:, :nodes]
     defect = np.nan_to_num(residuals[:, nodes:] - left_by_newton, nan=_UNDEFINED_DEFECT)
     return _response_to_defect(jacobian, defect, EPS * at.equation.roundoff[:, nodes:])
 
@@ -123,8 +122,7 @@ def _response_to_defect(jacobian: CondensedJacobian, defect: AtCheckPoints, roun
     The defect is applied at the nodes, each of which is next to its check point: only its size and shape matter.
     """
     at = jacobian.at
-    noise = _NOISE_ROUNDOFFS * roundoff
-    significant = defect - np.clip(defect, -noise, noise)
+    significant = beyond_rounding(defect, roundoff)
     responses = at.jets_of(jacobian.local_corrections(significant[..., None]))
 
     rows, unknowns = state_indices(at.problem.orders)
@@ -149,7 +147,8 @@ def _without_modes(
     rows, unknowns = state_indices(orders)
     weights = 1 / (abs(modes).max(axis=(1, 4), keepdims=True) + TINY)
 
-    def weighted_states(jets: np.ndarray) -> Float[np.ndarray, "intervals _ columns"]:
+    def weighted_states(jets: np.ndarray) -> np.ndarray:
+        """For each interval, a matrix with a row for each entry of the state at each point."""
         return (jets * weights)[:, :, rows, unknowns].reshape(len(jets), -1, jets.shape[-1])
 
     basis = weighted_states(modes)

@@ -72,7 +72,8 @@ def _can_anchor_layer(
     slower = np.minimum(fastest[:-1, -1], fastest[1:, 0])
     faster = np.maximum(fastest[:-1, -1], fastest[1:, 0])
     keeps_sign = trace_before * trace_after >= 0
-    allowed_change = np.where(keeps_sign, slower + 2 * faster, slower)  # Unequal widths alone change the exponents.
+    # Unequal widths alone scale the exponents, so a trace that keeps its sign may change by more than the faster one.
+    allowed_change = np.where(keeps_sign, slower + 2 * faster, slower)
     trace_jumps = abs(trace_after - trace_before) > allowed_change
 
     inner = at.is_switch_edge | width_jumps | trace_jumps

@@ -66,7 +66,6 @@ def _newton_correction(
         simplified = at.magnitudes_of(jacobian.correction(trial.residuals)).max(axis=0)
         return (simplified / scales).max() / (changes / scales).max()
 
-    from_zero = (
-        not at.spline.data.any()
-    )  # Such a step has the size 1 however good it is, so it says nothing of stalling.
+    # A step from zero has the size 1 however good it is, so it says nothing of stalling.
+    from_zero = not at.spline.data.any()
     return Correction(math.inf if from_zero else size, advance, contraction)

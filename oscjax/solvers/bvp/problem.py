@@ -14,7 +14,7 @@ from oscjax.equations.analysis.forms import Form
 from oscjax.equations.analysis.programs import Program
 from oscjax.equations.analysis.structure import is_linear
 from oscjax.equations.analysis.system import System, jet_indices_of
-from oscjax.solvers.bvp.spline import END, START
+from oscjax.solvers.ode.collocation import END, START
 
 
 class TermIndices(NamedTuple):

@@ -29,11 +29,12 @@ from oscjax.solvers.bvp.evaluation import BvpResiduals, SplineEvaluation, in_bat
 from oscjax.solvers.bvp.local_errors import AtSamples, Jets, LinearResponse, linear_response, relative_response_errors
 from oscjax.solvers.bvp.problem import BoundaryProblem
 from oscjax.solvers.bvp.refinement import PerInterval
-from oscjax.solvers.bvp.spline import END, SAMPLES, START
+from oscjax.solvers.bvp.spline import SAMPLES
+from oscjax.solvers.ode.collocation import END, START
+from oscjax.solvers.ode.residuals import JITTER
 
 Direction: TypeAlias = Mapping[int, np.ndarray]  # A tangent of some of a problem's leaves, by their indices.
 
-_JITTER = 2 * EPS  # The least relative change that alters every float, and so the rounding of what is computed from it.
 _FORCE_NOISE_SAFETY = 16  # The noise at the nodes reaches the check points, magnified by interpolation.
 
 
@@ -91,7 +92,7 @@ def _with_noise(jacobian: CondensedJacobian, jets: Jets, roundoff: BvpResiduals)
     """For the jets of a spline whose equations have this `roundoff`. The noise is their response, and its rounding."""
     response = jacobian.at.jets_of(jacobian.corrections(roundoff.with_random_signs()))[..., 0]
     signs = np.random.RandomState(0).choice([-1, 1], jets.shape)  # Fixed, so that one problem always has one mesh.
-    rounding = _JITTER * signs * abs(jets).max(axis=1, keepdims=True)
+    rounding = JITTER * signs * abs(jets).max(axis=1, keepdims=True)
     return _NoisyJets(jets, jets + response + rounding)
 
 
@@ -144,7 +145,7 @@ def _force(at: SplineEvaluation, directions: tuple[Direction, ...], stacked: _No
     places = at.spline.edges[:-1, None] + at.spline.widths[:, None] * at.spline.rule.points[SAMPLES]
     held = (at.jet_sizes[:, SAMPLES], at.equation.modes)
     force, bound_derivative = in_batches(differentiate, system, places, stacked.jets[:, SAMPLES], *held)
-    jittered_force, _ = in_batches(differentiate, system, places * (1 - _JITTER), stacked.jittered[:, SAMPLES], *held)
+    jittered_force, _ = in_batches(differentiate, system, places * (1 - JITTER), stacked.jittered[:, SAMPLES], *held)
     noise = finite_or_zero(EPS * abs(bound_derivative)) + finite_or_zero(abs(jittered_force - force))
     roundoff = np.broadcast_to(_FORCE_NOISE_SAFETY * noise.max(axis=1, keepdims=True), force.shape)
     vanishes = (abs(force) <= roundoff).all(axis=(0, 1))

@@ -6,15 +6,13 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from oscjax.numerics import chebyshev
-from oscjax.solvers.ode.collocation import Rule, gauss_rule
+from oscjax.solvers.ode.collocation import START, Rule, gauss_rule
 
 Edges: TypeAlias = Float[np.ndarray, " edges"]
 SplineData: TypeAlias = Float[np.ndarray, "intervals entries unknowns"]
 DataColumns: TypeAlias = Float[np.ndarray, "intervals entries unknowns columns"]
 
-# Where an interval's own ends are among its points.
-START = -2
-END = -1
+# Slices of an interval's points: the nodes and check points, and its own two ends.
 SAMPLES = slice(START)
 ENDS = slice(START, None)
 

@@ -9,8 +9,8 @@ from oscjax.core.arrays import EPS
 from oscjax.equations.analysis.instrumented import Instrumented, switches_of
 from oscjax.solvers.bvp.evaluation import SplineEvaluation, sample_equation
 from oscjax.solvers.ode.features import first_hidden_root
+from oscjax.solvers.ode.residuals import NOISE_ROUNDOFFS
 
-_NOISE_ROUNDOFFS = 4  # An event function within this many times its rounding error of zero has no sign to trust.
 _MIN_DIP_FRACTION = 1e-6  # Of the interval. A dip that is nearer to an edge is at that edge.
 _SECTIONS = 32  # Into which a bracket is cut at once.
 _MAX_MULTISECTIONS = 13  # As many as 65 halvings, which is more than a float has bits.
@@ -60,7 +60,7 @@ def _equation_at(
 def _mode_changes(equation: Instrumented, places: Float[np.ndarray, "intervals points"]) -> _Brackets:
     """The neighbouring places between which a mode changes by more than rounding can explain."""
     modes = equation.modes
-    has_sign = abs(equation.event_values) >= _NOISE_ROUNDOFFS * EPS * equation.event_roundoff
+    has_sign = abs(equation.event_values) >= NOISE_ROUNDOFFS * EPS * equation.event_roundoff
     changes = (modes[:, 1:] != modes[:, :-1]) & (has_sign[:, 1:] | has_sign[:, :-1])
     intervals, points, switches = np.nonzero(changes)
     return _Brackets(
@@ -107,7 +107,7 @@ def _clear_of_edges(at: SplineEvaluation, brackets: _Brackets) -> _Brackets:
     is_fixed = switches_of(at.problem.system).time_only[brackets.switches]
     shares = np.where(is_fixed, _FIXED_SWITCH_TOLERANCE, _MOVING_SWITCH_TOLERANCE)
 
-    def margin(edge: Float[np.ndarray, " brackets"]) -> Float[np.ndarray, " brackets"]:
+    def margin(edge: np.ndarray) -> np.ndarray:
         return _EDGE_ROUNDOFFS * EPS * abs(edge) + shares * np.ptp(edges)
 
     starts = edges[brackets.intervals]

@@ -8,7 +8,7 @@ from oscjax.core.arrays import EPS, Flag, Scalar, namespace
 from oscjax.solvers.ivp.step import Step
 
 # The tolerance of one step is a fraction of the whole, since errors add up, within the range where its estimate holds.
-_LOCAL_FRACTION = 10
+_LOCAL_TOL_DIVISOR = 10
 _MIN_LOCAL_TOL = 1e-15
 _MAX_LOCAL_TOL = 1e-6
 
@@ -21,7 +21,7 @@ _MAX_STRETCH = 1.1  # A step is lengthened by up to this factor to reach the end
 
 _SAFETY = 0.88  # Aims below the tolerance, so that few steps are rejected.
 _MAX_GROWTH = 4.0  # These two keep the next step size in the range where the error's power law can be trusted.
-_MAX_SHRINK = 0.15
+_MIN_FACTOR = 0.15
 _SHRINK_ON_FAILURE = 0.3  # A step that could not be solved has no error to go by.
 _MIN_OVERREACH = 0.1  # Guards a division. It allows more growth than _MAX_GROWTH does.
 
@@ -76,7 +76,7 @@ def step_control(end: Scalar, span: Scalar, tol: Scalar, careful: bool) -> StepC
     max_local_tol = _MIN_LOCAL_TOL if careful else _MAX_LOCAL_TOL
     return StepControl(
         end=end,
-        tol=namespace(tol).clip(tol / _LOCAL_FRACTION, _MIN_LOCAL_TOL, max_local_tol),
+        tol=namespace(tol).clip(tol / _LOCAL_TOL_DIVISOR, _MIN_LOCAL_TOL, max_local_tol),
         slack=0.0 if careful else SLACK,
         min_step=_MIN_STEP_OF_SPAN * span,
     )
@@ -103,7 +103,7 @@ def judge(control: StepControl, step: Step, error_ratio: Scalar) -> Verdict:
     allowed_by_reach = 1 / jnp.maximum(step.overreach, _MIN_OVERREACH)
     allowed = jnp.minimum(allowed_by_error, allowed_by_reach)
     max_growth = jnp.where(step.laboured, 1.0, _MAX_GROWTH)
-    factor = jnp.where(step.solved, jnp.clip(_SAFETY * allowed, _MAX_SHRINK, max_growth), _SHRINK_ON_FAILURE)
+    factor = jnp.where(step.solved, jnp.clip(_SAFETY * allowed, _MIN_FACTOR, max_growth), _SHRINK_ON_FAILURE)
 
     accurate = step.solved & (allowed >= 1)
     shortest = is_shortest(control, step)

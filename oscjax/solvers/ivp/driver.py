@@ -49,9 +49,9 @@ _FORECAST_MARGIN = 10
 _SINGULAR_STEP_OF_T = 1e-14
 _SINGULAR_ERROR = 1e-3
 _SINGULAR_NEARNESS = 1e-3  # Of the way from the start.
-_MAX_USEFUL_TOL = 0.1
+_MAX_USEFUL_TOL = 0.1  # A message advises no looser tolerance than this.
 
-_march = jit_for_host(march, static=(3,))
+_march = jit_for_host(march, static=(3,))  # The capacity fixes the shapes.
 
 
 class _Stop(enum.Enum):

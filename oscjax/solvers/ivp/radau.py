@@ -24,7 +24,15 @@ from oscjax.solvers.ivp.stability import growth_exponent
 from oscjax.solvers.ivp.step import DenseOutput, Step, derivative_orders
 from oscjax.solvers.ode.collocation import END, START, Data, Rule, radau_rule
 from oscjax.solvers.ode.features import pulse_risk
-from oscjax.solvers.ode.residuals import CONVERGED_ROUNDOFFS, PERTURBATIONS, Equation, linearize_at, node_times
+from oscjax.solvers.ode.residuals import (
+    CONVERGED_ROUNDOFFS,
+    PERTURBATIONS,
+    TYPICAL_ROUNDING,
+    Equation,
+    beyond_rounding,
+    linearize_at,
+    node_times,
+)
 
 # The number of nodes for up to so many unknowns. It falls as they rise, since a step costs the cube of their product.
 _NODE_COUNTS = {4: 16, 12: 12, 40: 9}
@@ -34,9 +42,8 @@ _MIN_NODES = 6
 # equation that is nonlinear in its highest derivatives.
 _MAX_ITERATIONS = 10
 _MAX_IMPLICIT_ITERATIONS = 50
-_LABOURED_ITERATIONS = 7
+_LABOURED_ITERATIONS = 7  # After a step that took more, the next is no longer.
 
-DEFECT_ROUNDOFFS = 4.0  # A defect within this many times its rounding error says nothing of the step size.
 _RESOLVED_EVENT_ROUNDOFFS = 1e8  # An event value below this many times its rounding error need not be resolved.
 _MAX_GROWTH_PER_NODE = 0.5  # A step follows an instability through this many powers of e for each node.
 _MIN_ROW_WEIGHT = 1e-6  # Small enough to steer the pivoting, and harmless if a rounding error was misjudged.
@@ -143,7 +150,7 @@ def dense_output(system: System, step: Step, data: Data) -> DenseOutput:
     """The collocation polynomials, to be sampled at the start, the nodes and the check points."""
     rule = rule_for(system)
     series = jnp.einsum("rtd,rd,dc->trc", rule.series, rule.scales(step.size), data)
-    fractions = np.sort(rule.points)[:-2]  # The last node is as good as the end.
+    fractions = np.sort(rule.points)[:-2]  # Without the end, or the last node, which is as good as the end.
     return DenseOutput(step.start, step.size, series, fractions)
 
 
@@ -228,11 +235,6 @@ def interpolation_defects(rule: Rule, samples: Float[jax.Array, "2*nodes n"]) ->
     return samples[rule.count :] - interpolated
 
 
-def beyond_rounding(defects: jax.Array, roundoff: jax.Array) -> jax.Array:
-    """The part of the defects that rounding cannot explain, and that a shorter step would therefore reduce."""
-    return defects - jnp.clip(defects, -DEFECT_ROUNDOFFS * roundoff, DEFECT_ROUNDOFFS * roundoff)
-
-
 def solve_weighted(
     matrix: Float[jax.Array, "nodes columns nodes columns"],
     right_sides: Float[jax.Array, "nodes columns sides"],
@@ -267,7 +269,7 @@ def _errors_taken_up(
     lasting_defects = _contract(rule.projection[:, :, None], linearized.defects[None], axis=1)[..., None]
     bias = EPS * _contract(linearized.jacobians[:, :, 0], linearized.data[: rule.count, None], axis=2)[..., None]
     coherent = lasting_defects + bias
-    random = lasting_defects * signs[:1] + 0.5 * roundoff[:, :, None] * signs
+    random = lasting_defects * signs[:1] + TYPICAL_ROUNDING * roundoff[:, :, None] * signs
     is_first = np.arange(PERTURBATIONS)[None, None] == 0
     return jnp.where(is_first, coherent, random)
 
@@ -297,7 +299,7 @@ def _overreach(system: System, rule: Rule, last: _Iterate, step_size: Scalar) ->
     count = rule.count
     unknowns = len(system.orders)
     spacing = count // 3
-    three_nodes = slice(count - 1 - 2 * spacing, None, spacing)
+    three_nodes = slice(count - 1 - 2 * spacing, None, spacing)  # Spread over the step, up to its last node.
     matrices = state_matrices(system, last.collocation.jacobians[three_nodes, :unknowns, :, :unknowns])
     instability = growth_exponent(step_size * matrices) / (_MAX_GROWTH_PER_NODE * count)
     if not last.pulse_arguments.size:

@@ -8,14 +8,14 @@ from oscjax.equations.analysis.forms import Form
 from oscjax.equations.analysis.structure import conditions_needed, may_have_singular_point
 from oscjax.equations.analysis.system import Jet, State, System, as_jet, state_from, state_indices
 from oscjax.equations.problem import Problem
-from oscjax.solvers.ivp import start as tests
+from oscjax.solvers.ivp import start as start_tests
 from oscjax.solvers.ivp.history import History
 
 _NOT_UNIQUE = "The conditions do not fix one solution"
 
 _state_from = jit_for_host(state_from, effort=0)
-_search_branches = jit_for_host(tests.search_branches)
-_linearized_matrices = jit_for_host(tests.linearized_matrices, effort=0)
+_search_branches = jit_for_host(start_tests.search_branches)
+_linearized_matrices = jit_for_host(start_tests.linearized_matrices, effort=0)
 
 
 def unique_first_jet(problem: Problem, form: Form, system: System, start: float, guess: Jet | None) -> Jet:
@@ -29,8 +29,8 @@ def unique_first_jet(problem: Problem, form: Form, system: System, start: float,
         return as_jet(system.orders, state, np.zeros(len(system.orders)))
 
     guessed_highest = None if guess is None else guess[0]
-    guesses = tests.branch_guesses(system, guessed_highest)
-    branches = tests.compare_roots(*_search_branches(system, start, state, guesses))
+    guesses = start_tests.branch_guesses(system, guessed_highest)
+    branches = start_tests.compare_roots(*_search_branches(system, start, state, guesses))
     if branches.differs.any():
         unknown = branches.differs.argmax()
         name = _derivative_name(problem, unknown, system.orders[unknown])
@@ -38,15 +38,15 @@ def unique_first_jet(problem: Problem, form: Form, system: System, start: float,
             f"{_NOT_UNIQUE}: at {place} the equation allows {name} = {branches.first[unknown]:.6g} and "
             f"{name} = {branches.rival[unknown]:.6g}. Pass a guess that starts on the branch you want."
         )
-    return as_jet(system.orders, state, tests.first_highest(branches, guessed_highest))
+    return as_jet(system.orders, state, start_tests.first_highest(branches, guessed_highest))
 
 
 def require_no_free_mode(problem: Problem, system: System, start: float, end: float, jet: Jet) -> None:
     """Raises `ConvergenceError` if a singular start leaves a mode free on the way to `end`."""
     if not may_have_singular_point(system.program.code, system.highest):
         return
-    times = tests.places_beside(start, end)
-    exponent = tests.free_exponent(system, times - start, _linearized_matrices(system, times, jet))
+    times = start_tests.places_beside(start, end)
+    exponent = start_tests.free_exponent(system, times - start, _linearized_matrices(system, times, jet))
     if exponent:
         raise ConvergenceError(
             f"{_NOT_UNIQUE}: the equation is singular at {_place(problem, start)}, and a mode that grows as the power "
@@ -56,7 +56,7 @@ def require_no_free_mode(problem: Problem, system: System, start: float, end: fl
 
 def jump_at_start(problem: Problem, system: System, jet: Jet, steps: History) -> str | None:
     """Says so if the solution leaves the state of its first `jet` at once."""
-    jumps = tests.jumps_at_start(system, steps, np.ptp(problem.domain[problem.axes[0]]))
+    jumps = start_tests.jumps_at_start(system, steps, np.ptp(problem.domain[problem.axes[0]]))
     if not jumps.any():
         return None
     rows, columns = state_indices(system.orders)
@@ -76,8 +76,8 @@ def _unique_state(form: Form, place: str, guess: State | None) -> State:
     )
     if len(form.conditions.terms) != conditions_needed(form):
         raise ConvergenceError(no_state)
-    found = [_state_from(form.conditions.program, form.params, each) for each in tests.state_guesses(form, guess)]
-    states = tests.compare_roots(np.array(found), None)
+    found = [_state_from(form.conditions.program, form.params, each) for each in start_tests.state_guesses(form, guess)]
+    states = start_tests.compare_roots(np.array(found), None)
     if not states.exists:
         raise ConvergenceError(no_state)
     if states.differs.any():

@@ -21,7 +21,7 @@ from jaxtyping import Float
 
 from oscjax.core.arrays import EPS, TINY, AnyArray, PyTree, Scalar, finite_or_zero
 from oscjax.equations.analysis.system import Jet, System
-from oscjax.numerics.derivatives import with_leaves
+from oscjax.numerics.derivatives import leaf_directions, with_leaves
 from oscjax.solvers.ivp import radau
 from oscjax.solvers.ivp.controller import SLACK
 from oscjax.solvers.ivp.error_norm import largest_alike, relative_error
@@ -30,16 +30,10 @@ from oscjax.solvers.ivp.replay import Edge, replay_step
 from oscjax.solvers.ivp.sliding import equation_in_modes
 from oscjax.solvers.ivp.statement import InitialValueProblem
 from oscjax.solvers.ode.collocation import START
-from oscjax.solvers.ode.residuals import node_times
+from oscjax.solvers.ode.residuals import JITTER, beyond_rounding, node_times
 
 # For each level of differentiation, innermost first: the indices of the problem's leaves that it differentiates by.
 Levels: TypeAlias = tuple[tuple[int, ...], ...]
-
-# The entries of a short array may have different units, so each has a direction. A longer array, such as a table or a
-# layer's weights, has one random direction, whose sensitivity has the time scales of all its entries.
-_MAX_SEPARATE_ENTRIES = 8
-
-_JITTER = 2 * EPS  # The least relative change that alters every float, and so the rounding of what is computed from it.
 
 
 class _Linearized(NamedTuple):
@@ -103,31 +97,10 @@ def _differentiated(
         def along(direction: dict[int, AnyArray], tangent: PyTree) -> tuple[PyTree, PyTree]:
             return jax.jvp(of_moving, (moving, argument), (direction, tangent))
 
-        value, derivatives = jax.vmap(along, out_axes=(None, 0))(_directions(moving), argument_tangents)
+        value, derivatives = jax.vmap(along, out_axes=(None, 0))(leaf_directions(moving), argument_tangents)
         return jax.tree.map(lambda one, many: jnp.concatenate([one[None], many]), value, derivatives)
 
     return with_derivatives
-
-
-def _directions(moving: dict[int, jax.Array]) -> dict[int, np.ndarray]:
-    """Tangents of the `moving` leaves, along a first axis. Each direction changes only one leaf."""
-    own = {index: _leaf_directions(leaf.size) for index, leaf in moving.items()}
-    total = sum(map(len, own.values()))
-    directions = {}
-    first = 0
-    for index, leaf in moving.items():
-        rows = np.zeros((total, leaf.size), leaf.dtype)
-        rows[first : first + len(own[index])] = own[index]
-        directions[index] = rows.reshape(total, *leaf.shape)
-        first += len(own[index])
-    return directions
-
-
-def _leaf_directions(size: int) -> Float[np.ndarray, "directions size"]:
-    if size <= _MAX_SEPARATE_ENTRIES:
-        return np.eye(size)
-    random = np.random.RandomState(0)  # Fixed, so that the same problem always takes the same steps.
-    return random.choice([-1, 1], (1, size)) * random.uniform(1, 2, (1, size))  # No entry is left out by chance.
 
 
 def _linearized(step: History, problem: InitialValueProblem, edge: Edge) -> _Linearized:
@@ -140,8 +113,8 @@ def _linearized(step: History, problem: InitialValueProblem, edge: Edge) -> _Lin
 
     equation = jax.vmap(equation_in_modes(problem.system, step.modes))
     evaluated = equation(times, jets, magnitudes)
-    signs = np.random.RandomState(0).choice([-1, 1], jets.shape)
-    jittered = equation(times * (1 - _JITTER), jets * (1 + _JITTER * signs))
+    signs = np.random.RandomState(0).choice([-1, 1], jets.shape)  # Fixed, so that one problem has one mesh.
+    jittered = equation(times * (1 - JITTER), jets * (1 + JITTER * signs))
     return _Linearized(end, jets, evaluated.residual, jittered.residual, evaluated.roundoff)
 
 
@@ -161,7 +134,7 @@ def _relative_error(
 
     def truncation(sensitivity: _Linearized) -> Float[jax.Array, "nodes columns"]:
         defects = radau.interpolation_defects(rule, sensitivity.residuals)
-        return radau.beyond_rounding(defects, _rounding_error(sensitivity, rule.count))
+        return beyond_rounding(defects, _rounding_error(sensitivity, rule.count))
 
     matrix = radau.jacobian_by_data(jacobians, to_jets[: rule.count])[:, :, : rule.count]
     right_sides = jax.vmap(truncation, out_axes=2)(sensitivities)

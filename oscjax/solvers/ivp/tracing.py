@@ -21,7 +21,7 @@ from oscjax.equations.guess import Guess
 from oscjax.equations.problem import Problem
 from oscjax.numerics.derivatives import moving_leaves
 from oscjax.solvers.ivp import history
-from oscjax.solvers.ivp import start as tests
+from oscjax.solvers.ivp import start as start_tests
 from oscjax.solvers.ivp.controller import StepControl, step_control
 from oscjax.solvers.ivp.history import History
 from oscjax.solvers.ivp.march import march
@@ -99,12 +99,12 @@ def _state_function(form: Form, guess: State | None) -> Callable[[Parameters], S
     program = form.conditions.program
     if is_linear(form.conditions):
         return jax.tree_util.Partial(state_from, program, guess=None)
-    return jax.tree_util.Partial(_unique_state, program, jnp.array(tests.state_guesses(form, guess)))
+    return jax.tree_util.Partial(_unique_state, program, jnp.array(start_tests.state_guesses(form, guess)))
 
 
 def _unique_state(conditions: Program, guesses: Float[jax.Array, "searches state"], params: Parameters) -> State:
     search = functools.partial(state_from, *jax.lax.stop_gradient((conditions, dict(params))))
-    states = tests.compare_roots(jax.vmap(search)(guesses), None)
+    states = start_tests.compare_roots(jax.vmap(search)(guesses), None)
     # Only the chosen root is differentiated, since a failed search would make the derivatives NaN.
     return state_from(conditions, dict(params), states.first) * jnp.where(states.differs.any(), jnp.nan, 1)
 
@@ -174,17 +174,20 @@ def _first_jet(problem: InitialValueProblem, guess: Float[AnyArray, " unknowns"]
     state = problem.state()
     if not system.implicit:
         return as_jet(system.orders, state, jnp.zeros(len(system.orders))), True
-    guesses = jnp.asarray(tests.branch_guesses(system, guess))
-    branches = tests.compare_roots(*tests.search_branches(system, problem.first_edge().t, state, guesses))
-    return as_jet(system.orders, state, tests.first_highest(branches, guess)), ~branches.differs.any()
+    guesses = jnp.asarray(start_tests.branch_guesses(system, guess))
+    branches = start_tests.compare_roots(*start_tests.search_branches(system, problem.first_edge().t, state, guesses))
+    return as_jet(system.orders, state, start_tests.first_highest(branches, guess)), ~branches.differs.any()
 
 
 def _has_free_mode(problem: InitialValueProblem, jet: Jet, end: Scalar) -> Flag:
     system = problem.system
     if not may_have_singular_point(system.program.code, system.highest):
         return jnp.bool(False)
-    times = tests.places_beside(problem.start, end)
-    return tests.free_exponent(system, times - problem.start, tests.linearized_matrices(system, times, jet)) > 0
+    times = start_tests.places_beside(problem.start, end)
+    return (
+        start_tests.free_exponent(system, times - problem.start, start_tests.linearized_matrices(system, times, jet))
+        > 0
+    )
 
 
 def _leg(problem: InitialValueProblem, jet: Jet, span: Scalar, tol: Scalar, capacity: int, end: Scalar) -> _Leg:
@@ -196,7 +199,7 @@ def _leg(problem: InitialValueProblem, jet: Jet, span: Scalar, tol: Scalar, capa
     # This follows real data, so that it has derivatives, which evaluating it turns into NaN.
     unreached = Polynomials(last_t, end, reached.data[0] + jnp.where(arrived, 0, jnp.nan))
     polynomials = jax.tree.map(lambda many, one: jnp.concatenate([many, one[None]]), reached, unreached)
-    jumps = tests.jumps_at_start(problem.system, steps, span).any()
+    jumps = start_tests.jumps_at_start(problem.system, steps, span).any()
     return _Leg(polynomials, steps.errors, steps.magnitudes, arrived, jumps)
 
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Float
 
-from oscjax.core.arrays import AnyArray, Scalar, finite_or_zero
+from oscjax.core.arrays import EPS, AnyArray, Scalar, finite_or_zero, namespace
 from oscjax.equations.analysis.instrumented import Instrumented
 from oscjax.equations.analysis.system import Jet
 from oscjax.solvers.ode.collocation import END, START, Data, Rule
@@ -18,6 +18,10 @@ PERTURBATIONS = 6
 # Newton's method takes its last step from residuals within this many times their rounding error. Convergence is
 # quadratic, so that step ends at rounding level.
 CONVERGED_ROUNDOFFS = 1e4
+
+NOISE_ROUNDOFFS = 4.0  # A value within this many times its rounding error is noise: it has no size or sign to trust.
+TYPICAL_ROUNDING = 0.5  # A rounding error's typical size, as a share of its bound.
+JITTER = 2 * EPS  # The least relative change that alters every float, and so the rounding of what is computed from it.
 
 # A function of t, a jet and, if its rounding error is wanted, the magnitudes that the jet was summed from.
 Equation: TypeAlias = Callable[..., Instrumented]
@@ -45,6 +49,12 @@ def linearize_at(
     evaluated = equation(t, jet, magnitudes)
     corrected = evaluated.residual + finite_or_zero(by_time * shortfall)
     return evaluated._replace(residual=corrected), finite_or_zero(by_jet)
+
+
+def beyond_rounding(defects: AnyArray, roundoff: AnyArray) -> AnyArray:
+    """The part of the defects that rounding cannot explain, and that a shorter interval would therefore reduce."""
+    noise = NOISE_ROUNDOFFS * roundoff
+    return defects - namespace(defects).clip(defects, -noise, noise)
 
 
 def collocation_residuals(
