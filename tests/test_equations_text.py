@@ -104,6 +104,22 @@ def test_statements_part_at_semicolons_commas_and_new_lines():
         assert Problem(f"x' = y{separator}y″ = -x", "", UNIT).unknowns == ("x", "y")
 
 
+@pytest.mark.parametrize(
+    ("source", "same"),
+    [
+        ("x' = y\n-x = y'", "x' = y; -x = y'"),
+        ("x' = y\n-max(x,\n1) = y'", "x' = y; -max(x, 1) = y'"),
+        ("x' = y\n - x, y' = 1\n + x\ny = 2", "x' = y - x; y' = 1 + x; y = 2"),
+        ("x'\n + y = 1", "x' + y = 1"),
+    ],
+)
+def test_a_line_that_begins_with_a_sign_is_a_statement_if_it_has_its_own_equals(source, same):
+    def outline(source):
+        return [[[node.value for node in syntax.walk(side)] for side in sides] for sides in syntax.parse(source)]
+
+    assert outline(source) == outline(same)
+
+
 def test_text_is_read_up_to_its_limits_and_refused_past_them():
     terms = syntax.MAX_LENGTH // 2
     assert constant("+".join(["1"] * terms)) == terms

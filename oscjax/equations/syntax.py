@@ -12,6 +12,7 @@ both       := comparison (("and" | "&") comparison)*
 comparison := sum (("<" | "<=" | ">" | ">=") sum)*
 """
 
+import itertools
 import math
 import re
 from collections.abc import Callable, Iterator
@@ -116,6 +117,7 @@ class _Parser:
         self.next = next(self.tokens)
         self.last = self.next
         self.depth = 0
+        self.has_equals = False  # Whether the present statement has passed an `=`.
 
     def take(self) -> _Token:
         """Moves on by one token, and returns the one passed. The end repeats."""
@@ -147,21 +149,39 @@ class _Parser:
 
     def statement(self) -> tuple[Node, ...]:
         """A comma or a new line ends a statement only once it has an `=`."""
+        self.has_equals = False
         sides = [self.sum()]
         while self.sees("="):
             self.take()
+            self.has_equals = True
             sides.append(self.sum())
-        has_equals = len(sides) > 1
-        if has_equals and self.sees(","):
+        if self.has_equals and self.sees(","):
             self.take()
-        elif not (self.sees(";") or self.next.kind == "end" or (has_equals and self.next.starts_line)):
+        elif not (self.sees(";") or self.next.kind == "end" or (self.has_equals and self.next.starts_line)):
             self.fail_at_next("an operator or ';'")
         return tuple(sides)
+
+    def sign_opens_statement(self) -> bool:
+        """A line that begins with + or - continues a complete statement, unless it has an `=` of its own."""
+        if not (self.has_equals and self.next.starts_line and self.sees("+", "-")):
+            return False
+        self.tokens, ahead = itertools.tee(self.tokens)
+        open_brackets = 0
+        for token in ahead:
+            if token.text == "=":
+                return True
+            if open_brackets <= 0 and (token.starts_line or token.text in (";", ",")):
+                return False
+            if token.text == "(":
+                open_brackets += 1
+            elif token.text == ")":
+                open_brackets -= 1
+        return False
 
     def chain(self, operand: Callable[[], Node], *signs: str) -> Node:
         operands = [operand()]
         operators = []
-        while self.sees(*signs):
+        while self.sees(*signs) and not self.sign_opens_statement():
             operators.append(self.take().text)
             operands.append(operand())
         if not operators:
