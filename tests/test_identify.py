@@ -321,3 +321,12 @@ def test_the_command_with_two_trials_and_error_bars(launch, tmp_path):
     refused = launch("identify", "--data=ring.csv", "--equation=m*y'' + c*y' + k*y = 0", "--recording=trial")
     assert refused.status == 2
     assert "separate m, c and k" in refused.err
+
+
+def test_a_model_is_solved_again_although_a_constant_was_only_in_its_conditions():
+    t = np.linspace(0, 3, 30)
+    found = oscjax.identify("y' = -k*y", t, 2 * np.exp(-0.7 * t), conditions="y(0) = a")
+    again = oscjax.solve("y' = -k*y", found.conditions(), {"t": (0, 5)}, found.params)
+    assert again(5.0) == pytest.approx(2 * np.exp(-3.5), rel=1e-5)
+    with pytest.raises(ValueError, match="no parameter 'b'"):
+        oscjax.solve("y' = -k*y", found.conditions(), {"t": (0, 5)}, {**found.params, "b": 1})

@@ -76,7 +76,9 @@ class Problem:
         if isinstance(equation, str):
             equation = text.relations(equation, names, axes, tuple(values), False)
         if isinstance(conditions, str):
-            conditions = text.relations(conditions, names, axes, tuple(values), True)
+            sources = conditions.from_params if isinstance(conditions, text.SubstitutedConditions) else ()
+            also_read = tuple(name for name in sources if name in values)
+            conditions = text.relations(conditions, names, axes, tuple(values), True, also_read)
 
         object.__setattr__(self, "equation", equation)  # This is how a frozen dataclass is filled.
         object.__setattr__(self, "conditions", conditions)

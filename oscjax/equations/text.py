@@ -53,6 +53,21 @@ class Relations:
         return repr(self.text)
 
 
+class SubstitutedConditions(str):
+    """The text of conditions into which numbers have been put. `from_params` names their sources, which count as read.
+
+    So all of an identified model's parameters can go to `solve`, even one that only its original conditions used.
+    """
+
+    from_params: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, text: str, from_params: Iterable[str]) -> "SubstitutedConditions":
+        conditions = cls(text)
+        conditions.from_params = tuple(from_params)
+        return conditions
+
+
 class _Derivative(NamedTuple):
     """A name without its subscript, and the axes along which its subscript and primes differentiate it."""
 
@@ -81,9 +96,17 @@ def unknowns_of(equation: str, axes: tuple[str, ...], params: tuple[str, ...]) -
 
 @functools.lru_cache(maxsize=_MAX_CACHED_TEXTS)
 def relations(
-    text: str, unknowns: tuple[str, ...], axes: tuple[str, ...], params: tuple[str, ...], conditions: bool
+    text: str,
+    unknowns: tuple[str, ...],
+    axes: tuple[str, ...],
+    params: tuple[str, ...],
+    conditions: bool,
+    also_read: tuple[str, ...] = (),
 ) -> Relations:
-    """Reads equations, or `conditions`, whose unknowns must say where they are taken."""
+    """Reads equations, or `conditions`, whose unknowns must say where they are taken.
+
+    The parameters `also_read` count as read, although the text may not name them.
+    """
     names = _Names(text, unknowns, axes, params, conditions)
     builder = Builder(text, names.resolve)
     statements = parse(text)
@@ -99,11 +122,12 @@ def relations(
 
     nodes = list(_name_nodes(itertools.chain.from_iterable(statements)))
     places = [argument for node in nodes if names.is_unknown(node) for argument in node.args]
+    named = [str(node.value) for node in nodes if names.is_parameter(node)]
     return Relations(
         text=text,
         unknowns=unknowns,
         axes=() if conditions and len(axes) == 1 else axes,
-        parameters=tuple(dict.fromkeys(str(node.value) for node in nodes if names.is_parameter(node))),
+        parameters=tuple(dict.fromkeys([*named, *also_read])),
         sides=tuple(sides),
         movable=any(map(names.is_parameter, _name_nodes(places))),
     )

@@ -14,6 +14,7 @@ from oscjax.core.formatting import counted, with_error
 from oscjax.core.measurements import real_array
 from oscjax.core.records import static
 from oscjax.core.results import Result, in_order
+from oscjax.equations.text import SubstitutedConditions
 from oscjax.inverse.figures import ChannelPanel, fit_figure
 from oscjax.inverse.forecast import PythonEquation, extended_solution
 from oscjax.solvers import OdeSolution
@@ -89,7 +90,8 @@ class Identified(Result):
     def conditions(self, recording: int = 0) -> str:
         """The initial values as text for `solve`."""
         start = float(self.solutions[recording].bounds[0, 0])
-        return "; ".join(f"{name}({start!r}) = {np.ravel(x)[recording].item()!r}" for name, x in self.initial.items())
+        statements = [f"{name}({start!r}) = {np.ravel(x)[recording].item()!r}" for name, x in self.initial.items()]
+        return SubstitutedConditions.of("; ".join(statements), self.params)
 
     def extended_to(self, t: ArrayLike, recording: int = 0) -> OdeSolution:
         """A recording's solution, carried forwards or backwards until it covers the times `t`.
