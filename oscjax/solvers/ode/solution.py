@@ -93,9 +93,11 @@ class OdeSolution(PiecewiseSolution):
 
     def derivative(self) -> "OdeSolution":
         """The first derivative, as a solution of its own. Its `error` is still that of the values."""
-        lengths = np.diff(self.edges)[:, None, None]
-        differentiated = np.polynomial.chebyshev.chebder(self.coefficients, axis=1)
-        coefficients = differentiated * 2 / np.where(lengths > 0, lengths, 1)
+        xp = namespace(self.coefficients, self.edges)
+        lengths = xp.diff(self.edges)[..., None, None]
+        differentiation = np.polynomial.chebyshev.chebder(np.eye(self.coefficients.shape[-2]))
+        differentiated = xp.einsum("kt,...tu->...ku", differentiation, self.coefficients)
+        coefficients = differentiated * 2 / xp.where(lengths > 0, lengths, 1)
         return self.replace(names=tuple(f"{name}'" for name in self.names), coefficients=coefficients)
 
     def described(self) -> str:
