@@ -10,11 +10,13 @@ pulse. A solver that follows each argument, to within a few units or a factor of
     a^x                                       x log a
     1/s, sqrt(s), log(s), ... of a sum s      s, in units of the least size that it can be said to have
     x^n, or as many factors, for large n      x, and n log |x|
+    c/s or c x/s inside any of the above      s/c, since the pulse may be at the pole, as in tanh((w/t)^8)
     sin(x)/...                                x
     sin(x) that feeds a switch, or many sines a multiple of sin(x), so that no step spans a whole turn
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple, TypeAlias
@@ -46,6 +48,8 @@ class _Sites(NamedTuple):
         summing: The operations that compute those sums.
         degrees: For each varying slot, how many varying factors it is the product of.
         numerators: The factors of whatever is divided by a varying value.
+        reciprocals: The constants over varying values from which a saturating function or one of `sums` is computed.
+        poles: For each such quotient whose numerator varies too, its divisor and the numerator's constant factors.
         switching: The slots that some switch is computed from.
     """
 
@@ -54,6 +58,8 @@ class _Sites(NamedTuple):
     summing: tuple[Operation, ...]
     degrees: dict[int, float]
     numerators: frozenset[int]
+    reciprocals: tuple[int, ...]
+    poles: tuple[tuple[int, tuple[int, ...]], ...]
     switching: frozenset[int]
 
 
@@ -62,6 +68,9 @@ def pulse_arguments(code: Code, terms: int, values: Values) -> Iterator[AnyArray
     sites = _find_sites(code, terms)
     least_sizes = _least_sizes(sites, values)
     arguments = [_in_units_of(values[slot], least_sizes[slot]) for slot in sites.sums if slot in least_sizes]
+    arguments += [1 / values[slot] for slot in sites.reciprocals]
+    for divisor, constants in sites.poles:
+        arguments.append(values[divisor] / math.prod(values[slot] for slot in constants))
     for operation in code.operations:
         if sites.varying.intersection(operation.writes):
             arguments += _arguments_of(operation, sites, values)
@@ -179,14 +188,53 @@ def _find_sites(code: Code, terms: int) -> _Sites:
     sums = [slot for slot in sums if slot in factors]
     quotients = [operation for operation in code.operations if operation.name == "div"]
     numerators = [quotient.reads[0] for quotient in quotients if quotient.reads[1] in varying]
+    saturated = [slot for operation in code.operations if operation.has(Trait.SATURATING) for slot in operation.reads]
+    tamed = upstream(code, [*saturated, *sums])  # A pole in one of these may leave the equation finite.
     return _Sites(
         varying=varying,
         sums=tuple(sums),
         summing=backward_slice(code, sums).operations,
         degrees=_degrees(code, varying),
         numerators=_factors_of(numerators, code, varying),
+        reciprocals=tuple(sorted(_reciprocals(code, varying) & tamed)),
+        poles=_poles([quotient for quotient in quotients if quotient.writes[0] in tamed], code, varying),
         switching=upstream(code, [slot for switch in found.switches.values() for slot in switch.operation.reads]),
     )
+
+
+def _reciprocals(code: Code, varying: frozenset[int]) -> frozenset[int]:
+    """The slots that are a constant over a varying value. These have no zeros, so their own reciprocals are finite."""
+    reciprocals: set[int] = set()
+    for operation in code.operations:
+        varying_reads = [slot for slot in operation.reads if slot in varying]
+        if len(varying_reads) != 1:
+            continue
+        (operand,) = varying_reads
+        if operation.name == "div" and operand == operation.reads[1]:
+            is_reciprocal = True
+        elif operation.has(Trait.POWER) and operand == operation.reads[0]:
+            is_reciprocal = _exponent(operation, code) < 0 or operand in reciprocals
+        else:
+            is_reciprocal = operation.name in ("mul", "div", "neg", "abs") and operand in reciprocals
+        if is_reciprocal:
+            reciprocals.update(operation.writes)
+    return frozenset(reciprocals)
+
+
+def _poles(quotients: list[Operation], code: Code, varying: frozenset[int]) -> tuple[tuple[int, tuple[int, ...]], ...]:
+    """For those `quotients` that are c x/s with x and s varying: the slot of s, and those of the factors of c."""
+    constant_factors: dict[int, tuple[int, ...]] = {}
+    for operation in code.operations:
+        if operation.name in ("mul", "neg") and operation.writes[0] in varying:
+            parts = [constant_factors.get(slot, ()) if slot in varying else (slot,) for slot in operation.reads]
+            constant_factors[operation.writes[0]] = tuple(itertools.chain.from_iterable(parts))
+
+    poles = []
+    for quotient in quotients:
+        numerator, divisor = quotient.reads
+        if divisor in varying and constant_factors.get(numerator):
+            poles.append((divisor, constant_factors[numerator]))
+    return tuple(poles)
 
 
 def _singular_operands(operation: Operation, code: Code) -> tuple[int, ...]:
