@@ -36,5 +36,8 @@ def _root(operation: Operation, operands: Sequence[AnyArray]) -> jax.Array:
     """A root with its exact value at zero, and there the slope of a point nearby."""
     base, *exponent = operands
     nearby = perform(operation, [jnp.where(base == 0, base + _NEAR_ZERO, base), *exponent])
+    if operation.name == "pow":  # The slope of x^0.99 is infinite too, but only 2.5 at _NEAR_ZERO. It takes sqrt's.
+        is_gentle = (base == 0) & (exponent[0] > 1 / 2) & (exponent[0] < 1)
+        nearby = jnp.where(is_gentle, jnp.sqrt(jnp.where(is_gentle, base, 1) + _NEAR_ZERO), nearby)
     at_zero = perform(operation, jax.lax.stop_gradient([jnp.zeros_like(base), *exponent]))
     return jnp.where(base == 0, nearby - jax.lax.stop_gradient(nearby) + at_zero, nearby)

@@ -121,3 +121,10 @@ def _pole_operand(operation: Operation) -> int | None:
     if not operation.has(Trait.POLE) or (operation.name == "integer_pow" and operation.options["y"] >= 0):
         return None
     return operation.reads[1] if operation.name == "div" else operation.reads[0]
+
+
+@functools.lru_cache(maxsize=MAX_CACHED_ANALYSES)
+def has_root_of_unknowns(code: Code, terms: int) -> bool:
+    """For an ODE with this many terms: whether it takes a root of them, and so may not be Lipschitz continuous."""
+    of_unknowns = dependence(code, range(1, 1 + terms))
+    return any(operation.has(Trait.ROOT) and operation.reads[0] in of_unknowns for operation in code.operations)

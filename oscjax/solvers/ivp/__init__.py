@@ -9,5 +9,6 @@
     switching   cuts the step short there, or changes the equation's modes (`sliding` builds that equation)
 
 `driver` runs the march from the host, and `tracing` inside JAX's transforms. Both begin with the tests of
-`start`. Under differentiation, `sensitivities` adds to the error test, and `replay` gives the derivatives.
+`start`, and apply that of `rest` to the first step. Under differentiation, `sensitivities` adds to the error test, and
+`replay` gives the derivatives.
 """

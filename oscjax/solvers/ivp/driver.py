@@ -24,6 +24,7 @@ from oscjax.solvers.ivp.controller import MAX_STALLS, StepControl, step_control
 from oscjax.solvers.ivp.history import History
 from oscjax.solvers.ivp.march import march
 from oscjax.solvers.ivp.radau import rule_for
+from oscjax.solvers.ivp.rest import may_rest_at_root
 from oscjax.solvers.ivp.state import starting_state
 from oscjax.solvers.ode.guess import jet_at
 from oscjax.solvers.ode.solution import OdeSolution, assemble_solution, relative_errors
@@ -127,13 +128,16 @@ def _leg(system: System, start: float, jet: Jet, control: StepControl, limit: in
         batches.append(rows[: min(int(accepted), max_steps - count)])
         reached.append(float(state.t))
         count += int(accepted)
+        if len(batches) == 1 and refusals.can_leave_rest(system, batches[0]):
+            return stopped(_Stop.AT_REST, start)
         if state.t == control.end and count <= max_steps:
             return stopped(_Stop.ARRIVED, reached[-1])
 
         batch = history.unpacked(system, batches[-1])
         mean_step = abs(reached[-1] - reached[-2]) / capacity
         if state.stall_count >= MAX_STALLS or mean_step < _MIN_MEAN_STEP_ROUNDOFFS * EPS * abs(state.t):
-            return stopped(_Stop.DEAD_END, reached[-1])
+            rests_at_root = may_rest_at_root(system) and _is_at_rest(system, batch)
+            return stopped(_Stop.AT_REST if rests_at_root else _Stop.DEAD_END, reached[-1])
         if control.slack and len(system.orders) > 1 and _is_astray(batch):
             return stopped(_Stop.ASTRAY, reached[-1])
         if mean_step < _CRAWL_FRACTION * abs(control.end - state.t) and _is_at_rest(system, batch):

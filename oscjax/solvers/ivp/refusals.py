@@ -1,6 +1,7 @@
-"""The tests of `start`, run from the host, where a failure can say in words what is wrong."""
+"""The tests of `start` and `rest`, run from the host, where a failure can say in words what is wrong."""
 
 import numpy as np
+from jaxtyping import Float
 
 from oscjax.core.compiling import jit_for_host
 from oscjax.core.errors import ConvergenceError
@@ -8,14 +9,16 @@ from oscjax.equations.analysis.forms import Form
 from oscjax.equations.analysis.structure import conditions_needed, may_have_singular_point
 from oscjax.equations.analysis.system import Jet, State, System, as_jet, state_from, state_indices
 from oscjax.equations.problem import Problem
+from oscjax.solvers.ivp import rest
 from oscjax.solvers.ivp import start as start_tests
-from oscjax.solvers.ivp.history import History
+from oscjax.solvers.ivp.history import History, unpacked
 
 _NOT_UNIQUE = "The conditions do not fix one solution"
 
 _state_from = jit_for_host(state_from, effort=0)
 _search_branches = jit_for_host(start_tests.search_branches)
 _linearized_matrices = jit_for_host(start_tests.linearized_matrices, effort=0)
+_matrices_beside_rest = jit_for_host(rest.matrices_beside_rest, effort=0)
 
 
 def unique_first_jet(problem: Problem, form: Form, system: System, start: float, guess: Jet | None) -> Jet:
@@ -67,6 +70,16 @@ def jump_at_start(problem: Problem, system: System, jet: Jet, steps: History) ->
         f"The conditions cannot be met: the equation is singular at {_place(problem, steps.start[0])}, and no solution "
         f"has {name} = {jet[row, unknown]:.6g} there. Change that value, or start beside that point."
     )
+
+
+def can_leave_rest(system: System, rows: Float[np.ndarray, "steps width"]) -> bool:
+    """Whether an unknown rests in the first of a march's packed steps, although it could also move."""
+    if not len(rows) or not rest.may_rest_at_root(system):
+        return False
+    first = rest.first_step(unpacked(system, rows))
+    if not rest.resting_unknowns(system, first).any():
+        return False
+    return bool(rest.grows_without_bound(_matrices_beside_rest(system, first)))
 
 
 def _unique_state(form: Form, place: str, guess: State | None) -> State:

@@ -20,7 +20,7 @@ from oscjax.equations.analysis.system import Jet, State, System, as_jet, state_f
 from oscjax.equations.guess import Guess
 from oscjax.equations.problem import Problem
 from oscjax.numerics.derivatives import moving_leaves
-from oscjax.solvers.ivp import history
+from oscjax.solvers.ivp import history, rest
 from oscjax.solvers.ivp import start as start_tests
 from oscjax.solvers.ivp.controller import StepControl, step_control
 from oscjax.solvers.ivp.history import History
@@ -45,6 +45,7 @@ class _Leg(NamedTuple):
     magnitudes: Float[jax.Array, "steps unknowns"]
     arrived: Flag
     jumps_at_start: Flag
+    can_leave_rest: Flag
 
 
 class _Marched(NamedTuple):
@@ -159,7 +160,8 @@ def _march_to_ends(
         legs = jax.tree.map(lambda field: field.reshape(-1, *field.shape[2:]), jax.lax.map(leg_to, ends))
 
     edges, coefficients, _ = history.piecewise(problem.system, *legs.polynomials)
-    is_well_posed = has_one_branch & ~has_free_mode & ~legs.jumps_at_start.any() & (edges[0] < edges[-1])
+    is_unique = has_one_branch & ~has_free_mode & ~legs.can_leave_rest.any()
+    is_well_posed = is_unique & ~legs.jumps_at_start.any() & (edges[0] < edges[-1])
     error = relative_errors(legs.errors, legs.magnitudes).max()
     return _Marched(
         edges=edges,
@@ -200,7 +202,13 @@ def _leg(problem: InitialValueProblem, jet: Jet, span: Scalar, tol: Scalar, capa
     unreached = Polynomials(last_t, end, reached.data[0] + jnp.where(arrived, 0, jnp.nan))
     polynomials = jax.tree.map(lambda many, one: jnp.concatenate([many, one[None]]), reached, unreached)
     jumps = start_tests.jumps_at_start(problem.system, steps, span).any()
-    return _Leg(polynomials, steps.errors, steps.magnitudes, arrived, jumps)
+    return _Leg(polynomials, steps.errors, steps.magnitudes, arrived, jumps, _can_leave_rest(problem.system, steps))
+
+
+def _can_leave_rest(system: System, steps: History) -> Flag:
+    if not rest.may_rest_at_root(system):
+        return jnp.bool(False)
+    return rest.grows_without_bound(rest.matrices_beside_rest(jax.lax.stop_gradient(system), rest.first_step(steps)))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
