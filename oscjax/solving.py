@@ -31,13 +31,14 @@ def solve(
         conditions: Initial or boundary conditions, such as `"y(0) = 1; y'(0) = 0"`.
         domain: `{axis: (low, high)}`. Several axes make a partial differential equation.
         params: `{name: value}`. Beside a `Problem`, these three arguments replace its own.
-        tol: The largest error allowed, relative to each unknown's largest magnitude. The default is 1e-8, or none for
-            `method="pinn"`.
+        tol: The largest error allowed, relative to each unknown's largest magnitude. The default is 1e-8, or 1e-4
+            for `method="pinn"`.
         method: "spectral" is collocation with piecewise polynomials. "pinn" trains a network.
         guess: Picks one solution of a nonlinear problem that has several: a number, a formula, a function or an earlier
             solution, or a list or dict of them with one for each unknown.
         throw: Whether a missed tolerance raises. If not, and under a trace, read the solution's `converged`.
-        windows: The most windows for an ODE. Under `jit`, `vmap` or `grad` it fixes the solution's shape.
+        windows: The most windows for an ODE. Under `jit`, `vmap` or `grad` it fixes the solution's shape. For
+            `method="pinn"`, the number of equal windows of time.
         seed: For the network of `method="pinn"`. The spectral method gives the same answer for every seed.
         **options: For `method="pinn"`; see `oscjax.pinn.solve_pinn`.
 
@@ -56,14 +57,14 @@ def solve(
     problem = as_problem(equation, conditions, domain, params)
     require_parameters_used(problem, guess=guess, trial=options.get("trial"))
     tol = None if tol is None else relative_tolerance(tol)
-    if windows is not None and (method == "pinn" or len(problem.domain) > 1):
-        raise ValueError("windows applies only to ordinary differential equations, by the spectral method.")
     if method == "pinn":
         from oscjax.pinn import solve_pinn
 
         if guess is not None:
             raise ValueError('method="pinn" takes no guess. Build one into its trial solution, with trial.')
-        return solve_pinn(problem, tol=tol, throw=throw, seed=seed, **options)
+        return solve_pinn(problem, tol=tol, throw=throw, seed=seed, windows=windows, **options)
+    if windows is not None and len(problem.domain) > 1:
+        raise ValueError('windows applies only to ordinary differential equations, or to method="pinn".')
     if options:
         name = next(iter(options))
         hint = nearest(name, ("conditions", "domain", "params", "tol", "method", "guess", "throw", "windows"))

@@ -105,7 +105,12 @@ def test_heat_in_si_units():
     true = abs(found(x, t) - 300 - 50 * np.sin(25 * np.pi * x) * np.exp(-1e-5 * (25 * np.pi) ** 2 * t)).max() / 350
     assert true < 1e-4
     assert true < 2 * found.error < 1e-3
-    assert len(found.plot().axes) == 5
+    assert [panel.get_title() for panel in found.plot().axes[:4]] == [
+        "T",
+        "|residual|",
+        "Slices of T",
+        "Loss and its terms",
+    ]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """The figure of a solution with two or three axes: heat maps of it and of its residual, and slices."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -44,7 +44,13 @@ def plane(
 
 
 def draw(
-    solution: Solution, residual: np.ndarray, time: str | None = None, corners: Sequence[Any] | np.ndarray = ()
+    solution: Solution,
+    residual: np.ndarray,
+    time: str | None = None,
+    corners: Sequence[Any] | np.ndarray = (),
+    *,
+    label: str = "residual",
+    beside: Callable[["Axes"], None] | None = None,
 ) -> "Figure":
     """A row of panels for each of the first few unknowns.
 
@@ -53,6 +59,8 @@ def draw(
         residual: `[across, up, equations]`, on the `plane` of its bounds.
         time: The name of its time axis, if it has one.
         corners: Regions to outline, each `[axes, 2]`.
+        label: What the titles call `residual`.
+        beside: Draws one more panel, at the end of the first row.
     """
     time_axis = solution.inputs.index(time) if time else None
     names = solution.names[:MAX_UNKNOWNS]
@@ -60,11 +68,16 @@ def draw(
     values = solution(*points).reshape(_MAP_POINTS, _MAP_POINTS, -1)
     residuals = np.reshape(residual, (*np.shape(residual)[:2], -1))
 
-    page, panels = figure(len(names), 3, size=_PANEL_INCHES)
-    for unknown, (value_panel, residual_panel, slice_panel) in enumerate(panels.reshape(-1, 3)):
+    page, panels = figure(len(names), 4 if beside else 3, size=_PANEL_INCHES)
+    rows = panels.reshape(len(names), -1)
+    if beside:
+        beside(rows[0, -1])
+        for panel in rows[1:, -1]:
+            panel.remove()
+    for unknown, (value_panel, residual_panel, slice_panel) in enumerate(rows[:, :3]):
         _draw_map(page, value_panel, solution, time_axis, values[..., unknown], plain(names[unknown]))
         _outline_regions(value_panel, solution, time_axis, corners)
-        title = f"|residual| of equation {unknown + 1}" if len(solution.names) > 1 else "|residual|"
+        title = f"|{label}| {unknown + 1}" if len(solution.names) > 1 else f"|{label}|"
         _draw_residual(page, residual_panel, solution, time_axis, residuals[..., unknown], title)
         _draw_slices(slice_panel, solution, time_axis, unknown)
     return page

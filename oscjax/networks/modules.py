@@ -40,6 +40,6 @@ def apply(network: Any, variables: Variables, x: jax.Array) -> jax.Array:
         return network.apply(variables, x)
     from flax import nnx
 
-    graph, params, rest = nnx.split(network, nnx.Param, ...)
+    graph, params, rest = nnx.split(network, nnx.Param, ...)  # type: ignore[misc]
     params = jax.tree.unflatten(jax.tree.structure(params), variables["params"])
     return nnx.merge(graph, params, rest, copy=True)(x)

@@ -16,11 +16,12 @@ from jaxtyping import Float
 from oscjax.core import precision
 from oscjax.core.arrays import AnyArray, Flag, Integer, PyTree, Scalar
 from oscjax.core.checks import whole_number
-from oscjax.core.compiling import SMALL_NETWORKS, jit_with_options
+from oscjax.core.compiling import JACOBIANS, SMALL_NETWORKS, bounded_jit, jit_with_options
 from oscjax.core.errors import ConvergenceError
 from oscjax.core.keys import as_key, shuffled
 from oscjax.core.progress import resumable
 from oscjax.core.records import Record, static
+from oscjax.optimize.gauss_newton import GaussNewtonState
 
 MAX_STEPS = 2**31 - 1  # Steps are counted in int32.
 MAX_EPOCHS = 10**7  # Each keeps two losses.
@@ -155,7 +156,8 @@ def train(
     if traced:  # The optimiser may close over a traced learning rate, so it cannot key a cache.
         start, run_stage = _start, _run_stage
     else:
-        start, run_stage = _jit_start, _jit_run_stage
+        start = _jit_start
+        run_stage = _jit_run_pinn_stage if hasattr(loss, "linearize") else _jit_run_stage
         job = jax.device_put(precision.unshared(job))
     stride = job.stride
     has_test = test is not None
@@ -337,13 +339,16 @@ def _step(job: _Job, carry: tuple[PyTree, PyTree], batch: PyTree) -> tuple[tuple
 
     # A line search keeps the loss and gradient of the point that it accepted, which hold while the batch is the same.
     same_batch = job.batch_size is None and job.adapt is None and not callable(job.data)
-    if same_batch and len(optax.tree.get_all_with_path(optimizer_state, "grad")) == 1:
+    is_gauss_newton = isinstance(optimizer_state, GaussNewtonState)
+    if is_gauss_newton:
+        value, gradient = on_batch(params), None
+    elif same_batch and len(optax.tree.get_all_with_path(optimizer_state, "grad")) == 1:
         value, gradient = optax.value_and_grad_from_state(on_batch)(params, state=optimizer_state)
     else:
         value, gradient = jax.value_and_grad(on_batch)(params)
 
     extras = {"value": value, "grad": gradient, "value_fn": on_batch}
-    if hasattr(job.loss, "linearize"):  # For Gauss-Newton.
+    if is_gauss_newton and hasattr(job.loss, "linearize"):
         extras["residuals"] = lambda params: job.loss.residuals(params, batch)
         extras["linearize"] = lambda params: job.loss.linearize(params, batch)
     updates, optimizer_state = job.optimizer.update(gradient, optimizer_state, params, **extras)
@@ -359,5 +364,6 @@ def _all_finite(params: PyTree) -> Flag:
     return functools.reduce(jnp.logical_and, [jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(params)])
 
 
-_jit_start = jax.jit(_start)
+_jit_start = bounded_jit(_start)
+_jit_run_pinn_stage = jit_with_options(_run_stage, JACOBIANS)
 _jit_run_stage = jit_with_options(_run_stage, SMALL_NETWORKS)

@@ -1,285 +1,333 @@
-"""The loss of a physics-informed network."""
+"""The loss of a physics-informed network (Raissi, Perdikaris and Karniadakis, 2019), as a sum of named terms."""
 
+import dataclasses
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.flatten_util import ravel_pytree
+from jaxtyping import Float
 
 from oscjax.core import precision
-from oscjax.core.checks import require_choice
+from oscjax.core.arrays import AnyArray, Parameters, PyTree, Scalar
+from oscjax.core.compiling import bounded_jit
 from oscjax.core.keys import as_key
 from oscjax.core.records import Record, static
-from oscjax.equations.analysis.forms import Form, form_of, parameters_of
-from oscjax.equations.analysis.structure import initial_point
-from oscjax.equations.problem import Params, Problem, as_vector
-from oscjax.equations.text import Relations
-from oscjax.networks.mlp import MLP
-from oscjax.pinn.analysis import Scales, hard_fields, scales_of
-from oscjax.pinn.points import collocation, measurements, spread
+from oscjax.equations.analysis.forms import Term
+from oscjax.networks import modules
+from oscjax.pinn.operators import DifferentialOperator, Function, Point
+from oscjax.pinn.points import Bounds, Points
 from oscjax.pinn.solution import PinnSolution, shown_points
-from oscjax.pinn.trials import Trial, as_fields
+from oscjax.pinn.trials import NetworkFunction, StartedTrial, Trial, crowded
 
-WIDTHS, DEEPER, ACTIVATION = (64,), (16, 16), "sine"
-STRETCH = (8.0, 100.0)  # The least and most radians that the first layer of a sine MLP spans over half of an axis.
-NONLINEAR_STRETCH = (8.0, 25.0)
+Weights = dict[str, PyTree]  # {"network": its variables, "constants": {name: value / its starting size}}
 
-# A group of residuals: the function of the weights and one row of the arrays, and those arrays.
-Group = tuple[Callable[..., jax.Array], tuple[Any, ...]]
+
+class PinnBatch(Record):
+    """Where the loss is taken in one step, and how its parts are weighted.
+
+    Attributes:
+        points: Where the equations are taken.
+        face_points: Each condition is taken at these, moved onto its face.
+        point_weights: Factors on the equations' squared residuals, which broadcast to `[points, equations]`.
+        term_weights: Factors on the named terms. One that is missing is 1.
+    """
+
+    points: Points
+    face_points: Points
+    point_weights: Float[AnyArray, "#points #equations"] = np.float64(1)
+    term_weights: dict[str, Scalar] = dataclasses.field(default_factory=dict)
+
+
+class Handover(Record):
+    """The start of a window of time, where the network must take over the state of the window before.
+
+    Attributes:
+        state: Gives the derivatives that are handed over.
+        previous: The solution before, as a function that is a pytree.
+        time: Where the window starts.
+        factors: On each residual. They are zero in the first window, which has the problem's own initial conditions.
+    """
+
+    state: DifferentialOperator
+    previous: Any
+    time: Scalar
+    factors: Float[AnyArray, " state"]
+
+
+class ResidualGroup(NamedTuple):
+    """Residuals of one kind: factors · (operator(function) - targets) at some points, with a name for each column."""
+
+    names: tuple[str, ...]
+    operator: DifferentialOperator
+    points: Points
+    targets: Float[jax.Array, "points rows"]
+    factors: Float[jax.Array, "points rows"]
+
+    def residuals(self, function: Function, params: Parameters) -> Float[jax.Array, "points rows"]:
+        values = jax.vmap(lambda point: self.operator(function, point, params))(self.points)
+        return self.factors * (values - self.targets)
 
 
 class Loss(Record):
-    """A pure function of the weights, for any optimiser. `loss` builds it.
+    """A pure function of the weights, for any optimiser, and a pytree. `oscjax.pinn.loss` builds it.
 
-    The weights are `{"network": ..., "constants": {name: value / its starting size}}`. The loss is the mean squared
-    residual of the equations, plus those of the conditions that are not built in and of the data, each scaled.
-    `start` is the point from which training should spread, if there is one.
+    It is the mean squared residual of the equations, plus that of each condition that is not built in and of the data.
+    Each residual is scaled. Its methods take the weights and, optionally, other `points` or a whole `PinnBatch`.
+
+    Attributes:
+        axes, unknowns: Their names.
+        orders: The highest order of each unknown along each axis.
+        time: The axis along which the problem evolves, or None.
+        bounds: The box that is being trained on.
+        equation, conditions: The problem's.
+        condition_names: For the terms; empty if the conditions are built into `trial`.
+        source: The conditions as they were stated, if they are built in.
+        params: All of the parameters. Those in `learnt` start from these values.
+        read: The names of those that the equations and conditions read.
+        frozen: The network's collections other than "params", where the weights do not hold them.
+        batch: The points and weights that are used by default.
+        landmarks: Points on the narrow pulses of the problem's data, if it has any.
+        term_sizes: With boundary layers, the typical size of the equations' terms outside them.
+        data: The points and the values that were measured.
     """
 
-    problem: Problem = static()
-    learnt: tuple[str, ...] = static()
-    soft: bool = static()
-    start: float | None = static()
-    trial: Trial
+    axes: tuple[str, ...] = static()
+    unknowns: tuple[str, ...] = static()
+    orders: tuple[tuple[int, ...], ...] = static()
+    time: int | None = static()
+    bounds: Bounds
+    equation: DifferentialOperator
+    conditions: DifferentialOperator
+    condition_names: tuple[str, ...] = static(default=())
+    source: Any = static(default=None)
+    trial: Trial | StartedTrial
     params: dict[str, Any]
-    points: Any
-    face_points: Any
-    data: tuple[Any, Any]
-    equation_factor: Any
-    condition_factor: Any
-    data_factor: Any
+    read: tuple[str, ...] = static()
+    learnt: tuple[str, ...] = static(default=())
+    frozen: modules.Variables = dataclasses.field(default_factory=dict)
+    batch: PinnBatch
+    data: tuple[Points, Float[AnyArray, "points unknowns"]] | None = None
+    handover: Handover | None = None
+    landmarks: Points | None = None
+    equation_factors: Float[AnyArray, " equations"] = 1.0
+    term_sizes: Float[AnyArray, "equations terms"] | None = None
+    condition_factors: Float[AnyArray, " conditions"] = 1.0
+    data_factors: Float[AnyArray, " unknowns"] = 1.0
+    needs_x64: bool = static(default=False)
 
-    def init(self, seed: Any = 0) -> dict[str, Any]:
+    def init(self, seed: Any = 0) -> Weights:
         """Starting weights, in the present precision."""
-        return _initial(self, as_key(seed))
+        constants = {name: jnp.asarray(self.params[name] / _unit(self.params[name]), float) for name in self.learnt}
+        network = self.trial.network
+        start = _initial_variables if modules.is_nnx(network) else _jit_initial_variables
+        return {"network": start(network, len(self.axes), as_key(seed)), "constants": constants}
 
-    def __call__(self, weights: Any, points: Any = None) -> jax.Array:
-        """The loss, with the equations taken at `points`, `[n, axes]`, if they are given."""
-        return jnp.sum(self.residuals(weights, points) ** 2)
+    def __call__(self, weights: Weights, points: Any = None) -> Scalar:
+        return sum(jnp.sum(residuals**2) for residuals in self._by_group(weights, self.as_batch(points)))
 
-    def residuals(self, weights: Any, points: Any = None) -> jax.Array:
+    def terms(self, weights: Weights, points: Any = None) -> dict[str, Scalar]:
+        """The parts of the loss by name: "equation", each soft condition as it was typed, and "data"."""
+        return {name: jnp.sum(residuals**2) for name, residuals in self.residuals_by_term(weights, points).items()}
+
+    def residuals_by_term(self, weights: Weights, points: Any = None) -> dict[str, Float[jax.Array, "points rows"]]:
+        """The scaled residuals whose squares add up to each term."""
+        batch = self.as_batch(points)
+        found: dict[str, jax.Array] = {}
+        for group, residuals in zip(self.groups(batch), self._by_group(weights, batch), strict=True):
+            is_one_term = len(set(group.names)) == 1
+            columns = [residuals] if is_one_term else jnp.split(residuals, len(group.names), axis=1)
+            found |= dict(zip(group.names, columns, strict=False))
+        return found
+
+    def residuals(self, weights: Weights, points: Any = None) -> Float[jax.Array, " rows"]:
         """The flat vector whose sum of squares is the loss."""
-        return as_vector([_on_rows(rows, weights, arrays) for rows, arrays in self._groups(points)])
+        return flat_rows(self._by_group(weights, self.as_batch(points)))
 
-    def linearize(self, weights: Any) -> tuple[jax.Array, jax.Array]:
-        """The residuals and their Jacobian, for `least_squares`: one reverse pass for each point."""
-        flat, unravel = ravel_pytree(weights)
+    def linearize(self, weights: Weights, points: Any = None) -> tuple[jax.Array, Float[jax.Array, "rows weights"]]:
+        """The residuals and their Jacobian, for Gauss-Newton: one reverse pass for each residual at each point."""
+        residuals, gradients = [], []
+        for group in self.groups(self.as_batch(points)):
 
-        def both(rows: Callable[..., jax.Array]) -> Callable[..., Any]:
-            return jax.jacrev(lambda flat, *row: (rows(unravel(flat), *row),) * 2, has_aux=True)
+            def at_point(
+                weights: Weights, *row: jax.Array, group: ResidualGroup = group
+            ) -> tuple[jax.Array, jax.Array]:
+                point, targets, factors = row
+                values = factors * (group.operator(self.function(weights), point, self.arguments(weights)) - targets)
+                return values, values
 
-        parts = [_on_rows(both(rows), flat, arrays) for rows, arrays in self._groups(None)]
-        jacobian = jnp.concatenate([part[0].reshape(-1, flat.size) for part in parts])
-        return as_vector([part[1] for part in parts]), jacobian
+            per_point = jax.vmap(jax.jacrev(at_point, has_aux=True), (None, 0, 0, 0), out_axes=(-1, 0))
+            tree, values = per_point(weights, group.points, group.targets, group.factors)
+            residuals.append(values)
+            gradients.append(jnp.concatenate([_weights_by_rows(leaf) for leaf in jax.tree.leaves(tree)]))
+        return flat_rows(residuals), jnp.concatenate(gradients, axis=1).T
 
-    def constants(self, weights: Any) -> dict[str, Any]:
+    def equation_residuals(self, weights: Weights, points: Points) -> Float[jax.Array, "points equations"]:
+        """The equations' residuals at `points`, each divided by the typical size of its terms."""
+        function, params = self.function(weights), self.arguments(weights)
+        return self._equation_factors_at(points) * jax.vmap(lambda point: self.equation(function, point, params))(
+            points
+        )
+
+    def face_residuals(self, weights: Weights, face_points: Points) -> Float[jax.Array, "points rows"]:
+        """The scaled residuals of the soft conditions and of the handover."""
+        _, *on_faces = self.replace(data=None)._by_group(weights, self.batch.replace(face_points=face_points))
+        return jnp.concatenate(on_faces, axis=1)
+
+    @property
+    def layers(self) -> Float[AnyArray, "axes 2"] | None:
+        """The widths of the boundary layers that the network sees stretched, if there are any."""
+        return self.trial.layers if isinstance(self.trial, Trial) else None
+
+    def _equation_factors_at(self, points: Points) -> Float[jax.Array, "#points equations"]:
+        """In a boundary layer, each derivative is larger by as much as the coordinate is stretched."""
+        if self.term_sizes is None:
+            return jnp.atleast_2d(self.equation_factors)
+        trial = self.trial
+        assert isinstance(trial, Trial)
+
+        def stretching(point: Point) -> jax.Array:
+            scaled = (point - trial.middle) / trial.half
+            slopes = jax.jvp(lambda z: crowded(z, self.layers), (scaled,), (jnp.ones_like(scaled),))[1]
+            return jnp.stack([math.prod(map(pow, slopes, term.orders)) for term in self.equation.terms])
+
+        return 1 / (jax.vmap(stretching)(points) @ self.term_sizes.T)
+
+    def constants(self, weights: Weights) -> dict[str, Any]:
         """All of the parameters, with those that are learnt at their values in `weights`."""
-        return self.params | {name: weights["constants"][name] * _unit(self.params[name]) for name in self.learnt}
+        params = precision.unshared(self.params)
+        return params | {name: weights["constants"][name] * _unit(params[name]) for name in self.learnt}
 
-    def solution(self, weights: Any) -> PinnSolution:
-        """The function that `weights` stand for. Its `error` is NaN until `measured` sets it."""
-        bounds = np.array(list(self.problem.domain.values()))
-        shown = np.stack(shown_points(self.problem.axes, bounds), axis=-1)
-        with precision.float64():
-            value, params, residual = precision.on_host(_outcome(self, weights, shown.reshape(-1, len(bounds))))
-        return precision.on_host(
-            PinnSolution(
-                inputs=self.problem.axes,
-                names=self.problem.unknowns,
-                bounds=bounds,
-                needs_x64=precision.beyond_float32(*bounds.T),
-                form=self.trial,
-                weights=weights["network"],
-                params=params,
-                learnt=self.learnt,
-                loss=value,
-                residual=residual.reshape(*shown.shape[:-1], -1),
-                error=np.float64(np.nan),
-                converged=np.False_,
-            )
+    def arguments(self, weights: Weights) -> dict[str, Any]:
+        """The parameters as the operators take them."""
+        constants = self.constants(weights)
+        return {name: jnp.asarray(constants[name], float) for name in self.read}
+
+    def variables(self, weights: Weights) -> modules.Variables:
+        """The network's variables. No gradient reaches a collection other than "params"."""
+        fixed = jax.lax.stop_gradient(
+            self.frozen | {name: x for name, x in weights["network"].items() if name != "params"}
         )
+        return {**weights["network"], **fixed}
 
-    def _groups(self, points: Any) -> list[Group]:
-        problem, self = self.problem, precision.unshared(self)
-        if precision.beyond_float32(*np.transpose(list(problem.domain.values()))) and not precision.x64():
+    def function(self, weights: Weights) -> NetworkFunction:
+        """The function of one point's coordinates that `weights` stand for."""
+        if self.needs_x64 and not precision.x64():
             raise ValueError("This domain is too fine for float32. Call jax.config.update('jax_enable_x64', True).")
-
-        def fields(weights: Any) -> tuple[list[Any], Params]:
-            params = Params(self.constants(weights))
-            function = self.trial.function(weights["network"], params, problem.axes, problem.unknowns)
-            return as_fields(function, problem.axes, len(problem.unknowns)), params
-
-        def relations(at: Callable[..., Any], factor: Any, points: Any) -> Group:
-            def rows(weights: Any, point: jax.Array) -> jax.Array:
-                unknowns, params = fields(weights)
-                return as_vector(at(unknowns, tuple(point), params)) * factor / math.sqrt(len(points))
-
-            return rows, (points,)
-
-        def misfits(weights: Any, point: jax.Array, measured: jax.Array) -> jax.Array:
-            values = jnp.stack([unknown(*point) for unknown in fields(weights)[0]])
-            return jnp.where(jnp.isnan(measured), 0, values - measured) * self.data_factor
-
-        inside = self.points if points is None else jnp.reshape(jnp.asarray(points, float), (-1, len(problem.axes)))
-        groups = [relations(problem.equation_at, self.equation_factor, inside)]
-        if self.soft:
-            groups.append(relations(problem.conditions_at, self.condition_factor, self.face_points))
-        return [*groups, (misfits, self.data)] if len(self.data[0]) else groups
-
-
-def loss(
-    problem: Problem,
-    network: Any = None,
-    *,
-    trial: Any = None,
-    points: Any = None,
-    data: Sequence[Any] | None = None,
-    learn: Sequence[str] | Mapping[str, Any] = (),
-    scale: bool = True,
-    condition_weight: float = 1.0,
-    data_weight: float = 1.0,
-) -> Loss:
-    """The loss that `method="pinn"` minimises.
-
-    Args:
-        problem: The problem.
-        network: A Flax module from `[axes]` to `[unknowns]`. The default is an `MLP`.
-        trial: "hard" builds the conditions into the solution and "soft" adds them to the loss; the default is hard
-            where that is possible. Or your own trial solution: text such as "1 + x*N", with N1, N2, ... for several
-            unknowns, or `trial(*outputs, *coordinates, p)`. Conditions that it does not meet join the loss.
-        points: How many points the equations are taken at, or the points themselves, `[n, axes]`.
-        data: Measurements: an array for each axis, then the values or `{unknown: values}`. NaN marks a gap.
-        learn: The parameters to train, as names or as `{name: starting value}`. One with no value starts at 1.
-        scale: Bring the network's inputs and outputs, and every residual, to a size near 1.
-        condition_weight: A factor on the conditions' part of the loss.
-        data_weight: A factor on the data's part of the loss.
-
-    >>> decay = loss(Problem("y' = -y", "y(0) = 1", {"t": (0, 1)}))
-    >>> jax.grad(decay)(decay.init(seed=0)).keys()
-    dict_keys(['constants', 'network'])
-    """
-    if precision.tracing():
-        raise ValueError("A PINN cannot be set up under jit, vmap or grad. Build oscjax.pinn.loss outside; it traces.")
-    for name, weight in (("condition_weight", condition_weight), ("data_weight", data_weight)):
-        if not 0 < weight < math.inf:
-            raise ValueError(f"{name} must be positive and finite, not {weight}.")
-    problem, learnt = _with_starts(problem, learn)
-    count, own = len(problem.unknowns), trial not in (None, "hard", "soft")
-    if own and not callable(trial) and not (isinstance(trial, str) and "N" in trial):
-        raise ValueError(f"trial is 'hard', 'soft', a formula in the network N or a function, not {trial!r}.")
-    if network is not None and not (hasattr(network, "init") and hasattr(network, "apply")):
-        raise ValueError(f"network must be a Flax module, such as oscjax.MLP((32, 32)), not {network!r}.")
-    bounds = np.array(list(problem.domain.values()))
-    middle, half = (bounds.mean(axis=1), np.ptp(bounds, axis=1) / 2) if scale else (0 * bounds[:, 0], bounds[:, 0] ** 0)
-    inside, measured, probes = collocation(bounds, points), measurements(problem, data), spread(bounds, 64)
-    face_count = 1 if len(bounds) == 1 else 3 * math.ceil(len(inside) ** (1 - 1 / len(bounds)))
-
-    with precision.float64():
-        form = form_of(problem)
-        conditions, start = len(form.conditions.uses), _start(form)
-        if network is None:  # A second layer makes the harmonics that a nonlinear oscillator has.
-            network = MLP(WIDTHS if start is None else DEEPER, count, ACTIVATION, "torch")
-        spare = len(bounds) == 1 and conditions > sum(order for (order,) in form.orders)
-        if data is None and (data_weight != 1 or (learnt and not spare)):
-            raise ValueError("learn needs data, or for an ODE an extra condition; data_weight needs data too.")
-        plain = Scales(np.zeros(count), np.ones(count), np.ones(count), np.ones(conditions))
-        scales = scales_of(form, probes, half, measured[1]) if scale else plain
-        offset, size = (plain if own else scales)[:2]
-        waves = scale and isinstance(network, MLP) and network.activation == "sine"
-        stretch = (
-            np.clip(1.3 * scales.radians, *(STRETCH if start is None else NONLINEAR_STRETCH))
-            if waves
-            else np.float64(1)
+        function = NetworkFunction(
+            trial=self.trial,
+            variables=self.variables(weights),
+            params=self.constants(weights),
+            axes=self.axes,
+            unknowns=self.unknowns,
+            conditions=self.conditions,
+            arguments=self.arguments(weights),
         )
-        soft = Loss(
-            problem=problem,
-            learnt=learnt,
-            soft=conditions > 0,
-            start=start if data is None and not np.ndim(points) else None,
-            trial=Trial(
-                network=network,
-                trial=trial if own else None,
-                middle=middle,
-                half=half,
-                stretch=stretch,
-                offset=offset,
-                size=size,
-            ),
-            params=dict(problem.params),
-            points=inside,
-            face_points=spread(bounds, face_count),
-            data=measured,
-            equation_factor=1 / scales.equation,
-            condition_factor=math.sqrt(condition_weight) / scales.conditions,
-            data_factor=math.sqrt(data_weight / max(len(measured[0]), 1)) / scales.size,
+        return precision.unshared(function)
+
+    def solution(self, weights: Weights) -> PinnSolution:
+        """The function that `weights` stand for. Its `error` is NaN until `oscjax.pinn.measured` sets it."""
+        shown = np.stack(shown_points(self.bounds, self.time), axis=-1)
+        with precision.float64():
+            outcome = _outcome(self.replace(source=None), weights, shown.reshape(-1, len(self.axes)))
+            value, variables, params, residual = precision.on_host(outcome)
+        return PinnSolution(
+            inputs=self.axes,
+            names=self.unknowns,
+            time=None if self.time is None else self.axes[self.time],
+            bounds=self.bounds,
+            needs_x64=self.needs_x64,
+            form=precision.on_host(self.trial if self.source is None else self.trial.replace(conditions=self.source)),
+            weights=variables,
+            params=params,
+            learnt=self.learnt,
+            loss=value,
+            residual=residual.reshape(*shown.shape[:-1], -1),
+            error=np.float64(np.nan),
+            converged=np.False_,
         )
-        if trial == "soft" or not conditions:
-            return soft
-        if own:
-            return soft.replace(soft=not _meets_conditions(soft))
-        if found := hard_fields(form, probes, middle, half):
-            source = problem.conditions.text if isinstance(problem.conditions, Relations) else problem.conditions
-            hard = soft.replace(trial=soft.trial.replace(conditions=source, **found))
-            if _meets_conditions(hard):
-                return hard.replace(soft=False)
-    if trial == "hard":
-        raise ValueError(
-            "These conditions cannot be built in: they must be independent, linear with fixed coefficients, each on "
-            "the faces of one axis, and agree at the corners. Use trial='soft', or write a trial solution."
+
+    def as_batch(self, points: Any) -> PinnBatch:
+        """The batch that a method's argument `points` stands for."""
+        if isinstance(points, PinnBatch):
+            return points
+        if points is None:
+            return self.batch
+        return self.batch.replace(points=jnp.reshape(jnp.asarray(points, float), (-1, len(self.axes))))
+
+    def groups(self, batch: PinnBatch) -> list[ResidualGroup]:
+        """The kinds of residual in the loss. The equations come first, and the data last."""
+        self, batch = precision.unshared((self, batch))
+
+        def group(
+            names: Sequence[str], operator: Any, points: Points, factors: Any, targets: Any = 0.0
+        ) -> ResidualGroup:
+            shape = (len(points), len(operator.uses))
+            term_weights = jnp.array([batch.term_weights.get(name, 1.0) for name in names], float)
+            factors = jnp.broadcast_to(factors, shape) * jnp.sqrt(term_weights)[None] / math.sqrt(len(points))
+            return ResidualGroup(
+                tuple(names), operator, jnp.asarray(points, float), jnp.broadcast_to(targets, shape), factors
+            )
+
+        factors = self._equation_factors_at(batch.points) * jnp.atleast_2d(jnp.sqrt(batch.point_weights))
+        groups = [group(["equation"], self.equation, batch.points, factors)]
+        if self.condition_names:
+            groups.append(group(self.condition_names, self.conditions, batch.face_points, self.condition_factors))
+        if (handover := self.handover) is not None:
+            points = jnp.asarray(batch.face_points, float).at[:, self.time].set(handover.time)
+            targets = jax.vmap(lambda point: handover.state(handover.previous, point, {}))(points)
+            groups.append(group(["handover"], handover.state, points, handover.factors, targets))
+        if self.data is not None:
+            points, values = self.data
+            factors = jnp.where(jnp.isnan(values), 0, jnp.atleast_2d(self.data_factors))
+            groups.append(group(["data"], self.values, points, factors, jnp.nan_to_num(values)))
+        return groups
+
+    @property
+    def values(self) -> DifferentialOperator:
+        """The operator that gives the unknowns themselves."""
+        axes = len(self.axes)
+        return DifferentialOperator.of_terms(
+            [Term(index, (0,) * axes, (None,) * axes) for index in range(len(self.orders))]
         )
-    return soft
+
+    def _by_group(self, weights: Weights, batch: PinnBatch) -> list[jax.Array]:
+        function, params = self.function(weights), self.arguments(weights)
+        return [group.residuals(function, params) for group in self.groups(batch)]
 
 
-def _start(form: Form) -> float | None:
-    """Where the conditions are, if this is a nonlinear initial-value problem on one axis."""
-    linear = form.equation.program.is_linear(frozenset(range(1, len(form.equation.terms) + 1)))
-    return None if linear or len(form.orders[0]) > 1 else initial_point(form)
+def flat_rows(by_group: Sequence[Float[jax.Array, "points rows ..."]]) -> Float[jax.Array, "all_rows ..."]:
+    """The order of all residuals: by group, then by row, then by point."""
+    return jnp.concatenate([jnp.swapaxes(part, 0, 1).reshape(-1, *part.shape[2:]) for part in by_group])
 
 
-def _with_starts(problem: Problem, learn: Sequence[str] | Mapping[str, Any]) -> tuple[Problem, tuple[str, ...]]:
-    names = (learn,) if isinstance(learn, str) else tuple(learn)
-    for name in names:
-        require_choice("parameter", name, parameters_of(problem))
-    starts = learn if isinstance(learn, Mapping) else {name: problem.params.get(name, 1.0) for name in names}
-    return problem.replace(params={**problem.params, **starts}), names
-
-
-def _meets_conditions(loss: Loss) -> bool:
-    """Whether the trial solution meets the conditions for arbitrary weights and constants."""
-    rng = np.random.default_rng(0)
-    shapes = jax.eval_shape(_initial, loss, jax.random.key(0))
-    weights = jax.tree.map(lambda leaf: rng.uniform(-1, 1, leaf.shape) / math.sqrt(leaf.size), shapes)
-    return bool(np.abs(_condition_residuals(loss, weights)).max() < 1e-9)
-
-
-@jax.jit
-def _condition_residuals(loss: Loss, weights: Any) -> jax.Array:
-    rows, arrays = loss._groups(None)[1]
-    return _on_rows(rows, weights, arrays)
-
-
-@jax.jit
-def _initial(loss: Loss, key: jax.Array) -> dict[str, Any]:
-    weights = loss.trial.network.init(key, jnp.zeros(len(loss.problem.axes)))
-    return {  # Flax makes float32 weights even with x64 on.
-        "network": jax.tree.map(lambda leaf: leaf.astype(float), weights),
-        "constants": {name: (loss.params[name] / _unit(loss.params[name])).astype(float) for name in loss.learnt},
-    }
-
-
-@jax.jit
-def _outcome(loss: Loss, weights: Any, points: jax.Array) -> tuple[jax.Array, dict[str, Any], jax.Array]:
-    """The loss, the parameters, and the equations' own residuals at `points`."""
-    rows, arrays = loss.replace(equation_factor=math.sqrt(len(points)))._groups(points)[0]
-    return loss(weights), loss.constants(weights), _on_rows(rows, weights, arrays)
+def _weights_by_rows(gradients: Float[jax.Array, "rows *weights points"]) -> Float[jax.Array, "weights rows*points"]:
+    rows, points = gradients.shape[0], gradients.shape[-1]
+    return gradients.reshape(rows, -1, points).swapaxes(0, 1).reshape(-1, rows * points)
 
 
 def _unit(start: Any) -> jax.Array:
+    """What a learnt constant is divided by, so that the optimiser sees a number near 1."""
     return jnp.where(start == 0, 1.0, abs(start))
 
 
-def _on_rows(function: Callable[..., Any], weights: Any, arrays: tuple[Any, ...]) -> Any:
-    return jax.vmap(lambda *row: function(weights, *row))(*(jnp.asarray(array, float) for array in arrays))
+def _initial_variables(network: Any, axes: int, key: jax.Array) -> modules.Variables:
+    def widened(leaf: jax.Array) -> jax.Array:  # Flax makes float32 weights even with x64 on.
+        return leaf.astype(float) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
+
+    return jax.tree.map(widened, modules.initial_variables(network, key, jnp.zeros(axes)))
+
+
+_jit_initial_variables = jax.jit(_initial_variables, static_argnums=(0, 1))
+
+
+@bounded_jit
+def _outcome(
+    loss: Loss, weights: Weights, points: Points
+) -> tuple[Scalar, modules.Variables, dict[str, Any], jax.Array]:
+    """The loss, the variables, the parameters, and the equations' own residuals at `points`."""
+    weights = jax.tree.map(lambda leaf: leaf.astype(float) if leaf.dtype.kind == "f" else leaf, weights)
+    residuals = loss.replace(equation_factors=1.0, term_sizes=None).equation_residuals(weights, points)
+    return loss(weights), loss.variables(weights), loss.constants(weights), residuals

@@ -1,74 +1,108 @@
-"""Where a network is trained: collocation points and measurements."""
+"""The fixed points of a training: where the equations are taken, and where there are measurements."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
-from oscjax.core.checks import require_choice
+from oscjax.core.arrays import AnyArray, namespace
+from oscjax.core.checks import require_choice, whole_number
 from oscjax.core.measurements import real_array
+from oscjax.core.stand_ins import stand_ins
 from oscjax.equations.problem import Problem
+from oscjax.numerics.sampling import low_discrepancy
+
+Bounds = Float[AnyArray, "axes 2"]
+Points = Float[AnyArray, "points axes"]
 
 MAX_POINTS = 10**6
+_DEFAULT_COUNTS = {1: 200, 2: 600}  # By the number of axes: a few for each weight of the default network.
+_DEFAULT_COUNT = 1200
+_CROWDING = 0.7  # Points are 1 / (1 - this) times as dense at a face, where a fit's error would otherwise peak.
+_FACE_DENSITY = 3  # Along each axis, a face has this many times as many points as the inside.
+_OUTSIDE_SLACK = 1e-6  # Of an axis's length: points made in float32 may miss a face by this.
 
 
-def spread(bounds: np.ndarray, count: int) -> np.ndarray:
-    """`[count, axes]` points that fill the box evenly but for some crowding at its faces, and lie on none of them.
-
-    The first axis is a grid, and the others step by powers of a generalised golden ratio.
-    """
-    ratio = 2.0
-    for _ in range(60):
-        ratio = (1 + ratio) ** (1 / max(len(bounds), 2))
-    steps = np.array([1 / count, *ratio ** -np.arange(1.0, len(bounds))])
-    even = np.outer(np.arange(count) + 0.5, steps) % 1
-    return bounds[:, 0] + np.ptp(bounds, axis=1) * (even - 0.7 * np.sin(2 * np.pi * even) / (2 * np.pi))
+def unit_points(count: int, axes: int) -> Float[np.ndarray, "count axes"]:
+    """Points that fill the unit cube evenly and lie on no face: a grid along the first axis, as Hammersley's are."""
+    first = (np.arange(count)[:, None] + 0.5) / count
+    return first if axes == 1 else np.hstack([first, low_discrepancy(count + 1, axes - 1)[1:]])
 
 
-def collocation(bounds: np.ndarray, points: Any) -> np.ndarray:
-    """`[n, axes]` from the option `points`: None, a count or the points themselves."""
+def in_box(unit: Points, bounds: Bounds) -> Points:
+    """Points of the unit cube moved into a box, with some crowding at its faces."""
+    crowded = unit - _CROWDING * namespace(unit).sin(2 * np.pi * unit) / (2 * np.pi)
+    return bounds[None, :, 0] + (bounds[:, 1] - bounds[:, 0])[None] * crowded
+
+
+def spread(bounds: Bounds, count: int) -> Points:
+    """`count` points that fill a box."""
+    return in_box(unit_points(count, len(bounds)), bounds)
+
+
+def face_count(inside: int, axes: int) -> int:
+    """How many points a face takes beside `inside` points in the box."""
+    return 1 if axes == 1 else min(_FACE_DENSITY * math.ceil(inside ** (1 - 1 / axes)), max(inside, 16))
+
+
+def collocation_points(bounds: Bounds, points: Any) -> Points:
+    """From the option `points`: None, a count or the points themselves."""
+    axes = len(bounds)
     if points is None:
-        points = {1: 200, 2: 600}.get(len(bounds), 1200)
+        return spread(bounds, _DEFAULT_COUNTS.get(axes, _DEFAULT_COUNT))
     if np.ndim(points) == 0:
-        if not isinstance(points, int | np.integer) or not 1 <= points <= MAX_POINTS:
-            raise ValueError(f"points must be a whole number from 1 to {MAX_POINTS:,}, or an array, not {points!r}.")
-        return spread(bounds, int(points))
+        return spread(bounds, whole_number("points", points, most=MAX_POINTS))
     array = real_array(points, "points").copy()
-    array = array[:, None] if array.ndim == 1 and len(bounds) == 1 else array
-    if array.shape[1:] != (len(bounds),) or not len(array):
-        raise ValueError(f"points must have the shape [n, {len(bounds)}], not {list(array.shape)}.")
-    return _inside(array, bounds, "points")
+    if array.ndim == 1 and axes == 1:
+        array = array[:, None]
+    if array.shape[1:] != (axes,) or not len(array):
+        raise ValueError(f"points must have the shape [n, {axes}], not {list(array.shape)}.")
+    _require_inside(array, bounds, "points")
+    return array
 
 
-def measurements(problem: Problem, data: Sequence[Any] | None) -> tuple[np.ndarray, np.ndarray]:
-    """The points `[n, axes]` and values `[n, unknowns]` of the option `data`, with NaN for what was not measured."""
+def measurements(
+    problem: Problem, data: Sequence[Any] | None, option: str = "data"
+) -> tuple[Points, Float[np.ndarray, "points unknowns"]]:
+    """The points and the values of an option such as `data`, with NaN for what was not measured or is a stand-in."""
     axes, names = problem.axes, problem.unknowns
     if data is None:
         return np.zeros((0, len(axes))), np.zeros((0, len(names)))
     if not isinstance(data, tuple | list) or len(data) != len(axes) + 1:
-        raise ValueError(f"data must be ({', '.join(axes)}, values), where values may be {{unknown: array}}.")
+        raise ValueError(f"{option} must be ({', '.join(axes)}, values), where values may be {{unknown: array}}.")
     *coordinates, values = data
-    if not isinstance(values, Mapping):
-        array = real_array(values, "data")
-        if len(names) > 1 and array.shape[-1:] != (len(names),):
-            raise ValueError(f"The values in data need a last axis for {', '.join(names)}, or to be given by name.")
-        values = dict(zip(names, np.moveaxis(array, -1, 0) if len(names) > 1 else [array], strict=True))
-    for name in values:
-        require_choice("unknown", name, names)
-    places = np.stack(np.broadcast_arrays(*(real_array(x, "data") for x in coordinates)), axis=-1)
-    table = np.full((*places.shape[:-1], len(names)), np.nan)
-    for name, column in values.items():
-        if np.size(column) != table[..., 0].size:
-            raise ValueError(f"data has {np.size(column)} values of {name} for {table[..., 0].size} points.")
-        table[..., names.index(name)] = real_array(column, "data").reshape(table.shape[:-1])
+    points = np.stack(np.broadcast_arrays(*(real_array(x, option) for x in coordinates)), axis=-1).reshape(
+        -1, len(axes)
+    )
+    _require_inside(points, np.array(list(problem.domain.values())), option)
+
+    table = np.full((len(points), len(names)), np.nan)
+    for name, given in _by_unknown(values, names, option).items():
+        column = real_array(given, option).ravel()
+        if len(column) != len(points):
+            raise ValueError(f"{option} has {len(column)} values of {name} for {len(points)} points.")
+        table[:, names.index(name)] = np.where(stand_ins(column, points), np.nan, column)
     if np.isinf(table).any() or np.isnan(table).all():
-        raise ValueError("The values in data must be finite, with NaN for a gap, and at least one must be there.")
-    bounds = np.array(list(problem.domain.values()))
-    return _inside(places.reshape(-1, len(axes)), bounds, "data"), table.reshape(-1, len(names))
+        raise ValueError(f"The values in {option} must be finite, with NaN for a gap, and at least one must be there.")
+    return points, table
 
 
-def _inside(points: np.ndarray, bounds: np.ndarray, option: str) -> np.ndarray:
-    outside = ~(abs(points - bounds.mean(axis=1)) <= np.ptp(bounds, axis=1) * (0.5 + 1e-6)).all(axis=1)
-    if outside.any():
-        raise ValueError(f"{option} has the point {points[outside.argmax()].tolist()}, which is outside the domain.")
-    return points
+def _by_unknown(values: Any, names: tuple[str, ...], option: str) -> Mapping[str, Any]:
+    if isinstance(values, Mapping):
+        for name in values:
+            require_choice("unknown", name, names)
+        return values
+    if len(names) == 1:
+        return {names[0]: values}
+    if np.shape(values)[-1:] != (len(names),):
+        raise ValueError(f"The values in {option} need a last axis for {', '.join(names)}, or to be given by name.")
+    return dict(zip(names, np.moveaxis(real_array(values, option), -1, 0), strict=True))
+
+
+def _require_inside(points: Points, bounds: Bounds, option: str) -> None:
+    reach = np.ptp(bounds, axis=1) * (0.5 + _OUTSIDE_SLACK)
+    is_outside = ~(abs(points - bounds.mean(axis=1)) <= reach).all(axis=1)
+    if is_outside.any():
+        raise ValueError(f"{option} has the point {points[is_outside.argmax()].tolist()}, which is outside the domain.")

@@ -103,7 +103,7 @@ def _propagate(indices: list[Orders], operation: Operation, operands: list[Any])
     if is_scaling or operation.has(Trait.LINEAR):
         derivatives = {orders: _linear_rule(of_varying, expansions, orders) for orders in indices}
     elif operation.has(Trait.BILINEAR):
-        derivatives = {orders: _product_rule(of_varying, *expansions, orders=orders) for orders in indices}
+        derivatives = {orders: _product_rule(of_varying, expansions[0], expansions[1], orders) for orders in indices}
     elif len(varying) == 1 and _is_elementwise(operation, expansions[0].value):
         derivatives = _chain_rule(lambda x: of_varying(x)[0], expansions[0], indices)
     else:
@@ -182,7 +182,7 @@ def _nested_rule(function: Callable[..., list[Any]], operands: list[_Expansion],
             total = operand.value
             for lower in filter(operand.derivatives.__contains__, _up_to(orders)):
                 powers = [x**order / math.factorial(order) for x, order in zip(offsets, lower, strict=True) if order]
-                total = total + operand.derivatives[lower] * math.prod(powers).astype(total.dtype)
+                total = total + operand.derivatives[lower] * jnp.asarray(math.prod(powers), total.dtype)
             polynomials.append(total)
         results = function(*polynomials)
         return [x if jnp.issubdtype(x.dtype, jnp.inexact) else jnp.zeros(x.shape) for x in results]

@@ -17,11 +17,11 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from oscjax.equations.analysis.features import Feature
+from oscjax.equations.analysis.interval_search import SearchResult, SearchRule, magnitude, overshoot, search
 from oscjax.equations.analysis.intervals import Interval
 from oscjax.solvers.pde.adaptivity import PerElement, largest, max_by_element
 from oscjax.solvers.pde.check_points import ResidualOnSlab
 from oscjax.solvers.pde.grid import PerCell, PerUnknown
-from oscjax.solvers.pde.interval_search import SearchResult, SearchRule, magnitude, overshoot, search
 from oscjax.solvers.pde.narrow_features import FRONT
 from oscjax.solvers.pde.slab import Slab
 from oscjax.solvers.pde.tensor import replaced

@@ -7,9 +7,16 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from oscjax.equations.analysis.features import Feature
+from oscjax.equations.analysis.interval_search import (
+    NEGLIGIBLE,
+    SearchResult,
+    SearchRule,
+    hides_peak,
+    magnitude,
+    search,
+)
 from oscjax.equations.analysis.intervals import Interval
 from oscjax.numerics.sampling import golden_fractions, low_discrepancy
-from oscjax.solvers.pde.interval_search import NEGLIGIBLE, SearchResult, SearchRule, magnitude, overshoot, search
 
 Line = Float[np.ndarray, " _"]
 
@@ -17,10 +24,6 @@ FRONT = 1 / 2  # A box over which a feature varies by this share of its range ho
 STEEP = 1 / 8  # ...and one with less than this along each axis is too gentle to be part of a narrow pulse.
 _BOXES_PER_ELEMENT = 16  # Along one axis, an element may span this many of the boxes that resolve a front.
 
-# Bounds may exceed the samples by this share of the feature's range, as at a smooth maximum; but not by more than
-# the second share of the samples themselves, lest a pulse be lost beside a taller one.
-_OVERSHOOT_OF_RANGE = 0.01
-_OVERSHOOT_OF_SAMPLES = 0.5
 _MAX_BOXES = 2048  # A ridge that needs more is too fine for any affordable mesh.
 _MAX_DEPTH = 40  # From a lattice of a few dozen boxes, this nears the spacing of floats.
 
@@ -38,12 +41,6 @@ class CellLimits(NamedTuple):
 
     points: Float[np.ndarray, "limits axes"]
     widths: Float[np.ndarray, "limits axes"]
-
-
-def hides_peak(bounds: Interval, sampled: Interval, seen: Interval) -> Bool[np.ndarray, "... entries"]:
-    """Whether a box's bounds leave room for a peak that its vertices do not show."""
-    allowed = np.minimum(_OVERSHOOT_OF_RANGE * (seen.high - seen.low), _OVERSHOOT_OF_SAMPLES * magnitude(sampled))
-    return overshoot(bounds, sampled) > allowed + NEGLIGIBLE * magnitude(seen)
 
 
 def _hides_peak_or_front(bounds: Interval, sampled: Interval, seen: Interval) -> Bool[np.ndarray, "... entries"]:

@@ -11,12 +11,12 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from oscjax.equations.analysis.features import Feature
+from oscjax.equations.analysis.interval_search import Leaves, SearchRule, overshoot, search
 from oscjax.equations.analysis.intervals import Interval
 from oscjax.numerics.bisection import bisect
 from oscjax.solvers.pde.box import BoxProblem
 from oscjax.solvers.pde.check_points import ResidualOnSlab
 from oscjax.solvers.pde.grid import PerCell, PerUnknown
-from oscjax.solvers.pde.interval_search import Leaves, SearchRule, overshoot, search
 from oscjax.solvers.pde.slab import Slab
 
 _MAX_CROSSINGS = 256  # That are examined for each switch, spread over all that are found.

@@ -20,6 +20,11 @@ from oscjax.numerics.sampling import golden_fractions
 
 NEGLIGIBLE = 1e-12  # Of a feature's largest magnitude. Bounds hold only to rounding, which cancellation magnifies.
 
+# Bounds may exceed the samples by this share of the feature's range, as at a smooth maximum; but not by more than
+# the second share of the samples themselves, lest a pulse be lost beside a taller one.
+_OVERSHOOT_OF_RANGE = 0.01
+_OVERSHOOT_OF_SAMPLES = 0.5
+
 
 class SearchRule(NamedTuple):
     """How hard to look.
@@ -88,6 +93,12 @@ def overshoot(bounds: Interval, sampled: Interval) -> np.ndarray:
 def magnitude(interval: Interval) -> np.ndarray:
     """The largest absolute value in `interval`."""
     return np.maximum(np.abs(interval.low), np.abs(interval.high))
+
+
+def hides_peak(bounds: Interval, sampled: Interval, seen: Interval) -> Bool[np.ndarray, "... entries"]:
+    """Whether a box's bounds leave room for a peak that its vertices do not show."""
+    allowed = np.minimum(_OVERSHOOT_OF_RANGE * (seen.high - seen.low), _OVERSHOOT_OF_SAMPLES * magnitude(sampled))
+    return overshoot(bounds, sampled) > allowed + NEGLIGIBLE * magnitude(seen)
 
 
 def search(
