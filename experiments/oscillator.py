@@ -11,7 +11,7 @@ import dataclasses
 import functools
 import math
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -34,6 +34,7 @@ class Settings:
     widths: tuple[int, ...] = setting((64, 64, 64, 64), "from_samples: the sine layers' sizes.")
     steps: int = setting(18_000, f"from_samples: training steps, a multiple of {EPOCH}.")
     batch_size: int = setting(512, "from_samples: fresh samples in each step.")
+    optimizer: Literal["soap", "adam"] = setting("soap", "from_samples: the optimiser.")
     learning_rate: float = setting(5e-3, "from_samples: the optimiser's highest rate.", vmap=True)
     units: int = setting(128, "from_equation: the units in each window's network.")
     seed: int = setting(0, "For the weights and the draws.", vmap=True)
@@ -86,6 +87,7 @@ def from_samples(settings: Settings) -> tuple[Any, Any]:
     """A sine network trained on draws of the closed form, and its record of training."""
     import jax
     import jax.numpy as jnp
+    import optax
 
     (t, omega0, gamma, phi, amplitude), latest = settings.ranges.values(), max(map(abs, settings.t))
     omega = np.sqrt(np.square(omega0) - np.square([max(map(abs, gamma)), np.clip(0, *gamma)]))
@@ -114,7 +116,7 @@ def from_samples(settings: Settings) -> tuple[Any, Any]:
         model.weights,
         draw,
         epochs=settings.steps // EPOCH,
-        optimizer=oscjax.soap(rate, b2=0.98),
+        optimizer=(oscjax.soap if settings.optimizer == "soap" else optax.adam)(rate, b2=0.98),
         batch_size=settings.batch_size,
         test=jax.jit(draw, static_argnums=1)(test_key, 2048),
         seed=draws_key,

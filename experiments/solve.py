@@ -14,7 +14,7 @@ import oscjax
 from oscjax import Range, setting
 
 _OWN_FLAGS = {
-    "spectral": ("guess", "windows"),
+    "spectral": ("guess",),
     "pinn": ("widths", "activation", "trial", "optimizer", "steps", "learning_rate", "points", "seed"),
 }
 
@@ -25,16 +25,18 @@ class Settings:
     conditions: str = setting("", """Initial or boundary conditions, separated by ';': "y(0) = 1; y'(0) = 0".""")
     domain: dict[str, Range] = setting(help='The range of each axis: "t=0:10", or "x=0:1; t=0:2".')
     params: dict[str, float] = setting({}, 'The values of named parameters: "k=4; c=0.1".')
-    tol: float | None = setting(None, "The largest error, relative to each unknown's size. Default: 1e-8; pinn: none.")
-    method: Literal["spectral", "pinn"] = setting("spectral", "Train Chebyshev series in pieces, or one whole network.")
+    tol: float | None = setting(None, "The largest error, relative to each unknown's size. Default: 1e-8; pinn: 1e-4.")
+    method: Literal["spectral", "pinn"] = setting("spectral", "Collocation, or a network: see also oscjax pinn.")
     guess: str | None = setting(None, "Picks one of several solutions: a formula for each unknown, separated by ';'.")
-    windows: int | None = setting(None, "The most windows that an ODE may take.")
+    windows: int | None = setting(None, "The most windows that an ODE may take; for pinn, how many there are.")
     widths: tuple[int, ...] | None = setting(None, "For pinn: the hidden layers, such as 16,16.")
-    activation: str | None = setting(None, "For pinn: the activation, such as tanh, sin or sigmoid.")
+    activation: str | None = setting(None, "For pinn: the activation, such as tanh, sine or logistic.")
     trial: str | None = setting(None, 'For pinn: hard or soft conditions, or a formula in the network: "1 + t*N".')
-    optimizer: tuple[str, ...] | None = setting(None, "For pinn: adam, lbfgs, bfgs or lm, or several in turn: adam,lm.")
+    optimizer: tuple[str, ...] | None = setting(
+        None, "For pinn: adam, soap, gauss_newton and so on, or several in turn."
+    )
     steps: tuple[int, ...] | None = setting(None, "For pinn: the steps of all optimisers, or of each: 2000,500.")
-    learning_rate: float | None = setting(None, "For pinn: Adam's first rate.")
+    learning_rate: float | None = setting(None, "For pinn: the highest rate of adam or soap.")
     points: int | None = setting(None, "For pinn: the number of training points.")
     seed: int | None = setting(None, "For pinn: the seed of the starting weights.")
 
@@ -51,7 +53,9 @@ class Settings:
 def run(settings: Settings) -> oscjax.Attempt:
     problem = oscjax.Problem(settings.equation, settings.conditions, settings.domain, settings.params)
     options = settings.given(settings.method)
-    return oscjax.attempt(oscjax.solve, problem, tol=settings.tol, method=settings.method, **options)
+    return oscjax.attempt(
+        oscjax.solve, problem, tol=settings.tol, method=settings.method, windows=settings.windows, **options
+    )
 
 
 def report(settings: Settings, result: oscjax.Attempt) -> oscjax.Report:
@@ -59,6 +63,8 @@ def report(settings: Settings, result: oscjax.Attempt) -> oscjax.Report:
     metrics: dict[str, Any] = {"error": solution.error, "converged": solution.converged}
     if len(solution.inputs) == 1:  # What a sweep over parameters is usually after.
         metrics["final"] = dict(zip(solution.names, np.ravel(solution(solution.bounds[0, 1])), strict=True))
+    if not failure and not solution.converged:  # A recipe raises nothing without --tol.
+        failure = f"The network has not found the solution: its estimated error is {solution.error:.1e}."
     return oscjax.Report(
         summary=solution.summary(),
         metrics=metrics,
