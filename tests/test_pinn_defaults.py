@@ -6,6 +6,7 @@ import pytest
 from scipy.special import ellipj, ellipk, erf
 
 import oscjax
+from oscjax.pinn import accuracy
 
 
 def relative_error(found, exact):
@@ -99,3 +100,18 @@ def test_a_face_without_a_condition_is_refused_before_training():
 def test_a_trace_needs_a_recipe(x64):
     with pytest.raises(ValueError, match="give a recipe"):
         jax.jit(lambda k: oscjax.solve("y' = -k*y", "y(0) = 1", {"t": (0, 1)}, {"k": k}, method="pinn").error)(1.0)
+
+
+def test_windows_end_where_the_forcing_jumps():
+    """The pulse is narrower than the points' spacing, and the motion starts from rest."""
+    kicked = oscjax.Problem("y' = where(t > 1.3, 1e4, 0) - where(t > 1.3001, 1e4, 0) - y", "y(0) = 0", {"t": (0, 3)})
+    sol = oscjax.solve(kicked, method="pinn")
+    t = np.array([1.5, 3.0])
+    np.testing.assert_allclose(sol(t), 1e4 * -np.expm1(-1e-4) * np.exp(1.3001 - t), atol=1e-5)
+
+
+def test_a_small_unknown_that_is_wrong_is_not_taken_for_zero():
+    magnitude = np.array([1.0, 1e-8])
+    errors = np.array([1e-9, 1e-8])
+    assert accuracy.relative(errors, magnitude, typical=magnitude) == 1
+    assert accuracy.relative(errors, magnitude, typical=np.ones(2)) == 1e-8

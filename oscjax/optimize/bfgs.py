@@ -38,7 +38,7 @@ _Scaling = Callable[[Scalar, Scalar, int], tuple[Scalar, Scalar]]
 
 
 def bfgs() -> optax.GradientTransformation:
-    """BFGS, as Lagaris et al. used it."""
+    """BFGS (Nocedal and Wright, Numerical Optimization, 2006, section 6.1)."""
     return _broyden_family(lambda b, h, size: (1.0, 1.0))
 
 

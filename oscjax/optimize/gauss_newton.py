@@ -30,6 +30,7 @@ _ON_SUCCESS = 1 / 3  # Factors on λ. A good step lowers it by more than a medio
 _ON_MEDIOCRE = 1.5
 _ON_FAILURE = 4.0
 _GOOD_GAIN = 0.4  # Of the fall in the cost that the linear model promised.
+_DAMPING_POWER = 1.75  # λ stays above this power of the precision. Below it even QR's solves no longer contract.
 _CHOLESKY_ROUNDOFFS = 20.0  # The normal equations serve while λ is this many times their rounding error.
 _SMALL = 128  # Up to this size QR is as fast as the normal equations, which then are not worth compiling.
 _BLOCKS = 3  # Of rows, in which half of a Gram matrix is multiplied out: two thirds of the work of the whole.
@@ -80,7 +81,7 @@ def _descend(
     """Raises λ until a step lowers the cost."""
     problem = DampedProblem.of(gradients)
     cost = residuals @ residuals
-    least_damping = float(jnp.finfo(cost.dtype).eps) ** 1.75  # Below this even QR's solves no longer contract.
+    least_damping = float(jnp.finfo(cost.dtype).eps) ** _DAMPING_POWER
 
     def attempt(last: _Try) -> _Try:
         improve = problem.solver(last.damping)

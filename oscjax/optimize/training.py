@@ -272,7 +272,8 @@ def _history_row(job: _Job, training: Training, epoch: Integer) -> dict[str, Sca
     if job.test is not None:
         row["test_loss"] = training.test_loss[epoch]
     sample = data if job.batch_size is None else jax.tree.map(lambda rows: rows[: job.batch_size], data)
-    if isinstance(terms := job.loss(training.params, sample), Mapping):
+    terms = job.loss(training.params, sample)
+    if isinstance(terms, Mapping):
         row |= terms
     if job.monitor is not None:
         row |= job.monitor(training.params, data)

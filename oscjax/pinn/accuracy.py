@@ -36,12 +36,12 @@ FREE_MODE = (
     "a resonance or with a condition missing. Add or change a condition."
 )
 SOLVED_LOSS = 1e-6  # About a network whose loss is higher, a free mode may be the network's and not the problem's.
-_MAX_DIRECTIONS = 1200  # Of a larger network, only so many weights take part. The cost grows as their square.
+_MAX_DIRECTIONS = 1200  # The cost grows as the square of the weights. Of a larger network, half this many take part.
 _FREQUENCY_SPACING = 1.2  # Radians over half an axis. Below π, the sines can express functions that are not periodic.
 _DAMPING_POWER = 0.8  # The least damping is this power of the precision: 3e-13 in float64.
 _MIN_EXPLAINED = 0.1  # The share of the residual that e is taken to explain, where it explains less.
 _RESAMPLINGS = 3  # Only the order of their scatter matters.
-_VANISHING = 1e-3  # Of the largest unknown. One that is larger than this is not zero, however large its error.
+_VANISHING = 1e-3  # An unknown above this share of its expected size is not zero, however large its error.
 _DATA_ANCHOR = 1e-3  # The weight with which measured points hold e at zero, where no condition does.
 
 
@@ -77,7 +77,8 @@ class Corrected(Record):
 
         values, changes = jax.jvp(of_weights, (self.weights,), (self.direction,))
         totals = [value + change for value, change in zip(values, changes, strict=True)]
-        if count := len(self.amplitudes):
+        count = len(self.amplitudes)
+        if count:
             for index, term in enumerate(operator.terms):
                 sines = _sines(self.loss, count, moved(point, term.point), term.orders)
                 totals[index] += sines @ self.amplitudes[:, term.unknown]
@@ -102,10 +103,15 @@ class Estimate(NamedTuple):
     sensitivity: Scalar
 
 
-def relative(errors: PerUnknown, magnitude: PerUnknown) -> Scalar:
-    """The `error` of a solution. An unknown that its own error dwarfs may be zero, and is measured as such."""
-    vanishes = (magnitude <= 2 * errors) & (magnitude < _VANISHING * magnitude.max())
-    return (errors / error_scales(magnitude, vanishes)).max()
+def relative(errors: PerUnknown, magnitude: PerUnknown, typical: PerUnknown | float = np.inf) -> Scalar:
+    """The `error` of a solution.
+
+    An unknown that is mostly error is measured as one that is zero, provided that it is far below both the largest
+    unknown and the `typical` size that the problem gives it. Otherwise it is merely small, and wrong.
+    """
+    is_mostly_error = errors >= magnitude / 2
+    is_negligible = (magnitude < _VANISHING * magnitude.max()) & (magnitude < _VANISHING * typical)
+    return (errors / error_scales(magnitude, is_mostly_error & is_negligible)).max()
 
 
 def estimate(
@@ -135,11 +141,7 @@ def estimate(
 
     def corrected(coefficients: jax.Array) -> Corrected:
         direction = unravel(jnp.zeros_like(flat).at[columns].set(coefficients[: len(columns)]))
-        amplitudes = (
-            coefficients[len(columns) :].reshape(sines, len(loss.unknowns))
-            if sines
-            else jnp.zeros((0, len(loss.unknowns)))
-        )
+        amplitudes = coefficients[len(columns) :].reshape(sines, len(loss.unknowns))
         return Corrected.by_nothing(loss, weights).replace(direction=direction, amplitudes=amplitudes)
 
     def mean_residual(coefficients: jax.Array) -> Scalar:
@@ -155,11 +157,13 @@ def estimate(
         residuals, matrix = jax.lax.map(functools.partial(_linearized, loss, weights, columns, sines), batches)
         parts = len(residuals)
         fit = _least_squares(matrix / parts**0.5, residuals / parts**0.5, len(columns), damping)
-        ends = jnp.stack([0 * fit.solution, fit.solution])
-        before, after = jax.lax.map(mean_residual, ends)
-        all_values = jax.lax.map(values, jnp.concatenate([ends, fit.resampled, fit.response[None]]))
+        without_and_with = jnp.stack([jnp.zeros_like(fit.solution), fit.solution])
+        before, after = jax.lax.map(mean_residual, without_and_with)
+        all_values = jax.lax.map(values, jnp.concatenate([without_and_with, fit.resampled, fit.response[None]]))
     changes = abs(all_values[1:] - all_values[:1]).max(axis=1)
-    correction, scatter, response = changes[0], changes[1:-1].mean(axis=0), changes[-1]
+    correction = changes[0]
+    scatter = changes[1:-1].mean(axis=0)
+    response = changes[-1]
 
     # The residual that is left is taken to cause errors in the same proportion as the part that e explains. That is
     # cautious, since it varies faster. Its values at the points also act on e as noise.
@@ -270,11 +274,13 @@ def _least_squares(
         return jnp.linalg.qr(jnp.concatenate([rows, penalty]), mode="r")[:count]
 
     least_damping = float(jnp.finfo(matrix.dtype).eps) ** _DAMPING_POWER
-    matrix, residuals = matrix / norms[None], residuals.ravel()
+    matrix = matrix / norms[None]
+    residuals = residuals.ravel()
     factor = damped_factor(jnp.column_stack([matrix, residuals]), least_damping)
     damped = factor if damping is None else damped_factor(factor, damping)
     solution = -solve_triangular(damped[:, :count], damped[:, count])
 
+    # With A = QR, residuals r move the coefficients by R⁻¹R⁻ᵀAᵀr. If r is white noise, then so is R⁻ᵀAᵀr.
     random = np.random.default_rng(0)
     signs = random.choice(np.array([-1, 1], np.int8), (len(residuals), _RESAMPLINGS))
     forces = matrix.T @ (signs * (residuals + matrix @ solution)[:, None])

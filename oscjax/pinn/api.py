@@ -103,6 +103,7 @@ def _automatically(problem: Problem, tol: float, seed: Any, reference: Reference
             'method="pinn" adapts its networks until tol is met, so it cannot be traced. Under jit, vmap or grad, give '
             "a recipe, such as optimizer='gauss_newton', steps=100."
         )
+    tol = min(tol, MAX_TRUSTED_ERROR)
     random = np.random.default_rng(np.asarray(jax.random.key_data(as_key(seed))))
     with precision.float64(), np.errstate(all="ignore"):
         problem, form = construction.completed(problem)

@@ -69,7 +69,15 @@ def train_until(
     best = None
     for plan, whole, count in _attempts(problem, form):
         first_step = int(rows[-1]["step"]) if rows else 0
-        task = WindowTask(plan, whole, tol, np.zeros(len(whole.unknowns)), 0, first_step, reference)
+        task = WindowTask(
+            plan,
+            whole,
+            tol,
+            magnitude=np.zeros(len(whole.unknowns)),
+            seed=0,
+            first_step=first_step,
+            reference=reference,
+        )
         outcome = _through_windows(task, count, random)
         rows += outcome.rows
         if outcome.is_complete and (best is None or outcome.error < best.error):
@@ -97,9 +105,15 @@ def _attempts(problem: Problem, form: Form) -> Iterator[tuple[plans.Plan, Loss, 
     """Each plan with its loss and each of its numbers of windows, in the order in which they are tried."""
     unknowns = range(len(problem.unknowns))
     periodic = periodic_orders(problem, form, spread(bounds_of(problem), PROBES))
-    is_periodic = [all((unknown, axis) in periodic for unknown in unknowns) for axis in range(len(problem.axes))]
+
+    def is_periodic(unknown: int, axis: int) -> bool:
+        """Equal values at both ends are not enough, where another condition takes the place of equal slopes."""
+        return (unknown, axis) in periodic and periodic[unknown, axis] >= set(range(form.orders[unknown][axis]))
+
+    axes = range(len(problem.axes))
+    periods = [_PERIOD if all(is_periodic(unknown, axis) for unknown in unknowns) else None for axis in axes]
     for plan in plans.PLANS:
-        network = plan.network(len(unknowns), [_PERIOD if flag else None for flag in is_periodic])
+        network = plan.network(len(unknowns), periods)
         whole = _loss_for(problem, form, network)
         for count in plan.window_counts if windows.starts_at_an_end(whole) else (1,):
             yield plan, whole, count
@@ -120,7 +134,10 @@ def _loss_for(problem: Problem, form: Form, network: Any) -> Loss:
         equation_factors=1 / scales.equation,
         condition_factors=1 / scales.conditions,
     )
-    if loss.time is None and np.isfinite(widths := layer_widths(form, bounds, scales)).any():
+    if loss.time is not None:
+        return loss
+    widths = layer_widths(form, bounds, scales)
+    if np.isfinite(widths).any():
         return loss.replace(trial=trial.replace(layers=widths / half[:, None]), term_sizes=scales.equation_terms)
     return loss
 
@@ -135,8 +152,10 @@ def _through_windows(task: WindowTask, count: int, random: np.random.Generator) 
     candidates = task.plan.starts(plans.shapes_of(whole.trial.network, len(whole.axes)), random)
     starts = [{"network": {"params": params}, "constants": {}} for params in candidates]
     outcome = _Outcome(whole, task.magnitude)
-    previous = twin = Corrected.by_nothing(whole, starts[0])
-    remainder = errors = np.zeros(len(whole.unknowns))
+    previous = Corrected.by_nothing(whole, starts[0])
+    twin = previous  # The second solution.
+    remainder = np.zeros(len(whole.unknowns))
+    errors = np.zeros(len(whole.unknowns))
 
     for ends in windows.window_ends(whole, count) if windows.starts_at_an_end(whole) else [None]:
         window = dataclasses.replace(
@@ -164,7 +183,7 @@ def _through_windows(task: WindowTask, count: int, random: np.random.Generator) 
         outcome = outcome._replace(
             magnitude=magnitude,
             functions=(*outcome.functions, previous),
-            error=rounds.SAFETY * float(accuracy.relative(errors, magnitude)),
+            error=rounds.SAFETY * float(accuracy.relative(errors, magnitude, whole.trial.size)),
             sensitivity=max(outcome.sensitivity, done.best.sensitivity),
         )
         if outcome.error > task.tol and len(outcome.functions) < count:

@@ -3,12 +3,15 @@
 They are found by interval branch and bound, and join the points at which a network's residual is checked.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from jaxtyping import Float
 
 from oscjax.equations.analysis.features import Feature, features_of
 from oscjax.equations.analysis.forms import Form
 from oscjax.equations.analysis.interval_search import SearchRule, hides_peak, search
+from oscjax.equations.analysis.intervals import Interval
 from oscjax.equations.analysis.pointwise import residuals_of
 from oscjax.numerics.sampling import golden_fractions
 from oscjax.pinn.points import Bounds, Points, spread
@@ -16,45 +19,80 @@ from oscjax.pinn.points import Bounds, Points, spread
 _LATTICE_BOXES = {1: 64, 2: 16, 3: 6}  # Along each axis, by the number of axes that a feature reads.
 _RULE = SearchRule(hides_peak, max_boxes=1024, max_depth=40)  # That depth nears the spacing of floats.
 _MIN_HEIGHT = 0.25  # Of a feature's range: a peak that rises less above its box's vertices is no narrow pulse.
+_MAX_JUMP_DEPTH = 60  # Halvings that bring a box of the lattice down to neighbouring floats.
 
 
 def landmarks_of(form: Form, bounds: Bounds) -> Points:
-    """Points at which a function of the coordinates, inside an equation or a condition, has a peak or a dip that a
-    coarse lattice does not show."""
-    relations = (form.equation, form.conditions) if len(bounds) > 1 else (form.equation,)
-    residuals = [residual for relation in relations for residual in residuals_of(relation, form.params)]
-    features = [feature for residual in residuals for feature in features_of(residual)]
+    """Points on the peaks and dips of the problem's data that a coarse lattice does not show.
+
+    The data are the functions of the coordinates inside an equation or a condition. A pulse may also be a narrow
+    interval between two jumps.
+    """
+    features = [feature for feature in _data_features(form, bounds) if len(feature.reads) in _LATTICE_BOXES]
     with np.errstate(all="ignore"):
-        found = [
-            _peaks(feature, bounds) for feature in features if feature.is_data and len(feature.reads) in _LATTICE_BOXES
-        ]
-    return np.concatenate([np.zeros((0, len(bounds))), *found])
+        found = [_peaks(feature, bounds) for feature in features]
+    for axis in range(len(bounds)):
+        jumps = _jumps(features, bounds, axis)
+        is_narrow = np.diff(jumps) < np.ptp(bounds[axis]) / _LATTICE_BOXES[1]
+        middles = (jumps[:-1] + jumps[1:]) / 2
+        found.append(_completed(middles[is_narrow, None], (axis,), bounds))
+    return np.concatenate(found)
+
+
+def jumps_of(form: Form, bounds: Bounds, axis: int) -> Float[np.ndarray, " jumps"]:
+    """The rising places at which a switch that reads only this axis may make the problem's data jump."""
+    return _jumps(_data_features(form, bounds), bounds, axis)
 
 
 def thinned(points: Points, count: int) -> Points:
     """Exactly `count` of `points`, evenly chosen, and repeated if they are fewer."""
-    return (
-        points[(golden_fractions(count) * len(points)).astype(int)]
-        if len(points) > count
-        else np.resize(points, (count, points.shape[1]))
-    )
+    if len(points) <= count:
+        return np.resize(points, (count, points.shape[1]))
+    return points[(golden_fractions(count) * len(points)).astype(int)]
+
+
+def _data_features(form: Form, bounds: Bounds) -> list[Feature]:
+    relations = (form.equation, form.conditions) if len(bounds) > 1 else (form.equation,)
+    residuals = [residual for relation in relations for residual in residuals_of(relation, form.params)]
+    return [feature for residual in residuals for feature in features_of(residual) if feature.is_data]
+
+
+def _lattice(feature: Feature, bounds: Bounds) -> tuple[np.ndarray, ...]:
+    boxes = _LATTICE_BOXES[len(feature.reads)]
+    return np.ix_(*(np.linspace(bounds[axis, 0], bounds[axis, 1], boxes + 1) for axis in feature.reads))
 
 
 def _peaks(feature: Feature, bounds: Bounds) -> Points:
-    lines = [
-        np.linspace(bounds[axis, 0], bounds[axis, 1], _LATTICE_BOXES[len(feature.reads)] + 1) for axis in feature.reads
-    ]
-    found = search(feature, np.ix_(*lines), _RULE, steep=np.inf)
+    found = search(feature, _lattice(feature, bounds), _RULE, steep=np.inf)
     if found is None:
         return np.zeros((0, len(bounds)))
     leaves = found.leaves
-    heights: Float[np.ndarray, "leaves vertices"] = np.maximum(
-        leaves.values - leaves.root_high[:, None], leaves.root_low[:, None] - leaves.values
-    )
+    heights = np.maximum(leaves.values - leaves.root_high[:, None], leaves.root_low[:, None] - leaves.values)
     is_peak = heights > _MIN_HEIGHT * (found.high - found.low)[leaves.entries, None]
-    places = np.unique(leaves.vertices[is_peak], axis=0)
-    points = (
-        spread(bounds, len(places)) if len(places) else np.zeros((0, len(bounds)))
-    )  # For the axes that it does not read.
-    points[:, list(feature.reads)] = places
+    return _completed(np.unique(leaves.vertices[is_peak], axis=0), feature.reads, bounds)
+
+
+def _jumps(features: Sequence[Feature], bounds: Bounds, axis: int) -> Float[np.ndarray, " jumps"]:
+    """Halves each box on which a switch may change its branch, for as long as that can be done."""
+
+    def may_change(branches: Interval, sampled: Interval, seen: Interval) -> np.ndarray:
+        return branches.high > branches.low
+
+    rule = SearchRule(may_change, _RULE.max_boxes, _MAX_JUMP_DEPTH)
+    places = [np.zeros(0)]
+    for feature in features:
+        if feature.may_jump and feature.reads == (axis,):
+            with np.errstate(all="ignore"):
+                found = search(feature, _lattice(feature, bounds), rule, steep=np.inf)
+            if found is not None:
+                places.append(found.leaves.vertices[:, 0, 0])
+    return np.unique(np.concatenate(places))
+
+
+def _completed(places: Float[np.ndarray, "points read"], axes: Sequence[int], bounds: Bounds) -> Points:
+    """Points that have `places` along `axes`, and are spread evenly along the others."""
+    if not len(places):
+        return np.zeros((0, len(bounds)))
+    points = np.array(spread(bounds, len(places)))
+    points[:, list(axes)] = places
     return points

@@ -167,9 +167,8 @@ class Loss(Record):
     def equation_residuals(self, weights: Weights, points: Points) -> Float[jax.Array, "points equations"]:
         """The equations' residuals at `points`, each divided by the typical size of its terms."""
         function, params = self.function(weights), self.arguments(weights)
-        return self._equation_factors_at(points) * jax.vmap(lambda point: self.equation(function, point, params))(
-            points
-        )
+        residuals = jax.vmap(lambda point: self.equation(function, point, params))(points)
+        return self._equation_factors_at(points) * residuals
 
     def face_residuals(self, weights: Weights, face_points: Points) -> Float[jax.Array, "points rows"]:
         """The scaled residuals of the soft conditions and of the handover."""

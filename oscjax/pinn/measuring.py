@@ -45,7 +45,7 @@ def measured(solution: PinnSolution, problem: Problem) -> PinnSolution:
         frozen = {name: collection for name, collection in solution.weights.items() if name != "params"}
         loss = loss.replace(trial=solution.form.replace(conditions=None), params=solution.params, frozen=frozen)
         weights = {"network": {"params": solution.weights["params"]}, "constants": {}}
-        error, sensitivity = overall([estimate_of(loss, weights)])
+        error, sensitivity = overall([estimate_of(loss, weights)], loss.trial.size)
     return solution.replace(error=error, converged=is_trusted(error, sensitivity))
 
 
@@ -62,14 +62,17 @@ def is_trusted(error: Scalar, sensitivity: Scalar) -> Flag:
     return (error <= MAX_TRUSTED_ERROR) & (sensitivity <= accuracy.MAX_SENSITIVITY)
 
 
-def overall(estimates: Sequence[Estimate]) -> tuple[Scalar, Scalar]:
-    """The relative error of the uncorrected networks in a row of windows, and the largest sensitivity."""
+def overall(estimates: Sequence[Estimate], typical: accuracy.PerUnknown) -> tuple[Scalar, Scalar]:
+    """The relative error of the uncorrected networks in a row of windows, and the largest sensitivity.
+
+    `typical` is the size that the problem gives each unknown.
+    """
     magnitude, correction, remainder, sensitivity = zip(
         *precision.on_host([each[1:] for each in estimates]), strict=True
     )
     xp = namespace(*magnitude)
     errors = xp.stack(correction) + xp.cumsum(xp.stack(remainder), axis=0)
-    error = accuracy.relative(errors.max(axis=0), xp.stack(magnitude).max(axis=0))
+    error = accuracy.relative(errors.max(axis=0), xp.stack(magnitude).max(axis=0), typical)
     return xp.where(xp.isnan(error), xp.inf, error)[()], xp.stack(sensitivity).max()
 
 

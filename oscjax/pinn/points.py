@@ -21,7 +21,8 @@ MAX_POINTS = 10**6
 _DEFAULT_COUNTS = {1: 200, 2: 600}  # By the number of axes: a few for each weight of the default network.
 _DEFAULT_COUNT = 1200
 _CROWDING = 0.7  # Points are 1 / (1 - this) times as dense at a face, where a fit's error would otherwise peak.
-_FACE_DENSITY = 3  # Along each axis, a face has this many times as many points as the inside.
+_FACE_DENSITY = 3  # A face has this many times as many points as one layer of the inside,
+_FEW_POINTS = 16  # but no more than all of the inside, unless that has fewer than this.
 _OUTSIDE_SLACK = 1e-6  # Of an axis's length: points made in float32 may miss a face by this.
 
 
@@ -44,7 +45,10 @@ def spread(bounds: Bounds, count: int) -> Points:
 
 def face_count(inside: int, axes: int) -> int:
     """How many points a face takes beside `inside` points in the box."""
-    return 1 if axes == 1 else min(_FACE_DENSITY * math.ceil(inside ** (1 - 1 / axes)), max(inside, 16))
+    if axes == 1:
+        return 1
+    in_one_layer = math.ceil(inside ** (1 - 1 / axes))
+    return min(_FACE_DENSITY * in_one_layer, max(inside, _FEW_POINTS))
 
 
 def collocation_points(bounds: Bounds, points: Any) -> Points:
@@ -73,9 +77,8 @@ def measurements(
     if not isinstance(data, tuple | list) or len(data) != len(axes) + 1:
         raise ValueError(f"{option} must be ({', '.join(axes)}, values), where values may be {{unknown: array}}.")
     *coordinates, values = data
-    points = np.stack(np.broadcast_arrays(*(real_array(x, option) for x in coordinates)), axis=-1).reshape(
-        -1, len(axes)
-    )
+    columns = np.broadcast_arrays(*(real_array(x, option) for x in coordinates))
+    points = np.stack(columns, axis=-1).reshape(-1, len(axes))
     _require_inside(points, np.array(list(problem.domain.values())), option)
 
     table = np.full((len(points), len(names)), np.nan)

@@ -29,8 +29,13 @@ from oscjax.pinn.weighting import WEIGHTINGS, CausalWeights
 MAX_JACOBIAN = 10**8  # Entries, of 8 bytes; a step of Gauss-Newton holds a few copies.
 MAX_WINDOWS = 1000
 _LEARNING_RATES = {"adam": 1e-2}  # A scaled PINN takes a higher rate than `METHODS` gives for fitting samples.
-_FIRST_ORDER_STEPS, _QUASI_NEWTON_STEPS, _GAUSS_NEWTON_STEPS = 5000, 2000, 300
-_FIRST_ORDER_EVERY, _GAUSS_NEWTON_EVERY = 100, 3  # Steps between calls of a part that does not say.
+# Default steps: the more a step costs and gains, the fewer.
+_FIRST_ORDER_STEPS = 5000
+_QUASI_NEWTON_STEPS = 2000
+_GAUSS_NEWTON_STEPS = 300
+# Steps between calls of a part that does not say.
+_FIRST_ORDER_EVERY = 100
+_GAUSS_NEWTON_EVERY = 3
 _OPENING_SHARE = 2 / 3  # Of the steps, over which the points spread from the initial values.
 _OWN_METHOD = Method("your optimiser", learning_rate=np.nan)
 
@@ -158,7 +163,7 @@ def follow(recipe: Recipe, loss: Loss, seed: Any, reference: Reference | None) -
         solution = loss.replace(source=source).solution(weights)
     else:
         solution, history, sound, estimates = _through_windows(recipe, loss, weights, key, reference)
-    error, sensitivity = measuring.overall(estimates)
+    error, sensitivity = measuring.overall(estimates, loss.trial.size)
     return solution.replace(error=error, history=precision.on_host(history)), sound, sensitivity
 
 

@@ -100,7 +100,8 @@ def estimate_of(task: WindowTask, done: RoundsDone, weights: Weights) -> Estimat
 
 
 def _is_over(task: WindowTask, errors: Sequence[float]) -> bool:
-    earlier, recent = errors[: -task.plan.patience], errors[-task.plan.patience :]
+    earlier = errors[: -task.plan.patience]
+    recent = errors[-task.plan.patience :]
     has_stalled = bool(earlier) and not min(recent) < min(earlier) / task.plan.progress
     return has_stalled or min(errors, default=math.inf) <= task.tol
 
@@ -125,7 +126,8 @@ def _after_round(task: WindowTask, done: RoundsDone) -> RoundsDone:
         done = done.replace(weights=weights, damping=state.damping, batch=batch, draws=draw + 1)
 
     estimate = estimate_of(task, done, done.weights)
-    error = SAFETY * float(accuracy.relative(estimate.remainder, np.maximum(estimate.magnitude, task.magnitude)))
+    magnitude = np.maximum(estimate.magnitude, task.magnitude)
+    error = SAFETY * float(accuracy.relative(estimate.remainder, magnitude, task.loss.trial.size))
     error = error if math.isfinite(error) else math.inf
     if error < min(done.errors, default=math.inf):
         best = BestRound(

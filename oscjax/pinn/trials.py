@@ -185,7 +185,7 @@ def taylor_polynomial(start: Scalar, state: Float[AnyArray, "derivatives unknown
 def crowded(z: Float[AnyArray, " axes"], layers: Float[AnyArray, "axes 2"]) -> Float[jax.Array, " axes"]:
     """A map of [-1, 1] onto itself, along each axis, under which boundary layers are as wide as other features.
 
-    It adds to z the sinh transformation of Tee and Trefethen (2006) at each end whose layer has a finite width.
+    At each end whose layer has a finite width, it adds to z the inverse of a sinh map like Tee and Trefethen's (2006).
     """
 
     def rising(z: Any) -> jax.Array:

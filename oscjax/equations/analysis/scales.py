@@ -19,7 +19,7 @@ PerAxis = Float[np.ndarray, " axes"]
 PerUnknown = Float[AnyArray, " unknowns"]
 
 _NEGLIGIBLE_SIZE = 1e-12  # Of an unknown's offset: a spread below this is rounding error.
-_MIN_LAYER_RATIO = 50.0  # A mode that decays over less than this fraction of an axis makes a boundary layer.
+_MIN_LAYER_RATIO = 50.0  # A mode that decays over less than an axis's length divided by this makes a boundary layer.
 
 
 class Scales(NamedTuple):
