@@ -115,3 +115,11 @@ def test_a_small_unknown_that_is_wrong_is_not_taken_for_zero():
     errors = np.array([1e-9, 1e-8])
     assert accuracy.relative(errors, magnitude, typical=magnitude) == 1
     assert accuracy.relative(errors, magnitude, typical=np.ones(2)) == 1e-8
+
+
+def test_an_axis_with_a_long_name_is_periodic_with_its_derivative():
+    def heat(u, theta, t, p):
+        return oscjax.d(u, "t")(theta, t) - oscjax.d(u, "theta", "theta")(theta, t)
+
+    ring = oscjax.Problem(heat, "u(theta,0) = sin(2*pi*theta); u(0,t) = u(1,t)", {"theta": (0, 1), "t": (0, 1)})
+    assert len(oscjax.pinn.loss(ring, trial="soft").condition_names) == 3

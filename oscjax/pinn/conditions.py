@@ -60,11 +60,13 @@ def with_periodic_derivatives(problem: Problem, form: Form, periodic: dict[tuple
     ]
     if not missing:
         return problem
-    if isinstance(problem.conditions, Relations):
+    can_be_spelt = len(problem.axes) == 1 or all(len(problem.axes[axis]) == 1 for _, axis, _ in missing)
+    if isinstance(problem.conditions, Relations) and can_be_spelt:  # A subscript takes only axes of one letter.
         return problem.replace(conditions="; ".join([problem.conditions.text, *(_spelt(problem, *x) for x in missing)]))
 
     def conditions(*args: Any) -> list[Any]:
-        fields, coordinates = args[: len(problem.unknowns)], args[len(problem.unknowns) : -1] or (None,)
+        fields = args[: len(problem.unknowns)]
+        coordinates = args[len(problem.unknowns) : -1] or (None,)  # With one axis, conditions are given none.
         residuals = problem.conditions_at(fields, coordinates, args[-1])
         for unknown, axis, order in missing:
             name = problem.axes[axis]

@@ -16,6 +16,7 @@ from oscjax.equations.analysis.pointwise import residuals_of
 from oscjax.numerics.sampling import golden_fractions
 from oscjax.pinn.points import Bounds, Points, spread
 
+SAME_JUMP = 1e-12  # Of an axis's largest coordinate: places nearer than this differ only by rounding.
 _LATTICE_BOXES = {1: 64, 2: 16, 3: 6}  # Along each axis, by the number of axes that a feature reads.
 _RULE = SearchRule(hides_peak, max_boxes=1024, max_depth=40)  # That depth nears the spacing of floats.
 _MIN_HEIGHT = 0.25  # Of a feature's range: a peak that rises less above its box's vertices is no narrow pulse.
@@ -86,7 +87,9 @@ def _jumps(features: Sequence[Feature], bounds: Bounds, axis: int) -> Float[np.n
                 found = search(feature, _lattice(feature, bounds), rule, steep=np.inf)
             if found is not None:
                 places.append(found.leaves.vertices[:, 0, 0])
-    return np.unique(np.concatenate(places))
+    rising = np.sort(np.concatenate(places))
+    is_distinct = np.diff(rising, prepend=-np.inf) > SAME_JUMP * abs(bounds[axis]).max()
+    return rising[is_distinct]
 
 
 def _completed(places: Float[np.ndarray, "points read"], axes: Sequence[int], bounds: Bounds) -> Points:

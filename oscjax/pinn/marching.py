@@ -20,6 +20,7 @@ from oscjax.equations.analysis.system import state_from
 from oscjax.equations.problem import Problem
 from oscjax.pinn import accuracy, windows
 from oscjax.pinn.histories import Row, as_columns
+from oscjax.pinn.landmarks import SAME_JUMP
 from oscjax.pinn.losses import Loss, Weights
 from oscjax.pinn.march_window import (
     Jet,
@@ -41,7 +42,6 @@ _LOOSEST_TARGET = 1e-6  # For a window's scaled residual. A looser one saves alm
 _TIGHTEST_TARGET = 1e-12  # The damped least-squares problems reach little further.
 _NEARLY_SOLVED = 1e-3  # A rejected window whose residual is below this has at least shown the solution's sizes.
 _MIN_ROUNDINGS = 16  # Of the time: a shorter window has no distinct points.
-_SAME_JUMP = 1e-12  # Of the domain's largest coordinate: places nearer than this differ only by rounding.
 _PACE_WINDOWS = 500  # A march gives up early if, at the pace of this many last windows,
 _HOPELESS = 10  # it would need this many times its budget.
 _MAX_PASSES = 4  # Over the domain, each with a tighter target.
@@ -191,7 +191,7 @@ def _try_window(plan: MarchPlan, front: _MarchFront, end: float) -> _MarchFront:
 
 def _next_stop(plan: MarchPlan, time: float, end: float) -> float:
     """The first jump on the way from `time` to `end`, or else `end`."""
-    margin = _SAME_JUMP * abs(plan.whole.bounds).max()
+    margin = SAME_JUMP * abs(plan.whole.bounds).max()
     distances = np.sign(end - time) * (plan.jumps - time)
     is_on_the_way = (distances > margin) & (distances < abs(end - time) - margin)
     if not is_on_the_way.any():

@@ -3,7 +3,7 @@
 In the order in which a problem meets them:
 
 - The problem: `validation`, `box`, `corners`, `well_posedness`.
-- What nodes could miss, before solving: `data_mesh`, `narrow_features`, `interval_search`; and in each solution:
+- What nodes could miss, before solving: `data_mesh`, `narrow_features`; and in each solution:
   `check_points`, `defects`, `state_jumps`.
 - Space: `mesh`, `operators`, `tensor`, `grid`, `collocation`, `adaptivity`.
 - Algebra: `anderson`, `preconditioner`, `fast_diagonalization`, `sparse_lu`.

@@ -30,7 +30,7 @@ _MAX_DEPTH = 40  # From a lattice of a few dozen boxes, this nears the spacing o
 # A value is narrow if it is an outlier among the values in a window round it, by Tukey's fences. With these numbers a
 # feature must keep 40% of its height over an eighth of the window, which is about the spacing of Gauss points.
 LEAST_SHARE = 1 / 8
-_FENCE = 1.5
+_FENCE = 1.5  # Tukey's factor on the spread (Exploratory Data Analysis, 1977), here between octiles.
 _WINDOW_SAMPLES = 64
 _LINE_SAMPLES = 8  # Along each axis through a window's centre.
 _MAX_PROBES = 512  # Of steep leaves, and again of others: several for each element of any affordable mesh.
@@ -143,9 +143,9 @@ def _probed_leaves(found: SearchResult) -> Int[np.ndarray, " probes"]:
     is_steep = found.relative_spreads > STEEP
     chosen = []
     for group in (np.flatnonzero(is_steep), np.flatnonzero(~is_steep)):
-        chosen.append(
-            group if len(group) <= _MAX_PROBES else group[(golden_fractions(_MAX_PROBES) * len(group)).astype(int)]
-        )
+        if len(group) > _MAX_PROBES:
+            group = group[(golden_fractions(_MAX_PROBES) * len(group)).astype(int)]
+        chosen.append(group)
     return np.concatenate(chosen)
 
 

@@ -14,10 +14,10 @@ _LOCAL_SHARE = 1 / 4  # Of the tolerance, at first, since local errors add up.
 _MAX_LOCAL_TOL = 1e-3 * _LOCAL_SHARE  # Above this a tail says little of the error.
 _MIN_LOCAL_TOL = 3e-14  # Rounding is not far below.
 _TIGHTENING_MARGIN = 3  # A further pass aims this far below `tol`, since the error does not fall in proportion.
-_MAX_IDLE_PASSES = 2  # That do not halve the error. Past a kink one may be unlucky.
+_MAX_IDLE_PASSES = 2  # Passes that fail to halve the error. At a kink, one may do so by chance.
 
-_CHEAP_TOL = 1e-4  # A looser tolerance is bettered to this...
-_CHEAP_WORK = 3.0  # ...where that takes no more than this.
+_CHEAP_TOL = 1e-4  # Where a looser tolerance is asked for, this one is met instead...
+_CHEAP_WORK = 3.0  # ...if that takes no more than this much work; see `budget`.
 
 # Where `tol` is out of reach, passes of ever smaller local tolerance find how much can be had for a little more work.
 _ROUGH_WORK = 15.0

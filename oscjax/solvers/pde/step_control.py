@@ -24,7 +24,10 @@ from oscjax.solvers.pde.well_posedness import WaveTerm
 
 @dataclasses.dataclass(frozen=True)
 class _Controller:
-    """The elementary controller (Hairer and Wanner II, section IV.8), with a dead band that spares factorisations."""
+    """The elementary controller (Hairer and Wanner, Solving ODEs II, section IV.8).
+
+    It has a dead band, which spares factorisations.
+    """
 
     safety: float = 0.85  # Aims below the tolerance, since a rejected step costs more than a slightly short one.
     max_growth: float = 4.0  # The error model is not trusted further than this...
@@ -33,9 +36,7 @@ class _Controller:
     further_retry: float = 0.3  # ...times this for each earlier rejection, as at a kink the model fails...
     max_counted_rejections: int = 3  # ...up to so many.
     dead_band: tuple[float, float] = (0.9, 1.25)  # Factors in here leave the size, and so the Jacobian, as it is.
-    rejections_before_remeshing: int = (
-        2  # After so many, an unresolved mesh is suspected of causing the tail in time...
-    )
+    rejections_before_remeshing: int = 2  # After so many, the mesh is blamed for the tail in time...
     comparable_tails: float = 3.0  # ...if the tail in space is within this factor of it.
 
 
