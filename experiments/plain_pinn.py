@@ -13,7 +13,7 @@ from typing import Any
 import oscjax
 from oscjax import setting
 
-RANGES = {"t": (0.0, 6.0), "omega0": (1.0, 2.0), "gamma": (0.1, 0.5)}
+RANGES: dict[str, Any] = {"t": (0.0, 6.0), "omega0": (1.0, 2.0), "gamma": (0.1, 0.5)}
 STAGES = 20  # Returns to the host, for progress and checkpoints.
 TEST_DRAWS = 4096
 

@@ -21,7 +21,6 @@ LAYERS = [  # Each part imports only from those in earlier rows.
     "launcher",
 ]
 RANK = {part: rank for rank, row in enumerate(LAYERS) for part in row.split()}
-RANK["pinn"] += 0.5
 VERBS = {"approximation", "inverse", "pinn", "signals", "solvers", "surrogates"}
 SOLVER_IMPORTS = {"ode": set(), "ivp": {"ode"}, "bvp": {"ode"}, "pde": set()}  # What each may use of the others.
 
