@@ -3,7 +3,19 @@
 import subprocess
 import sys
 
-NAMES = ("verbs", "oscillator", "solve", "pde", "pinn", "pinn_steps", "fit", "approximate", "identify", "surrogate", "sweeps")
+NAMES = (
+    "verbs",
+    "oscillator",
+    "solve",
+    "pde",
+    "pinn",
+    "pinn_steps",
+    "fit",
+    "approximate",
+    "identify",
+    "surrogate",
+    "sweeps",
+)
 
 failed = [name for name in NAMES if subprocess.run([sys.executable, "-m", f"benchmarks.{name}"]).returncode]
 sys.exit(f"These failed: {', '.join(failed)}" if failed else 0)

@@ -25,7 +25,9 @@ def truth_of(case, problem):
     """Points, and the solution there with a last axis of unknowns. One axis is also sampled finely near its start."""
     import oscjax
 
-    lines = [np.linspace(*ends, count) for ends, count in zip(problem.domain.values(), GRIDS[len(problem.axes)], strict=True)]
+    lines = [
+        np.linspace(*ends, count) for ends, count in zip(problem.domain.values(), GRIDS[len(problem.axes)], strict=True)
+    ]
     if len(lines) == 1:
         lines = [np.union1d(lines[0], lines[0][0] + np.ptp(lines[0]) * np.logspace(-7, -1, 200))]
     points = [x.ravel() for x in np.meshgrid(*lines)]
@@ -68,9 +70,29 @@ def cases(names, seeds):
         whole = seconds - compiling + np.maximum(compiling, compiling[0])  # Later seeds find the programs compiled.
         met = (estimated <= tol) & (true <= tol) & (whole <= aim)
         times = [np.median(whole), whole.max(), compiling[0]]
-        rows.append([name, tol, CASES[name].get("seconds", ""), f"{met.sum()} of {seeds}", *times, true.max(), (true / estimated).max()])
+        rows.append(
+            [
+                name,
+                tol,
+                CASES[name].get("seconds", ""),
+                f"{met.sum()} of {seeds}",
+                *times,
+                true.max(),
+                (true / estimated).max(),
+            ]
+        )
         print(rows[-1], file=sys.stderr)
-    header = ["Case", "tol", "Aim (s)", "Met", "Median (s)", "Most (s)", "Compiling (s)", "Largest error", "Error / estimate"]
+    header = [
+        "Case",
+        "tol",
+        "Aim (s)",
+        "Met",
+        "Median (s)",
+        "Most (s)",
+        "Compiling (s)",
+        "Largest error",
+        "Error / estimate",
+    ]
     table("Defaults, with compilation", header, rows)
 
 
@@ -82,11 +104,22 @@ def jinns():
         line = fresh(ROOT.parent / "shared" / "peers" / "jinns_best.py", theirs)[2]
         their_seconds, their_l2 = map(float, re.search(r": ([\d.]+) s with.*L2 (\S+)", line).groups())
         rows.append([name, seconds, compiling, l2, their_seconds, their_l2, their_seconds / seconds])
-    table("Network against network", ["Case", "oscjax (s)", "Compiling", "L2 error", "jinns (s)", "L2 error", "Ratio"], rows)
+    table(
+        "Network against network",
+        ["Case", "oscjax (s)", "Compiling", "L2 error", "jinns (s)", "L2 error", "Ratio"],
+        rows,
+    )
 
 
 def sweep():
-    flags = ["--case=oscillator", "--params=w=8", "--widths=16,16", "--optimizer=adam", "--steps=2000", "--batch_size=64"]
+    flags = [
+        "--case=oscillator",
+        "--params=w=8",
+        "--widths=16,16",
+        "--optimizer=adam",
+        "--steps=2000",
+        "--batch_size=64",
+    ]
     seconds = []
     for extra in ([], ["--sweep=seed=0..31"]):
         with tempfile.TemporaryDirectory() as folder:
@@ -97,7 +130,10 @@ def sweep():
 def main(words):
     seeds = next((int(word.partition("=")[2]) for word in words if word.startswith("--seeds=")), 10)
     parts = [word for word in words if not word.startswith("--")] or ["standard", "others", "jinns", "sweep"]
-    groups = {kind: [name for name in CASES if ("seconds" in CASES[name]) == (kind == "standard")] for kind in ("standard", "others")}
+    groups = {
+        kind: [name for name in CASES if ("seconds" in CASES[name]) == (kind == "standard")]
+        for kind in ("standard", "others")
+    }
     if names := [name for part in parts for name in groups.get(part, [part]) if name in CASES]:
         cases(names, seeds)
     for part in (jinns, sweep):

@@ -48,13 +48,27 @@ def test_any_nest_comes_back_as_it_went(path, nest):
         np.testing.assert_array_equal(found, expected, strict=True)
 
 
-def test_every_kind_of_result_has_a_saved_file_that_opens():
+@pytest.mark.parametrize("folder", [SAVED, SAVED / "version_2"], ids=["version_1", "version_2"])
+def test_every_kind_of_result_has_a_saved_file_that_opens(folder):
     public = [getattr(oscjax, name) for name in oscjax.__all__]
     results = [kind for kind in public if isinstance(kind, type) and issubclass(kind, oscjax.Result)]
     kinds = {kind for kind in results if not any(kind in other.__bases__ for other in results)}
-    opened = [oscjax.load(file) for file in SAVED.glob("*.oscjax")]
+    opened = [oscjax.load(file) for file in folder.glob("*.oscjax")]
     assert kinds <= set(map(type, opened))
     assert all(result.summary() for result in opened)
+
+
+@pytest.mark.parametrize(
+    ("name", "point", "expected"),
+    [
+        ("windows", (2.5,), np.cos(25)),
+        ("corrected", (0.4,), np.cos(0.8)),
+        ("field", (0.3, 0.5), np.sin(0.3 * np.pi) * np.exp(-0.05 * np.pi**2)),
+    ],
+)
+def test_saved_networks_give_their_values(name, point, expected):
+    solution = oscjax.load(SAVED / "version_2" / f"PinnSolution_{name}.oscjax")
+    assert solution(*point) == pytest.approx(expected, abs=3 * solution.error + 1e-12)
 
 
 def test_the_saved_model_gives_its_values():

@@ -63,23 +63,21 @@ class Solution(Result):
         unknowns = self(*coordinates).reshape(len(coordinates[0]), -1).T
         return dict(zip(self.inputs, coordinates, strict=True)) | dict(zip(self.names, unknowns, strict=True))
 
-
-class PiecewiseSolution(Solution):
-    """A solution made of polynomials, which soon leave it outside their pieces. A subclass defines `end_widths`."""
-
-    def end_widths(self) -> Float[AnyArray, "inputs 2"]:
-        """Along each input, the width of the piece at its low end and of that at its high end."""
-        raise NotImplementedError
+    def end_widths(self) -> Float[AnyArray, "inputs 2"] | None:
+        """For a solution made of polynomials, which soon leave it outside their pieces: along each input, the width
+        of the piece at its low end and of that at its high end. None lets it be extrapolated any distance."""
+        return None
 
     def __call__(self, /, *args: Any, extrapolate: bool = False, **named: Any) -> Any:
         """The values, as for any `Result`. But `extrapolate` reaches only a hundredth of a piece beyond each end."""
-        if not extrapolate:
-            return super().__call__(*args, **named)
-        reach = self.bounds + MAX_OVERHANG * np.array([[-1.0, 1.0]]) * self.end_widths()
+        widths = self.end_widths() if extrapolate else None
+        if widths is None:
+            return super().__call__(*args, extrapolate=extrapolate, **named)
+        reach = self.bounds + MAX_OVERHANG * np.array([[-1.0, 1.0]]) * widths
         if not precision.tracing():
             for name, values, ends in zip(self.inputs, in_order(self.inputs, args, named), reach, strict=True):
                 _require_within(name, real_array(values), np.asarray(ends))
-        return Solution.__call__(self.replace(bounds=reach), *args, **named)
+        return Result.__call__(self.replace(bounds=reach), *args, **named)
 
 
 def _require_within(name: str, values: np.ndarray, ends: Float[np.ndarray, " 2"]) -> None:

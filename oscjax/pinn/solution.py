@@ -12,7 +12,7 @@ from oscjax.core import heat_maps
 from oscjax.core.arrays import AnyArray, PyTree, Scalar, namespace
 from oscjax.core.formatting import counted
 from oscjax.core.records import static
-from oscjax.core.solutions import PiecewiseSolution
+from oscjax.core.solutions import Solution
 from oscjax.networks.modules import Variables
 from oscjax.pinn import figures
 from oscjax.pinn.points import Bounds
@@ -26,7 +26,7 @@ _SHOWN_POINTS = 1000  # Along an ODE's axis.
 _MAX_GATHERED_WEIGHTS = 300  # A copy of a window's weights for each point is cheap only for a network this small.
 
 
-class PinnSolution(PiecewiseSolution):
+class PinnSolution(Solution):
     """What `solve(..., method="pinn")` returns.
 
     Attributes:
@@ -62,10 +62,10 @@ class PinnSolution(PiecewiseSolution):
         """The number of windows of time, each with a network of its own."""
         return 1 if self.edges is None else (self.edges < self.edges[..., -1:]).sum(axis=-1)
 
-    def end_widths(self) -> Float[AnyArray, "inputs 2"]:
+    def end_widths(self) -> Float[AnyArray, "inputs 2"] | None:
         """One plain network may be extrapolated as far as the user asks. Corrections and windows soon run wild."""
         if self.edges is None and self.correction is None and isinstance(self.form, Trial):
-            return np.full((len(self.inputs), 2), np.inf)
+            return None
         lengths = self.bounds[:, 1:] - self.bounds[:, :1]
         if self.edges is None:
             return lengths * np.ones((1, 2))

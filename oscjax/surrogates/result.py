@@ -12,7 +12,7 @@ from oscjax.core.arrays import AnyArray, Scalar, namespace
 from oscjax.core.figures import figure, plain
 from oscjax.core.formatting import counted
 from oscjax.core.records import static
-from oscjax.core.solutions import PiecewiseSolution
+from oscjax.core.solutions import Solution
 from oscjax.equations.analysis.system import state_indices
 from oscjax.surrogates import trial
 from oscjax.surrogates.gated_layer import GatedLayer
@@ -32,7 +32,7 @@ WindowIndices = Int[jax.Array, " points"]
 EndMatrices = Float[jax.Array, "windows state coefficients"]  # From a window's coefficients to its final state.
 
 
-class Surrogate(PiecewiseSolution):
+class Surrogate(Solution):
     """Call it with the time and each ranged parameter: `family(t=t, c=0.2)`.
 
     Attributes:

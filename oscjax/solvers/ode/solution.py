@@ -13,7 +13,7 @@ from oscjax.core.accuracy import error_scales
 from oscjax.core.arrays import AnyArray, Flag, Integer, namespace
 from oscjax.core.formatting import counted
 from oscjax.core.records import static
-from oscjax.core.solutions import MAX_OVERHANG, PiecewiseSolution
+from oscjax.core.solutions import MAX_OVERHANG, Solution
 from oscjax.numerics import chebyshev
 from oscjax.solvers.ode.figure import Curve, solution_figure
 
@@ -41,7 +41,7 @@ _SIGNIFICANT_RATIO = 10.0  # An unknown is told from zero where it is this many 
 _EVALUATION_ERROR = 4e-16  # The rounding of summing a series, which no solution is free of.
 
 
-class OdeSolution(PiecewiseSolution):
+class OdeSolution(Solution):
     """What `solve` returns for an ordinary differential equation.
 
     Attributes:

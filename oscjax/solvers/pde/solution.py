@@ -14,7 +14,7 @@ from oscjax.core.arrays import AnyArray, Integer, Scalar, namespace
 from oscjax.core.formatting import counted
 from oscjax.core.heat_maps import draw
 from oscjax.core.records import static
-from oscjax.core.solutions import MAX_OVERHANG, PiecewiseSolution
+from oscjax.core.solutions import MAX_OVERHANG, Solution
 from oscjax.numerics import chebyshev
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _MAX_LISTED_CORNERS = 4  # That a summary spells out.
 
 
-class PdeSolution(PiecewiseSolution):
+class PdeSolution(Solution):
     """A Chebyshev series in each cell. The box is cut into slabs along one axis, and each slab has its own mesh.
 
     Attributes:
