@@ -18,7 +18,6 @@ from benchmarks.timing import ROOT, fresh, table, timed_with_compilation
 CASES = tomllib.loads((Path(__file__).parent / "pinn_cases.toml").read_text())
 GRIDS = {1: (4001,), 2: (801, 81), 3: (31, 31, 31)}  # Points along each axis at which the true error is taken.
 JINNS = {"oscillator20": "osc20", "oscillator80": "osc80", "predator_prey": "lotka"}
-JINNS_TOL = 1e-10
 
 
 def truth_of(case, problem):
@@ -58,8 +57,8 @@ def one(name, seeds, tol):
     print(json.dumps({"rows": rows}))
 
 
-def measure(name, seeds, tol=None):
-    return np.array(fresh("-m", "benchmarks.pinn", "--one", name, seeds, tol or CASES[name]["tol"])[2]["rows"]).T
+def measure(name, seeds):
+    return np.array(fresh("-m", "benchmarks.pinn", "--one", name, seeds, CASES[name]["tol"])[2]["rows"]).T
 
 
 def cases(names, seeds):
@@ -81,7 +80,6 @@ def cases(names, seeds):
                 (true / estimated).max(),
             ]
         )
-        print(rows[-1], file=sys.stderr)
     header = [
         "Case",
         "tol",
@@ -100,7 +98,7 @@ def jinns():
     """jinns's recipe is read from `shared/peers/` beside the checkout."""
     rows = []
     for name, theirs in JINNS.items():
-        seconds, compiling, _, _, l2 = measure(name, 1, JINNS_TOL)[:, 0]
+        seconds, compiling, _, _, l2 = measure(name, 1)[:, 0]
         line = fresh(ROOT.parent / "shared" / "peers" / "jinns_best.py", theirs)[2]
         their_seconds, their_l2 = map(float, re.search(r": ([\d.]+) s with.*L2 (\S+)", line).groups())
         rows.append([name, seconds, compiling, l2, their_seconds, their_l2, their_seconds / seconds])

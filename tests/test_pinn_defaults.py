@@ -64,6 +64,14 @@ def test_a_pulse_between_all_points_is_not_missed():
     np.testing.assert_allclose(found(t), 1 + np.sqrt(np.pi) / 2 * (1 + erf((t - 37) / 0.01)), rtol=1e-7)
 
 
+@pytest.mark.parametrize(("centre", "width"), [(50, 0.003), (50.001, 0.003), (37, 0.02), (23.3, 0.1)])
+def test_a_pulse_moves_a_solution_from_rest_wherever_it_lies(centre, width):
+    pulse = {"c": centre, "w": width}
+    found = oscjax.solve("y' = exp(-((t - c)/w)^2)/w", "y(0) = 0", {"t": (0, 100)}, pulse, method="pinn", tol=1e-7)
+    t = np.array([10, centre - width, centre + width / 2, 100])
+    np.testing.assert_allclose(found(t), np.sqrt(np.pi) / 2 * (1 + erf((t - centre) / width)), atol=2e-7)
+
+
 def test_a_solution_that_blows_up_is_refused_with_its_time():
     with pytest.raises(oscjax.ConvergenceError, match=r"cannot be continued past t = (1\.00|0\.99)"):
         oscjax.solve("y' = y^2", "y(0) = 1", {"t": (0, 2)}, method="pinn")

@@ -20,11 +20,12 @@ SAME_JUMP = 1e-12  # Of an axis's largest coordinate: places nearer than this di
 _LATTICE_BOXES = {1: 64, 2: 16, 3: 6}  # Along each axis, by the number of axes that a feature reads.
 _RULE = SearchRule(hides_peak, max_boxes=1024, max_depth=40)  # That depth nears the spacing of floats.
 _MIN_HEIGHT = 0.25  # Of a feature's range: a peak that rises less above its box's vertices is no narrow pulse.
+_NARROW = 0.2  # Of a box: a pulse that takes longer to fall by that height is wide enough for any points to see.
 _MAX_JUMP_DEPTH = 60  # Halvings that bring a box of the lattice down to neighbouring floats.
 
 
 def landmarks_of(form: Form, bounds: Bounds) -> Points:
-    """Points on the peaks and dips of the problem's data that a coarse lattice does not show.
+    """Points on the peaks and dips of the problem's data that are too narrow for a coarse lattice.
 
     The data are the functions of the coordinates inside an equation or a condition. A pulse may also be a narrow
     interval between two jumps.
@@ -64,13 +65,32 @@ def _lattice(feature: Feature, bounds: Bounds) -> tuple[np.ndarray, ...]:
 
 
 def _peaks(feature: Feature, bounds: Bounds) -> Points:
-    found = search(feature, _lattice(feature, bounds), _RULE, steep=np.inf)
+    lattice = _lattice(feature, bounds)
+    found = search(feature, lattice, _RULE, steep=np.inf)
     if found is None:
         return np.zeros((0, len(bounds)))
     leaves = found.leaves
     heights = np.maximum(leaves.values - leaves.root_high[:, None], leaves.root_low[:, None] - leaves.values)
-    is_peak = heights > _MIN_HEIGHT * (found.high - found.low)[leaves.entries, None]
-    return _completed(np.unique(leaves.vertices[is_peak], axis=0), feature.reads, bounds)
+    min_heights = _MIN_HEIGHT * (found.high - found.low)
+    inside_boxes = leaves.vertices[heights > min_heights[leaves.entries, None]]
+    peaks = np.concatenate([inside_boxes, _peaks_at_vertices(feature, lattice, min_heights)])
+    return _completed(np.unique(peaks, axis=0), feature.reads, bounds)
+
+
+def _peaks_at_vertices(
+    feature: Feature, lattice: Sequence[np.ndarray], min_heights: Float[np.ndarray, " entries"]
+) -> Float[np.ndarray, "peaks read"]:
+    """The lattice's own points that lie on a narrow pulse. The search passes over these, since nothing hides there."""
+    vertices = np.broadcast_arrays(*lattice)
+    values = feature(vertices)
+    is_peak = np.zeros(vertices[0].shape, bool)
+    for axis, line in enumerate(lattice):
+        box = np.ptp(line) / (line.size - 1)
+        for direction in (-1, 1):
+            beside = list(vertices)
+            beside[axis] = np.clip(vertices[axis] + direction * _NARROW * box, line.min(), line.max())
+            is_peak |= (abs(feature(beside) - values) > min_heights).any(axis=-1)
+    return np.stack(vertices, axis=-1)[is_peak]
 
 
 def _jumps(features: Sequence[Feature], bounds: Bounds, axis: int) -> Float[np.ndarray, " jumps"]:

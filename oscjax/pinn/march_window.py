@@ -15,7 +15,7 @@ from jax.tree_util import Partial
 from jaxtyping import Float
 
 from oscjax.core.accuracy import error_scales
-from oscjax.core.arrays import TINY, AnyArray, Integer, Scalar, finite_or_zero
+from oscjax.core.arrays import AnyArray, Integer, Scalar, finite_or_zero
 from oscjax.core.compiling import jit_for_host
 from oscjax.equations.analysis.forms import Form, Term
 from oscjax.equations.problem import Problem
@@ -46,6 +46,9 @@ _MAX_STEPS = 12  # In one window. Shortening it gains more than further steps do
 _FIRST_DAMPING = 1e-24  # The first step is a linear fit, so it needs almost none.
 _RMS_SHARE = 0.2  # Of the target: a root mean square this small leaves the largest residual below the target.
 _PEAK_SHARE = 1e-3  # An unknown that has died away is still followed to this share of its peak.
+# A solution that leaves its rest in the tail of a pulse passes through every magnitude. Below this one it is followed
+# in absolute terms, since the squares of its residuals, and their weights, would leave the range of float64.
+_MIN_MAGNITUDE = 1e-100
 _INSET = 1e-9  # Of a window: keeps the checks off its ends, where the equation may be singular.
 
 _TRAINING_FRACTIONS = (1 + chebyshev.roots(_POINTS)) / 2
@@ -197,7 +200,7 @@ def _allowed_errors(plan: MarchPlan, sizes: Jet, peaks: PerUnknown, length: floa
     An error of δ that builds up over the window is one of δ / length^k in the derivative k.
     """
     powers = np.arange(len(sizes))[:, None]
-    magnitudes = error_scales(np.maximum(sizes[0], _PEAK_SHARE * peaks)) + TINY
+    magnitudes = np.maximum(error_scales(np.maximum(sizes[0], _PEAK_SHARE * peaks)), _MIN_MAGNITUDE)
     # A derivative that is zero matters as far as its error would move the unknown over the whole domain.
     by_order = np.maximum(sizes, magnitudes / np.ptp(plan.whole.bounds) ** powers) * abs(length) ** powers
     return np.where(powers < np.maximum(plan.orders, 1), by_order, np.inf).min(axis=0)
