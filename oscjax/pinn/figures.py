@@ -71,5 +71,6 @@ def _draw_history(panel: "Axes", history: Mapping[str, np.ndarray]) -> None:
             }
             panel.semilogy(history["step"], np.where(values > 0, values, np.nan), label=plain(label), **style)
     panel.set(xlabel="step", title="Loss and its terms")
+    panel.locator_params(axis="x", integer=True, min_n_ticks=1)
     if 0 < len(panel.lines) <= _MAX_LEGEND_ENTRIES:
         panel.legend(frameon=False, fontsize="small")
