@@ -18,6 +18,12 @@ from .core.records import Record as Record
 from .core.records import static as static
 from .core.results import Result as Result
 from .core.solutions import Solution as Solution
+from .dynamics.eigenvalues import Eigenmodes as Eigenmodes
+from .dynamics.eigenvalues import eigen as eigen
+from .dynamics.orbits import PeriodicOrbit as PeriodicOrbit
+from .dynamics.orbits import ResponseCurve as ResponseCurve
+from .dynamics.orbits import periodic as periodic
+from .dynamics.orbits import response as response
 from .equations.derivatives import d as d
 from .equations.problem import Problem as Problem
 from .equations.residuals import residual as residual
@@ -47,6 +53,9 @@ from .optimize.training import train as train
 from .pinn.solution import PinnSolution as PinnSolution
 from .signals.api import fit as fit
 from .signals.oscillation import Oscillation as Oscillation
+from .signals.resonance import Resonance as Resonance
+from .signals.resonance import fit_resonance as fit_resonance
+from .signals.sensors import SharedOscillation as SharedOscillation
 from .solvers import baselines as baselines
 from .solvers.ode.solution import OdeSolution as OdeSolution
 from .solvers.pde.solution import PdeSolution as PdeSolution

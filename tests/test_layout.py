@@ -17,11 +17,12 @@ LAYERS = [  # Each part imports only from those in earlier rows.
     "io",
     "equations optimize",
     "approximation pinn signals solvers sweeps",
-    "inverse solving surrogates",
+    "solving",
+    "dynamics inverse surrogates",
     "launcher",
 ]
 RANK = {part: rank for rank, row in enumerate(LAYERS) for part in row.split()}
-VERBS = {"approximation", "inverse", "pinn", "signals", "solvers", "surrogates"}
+VERBS = {"approximation", "dynamics", "inverse", "pinn", "signals", "solvers", "surrogates"}
 SOLVER_IMPORTS = {"ode": set(), "ivp": {"ode"}, "bvp": {"ode"}, "pde": set()}  # What each may use of the others.
 
 
@@ -62,8 +63,9 @@ def test_a_verb_is_used_only_through_the_names_that_its_package_exports():
         for name in imported(path):
             _, part, *inner = name.split(".")
             if part in VERBS - {own} and inner:
-                exported = getattr(importlib.import_module(f"oscjax.{part}"), "__all__", ())
-                wrong += [] if len(inner) == 1 and inner[0] in exported else [(module_of(path), name)]
+                package, _, last = name.rpartition(".")
+                exported = getattr(importlib.import_module(package), "__all__", ())
+                wrong += [] if last in exported else [(module_of(path), name)]
     assert wrong == []
 
 

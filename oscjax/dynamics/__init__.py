@@ -1,0 +1,1 @@
+"""Natural frequencies, periodic orbits and their continuation in a parameter."""
