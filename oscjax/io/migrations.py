@@ -63,6 +63,7 @@ MIGRATIONS: Mapping[int, Mapping[str, Migration]] = {
         "Polynomial": _approximation_of_version_2,
         "Oscillation": _oscillation_in_white_noise,
     },
+    3: {},
 }
 VERSION = max(MIGRATIONS)
 
