@@ -1,0 +1,153 @@
+"""An ODE in time without a domain or conditions, and its linearisation at many points at once.
+
+States and jets are those of `equations.analysis.system`. Everything here is called inside `precision.float64`.
+"""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from oscjax.core.arrays import AnyArray, Parameters, Scalar, finite_or_zero
+from oscjax.core.compiling import jit_for_host
+from oscjax.equations.analysis.forms import as_problem, form_of
+from oscjax.equations.analysis.instrumented import Instrumented, evaluate_instrumented, switches_of
+from oscjax.equations.analysis.jacobians import state_matrices
+from oscjax.equations.analysis.screening import require_understood
+from oscjax.equations.analysis.system import Jet, System, state_indices, system_of
+from oscjax.equations.problem import Problem, Statements
+from oscjax.solvers import in_batches
+
+_TIME_DOMAIN = {"t": (0.0, 1.0)}  # A `Problem` must have a range, which nothing here reads.
+
+
+class Slopes(NamedTuple):
+    """The derivatives of some functions of one point."""
+
+    by_jet: Float[AnyArray, "*points functions rows unknowns"]
+    by_time: Float[AnyArray, "*points functions"]
+    by_parameter: Float[AnyArray, "*points functions"]
+
+
+class Linearization(NamedTuple):
+    """The equations at some points, with the slopes of their `residuals` and of their switches' `events`."""
+
+    values: Instrumented
+    residuals: Slopes
+    events: Slopes
+
+
+@dataclasses.dataclass(frozen=True)
+class DynamicalSystem:
+    """Equations of motion.
+
+    Attributes:
+        problem: As it was stated, with the parameters' first values.
+        system: The equations, with their present values.
+        varied: The name of the parameter by which they are differentiated, if there is one.
+    """
+
+    problem: Problem
+    system: System
+    varied: str | None = None
+
+    @property
+    def orders(self) -> tuple[int, ...]:
+        """The order of each unknown's highest derivative."""
+        return self.system.orders
+
+    @property
+    def is_driven(self) -> bool:
+        """Whether the equations read the time. If not, they are autonomous."""
+        return any(self.system.program.dependencies(1))
+
+    @functools.cached_property
+    def switch_count(self) -> int:
+        return len(switches_of(self.system).time_only)
+
+    @property
+    def state_names(self) -> tuple[str, ...]:
+        """A name such as y or y' for each entry of the state."""
+        pairs = zip(self.problem.unknowns, self.orders, strict=True)
+        return tuple(name + "'" * derivative for name, order in pairs for derivative in range(order))
+
+    def at(self, value: float) -> "DynamicalSystem":
+        """The same with this value of the `varied` parameter."""
+        if self.varied is None:
+            return self
+        return dataclasses.replace(self, system=_with_parameter(self.system, self.varied, float(value)))
+
+    def linearize(
+        self,
+        times: Float[np.ndarray, "*points"] | float,
+        jets: Float[np.ndarray, "*points rows unknowns"],
+        modes: Float[np.ndarray, "*points switches"] | float = np.nan,
+    ) -> Linearization:
+        """The equations with their switches held in `modes`. One whose mode is NaN takes its own."""
+        shape = jets.shape[:-2]
+        all_times = np.broadcast_to(np.asarray(times, float), shape)
+        all_modes = np.broadcast_to(modes, (*shape, self.switch_count))
+        compiled = functools.partial(_linearize_batch, self.varied, self.system)
+        if len(shape) == 2:
+            return in_batches(compiled, self.system, all_times, jets, all_modes)
+        rows = (array.reshape(1, all_times.size, *array.shape[len(shape) :]) for array in (all_times, jets, all_modes))
+        in_one_row = in_batches(compiled, self.system, *rows)
+        return jax.tree.map(lambda part: part.reshape(shape + part.shape[2:]), in_one_row)
+
+    def state_matrices(
+        self, by_jet: Float[AnyArray, "*points unknowns rows unknowns"]
+    ) -> Float[AnyArray, "*points state state"]:
+        """The Jacobian of the vector field by the state, from that of the residuals by the jet."""
+        rows, unknowns = state_indices(self.orders)
+        entries = (rows - 1) * len(self.orders) + unknowns
+        matrices = state_matrices(self.system, by_jet.reshape(-1, *by_jet.shape[-3:]))
+        return matrices[:, entries[:, None], entries].reshape(*by_jet.shape[:-3], len(entries), len(entries))
+
+
+def time_problem(equation: Statements | Problem, params: Parameters | None) -> Problem:
+    """The problem that equations in t state. A `Problem` keeps the name of its axis, and loses its conditions."""
+    if not isinstance(equation, Problem):
+        return Problem(equation, None, _TIME_DOMAIN, params)
+    if len(equation.axes) > 1:
+        raise ValueError(f"This needs an ordinary differential equation, not one in {', '.join(equation.axes)}.")
+    return as_problem(equation, None, None, params).replace(conditions=None)
+
+
+def dynamical_system(problem: Problem, varied: str | None = None) -> DynamicalSystem:
+    """Analyses a `time_problem`. Raises `ValueError` if it is badly stated."""
+    form = form_of(problem)
+    require_understood(form)
+    system = system_of(form)
+    if not any(system.orders):
+        raise ValueError("The equation has no derivative of any unknown.")
+    return DynamicalSystem(problem, system, varied)
+
+
+def _with_parameter(system: System, name: str, value: Scalar) -> System:
+    return system.replace(params={**system.params, name: value})
+
+
+def _linearize_point(varied: str | None, system: System, t: Scalar, jet: Jet, held: jax.Array) -> Linearization:
+    modes = jnp.where(jnp.isnan(held), evaluate_instrumented(system, t, jet).modes, held)
+
+    def outputs(system: System, t: Scalar, jet: Jet) -> tuple[jax.Array, jax.Array]:
+        evaluated = evaluate_instrumented(system, t, jet, modes=modes)
+        return evaluated.residual, evaluated.event_values
+
+    by_time, by_jet = zip(*jax.jacfwd(outputs, (1, 2))(system, t, jet), strict=True)
+    by_parameter: Any = jax.tree.map(jnp.zeros_like, by_time)
+    if varied in system.params:  # In a pass of its own, since y^n has no derivative by n where y is negative.
+        moved = jax.jacfwd(lambda value: outputs(_with_parameter(system, varied, value), t, jet))
+        by_parameter = moved(system.params[varied])
+
+    residuals, events = jax.tree.map(finite_or_zero, list(map(Slopes, by_jet, by_time, by_parameter)))
+    return Linearization(evaluate_instrumented(system, t, jet, abs(jet), modes), residuals, events)
+
+
+@functools.partial(jit_for_host, static=(0,))
+def _linearize_batch(varied: str | None, system: System, *batch: jax.Array) -> Linearization:
+    return jax.vmap(functools.partial(_linearize_point, varied, system))(*batch)
