@@ -28,7 +28,7 @@ def box_problem(problem: Problem) -> BoxProblem:
         axes=problem.axes,
         names=problem.unknowns,
         bounds=np.array(list(problem.domain.values())),
-        conditions=_conditions_by_axis(problem, form),
+        conditions=conditions_by_axis(problem, form),
         equations=tuple(residuals_of(form.equation, form.params)),
         orders=np.array(form.orders),
         time_axis=time_axis(form, problem.axes),
@@ -38,17 +38,17 @@ def box_problem(problem: Problem) -> BoxProblem:
         raise ValueError(f"A derivative has order {order}; with several axes the limit is {MAX_SPATIAL_ORDER}.")
 
     axes = range(len(box.axes))
-    box = dataclasses.replace(box, conditions=tuple(_with_periodic_derivatives(box, axis) for axis in axes))
+    box = dataclasses.replace(box, conditions=tuple(with_periodic_derivatives(box, axis) for axis in axes))
     for axis in axes:
         if axis not in box.transport_axes:  # There the count depends on the flow; see `well_posedness`.
-            _require_count(box, axis)
+            require_count(box, axis)
     if box.time_axis is not None:
         _require_time_orders(box)
         _require_initial_state(box)
     return box
 
 
-def _conditions_by_axis(problem: Problem, form: Form) -> tuple[tuple[PointwiseResidual, ...], ...]:
+def conditions_by_axis(problem: Problem, form: Form) -> tuple[tuple[PointwiseResidual, ...], ...]:
     by_axis: list[list[PointwiseResidual]] = [[] for _ in problem.axes]
     for number, condition in enumerate(residuals_of(form.conditions, form.params), start=1):
         axis = face_axis(condition.terms)
@@ -61,7 +61,7 @@ def _conditions_by_axis(problem: Problem, form: Form) -> tuple[tuple[PointwiseRe
     return tuple(map(tuple, by_axis))
 
 
-def _with_periodic_derivatives(box: BoxProblem, axis: int) -> tuple[PointwiseResidual, ...]:
+def with_periodic_derivatives(box: BoxProblem, axis: int) -> tuple[PointwiseResidual, ...]:
     """An axis's conditions. An unknown that is only said to be periodic gets that for each order below its own."""
     conditions = list(box.conditions[axis])
     for unknown in np.flatnonzero(box.is_periodic[:, axis]).tolist():
@@ -79,7 +79,7 @@ def _periodicity(box: BoxProblem, unknown: int, axis: int, order: int) -> Pointw
     return residual_of(lambda point, values: values[0] - values[1], terms)
 
 
-def _require_count(box: BoxProblem, axis: int) -> None:
+def require_count(box: BoxProblem, axis: int) -> None:
     """An axis needs one condition for each order of each unknown."""
     needed = int(box.orders[:, axis].sum())
     given = len(box.conditions[axis])
