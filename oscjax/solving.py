@@ -54,7 +54,7 @@ def solve(
     0.47942554 True
     """
     require_choice("method", method, ("spectral", "pinn"))
-    problem = as_problem(equation, conditions, domain, params)
+    problem = as_problem(equation, conditions, domain, params, arrays=method == "spectral")
     require_parameters_used(problem, guess=guess, trial=options.get("trial"))
     tol = None if tol is None else relative_tolerance(tol)
     if method == "pinn":

@@ -1,5 +1,6 @@
 """A user's `guess=`, as one function of the coordinates."""
 
+import math
 import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -19,7 +20,8 @@ Guess: TypeAlias = Callable[..., np.ndarray]  # From coordinates that broadcast 
 def as_guess(guess: Any, problem: Problem) -> Guess:
     """Reads a number, a formula, a function of one point or a solution; or a list or dict, one for each unknown.
 
-    One value stands for all unknowns, and an unknown that a dict leaves out is guessed to be zero.
+    One value stands for all unknowns, and an unknown that a dict leaves out is guessed to be zero. The part for an
+    array unknown may give one value or all of its entries, and may be a constant array.
 
     >>> problem = Problem("x'' = y; y'' = x^2", "", {"t": (0, 1)}, {"a": 2})
     >>> as_guess({"y": "a*t"}, problem)(np.array([0.5])).tolist()
@@ -32,21 +34,26 @@ def as_guess(guess: Any, problem: Problem) -> Guess:
         guess = [guess.get(name, 0.0) for name in names]
     is_list = isinstance(guess, list | tuple) or getattr(guess, "ndim", 0) == 1
     parts = [_as_function(part, problem) for part in (guess if is_list else [guess])]
+    sizes = [math.prod(shape) for shape in problem.shapes]
 
     def values(*coordinates: np.ndarray) -> np.ndarray:
         arrays = np.broadcast_arrays(*coordinates)
         flat = [array.ravel() for array in arrays]
         count = arrays[0].size
         columns = [real_array(part(*flat), "guess").reshape(count, -1) for part in parts]
+        if len(columns) == len(sizes):
+            columns = [
+                np.tile(part, size) if part.shape[1] == 1 else part for part, size in zip(columns, sizes, strict=True)
+            ]
         table = np.hstack(columns) if columns else np.zeros((count, 0))
         _require_usable(table, flat, problem)
-        return np.broadcast_to(table, (count, len(names))).reshape(*arrays[0].shape, len(names))
+        return np.broadcast_to(table, (count, sum(sizes))).reshape(*arrays[0].shape, sum(sizes))
 
     return values
 
 
 def _require_usable(table: Float[np.ndarray, "points values"], flat: Sequence[np.ndarray], problem: Problem) -> None:
-    if table.shape[1] not in (1, len(problem.unknowns)):
+    if table.shape[1] not in (1, len(problem.entry_names)):
         raise ValueError(f"guess gives {table.shape[1]} values at each point, for {', '.join(problem.unknowns)}.")
     is_finite = np.isfinite(table).all(axis=1)
     if not is_finite.all():
@@ -66,6 +73,8 @@ def _as_function(part: Any, problem: Problem) -> Callable[..., Any]:
         return lambda *flat: values_at(part, np.column_stack(flat), "guess")
     if isinstance(part, numbers.Real) or getattr(part, "shape", None) == ():
         return lambda *flat: np.full(len(flat[0]), part)
+    if problem.has_arrays and hasattr(part, "shape"):
+        return lambda *flat: np.tile(np.ravel(part), (len(flat[0]), 1))
     raise ValueError("guess must be a number, a formula, a function or a solution, or one for each unknown.")
 
 

@@ -1,6 +1,7 @@
 """A differential equation with its conditions, domain and parameters."""
 
 import dataclasses
+import functools
 import math
 import numbers
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -13,7 +14,7 @@ import numpy as np
 from jaxtyping import Float
 
 from oscjax.core.arrays import AnyArray, Parameters, Scalar
-from oscjax.core.checks import finite_ranges, nearest
+from oscjax.core.checks import finite_ranges, nearest, whole_number
 from oscjax.core.measurements import real_array
 from oscjax.equations import text
 from oscjax.equations.derivatives import Field, argument_names
@@ -22,6 +23,7 @@ from oscjax.equations.formulas import no_value
 Statements: TypeAlias = str | Sequence[str] | Callable[..., Any]  # Equations or conditions, as a user gives them.
 
 MAX_UNKNOWNS = 200  # The solvers' Jacobians are dense in the unknowns, and each residual is traced by itself.
+MAX_ENTRIES = 20_000  # Of array unknowns in all. A solution keeps some dozen numbers for each, in each of its windows.
 ONLY_REAL = (
     "Only real values are supported. For an unknown z = u + iv, make u and v the unknowns, and give the real and the "
     "imaginary part of each equation, condition and parameter separately."
@@ -40,6 +42,7 @@ class Problem:
         domain: `{axis: (low, high)}`, in the order of the coordinates.
         params: `{name: value}`.
         unknowns: Their names, by default those differentiated in the text, or the first arguments of `equation`.
+            `{name: shape}` makes arrays of them, as a condition such as `x(0.0) - array` does too.
 
     >>> from oscjax import d
     >>> spring = Problem(
@@ -57,6 +60,7 @@ class Problem:
     domain: Mapping[str, tuple[float, float]]
     params: Parameters
     unknowns: tuple[str, ...]
+    shapes: tuple[tuple[int, ...], ...]
 
     def __init__(
         self,
@@ -64,7 +68,7 @@ class Problem:
         conditions: Statements | None = None,
         domain: Mapping[str, Sequence[float]] | None = None,
         params: Parameters | None = None,
-        unknowns: Sequence[str] | None = None,
+        unknowns: Sequence[str] | Mapping[str, int | Sequence[int]] | None = None,
     ) -> None:
         ranges = finite_ranges("domain", domain)
         axes = tuple(ranges)
@@ -85,15 +89,27 @@ class Problem:
         object.__setattr__(self, "domain", MappingProxyType(ranges))
         object.__setattr__(self, "params", MappingProxyType(values))
         object.__setattr__(self, "unknowns", names)
+        object.__setattr__(self, "shapes", _shapes(unknowns) if isinstance(unknowns, Mapping) else ((),) * len(names))
 
     @property
     def axes(self) -> tuple[str, ...]:
         """The names of the coordinates."""
         return tuple(self.domain)
 
+    @property
+    def has_arrays(self) -> bool:
+        """Whether any unknown is an array."""
+        return any(self.shapes)
+
+    @property
+    def entry_names(self) -> tuple[str, ...]:
+        """The unknowns, with each array as its entries in row-major order: `u[0,0]`, `u[0,1]` and so on."""
+        return _entry_names(self.unknowns, self.shapes) if self.has_arrays else self.unknowns
+
     def replace(self, **changes: Any) -> "Problem":
         """A copy with some arguments changed. `params` replaces all of the parameters."""
         arguments = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        arguments["unknowns"] = dict(zip(self.unknowns, arguments.pop("shapes"), strict=True))
         for name in ("equation", "conditions"):
             if isinstance(arguments[name], text.Relations):  # New axes or parameters may change what its names mean.
                 arguments[name] = arguments[name].text
@@ -186,7 +202,7 @@ def _text_or_function(statements: Any) -> str | Callable[..., Any]:
 
 
 def _unknown_names(
-    given: Sequence[str] | None, equation: str | Callable[..., Any], axes: tuple[str, ...], params: tuple[str, ...]
+    given: Iterable[str] | None, equation: str | Callable[..., Any], axes: tuple[str, ...], params: tuple[str, ...]
 ) -> tuple[str, ...]:
     names: tuple[str, ...]
     if isinstance(given, str):
@@ -202,6 +218,26 @@ def _unknown_names(
     if len(names) > MAX_UNKNOWNS:
         raise ValueError(f"There are {len(names)} unknowns; the limit is {MAX_UNKNOWNS}.")
     return names
+
+
+def _shapes(unknowns: Mapping[str, int | Sequence[int]]) -> tuple[tuple[int, ...], ...]:
+    shapes = tuple(
+        tuple(whole_number(f"The size of {name}", size) for size in (shape if isinstance(shape, Sequence) else [shape]))
+        for name, shape in unknowns.items()
+    )
+    entries = sum(map(math.prod, shapes))
+    if entries > MAX_ENTRIES:
+        raise ValueError(f"The unknowns have {entries:,} entries; the limit is {MAX_ENTRIES:,}.")
+    return shapes
+
+
+@functools.lru_cache(maxsize=1)  # A loop that solves one problem again and again would spend its time on these.
+def _entry_names(names: tuple[str, ...], shapes: tuple[tuple[int, ...], ...]) -> tuple[str, ...]:
+    return tuple(
+        f"{name}[{','.join(map(str, index))}]" if shape else name
+        for name, shape in zip(names, shapes, strict=True)
+        for index in np.ndindex(shape)
+    )
 
 
 def _require_distinct(names: Sequence[str]) -> None:

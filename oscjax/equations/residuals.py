@@ -1,5 +1,6 @@
 """`residual`: how far any function is from solving a problem."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 from oscjax.core import precision
 from oscjax.core.arrays import AnyArray, Parameters, Scalar
 from oscjax.core.results import Result
+from oscjax.equations.analysis.array_unknowns import with_shapes
 from oscjax.equations.derivatives import Field
 from oscjax.equations.problem import (
     Params,
@@ -51,6 +53,7 @@ def residual(
         raise ValueError(f"residual takes coordinates for {', '.join(axes)}, but was given {len(points)} arrays.")
     overrides = {name: parameter_value(name, value) for name, value in (params or {}).items()}
     given = Params({**problem.params, **overrides})
+    problem = with_shapes(problem.replace(params=given) if overrides else problem)
     values = RecordedParams(given, given.__getitem__)
     fields = [_component(function, index, problem) for index in range(len(problem.unknowns))]
 
@@ -80,12 +83,14 @@ def residual(
 
 def _component(function: Callable[..., Any], index: int, problem: Problem) -> Field:
     """The part of `function` that stands for unknown number `index`."""
+    sizes = [math.prod(shape) for shape in problem.shapes]
+    first = sum(sizes[:index])
 
     def value(*point: Scalar) -> jax.Array:
         outputs = jnp.ravel(jnp.asarray(function(*point)))
-        if outputs.size != len(problem.unknowns):
+        if outputs.size != sum(sizes):
             raise ValueError(f"The function gives {outputs.size} values for {', '.join(problem.unknowns)}.")
-        return outputs[index]
+        return outputs[first : first + sizes[index]].reshape(problem.shapes[index])
 
     return Field(value, problem.axes, (0,) * len(problem.axes))
 

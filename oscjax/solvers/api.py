@@ -7,6 +7,7 @@ import numpy as np
 from oscjax.core import precision
 from oscjax.core.checks import whole_number
 from oscjax.core.errors import ConvergenceError
+from oscjax.equations.analysis.array_unknowns import with_scalar_unknowns
 from oscjax.equations.analysis.forms import Form, form_of
 from oscjax.equations.analysis.screening import require_understood
 from oscjax.equations.analysis.structure import initial_point, is_linear, require_ode_conditions
@@ -24,7 +25,7 @@ def solve_ode(problem: Problem, *, tol: float, guess: Any, throw: bool, windows:
         windows = whole_number("windows", windows)
     precision.require_x64("solve")
     with precision.float64(host=True), np.errstate(all="ignore"):  # Thousands of tiny steps are slow on an accelerator.
-        form = form_of(problem)
+        form = form_of(problem, arrays=True)
         require_ode_conditions(form, problem.unknowns)
         require_understood(form)
         checked_guess = None if guess is None else as_guess(guess, problem)
@@ -45,6 +46,9 @@ def _boundary_value(
     from oscjax.solvers.bvp.driver import solve_boundary
     from oscjax.solvers.bvp.tracing import solve_traced
 
+    if problem.has_arrays:
+        problem = with_scalar_unknowns(problem)
+        form = form_of(problem)
     if precision.tracing():
         return solve_traced(problem, form, system_of(form), tol, guess, windows), None
     return solve_boundary(problem, form, system_of(form), tol, guess, windows)

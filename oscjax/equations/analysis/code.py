@@ -45,7 +45,7 @@ class Code:
 
     The first slots are the arguments. `numbers` and `tables` list the slots filled from the program's arrays, and
     `fixed` those with a value that is part of the code, such as an index or an exponent. `marks` has the slots
-    that bear each mark, such as the names that `checkpoint_name` gave.
+    that bear each mark, such as the names that `checkpoint_name` gave. `shapes` has the shape of every slot.
     """
 
     text: str
@@ -54,6 +54,7 @@ class Code:
     tables: tuple[int, ...] = dataclasses.field(compare=False)
     fixed: dict[int, Any] = dataclasses.field(compare=False)
     outputs: tuple[int, ...] = dataclasses.field(compare=False)
+    shapes: dict[int, tuple[int, ...]] = dataclasses.field(compare=False, repr=False)
     marks: dict[str, tuple[int, ...]] = dataclasses.field(compare=False, default_factory=dict)
 
 

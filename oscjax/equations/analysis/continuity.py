@@ -83,6 +83,11 @@ def require_continuous(
             for operation in differentiated.code.operations
             if sources_of(operation, varying) and sources_of(operation, moving) and kind_of_switch(operation)
         ]
+        if switches and any(program.code.shapes[slot] for slot in range(len(domain) + terms)):
+            raise ValueError(
+                "With array unknowns, d cannot check that a function which switches has no jump. Write its derivative "
+                "out, or make that function an unknown."
+            )
         if switches:
             read = frozenset[int]().union(*(sources_of(operation, varying) for operation in switches))
             with jax.core.eval_context(), np.errstate(all="ignore"):

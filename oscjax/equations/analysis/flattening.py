@@ -35,6 +35,7 @@ def flatten(
         tables=tuple(listing.tables),
         fixed=listing.fixed,
         outputs=outputs,
+        shapes=listing.shapes,
         marks=listing.marks,
     )
     return code, np.array(list(listing.numbers.values()), listing.real), tuple(listing.tables.values())
@@ -52,6 +53,7 @@ class _Listing:
         self.numbers: dict[int, float] = {}
         self.tables: dict[int, AnyArray] = {}
         self.fixed: dict[int, np.ndarray] = {}
+        self.shapes = {slot: argument.shape for slot, argument in enumerate(argument_types)}
         self.marks: dict[str, tuple[int, ...]] = {}
 
     def inline(self, closed: core.ClosedJaxpr, arguments: Sequence[int]) -> list[int]:
@@ -123,6 +125,7 @@ class _Listing:
         name = equation.primitive.name
         writes = tuple(next(self.free_slots) for _ in equation.outvars)
         types = tuple(variable.aval for variable in equation.outvars)
+        self.shapes.update((slot, getattr(result, "shape", ())) for slot, result in zip(writes, types, strict=True))
         self.operations.append(Operation(equation.primitive, equation.params, reads, writes, types))
         self.lines.append(f"{writes} = {name} {reads} {_described(name, equation.params)}")
         return writes
@@ -130,6 +133,7 @@ class _Listing:
     def constant(self, value: Any, aval: Any, is_exponent: bool = False) -> int:
         """A new slot for a value. An exponent stays part of the code, since the analysis goes by it."""
         slot = next(self.free_slots)
+        self.shapes[slot] = aval.shape
         if isinstance(value, jax.core.Tracer) or np.ndim(value):
             if self.watched and precision.x64():
                 require_unrounded(value)

@@ -5,6 +5,7 @@ It takes two runs of the problem's functions: one finds the `terms`, and the nex
 """
 
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,11 +14,20 @@ import numpy as np
 
 from oscjax.core import precision
 from oscjax.core.arrays import Parameters
+from oscjax.equations.analysis.array_unknowns import with_scalar_unknowns, with_shapes
 from oscjax.equations.analysis.closures import with_views
 from oscjax.equations.analysis.code import MAX_CACHED_ANALYSES
 from oscjax.equations.analysis.continuity import require_checkable, require_continuous
-from oscjax.equations.analysis.relations import Relation, Signature, relation_of
-from oscjax.equations.analysis.terms import Observation, Orders, Term, observe, require_fixed_places, require_local
+from oscjax.equations.analysis.relations import Relation, Signature, relation_of, signature_of
+from oscjax.equations.analysis.terms import (
+    ARRAY_ADVICE,
+    Observation,
+    Orders,
+    Term,
+    observe,
+    require_fixed_places,
+    require_local,
+)
 from oscjax.equations.formulas import no_value
 from oscjax.equations.problem import Problem, Statements, require_known_parameters
 from oscjax.equations.text import Relations, names_in
@@ -32,12 +42,21 @@ _SIGNS_OF_ROUNDING = (ValueError, TypeError, jax.errors.JaxRuntimeError)
 
 
 class Form(NamedTuple):
-    """`orders[u][i]` is the highest order along axis i of unknown u in the equations. `params` holds those in use."""
+    """`orders[u][i]` is the highest order along axis i of unknown u in the equations. `params` holds those in use.
+
+    `shapes` are those of the unknowns if any is an array, and otherwise empty.
+    """
 
     equation: Relation
     conditions: Relation
     orders: tuple[Orders, ...]
     params: dict[str, Any]
+    shapes: tuple[tuple[int, ...], ...] = ()
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """How many entries each unknown has."""
+        return tuple(map(math.prod, self.shapes)) or (1,) * len(self.orders)
 
 
 def as_problem(
@@ -45,18 +64,29 @@ def as_problem(
     conditions: Statements | None,
     domain: Mapping[str, Sequence[float]] | None,
     params: Parameters | None,
+    *,
+    arrays: bool = False,
 ) -> Problem:
-    """The problem that a verb's arguments state. Beside a `Problem`, the other arguments override its own."""
-    if not isinstance(equation, Problem):
-        return Problem(equation, conditions, domain, params)
-    changes = {name: value for name, value in (("conditions", conditions), ("domain", domain)) if value is not None}
-    problem = equation.replace(**changes) if changes else equation
-    if not params:
-        return problem
-    new_names = [name for name in params if name not in problem.params]
+    """The problem that a verb's arguments state. Beside a `Problem`, the other arguments override its own.
+
+    Each entry of an array unknown becomes an unknown of its own, unless an ODE's solver asks for the `arrays`.
+    """
+    new_names = []
+    if isinstance(equation, Problem):
+        given = {
+            "conditions": conditions,
+            "domain": domain,
+            "params": {**equation.params, **params} if params else None,
+        }
+        changes = {name: value for name, value in given.items() if value is not None}
+        problem = equation.replace(**changes) if changes else equation
+        new_names = [name for name in params or () if name not in equation.params]
+    else:
+        problem = Problem(equation, conditions, domain, params)
+    problem = _with_exact_tables(with_shapes, problem)
     if new_names:
         require_known_parameters(new_names, parameters_of(problem))
-    return problem.replace(params={**problem.params, **params})
+    return problem if arrays and len(problem.axes) == 1 else with_scalar_unknowns(problem)
 
 
 def require_parameters_used(problem: Problem, *, guess: Any = None, trial: Any = None) -> None:
@@ -84,16 +114,18 @@ def _observed_parameters(problem: Problem) -> tuple[str, ...]:
     return _parameters_read(observe(problem, conditions=False), observe(problem, conditions=True))
 
 
-def form_of(problem: Problem) -> Form:
+def form_of(problem: Problem, *, arrays: bool = False) -> Form:
     """Analyses `problem`, in the present precision. Raises `ValueError` if it is badly stated.
 
-    Whether the conditions are enough is for each solver to say.
+    Whether the conditions are enough is for each solver to say. So is whether it can take `arrays` as unknowns.
     """
+    if problem.has_arrays and not arrays:
+        raise ValueError("This method takes no arrays as unknowns. Make each entry an unknown, or use solve.")
     equation = problem.equation
     conditions = problem.conditions
     if not (isinstance(equation, Relations) and isinstance(conditions, Relations)):
         return _with_exact_tables(_analyse, problem)
-    if equation.movable or conditions.movable:
+    if equation.movable or conditions.movable or problem.has_arrays:
         return _analyse(problem)
     shapes = tuple((name, getattr(value, "shape", ())) for name, value in problem.params.items())
     form = _text_form(equation, conditions, tuple(problem.domain.items()), shapes, problem.unknowns, precision.x64())
@@ -131,21 +163,10 @@ def _analyse(problem: Problem) -> Form:
     params = _values_of(_parameters_read(in_equations, in_conditions), problem.params)
     require_fixed_places(problem, in_conditions)
 
-    signature = Signature(
-        axes=problem.axes,
-        unknowns=len(problem.unknowns),
-        is_conditions=False,
-        uses=in_equations.uses,
-        parameter_shapes=tuple((name, np.shape(value)) for name, value in params.items()),
-        x64=precision.x64(),
-    )
+    signature = signature_of(problem, in_equations, params)
     equation = _relation(problem.equation, signature)
     conditions = _relation(problem.conditions, signature._replace(is_conditions=True, uses=in_conditions.uses))
-    if len(equation.uses) != len(problem.unknowns):
-        raise ValueError(
-            f"There must be one equation for each unknown, but there are {len(equation.uses)} for "
-            f"{', '.join(problem.unknowns)}."
-        )
+    _require_one_equation_each(problem, equation)
     orders = _highest_orders(equation, problem.unknowns)
     _require_an_unknown_in_each("Equation", equation)
     _require_an_unknown_in_each("Condition", conditions)
@@ -153,7 +174,7 @@ def _analyse(problem: Problem) -> Form:
         if any(use.higher for use in observation.uses):
             require_checkable(relation.program, len(problem.axes))
         require_continuous(relation.program, problem.domain, len(relation.terms), params)
-    return Form(equation, conditions, orders, params)
+    return Form(equation, conditions, orders, params, problem.shapes if problem.has_arrays else ())
 
 
 def _parameters_read(equations: Observation, conditions: Observation) -> tuple[str, ...]:
@@ -175,6 +196,18 @@ def _relation(function: Callable[..., Any], signature: Signature) -> Relation:
     if isinstance(function, Relations):
         return _text_relation(function, signature)
     return relation_of(function, signature)
+
+
+def _require_one_equation_each(problem: Problem, equation: Relation) -> None:
+    if equation.size == sum(map(math.prod, problem.shapes)):
+        return
+    shapes = zip(problem.unknowns, problem.shapes, strict=True)
+    unknowns = ", ".join(f"{name} of shape {shape}" if shape else name for name, shape in shapes)
+    may_mean_arrays = equation.size > len(problem.unknowns) and not isinstance(problem.equation, Relations)
+    advice = f" {ARRAY_ADVICE}" if may_mean_arrays else ""
+    raise ValueError(
+        f"There must be one equation for each unknown, but there are {equation.size} for {unknowns}.{advice}"
+    )
 
 
 def _highest_orders(equation: Relation, unknowns: Sequence[str]) -> tuple[Orders, ...]:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Float
 
 from oscjax.core.arrays import AnyArray, Scalar, finite_or_zero
@@ -19,7 +20,7 @@ from oscjax.equations.analysis.pulses import pulse_arguments
 from oscjax.equations.analysis.roundoff import roundoff_bounds
 from oscjax.equations.analysis.slopes import perform_with_finite_slope
 from oscjax.equations.analysis.switches import Classification, Kind, Switches
-from oscjax.equations.analysis.system import Jet, System
+from oscjax.equations.analysis.system import Jet, System, joined
 
 __all__ = ["Instrumented", "Switches", "evaluate_instrumented", "switches_of"]
 
@@ -82,8 +83,8 @@ def evaluate_instrumented(
         event_roundoff += [jnp.broadcast_to(roundoff, mode.shape) for mode in live]
 
     return Instrumented(
-        residual=jnp.stack([values[slot] for slot in code.outputs]),
-        roundoff=finite_or_zero(jnp.stack([bounds.get(slot, 0.0) for slot in code.outputs])),
+        residual=joined([values[slot] for slot in code.outputs]),
+        roundoff=finite_or_zero(joined([bounds.get(slot, np.zeros(code.shapes[slot])) for slot in code.outputs])),
         pulse_arguments=_joined(pulse_arguments(code, len(system.jet_indices), values)),
         modes=_joined(live_modes),
         event_values=_joined(event_values),
@@ -116,7 +117,7 @@ def _roundoff(
     sizes: Jet,
     modes: Float[AnyArray, " switches"] | None,
 ) -> dict[int, AnyArray]:
-    of_terms = {slot: sizes[index] for slot, index in enumerate(system.jet_indices, start=1)}
+    of_terms = dict(enumerate(system.terms_of(sizes), start=1))
     kink_modes = {
         writes: switches.held_modes(switch, modes)[0]
         for writes, switch in found.switches.items()

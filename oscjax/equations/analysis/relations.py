@@ -8,10 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from oscjax.core.arrays import Scalar
+from oscjax.core import precision
+from oscjax.core.arrays import Parameters, Scalar
 from oscjax.equations.analysis.programs import Program, trace
-from oscjax.equations.analysis.terms import Orders, Term, Use, explaining_trace_errors, stubs
-from oscjax.equations.problem import ONLY_REAL, Params
+from oscjax.equations.analysis.terms import Observation, Orders, Term, Use, explaining_trace_errors, stubs
+from oscjax.equations.problem import ONLY_REAL, Params, Problem
 
 
 class Relation(NamedTuple):
@@ -19,11 +20,18 @@ class Relation(NamedTuple):
 
     `program(coordinates, values, params)` takes lists of scalars, one for each axis and one for each of `terms`, and
     the dict of parameters. It returns the list of scalar residuals. `uses[i]` are the terms that residual i reads.
+    Where some unknown is an array, its terms are arrays too, and each residual is the flat form of a whole array.
     """
 
     terms: tuple[Term, ...]
     program: Program
     uses: tuple[tuple[int, ...], ...]
+
+    @property
+    def size(self) -> int:
+        """The number of scalar residuals."""
+        code = self.program.code
+        return sum(math.prod(code.shapes[slot]) for slot in code.outputs)
 
 
 class Signature(NamedTuple):
@@ -31,7 +39,8 @@ class Signature(NamedTuple):
 
     Attributes:
         axes: The names of the coordinates.
-        unknowns: How many unknowns there are.
+        shapes: The shape of each unknown.
+        keeps_arrays: Whether an array of residuals stays whole, rather than becoming one output for each entry.
         is_conditions: Whether the function gives the conditions.
         uses: Its calls of the unknowns, in order.
         parameter_shapes: The name and shape of each parameter.
@@ -39,11 +48,25 @@ class Signature(NamedTuple):
     """
 
     axes: tuple[str, ...]
-    unknowns: int
+    shapes: tuple[tuple[int, ...], ...]
+    keeps_arrays: bool
     is_conditions: bool
     uses: tuple[Use, ...]
     parameter_shapes: tuple[tuple[str, tuple[int, ...]], ...]
     x64: bool
+
+
+def signature_of(problem: Problem, observation: Observation, params: Parameters) -> Signature:
+    """That of a problem's equations, in the present precision."""
+    return Signature(
+        axes=problem.axes,
+        shapes=problem.shapes,
+        keeps_arrays=problem.has_arrays,
+        is_conditions=False,
+        uses=observation.uses,
+        parameter_shapes=tuple((name, np.shape(value)) for name, value in params.items()),
+        x64=precision.x64(),
+    )
 
 
 def relation_of(function: Callable[..., Any], signature: Signature) -> Relation:
@@ -59,15 +82,19 @@ def relation_of(function: Callable[..., Any], signature: Signature) -> Relation:
         def supply(unknown: int, orders: Orders, point: tuple[Scalar, ...]) -> Scalar:
             return _taylor_polynomial(next(pending), term_values, running, point)
 
-        fields = stubs(supply, signature.unknowns, signature.axes, plain=False)
+        fields = stubs(supply, len(signature.shapes), signature.axes, plain=False)
         coordinates = () if signature.is_conditions and axes == 1 else running
-        return _scalars(function(*fields, *coordinates, Params(params)))
+        arrays = _real_arrays(function(*fields, *coordinates, Params(params)))
+        if signature.keeps_arrays:
+            return [array.ravel() for array in arrays]
+        return [entry for array in arrays for entry in (array.ravel() if array.ndim else [array])]
 
     real = np.float64 if signature.x64 else np.float32
     scalar = jax.ShapeDtypeStruct((), real)
     params = {name: jax.ShapeDtypeStruct(shape, real) for name, shape in signature.parameter_shapes}
+    values = [jax.ShapeDtypeStruct(signature.shapes[term.unknown], real) for term in terms]
     with explaining_trace_errors():
-        program = trace(residuals, [scalar] * axes, [scalar] * len(terms), params, watched=True)
+        program = trace(residuals, [scalar] * axes, values, params, watched=True)
 
     arguments_read = program.dependencies(axes + len(terms))
     uses = tuple(tuple(argument - axes for argument in sorted(read) if argument >= axes) for read in arguments_read)
@@ -90,13 +117,9 @@ def _taylor_polynomial(
     return total
 
 
-def _scalars(residuals: Any) -> list[jax.Array]:
-    """Each entry of a value, a list or an array of residuals."""
-    scalars = []
-    for leaf in jax.tree.leaves(residuals):
-        array = jnp.asarray(leaf)
-        if jnp.iscomplexobj(array):
-            raise ValueError(f"The problem has a complex residual. {ONLY_REAL}")
-        entries = array.ravel() if array.ndim else [array]
-        scalars += [entry.astype(float) for entry in entries]
-    return scalars
+def _real_arrays(residuals: Any) -> list[jax.Array]:
+    """The parts of a value or a list of residuals."""
+    arrays = [jnp.asarray(leaf) for leaf in jax.tree.leaves(residuals)]
+    if any(map(jnp.iscomplexobj, arrays)):
+        raise ValueError(f"The problem has a complex residual. {ONLY_REAL}")
+    return [array.astype(float) for array in arrays]

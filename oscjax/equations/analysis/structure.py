@@ -22,8 +22,13 @@ def is_linear(relation: Relation) -> bool:
 
 
 def conditions_needed(form: Form, axis: int = 0) -> int:
-    """How many conditions fix a solution along `axis`: one for each order of each unknown."""
-    return sum(orders[axis] for orders in form.orders)
+    """How many conditions fix a solution along `axis`: one for each order of each entry of an unknown."""
+    return sum(orders[axis] * size for orders, size in zip(form.orders, form.sizes, strict=True))
+
+
+def uses_whole_state(form: Form) -> bool:
+    """For initial values: whether the conditions read every derivative below the highest of each unknown."""
+    return len(form.conditions.terms) == sum(order for (order,) in form.orders)
 
 
 def condition_terms(form: Form) -> list[tuple[Term, ...]]:
@@ -81,11 +86,11 @@ def time_axis(form: Form, axes: Sequence[str]) -> int | None:
 def require_ode_conditions(form: Form, names: Sequence[str]) -> None:
     """For one axis: raises `ValueError` unless the conditions are as many as the equations' orders ask for."""
     needed = conditions_needed(form)
-    given = len(form.conditions.uses)
+    given = form.conditions.size
     if not needed:
         raise ValueError("The equation has no derivative of any unknown.")
     if needed != given:
-        subject, verb = ("equation needs", "has") if len(names) == 1 else ("equations need", "have")
+        subject, verb = ("equation needs", "has") if sum(form.sizes) == 1 else ("equations need", "have")
         noun = "condition" if needed == 1 else "conditions"
         raise ValueError(
             f"The {subject} {_in_words(needed)} {noun} and {verb} {_in_words(given) if given else 'none'}. "
@@ -127,4 +132,10 @@ def _pole_operand(operation: Operation) -> int | None:
 def has_root_of_unknowns(code: Code, terms: int) -> bool:
     """For an ODE with this many terms: whether it takes a root of them, and so may not be Lipschitz continuous."""
     of_unknowns = dependence(code, range(1, 1 + terms))
-    return any(operation.has(Trait.ROOT) and operation.reads[0] in of_unknowns for operation in code.operations)
+    return any(_is_root(operation, code) and operation.reads[0] in of_unknowns for operation in code.operations)
+
+
+def _is_root(operation: Operation, code: Code) -> bool:
+    """A power whose exponent is known to be at least 1 has a finite slope."""
+    is_high_power = operation.name == "pow" and code.fixed.get(operation.reads[1], 0) >= 1
+    return operation.has(Trait.ROOT) and not is_high_power

@@ -29,6 +29,8 @@ _STAND_INS = (0.7, 0.8)
 _FIRST_VALUE = 0.3
 _VALUE_STEP = 0.01
 
+ARRAY_ADVICE = 'If an unknown is an array, give its shape, as in Problem(..., unknowns={"x": 100}).'
+
 
 class Term(NamedTuple):
     """A derivative of unknown number `unknown`, `orders[i]` times along axis i.
@@ -49,10 +51,12 @@ class Use(NamedTuple):
 
 
 class Observation(NamedTuple):
-    """The calls of unknowns in the equations or in the conditions, and the names of the parameters read, in order."""
+    """The calls of unknowns in the equations or in the conditions, the names of the parameters read, and the shapes of
+    the residuals, each in order."""
 
     uses: tuple[Use, ...]
     parameters: tuple[str, ...]
+    shapes: tuple[tuple[int, ...], ...]
 
     @property
     def points(self) -> list[tuple[float | None, ...]]:
@@ -66,13 +70,24 @@ def observe(problem: Problem, *, conditions: bool, run: int = 0) -> Observation:
     running = (None,) if conditions and len(point) == 1 else point  # An ODE's conditions are not given the axis.
     recorder = _UseRecorder(running, tuple(problem.domain.values()))
     params = RecordedParams(problem.params, functools.partial(_plain_value, problem.params, _STAND_INS[run]))
-    fields = stubs(recorder.supply, len(problem.unknowns), problem.axes, plain=True)
     residuals_at = problem.conditions_at if conditions else problem.equation_at
-    # In an outer trace the function may close over tracers, which constant folding lets through.
-    folding = jax.ensure_compile_time_eval() if precision.tracing() else contextlib.nullcontext()
-    with folding, np.errstate(all="ignore"), explaining_trace_errors():
-        residuals_at(fields, point, params)
-    return Observation(recorder.uses(), tuple(params.read))
+
+    def residuals(zeros: Sequence[AnyArray] | None) -> list[AnyArray]:
+        def supply(unknown: int, orders: Orders, point: tuple[Scalar, ...]) -> AnyArray:
+            value = recorder.supply(unknown, orders, point)
+            return value if zeros is None else value + zeros[unknown]
+
+        fields = stubs(supply, len(problem.unknowns), problem.axes, plain=zeros is None)
+        # In a trace the function may close over tracers, which constant folding lets through.
+        folding = jax.ensure_compile_time_eval() if precision.tracing() else contextlib.nullcontext()
+        with folding, np.errstate(all="ignore"), explaining_trace_errors():
+            return residuals_at(fields, point, params)
+
+    if problem.has_arrays:  # They stay abstract, since JAX would compile each operation on them.
+        found = jax.eval_shape(residuals, [np.zeros(shape) for shape in problem.shapes])
+    else:
+        found = residuals(None)
+    return Observation(recorder.uses(), tuple(params.read), tuple(map(np.shape, jax.tree.leaves(found))))
 
 
 def require_local(problem: Problem, equations: Observation) -> None:
@@ -117,6 +132,8 @@ def explaining_trace_errors() -> Iterator[None]:
             "JAX cannot trace the problem's function. Use jax.numpy in place of numpy and math, "
             "and jnp.where in place of if."
         ) from error
+    except IndexError as error:
+        raise ValueError(f"The problem's function raised an IndexError: {error} {ARRAY_ADVICE}") from error
 
 
 def _generic_point(problem: Problem, run: int) -> tuple[np.float64, ...]:

@@ -199,7 +199,7 @@ def _solution(problem: Problem, system: System, run: _Run, tol: float) -> OdeSol
     edges, coefficients, source = history.piecewise(system, steps.start, steps.end, steps.data)
     check_times = steps.start[:, None] + (steps.end - steps.start)[:, None] * rule_for(system).check_points
     residuals = np.stack([check_times, steps.defects], axis=-1)[source]
-    labels = {"inputs": problem.axes, "names": problem.unknowns, "orders": system.orders}
+    labels = {"inputs": problem.axes, "names": problem.entry_names, "orders": system.orders}
     solution = assemble_solution(labels, edges, coefficients, residuals, run.errors.max(), tol)
     return solution.replace(converged=np.False_) if run.failure else solution
 

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Float
 
 from oscjax.core.arrays import EPS, TINY, Flag, Integer, Scalar
-from oscjax.equations.analysis.system import Jet, System
+from oscjax.equations.analysis.system import Jet, System, pooled
 from oscjax.solvers.ivp import controller, events, history, radau, switching
 from oscjax.solvers.ivp.controller import StepControl, Verdict
 from oscjax.solvers.ivp.error_norm import error_ratio
@@ -197,7 +197,7 @@ def _record(system: System, trial: _Trial, crossed: Scalar) -> History:
         end=step.end,
         data=trial.collocation.data,
         errors=of_unknowns(global_errors(step)),
-        magnitudes=of_unknowns(step.magnitudes),
+        magnitudes=pooled(system, of_unknowns(step.magnitudes)),
         defects=abs(trial.collocation.defects[:, :unknowns]).max(axis=1),
         modes=trial.modes,
         event=jnp.where(step.solved, crossed, history.EULER_STEP),

@@ -6,8 +6,8 @@ from jaxtyping import Float
 from oscjax.core.compiling import jit_for_host
 from oscjax.core.errors import ConvergenceError
 from oscjax.equations.analysis.forms import Form
-from oscjax.equations.analysis.structure import conditions_needed, may_have_singular_point
-from oscjax.equations.analysis.system import Jet, State, System, as_jet, state_from, state_indices
+from oscjax.equations.analysis.structure import may_have_singular_point, uses_whole_state
+from oscjax.equations.analysis.system import Jet, State, System, as_jet, state_from, state_indices, state_layout
 from oscjax.equations.problem import Problem
 from oscjax.solvers.ivp import rest
 from oscjax.solvers.ivp import start as start_tests
@@ -87,9 +87,10 @@ def _unique_state(form: Form, place: str, guess: State | None) -> State:
         f"{_NOT_UNIQUE}, or cannot be met: they must give one finite value at {place} to each unknown and to each of "
         "its derivatives below the highest."
     )
-    if len(form.conditions.terms) != conditions_needed(form):
+    if not uses_whole_state(form):
         raise ConvergenceError(no_state)
-    found = [_state_from(form.conditions.program, form.params, each) for each in start_tests.state_guesses(form, guess)]
+    guesses = start_tests.state_guesses(form, guess)
+    found = [_state_from(form.conditions.program, form.params, each, state_layout(form)) for each in guesses]
     states = start_tests.compare_roots(np.array(found), None)
     if not states.exists:
         raise ConvergenceError(no_state)
@@ -106,7 +107,7 @@ def _place(problem: Problem, t: float) -> str:
 
 
 def _derivative_name(problem: Problem, unknown: int, order: int) -> str:
-    return problem.unknowns[unknown] + "'" * order
+    return problem.entry_names[unknown] + "'" * order
 
 
 def _listed(state: State) -> str:

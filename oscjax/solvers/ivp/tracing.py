@@ -14,9 +14,8 @@ from jaxtyping import Float
 from oscjax.core.arrays import AnyArray, Flag, Parameters, PyTree, Scalar
 from oscjax.core.compiling import bounded_jit
 from oscjax.equations.analysis.forms import Form
-from oscjax.equations.analysis.programs import Program
-from oscjax.equations.analysis.structure import conditions_needed, is_linear, may_have_singular_point
-from oscjax.equations.analysis.system import Jet, State, System, as_jet, state_from, state_indices
+from oscjax.equations.analysis.structure import conditions_needed, is_linear, may_have_singular_point, uses_whole_state
+from oscjax.equations.analysis.system import Jet, State, System, as_jet, state_from, state_indices, state_layout
 from oscjax.equations.guess import Guess
 from oscjax.equations.problem import Problem
 from oscjax.numerics.derivatives import moving_leaves
@@ -67,7 +66,7 @@ def solve_traced(
     guessed_state = None if guessed_jet is None else guessed_jet[state_indices(system.orders)]
     highest = None if guessed_jet is None else guessed_jet[0]
     stated = InitialValueProblem(system, start, _state_function(form, guessed_state))
-    return _solution(stated, domain, problem.unknowns, axis, tol, windows or WINDOWS, highest)
+    return _solution(stated, domain, problem.entry_names, axis, tol, windows or WINDOWS, highest)
 
 
 def trajectory(
@@ -95,19 +94,25 @@ def trajectory(
 
 def _state_function(form: Form, guess: State | None) -> Callable[[Parameters], State]:
     """From the parameters to the state that the conditions give. That is NaN unless they give exactly one."""
-    if len(form.conditions.terms) != conditions_needed(form):
+    if not uses_whole_state(form):
         return given_state(jnp.full(conditions_needed(form), jnp.nan))
-    program = form.conditions.program
+    solved_from = jax.tree_util.Partial(state_from, form.conditions.program, layout=state_layout(form))
     if is_linear(form.conditions):
-        return jax.tree_util.Partial(state_from, program, guess=None)
-    return jax.tree_util.Partial(_unique_state, program, jnp.array(start_tests.state_guesses(form, guess)))
+        return jax.tree_util.Partial(_only_state, solved_from)
+    return jax.tree_util.Partial(_unique_state, solved_from, jnp.array(start_tests.state_guesses(form, guess)))
 
 
-def _unique_state(conditions: Program, guesses: Float[jax.Array, "searches state"], params: Parameters) -> State:
-    search = functools.partial(state_from, *jax.lax.stop_gradient((conditions, dict(params))))
+def _only_state(solved_from: Callable[..., State], params: Parameters) -> State:
+    return solved_from(dict(params), None)
+
+
+def _unique_state(
+    solved_from: Callable[..., State], guesses: Float[jax.Array, "searches state"], params: Parameters
+) -> State:
+    search = functools.partial(*jax.lax.stop_gradient((solved_from, dict(params))))
     states = start_tests.compare_roots(jax.vmap(search)(guesses), None)
     # Only the chosen root is differentiated, since a failed search would make the derivatives NaN.
-    return state_from(conditions, dict(params), states.first) * jnp.where(states.differs.any(), jnp.nan, 1)
+    return solved_from(dict(params), states.first) * jnp.where(states.differs.any(), jnp.nan, 1)
 
 
 def _solution(
