@@ -29,7 +29,7 @@ _FOR_A_TABLE = ("target", "inputs", "test", *(field.name for field in dataclasse
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings(oscjax.TableSettings):
-    data: Path | None = setting(None, "A table of samples: CSV, TSV or other text, .xlsx or .npy.")  # type: ignore[assignment]
+    data: Path | None = setting(None, "A table of samples: text, .xlsx, .xls, .npy, .wav or .mat.")  # type: ignore[assignment]
     target: tuple[str, ...] | None = setting(None, "The table's columns to predict, by name or number.")
     inputs: tuple[str, ...] | None = setting(None, "The columns to predict them from. Default: all others.")
     test: float | None = setting(None, "The share of the inputs held out to measure the error. Default: 0.15.")

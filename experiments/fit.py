@@ -24,6 +24,8 @@ class Settings(oscjax.TableSettings):
     time: str | None = setting(None, "The column of times, by name or number. Dates and clock times count in seconds.")
     signal: str | None = setting(None, "The column of values.")
     sigma: str | None = setting(None, "The column of error bars, or none. Default: one that is named like them.")
+    recording: str | None = setting(None, "The column that tells trials apart. Default: detected.")
+    trial: str | None = setting(None, "Which of several trials to fit, by its label; or all, as one signal.")
     modes: int | None = setting(None, "The number of modes, fixed ones included. Default: the data decide.")
     damped: bool | None = setting(None, "Whether modes decay or grow. Default: the data decide for each.")
     trend: int | None = setting(None, "The degree of a polynomial trend, 0 for none. Default: the data decide.")
@@ -44,7 +46,9 @@ class Fitted(NamedTuple):
 
 
 def run(settings: Settings) -> Fitted:
-    series = settings.table().series(settings.time, settings.signal, settings.sigma)
+    series = settings.table().series(
+        settings.time, settings.signal, settings.sigma, recording=settings.recording, trial=settings.trial
+    )
     options = {name: getattr(settings, name) for name in _OPTIONS}
     sigma = series.sigma.values if series.sigma else None
     ring, failure = oscjax.attempt(oscjax.fit, series.time.values, series.signal.values, sigma=sigma, **options)

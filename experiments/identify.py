@@ -6,7 +6,6 @@ Prints each value ± its standard error, and writes constants.csv, fit.csv and a
 """
 
 import dataclasses
-import itertools
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -15,7 +14,6 @@ import numpy as np
 import oscjax
 from oscjax import Column, setting
 
-_MIN_ROWS = 5  # Of a recording that is told by its times alone. Shorter runs are rows out of order.
 _MAX_RECORDINGS_LISTED = 12
 
 
@@ -29,7 +27,8 @@ class Settings(oscjax.TableSettings):
     sigma: dict[str, str] | str | None = setting(
         None, "The column of error bars, one for each name, or none. Default: those that are named like them."
     )
-    recording: str | None = setting(None, "The column that tells recordings apart. Default: the times start again.")
+    recording: str | None = setting(None, "The column that tells recordings apart. Default: detected.")
+    trial: str | None = setting(None, "The one recording to use, by its label. Default: all, with shared constants.")
     params: dict[str, float] = setting({}, 'The parameters that are known: "m=0.2; g=9.81".')
     conditions: str = setting("", """The initial values that are known: "y'(0) = 0".""")
     guess: dict[str, float] = setting({}, 'Where to look first: "k=4".')
@@ -63,15 +62,16 @@ def run(settings: Settings) -> Outcome:
     table = settings.table()
     unknowns = oscjax.Problem(settings.equation, None, {settings.axis: (0, 1)}, settings.params).unknowns
     columns = chosen_columns(table, settings, unknowns)
-    recordings = rows_by_recording(table, settings.recording, columns.time)
+    signals = list(columns.signals.values())
+    recordings = table.trials(columns.time, signals, recording=settings.recording, trial=settings.trial)
 
     def by_recording(column: Column) -> list[np.ndarray]:
-        return [column.values[rows] for rows in recordings.values()]
+        return [column.values[rows[np.isfinite(times)]] for rows, times in recordings.values()]
 
     found, failure = oscjax.attempt(
         oscjax.identify,
         settings.equation,
-        by_recording(columns.time),
+        [times[np.isfinite(times)] for _, times in recordings.values()],
         {name: by_recording(column) for name, column in columns.signals.items()},
         sigma={name: by_recording(column) for name, column in columns.error_bars.items()} or None,
         conditions=settings.conditions,
@@ -108,39 +108,22 @@ def chosen_columns(table: oscjax.Table, settings: Settings, unknowns: tuple[str,
     sigma_keys = settings.sigma if isinstance(settings.sigma, dict) else dict.fromkeys(keys, settings.sigma)
     if not keys or sigma_keys.keys() != keys.keys():
         raise ValueError("--signal must name at least one unknown, and --sigma the same ones.")
-    series = {name: table.series(settings.time, key, sigma_keys[name]) for name, key in keys.items()}
+    series = {
+        name: table.series(settings.time, key, sigma_keys[name], recording=settings.recording, trial="all")
+        for name, key in keys.items()
+    }
 
     # A series leaves out its incomplete rows, so the columns that it chose are taken afresh, by their numbers.
     signals = {name: table.column(one.signal.places[0] + 1) for name, one in series.items()}
     error_bars = {name: table.column(one.sigma.places[0] + 1) for name, one in series.items() if one.sigma}
-    time_places = next(iter(series.values())).time.places
-    time_number = time_places[0] + 1 if time_places else None
 
     without_bars = [name for name in signals if name not in error_bars]
     if error_bars and without_bars:
         raise ValueError(
             f"{without_bars[0]} has no error bars, but others do. Give all of them with --sigma, or --sigma=none."
         )
-    return Columns(table.time(settings.time or time_number), signals, error_bars)
-
-
-def rows_by_recording(table: oscjax.Table, key: str | None, time: Column) -> dict[str, np.ndarray]:
-    """The rows of each recording, by its label in the column `key`, or else by where the times start again."""
-    rows = np.flatnonzero(np.isfinite(time.values))
-    if key is not None:
-        labels = np.array(table.text(table.find(key, "--recording") + 1)[rows].tolist(), str)
-        names, first_rows = np.unique(labels, return_index=True)
-        if len(names) > len(rows) / 2:
-            raise ValueError(f"--recording={key} has another value in almost every row, so it labels no recordings.")
-        return {str(name): rows[labels == name] for name in names[np.argsort(first_rows)]}
-
-    runs = np.split(rows, np.flatnonzero(np.diff(time.values[rows]) < 0) + 1)
-    times = [time.values[part] for part in runs]
-    are_long = all(len(t) >= _MIN_ROWS for t in times)
-    start_again = all(later[0] < earlier.mean() for earlier, later in itertools.pairwise(times))
-    if are_long and start_again:
-        return {f"from line {table.lines[part[0]]}": part for part in runs}
-    return {"all": rows}
+    time = table.time(settings.time, [column.places[0] + 1 for column in signals.values()])
+    return Columns(time, signals, error_bars)
 
 
 def parsed_bounds(name: str, text: str) -> list[float | None]:

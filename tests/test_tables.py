@@ -139,7 +139,7 @@ def test_bad_cells_are_skipped_and_counted(read, mark, row):
 def test_long_tables_read_like_short_ones(read, delimiter, fault):
     body = rows("{t},{y}") * 500
     table = read(f"t,y\n{body}{fault}{body}".replace(",", delimiter))
-    np.testing.assert_array_equal(table.series().signal.values, np.tile(Y, 1000))
+    np.testing.assert_array_equal(table.series(trial="all").signal.values, np.tile(Y, 1000))
     assert table.names == ("t", "y") and table.lines[[0, -1]].tolist() == [2, 12_001 + bool(fault)]
 
 
@@ -290,7 +290,7 @@ def test_arrays(tmp_path):
         np.save(path, array)
         series = oscjax.read_table(path).series()
         assert (series.time.values.tolist(), series.signal.values.tolist()) == (t.tolist(), np.cos(t).tolist())
-    for array in (np.array([{"code": 1}]), np.ones(3, complex), np.ones((2, 2, 2))):
+    for array in (np.array([{"code": 1}]), np.ones((2, 2, 2))):
         np.save(path, array)
         with pytest.raises(ValueError, match="array.npy"):
             oscjax.read_table(path)

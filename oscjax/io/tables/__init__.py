@@ -1,11 +1,14 @@
-"""The one reader of tables: delimited text, Excel workbooks and NumPy files. It imports no JAX.
+"""The one reader of tables: delimited text, Excel workbooks, and NumPy, WAV and MATLAB files. It imports no JAX.
 
-A file passes through four stages:
+A file, whose kind `formats` tells, passes through five stages:
 
-1. `text` or `workbooks` makes it lines with a delimiter (`rows`). `arrays` skips to the end of the next stage.
-2. `layout` finds the table among those lines, with `extent` and `headers`.
+1. `text`, `workbooks` or `old_workbooks` makes it lines with a delimiter (`rows`). `arrays` and `matlab` skip to the
+   end of the next stage.
+2. `layout` finds the table among those lines, with `extent`, `headers`, `wrapped` and `steps`.
 3. `columns` turns a column's cells into numbers when they are asked for, with `numerals`, `clocks` and `dates`.
-4. `times`, `series`, `observations` and `inputs` choose columns for their roles, by their `names` and `traits`.
+4. `timing` adds a column of times to a table that has only a step.
+5. `times`, `runs`, `trials`, `series`, `observations` and `inputs` choose columns and rows for their roles, by their
+   `names` and `traits`.
 
 A *position* counts columns from 0, as the code does, and a *number* counts them from 1, as the user does.
 """

@@ -1,6 +1,8 @@
 """A table's cells, as every format delivers them."""
 
 import dataclasses
+import math
+from typing import NamedTuple
 
 from oscjax.io.tables.vectors import Cells, Indices
 
@@ -8,6 +10,39 @@ from oscjax.io.tables.vectors import Cells, Indices
 _MAX_SERIES_IN_ROWS = 8
 _MIN_SERIES_LENGTH = 16
 _MIN_FLAT_ASPECT = 4
+_ROUNDED_STEP = 1e-3  # A header that gives both a rate and a step may have rounded one by this fraction.
+
+
+class Step(NamedTuple):
+    """The time between samples and that of the first, in `unit`, with where it was stated, for a message."""
+
+    size: float
+    start: float
+    unit: str
+    source: str
+
+    def agrees_with(self, size: float) -> bool:
+        return math.isclose(self.size, size, rel_tol=_ROUNDED_STEP)
+
+
+class Timing(NamedTuple):
+    """How a table has got its times from a step.
+
+    Attributes:
+        position: The column of the times. It comes after the file's own, unless one of those holds just these times.
+        step: The step.
+        ticks: The column that counts the samples or their times, or None if the rows were counted.
+        replaced: The columns that have no role beside the new one.
+    """
+
+    position: int
+    step: Step
+    ticks: int | None
+    replaced: tuple[int, ...]
+
+    @property
+    def is_added(self) -> bool:
+        return self.position != self.ticks
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,12 +54,18 @@ class TableBody:
         cells: For each column its cells, as text or already as floats.
         lines: The line of the file, from 1, of each row.
         delimiter: What separated cells of text.
+        steps: The different steps between samples that the file states.
+        values_to_a_line: More than 1 for a single series that was wrapped over the lines.
+        timing: How it has got its times from a step, if it has.
     """
 
     names: list[str]
     cells: list[Cells]
     lines: Indices
     delimiter: str = ""
+    steps: tuple[Step, ...] = ()
+    values_to_a_line: int = 1
+    timing: Timing | None = None
 
 
 def has_series_in_rows(rows: int, columns: int) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from oscjax.io.tables.clocks import DAY, Clock, origin_as_text
 from oscjax.io.tables.names import name_words
 from oscjax.io.tables.numeric_dates import clock_from_digits
-from oscjax.io.tables.vectors import Mask, Values
+from oscjax.io.tables.vectors import Indices, Mask, Values
 
 _DATE_NAME = re.compile(r"date|datum|fecha|stamp|\bday\b")
 _MONTHLY_WORDS = {"date", "month", "datum", "monat"}  # Under these, 202403 is March 2024.
@@ -85,7 +85,7 @@ def with_remark(column: Column, remark: str) -> Column:
     return dataclasses.replace(column, remark=f"{column.remark} {remark}".strip())
 
 
-def with_rows(column: Column, rows: Mask) -> Column:
+def with_rows(column: Column, rows: Mask | Indices) -> Column:
     """`column` with only these rows."""
     return dataclasses.replace(column, values=column.values[rows])
 

@@ -5,7 +5,7 @@ import difflib
 import functools
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from oscjax.io.tables.column import Column, clock_column, with_packed_dates, wit
 from oscjax.io.tables.names import folded, name_words, names_time, split_unit
 from oscjax.io.tables.numerals import assumed_decimal_mark, parse_numbers, proved_decimal_mark
 from oscjax.io.tables.vectors import Cells, Values
+
+Key: TypeAlias = str | int | None  # A name, a number from 1, or None to leave the choice to the reader.
 
 # What a column holds is judged from a sample of its cells, which is smaller in a table so wide that it would be slow.
 _SAMPLE_CELLS = 300
@@ -46,11 +48,17 @@ class Columns:
         names: Each column's name in the header, or "column 3".
         named: Whether the file has a header.
         lines: The line of the file, from 1, that each row came from.
+        steps: The different steps between samples that the file states.
+        timing: How the table has got its times from a step, if it has.
+        is_wrapped: Whether its one series was written several values to a line.
     """
 
     def __init__(self, body: TableBody, decimal_mark: str | None, dayfirst: bool | None, clock: str | None) -> None:
         self.names = tuple(name or default_name(position) for position, name in enumerate(body.names))
-        self.named = any(body.names)
+        self.steps = body.steps
+        self.timing = body.timing
+        self.is_wrapped = body.values_to_a_line > 1
+        self.named = any(body.names[:-1] if body.timing and body.timing.is_added else body.names)
         self.lines = body.lines
         self._body = body
         self._decimal_mark = decimal_mark
@@ -76,7 +84,8 @@ class Columns:
     def kinds(self) -> dict[int, CellKind]:
         """What each column of numbers or clock times holds, by position from 0. Notes beside the data are left out."""
         kinds = enumerate(map(self._kind_at, range(len(self.names))))
-        return {position: kind for position, kind in kinds if kind is not None}
+        replaced = self.timing.replaced if self.timing else ()
+        return {position: kind for position, kind in kinds if kind is not None and position not in replaced}
 
     def listed(self, positions: Sequence[int]) -> str:
         """These columns for a message, by name and number."""
@@ -175,7 +184,7 @@ class Columns:
         name = self.names[position]
         cells = self._body.cells[position]
         self._require_calculated(position)
-        kind = self.kinds.get(position)
+        kind = self._kind_at(position)
         if kind is None:
             self._require_some_value(position)
         elif kind.is_clock:
@@ -184,6 +193,12 @@ class Columns:
             return self._with_unreadable_cells(clock_column(name, (position,), clock), cells)
 
         column = self._number_column(position)
+        if self.timing and self.timing.is_added and position == self.timing.position:
+            step = self.timing.step
+            size = f"{step.size:.10g} {step.unit}".strip()
+            return with_remark(column, f"The samples are {size} apart, by {step.source}.")
+        if self.is_wrapped:
+            return with_remark(column, f"The file holds one series, {self._body.values_to_a_line} values to a line.")
         if column.counts_days:
             remark = f"Column {name!r} looks like a spreadsheet's dates; its numbers are kept, in days."
             return with_remark(column, remark)

@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 from oscjax.core.checks import nearest
 from oscjax.io.tables.column import Column
 from oscjax.io.tables.columns import Columns
+from oscjax.io.tables.joined_times import whole_times
 from oscjax.io.tables.names import names_time, split_unit
-from oscjax.io.tables.times import whole_times
 from oscjax.io.tables.traits import looks_like_time
 
 
@@ -20,6 +20,8 @@ def choose_inputs(table: Columns, names: Sequence[str], keys: Sequence[str | int
     columns: list[Column] = []
     for name, position in zip(names, positions, strict=True):
         taken = {other for other in positions if other is not None and other != position}
+        if keys is None and table.timing and names_time(name):
+            position = table.timing.position
         if position is None and names_time(name):
             position = _only_times(table, taken)
         if position is None:
@@ -38,10 +40,13 @@ def choose_inputs(table: Columns, names: Sequence[str], keys: Sequence[str | int
 
 def _matched_positions(table: Columns, names: Sequence[str]) -> Sequence[int | None]:
     """For each input the position of its column, or None. By position, they may be too few or too many."""
-    is_one_for_one = len(names) == len(table.kinds) == 1  # Then the column's name does not matter.
-    if table.named and not is_one_for_one:
+    added = table.timing.position if table.timing and table.timing.is_added else None
+    own = [position for position in table.kinds if position != added]
+    is_one_for_one = len(names) == len(own) == 1  # Then the column's name does not matter.
+    takes_added_times = added is not None and any(map(names_time, names))
+    if takes_added_times or (table.named and not is_one_for_one):
         return [table.match(name) for name in names]
-    groups = dict.fromkeys(whole_times(table, position, ()).places for position in table.kinds)
+    groups = dict.fromkeys(whole_times(table, position, ()).places for position in own)
     was_learnt_without_header = set(names) <= set(table.names)  # Its inputs are called "column 2" and the like.
     if len(groups) > len(names) and was_learnt_without_header:
         return [table.match(name) for name in names]

@@ -12,7 +12,9 @@ from oscjax.io.tables.extent import data_lines, table_rows
 from oscjax.io.tables.headers import find_names
 from oscjax.io.tables.limits import MAX_COLUMNS, require_within_limits
 from oscjax.io.tables.rows import DelimitedLines, RowPattern, row_pattern, typical_row, value_positions
+from oscjax.io.tables.steps import header_steps
 from oscjax.io.tables.vectors import Cells, Indices, Values
+from oscjax.io.tables.wrapped import is_wrapped, unwrapped
 
 _MAX_LINES_TO_TRANSPOSE = 16  # A few series, and their titles and comments.
 _MAX_ROWS_WITHOUT_LOADTXT = 10_000  # The general path is fast enough for these, and keeps the cells' text.
@@ -28,8 +30,8 @@ class _SplitRows(NamedTuple):
     cell_counts: Indices
 
 
-def find_table(source: DelimitedLines, decimal_mark: str | None) -> TableBody:
-    """The table in `source`, whose decimal mark may be known."""
+def find_table(source: DelimitedLines, decimal_mark: str | None, wrapped: bool | None) -> TableBody:
+    """The table in `source`. Its decimal mark may be known, and whether it is one series `wrapped` over the lines."""
     source = _with_series_in_columns(source)
     sample = source.sample()
     pattern = typical_row(sample).pattern
@@ -41,8 +43,24 @@ def find_table(source: DelimitedLines, decimal_mark: str | None) -> TableBody:
 
     lines = data_lines(source, pattern)
     names = find_names(source, lines.start, pattern, width)
-    is_all_numbers = pattern == tuple((position, CellKind.NUMBER) for position in range(width))
-    if is_all_numbers and len(names) <= width and decimal_mark != ",":
+    if wrapped is None:
+        wrapped = _is_all_numbers(pattern, len(pattern)) and is_wrapped(source, lines, names, len(pattern))
+    if wrapped:
+        body = unwrapped(source, lines, len(pattern))
+    else:
+        body = _columns(source, lines, names, pattern, width, decimal_mark)
+    kept = range(body.lines[0] - source.line_number(0), body.lines[-1] - source.line_number(0) + 1)
+    return dataclasses.replace(body, steps=header_steps(source, kept, decimal_mark))
+
+
+def _is_all_numbers(pattern: RowPattern, width: int) -> bool:
+    return pattern == tuple((position, CellKind.NUMBER) for position in range(width))
+
+
+def _columns(
+    source: DelimitedLines, lines: range, names: list[str], pattern: RowPattern, width: int, decimal_mark: str | None
+) -> TableBody:
+    if _is_all_numbers(pattern, width) and len(names) <= width and decimal_mark != ",":
         columns = _load_plain_numbers(source, lines)
         if columns is not None:
             return TableBody(_padded(names, width), columns, source.line_number(lines.start) + np.arange(len(lines)))
@@ -99,8 +117,7 @@ def _text_table(source: DelimitedLines, lines: range, names: list[str], pattern:
             column[is_short] = ""
     while len(columns) > max(len(names), filled[-1] + 1) and (columns[-1] == "").all():
         columns.pop()
-    body = TableBody(_padded(names, len(columns)), columns, source.line_number(0) + rows.indices, source.delimiter)
-    return _with_oscilloscope_times(body, source, first)
+    return TableBody(_padded(names, len(columns)), columns, source.line_number(0) + rows.indices, source.delimiter)
 
 
 def _padded(names: list[str], width: int) -> list[str]:
@@ -136,18 +153,3 @@ def _require_aligned(source: DelimitedLines, rows: _SplitRows, last_filled: int,
                 f"Line {source.line_number(index)} has {rows.cell_counts[row]} cells where the others have {width}: "
                 f"{source.lines[index].strip()[:80]!r}. If a number holds the delimiter, put it in quotes."
             )
-
-
-def _with_oscilloscope_times(body: TableBody, source: DelimitedLines, first: int) -> TableBody:
-    """Some oscilloscopes number the rows, and give the seconds for that under two more names in the header."""
-    if first < 2:
-        return body
-    settings = dict(zip(source.row(first - 2), source.row(first - 1), strict=False))
-    if settings.get("X") != "Sequence" or not {"Start", "Increment"} <= settings.keys():
-        return body
-    start = float(settings["Start"].replace(",", "."))
-    increment = float(settings["Increment"].replace(",", "."))
-    counts = np.where(body.cells[0] == "", "nan", body.cells[0]).astype(float)
-    return dataclasses.replace(
-        body, names=["time (s)", *body.names[1:]], cells=[start + increment * counts, *body.cells[1:]]
-    )

@@ -29,9 +29,15 @@ _TIME_WORD = re.compile(
     r"|epoch|elapsed|utc|year|yr|jahr|month|monat|week|day|days|hours?|minutes?|seconds?|secs?|millis|micros"
     r"|время|时间|時間|時刻|日期|日付|시간"
 )
+_TIME_OF_LABVIEW = "X_Value"
 _COUNTER_WORD = re.compile(
     r"|#|n|i|id|idx|index|nr|no|num|number|row|record|sample|samples|frame|point|scan|unnamed: 0"
 )
+_TRIAL_WORD = re.compile(
+    r"trial|run|recording|take|shot|sweep|session|segment|experiment|test|rep|repeat|repetition|replicate"
+    r"|subject|specimen|versuch|messung|essai"
+)
+_SOURCE_WORD = re.compile(r"sensor|channel|device|node|probe|marker|particle|track|id")
 _ERROR_BY_WORD = re.compile(
     r"(?P<before>.*?)[ _.]*(err|errs|errors?|sigma|σ|unc|uncertainty|std|stdev|stddev|stderr|sd|fehler)"
     r"(?P<after>[ _.].*)?"
@@ -72,14 +78,37 @@ def name_words(name: str) -> list[str]:
 def names_time(name: str) -> bool:
     """Whether a column of this name is likely to hold times. T (K) and T_room are temperatures."""
     unit = split_unit(name).unit
-    if re.fullmatch(SECONDS, unit or name):
+    if re.fullmatch(SECONDS, unit or name) or name == _TIME_OF_LABVIEW:
         return True
     if unit and OTHER_UNIT.fullmatch(unit):
         return False
-    words = name_words(name)
+    words = name_parts(name)
     if name.startswith("T") and words[0] == "t" and len(words) > 1:
         return False
     return any(_TIME_WORD.fullmatch(word) for word in words)
+
+
+def names_only_time(name: str) -> bool:
+    """Whether a name leaves no doubt of that. T may be a temperature, and a column in seconds a period or a delay."""
+    has_time_word = any(_TIME_WORD.fullmatch(word) for word in name_words(name))
+    return names_time(name) and has_time_word and name not in ("T", "Ts")
+
+
+def names_trial(name: str) -> bool:
+    """Whether a column of this name is likely to say which trial a row belongs to, as "Run no." does."""
+    words = [word for word in name_words(name) if not _COUNTER_WORD.fullmatch(word) and word not in ("name", "label")]
+    return len(words) == 1 and bool(_TRIAL_WORD.fullmatch(words[0]))
+
+
+def names_source(name: str) -> bool:
+    """Whether a column of this name may say which sensor a row comes from."""
+    words = name_words(name)
+    return bool(words) and all(_SOURCE_WORD.fullmatch(word) or word == "name" for word in words)
+
+
+def name_parts(name: str) -> list[str]:
+    """The runs of letters and of digits in a name without its unit: t and 2 for t2 (s)."""
+    return re.findall(r"[^\W\d_]+|\d+", " ".join(name_words(name)))
 
 
 def names_counter(name: str) -> bool:

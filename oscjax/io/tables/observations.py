@@ -8,9 +8,11 @@ import numpy as np
 from oscjax.io.tables.cells import CellKind
 from oscjax.io.tables.column import Column, with_rows
 from oscjax.io.tables.columns import Columns, positions_of, short_list
+from oscjax.io.tables.joined_times import distinct_columns, whole_times
 from oscjax.io.tables.names import error_owner, owner_key
-from oscjax.io.tables.times import choose_time, distinct_columns, whole_times
-from oscjax.io.tables.traits import is_counter, prefer, varies
+from oscjax.io.tables.runs import other_runs
+from oscjax.io.tables.times import choose_time, named_times, sorted_rival
+from oscjax.io.tables.traits import is_counter, is_evenly_spaced, is_ordered, prefer, varies
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -51,7 +53,7 @@ def choose_observations(
 
     inputs = [_as_input(table, position, given) for position in input_positions]
     if not given and len(_informative(table, ())) <= 2:
-        inputs = [choose_time(table, None)]
+        inputs = [_only_input(table)]
     if not target_positions:
         target_positions = [_only_target(table, inputs)]
     targets = [table.column_at(position) for position in target_positions]
@@ -72,6 +74,18 @@ def choose_observations(
     )
 
 
+def _only_input(table: Columns) -> Column:
+    """Of two columns the times, or else the one in order, or else x or the first: an input need be in no order."""
+    positions = _informative(table, ())
+    if len(positions) < 2 or table.timing or named_times(table, ()):
+        return choose_time(table, None)
+    ordered = [position for position in positions if is_ordered(table.column_at(position).values)]
+    if len(ordered) == 1 and ordered != positions[:1] and sorted_rival(table, ordered[0], positions) is not None:
+        raise ValueError(f"Either of {table.listed(positions)} could be the input. Choose the other with --target.")
+    ordered = prefer(ordered, lambda position: is_evenly_spaced(table.column_at(position).values))
+    return table.column_at(prefer(ordered or positions, lambda position: table.names[position] == "x")[0])
+
+
 def _only_target(table: Columns, inputs: Sequence[Column]) -> int:
     candidates = _informative(table, positions_of(inputs))
     if not candidates:
@@ -82,14 +96,14 @@ def _only_target(table: Columns, inputs: Sequence[Column]) -> int:
 
 
 def _default_inputs(table: Columns, targets: Sequence[Column]) -> list[Column]:
-    """Every informative column but the targets and their error bars, or else the rows' numbers."""
-    taken = positions_of(targets)
+    """Every informative column but the targets, their error bars and other runs, or else the rows' numbers."""
+    taken = (*positions_of(targets), *other_runs(table, named_times(table, positions_of(targets)), targets))
     owners = {owner_key(target.name) for target in targets}
     positions = [
         position for position in _informative(table, taken) if error_owner(table.names[position]) not in owners
     ]
     if not positions:
-        return [choose_time(table, None, taken)]
+        return [choose_time(table, None, targets)]
     return distinct_columns([_as_input(table, position, taken) for position in positions])
 
 

@@ -17,6 +17,8 @@ UNIT_SEPARATOR = "\x1f"  # No table holds it, so it delimits a sheet's cells, an
 # A spreadsheet's errors, such as #DIV/0!, #N/A and ###, begin no comment.
 COMMENT = re.compile(r"\s*(#(?![^\s,;]+[!?]|N/?[AV]|#+\s*(?:[,;]|$))|%|//|!|```)+")
 
+MAX_HEADER_LINES = 500  # Searched for what an instrument says of its samples.
+
 # The layout is judged from a sample of rows, which is smaller where they are so long that it would be slow.
 SAMPLE_ROWS = 200
 _MIN_SAMPLE_ROWS = 10

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 
 from oscjax.io.tables.cells import is_words, sample_indices
+from oscjax.io.tables.formats import WHAT_IS_READ
 from oscjax.io.tables.rows import SAMPLE_ROWS, UNIT_SEPARATOR, DelimitedLines, Row, row_pattern
 
 # From the strongest to the weakest: a weaker one is often part of a cell, as a decimal comma or a space in a date is.
@@ -16,6 +17,13 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 _END_OF_FILE = "\x1a"  # DOS programs close a text with it.
 _MAX_LINE_BREAKS_IN_CELL = 20  # A quote that closes later than this opened nothing.
 
+# One byte in ten of a binary file is a control character. Text has next to none but these: zeros, spaces and escapes.
+_CONTROL_CHARACTER = re.compile(r"[\x01-\x08\x0e-\x19\x1c-\x1e]")
+_MAX_CONTROL_SHARE = 0.02
+_CHARACTERS_CHECKED = 1 << 16
+
+# In Fortran's fields of fixed width, a minus sign may take the only space between two numbers.
+_TOUCHING_NUMBERS = re.compile(r"(?<=\d[ED][-+]\d\d)(?=-\d?\.\d)")
 _DELIMITER_DECLARATION = re.compile(r'"?sep=(.)"?\W*')  # Excel's first line.
 _TWELVE_HOUR_TIME = re.compile(r":\d\S* [AP]M\b", re.IGNORECASE)
 _SPACE_BEFORE_AM_OR_PM = re.compile(r"(?<=\d) (?=[AP]M\b)", re.IGNORECASE)
@@ -24,6 +32,11 @@ _SPACE_BEFORE_AM_OR_PM = re.compile(r"(?<=\d) (?=[AP]M\b)", re.IGNORECASE)
 def read_text(data: bytes, delimiter: str | None, decimal_mark: str | None, encoding: str | None) -> DelimitedLines:
     """The lines of a text file, with the delimiter that is given, declared or detected."""
     text = _decode(data, encoding).replace("\r\n", "\n").replace("\r", "\n")
+    opening = text[:_CHARACTERS_CHECKED]
+    if len(_CONTROL_CHARACTER.findall(opening)) > _MAX_CONTROL_SHARE * len(opening):
+        raise ValueError(f"It is in a binary format that is not read. {WHAT_IS_READ}")
+    if _TOUCHING_NUMBERS.search(opening):
+        text = _TOUCHING_NUMBERS.sub(" ", text)
     lines = text.rstrip("\n" + _END_OF_FILE).split("\n")
     declaration = _DELIMITER_DECLARATION.fullmatch(lines[0])
     if declaration:

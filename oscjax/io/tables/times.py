@@ -1,119 +1,158 @@
-"""Choosing a table's column of times, and joining times that are spread over several columns."""
+"""Which columns hold a table's times. They are never guessed: a column must be named so or run in order."""
 
-import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Sequence
+from typing import NoReturn
 
 import numpy as np
 
-from oscjax.io.tables.cells import CellKind
-from oscjax.io.tables.column import Column, clock_column, with_packed_dates
-from oscjax.io.tables.columns import Columns
-from oscjax.io.tables.names import name_words
-from oscjax.io.tables.numeric_dates import clock_from_calendar
-from oscjax.io.tables.traits import is_counter, is_evenly_spaced, is_ordered, looks_like_time, prefer, varies
-
-_CALENDAR_NAMES = (
-    "year|yr|yyyy|jahr",
-    "month|mon?|mm|monat",
-    "day|dy|dd|tag",
-    "hour|hr|hh",
-    "minute|min|mn",
-    "second|sec|ss",
+from oscjax.io.tables.body import Timing
+from oscjax.io.tables.column import Column, with_remark
+from oscjax.io.tables.columns import Columns, Key, positions_of
+from oscjax.io.tables.joined_times import distinct_columns, whole_times
+from oscjax.io.tables.runs import are_named_alike, own_times
+from oscjax.io.tables.traits import (
+    distinct_share,
+    is_counter,
+    is_evenly_spaced,
+    is_named_time,
+    is_ordered,
+    is_surely_time,
+    looks_like_time,
+    prefer,
+    roughness,
 )
-_NOT_MIDNIGHT = re.compile(r"[1-9]\d?:|:\d?[1-9]")
-_ROWS_CHECKED_FOR_TIMES = 1000
+
+_MIN_FINENESS = 0.5  # A clock with a smaller share of the finest one's different values is a coarse stamp beside it.
+_MIN_MOVING_SHARE = 0.5  # Of its steps. An unnamed column that mostly stands still is a drifting reading.
+_CLEARLY_SMOOTHER = 0.7  # As a ratio of roughness. It is near 1 where neither column is a smooth function of the other.
+_MIN_ROWS_TO_DOUBT_ORDER = 8
+_IN_SAMPLES = "so frequencies are per sample. --rate gives the samples in a second."
 
 
-def choose_time(table: Columns, key: str | int | None, taken: Collection[int] = ()) -> Column:
-    """The column `key`, or the one that clearly holds the times. The positions `taken` have other roles."""
+def choose_time(table: Columns, key: Key, signals: Sequence[Column] = ()) -> Column:
+    """The column `key`, or the one that clearly holds the times of `signals`."""
+    return own_times(table, candidate_times(table, key, positions_of(signals)), signals)
+
+
+def candidate_times(table: Columns, key: Key, taken: Collection[int]) -> list[Column]:
+    """The times, of which runs side by side have one column each. The positions `taken` have other roles."""
     if key is not None:
-        return whole_times(table, table.find(key, "--time"), taken)
+        return [_given_times(table, table.find(key, "--time"), taken)]
     positions = [position for position in table.kinds if position not in taken]
-    likely = [position for position in positions if looks_like_time(table, position)]
-    if len(table.kinds) == 1 and not likely:
-        remark = "There is no column of times, so the time is the row's number, from 0."
-        return Column("row", np.arange(len(table), dtype=float), remark=remark)
-    if not positions:
-        raise ValueError("No column is left for the times. Give one with --time.")
-    return _finest_times(table, likely, taken) or whole_times(table, _most_like_times(table, positions), taken)
+    if table.timing:
+        return [_stepped_times(table, table.timing, positions)]
+    if named := named_times(table, taken):
+        return named
+    if len(table.steps) > 1:
+        sources = " and ".join(step.source for step in table.steps[:2])
+        raise ValueError(f"The step between samples is in doubt, by {sources}. Give --rate, or a column with --time.")
+    if len(table.kinds) == 1 and not table.is_wrapped:
+        return [_row_numbers(table, positions)]
+    return _ordered_times(table, positions, taken)
 
 
-def _finest_times(table: Columns, likely: list[int], taken: Collection[int]) -> Column | None:
-    """Of the columns that look like times and are in order, the one with most distinct values.
+def named_times(table: Columns, taken: Collection[int]) -> list[Column]:
+    """The columns that their names or their cells show to be times: where there is a choice, ordered and fine ones."""
+    likely = [position for position in table.kinds if position not in taken and looks_like_time(table, position)]
+    joined = distinct_columns([whole_times(table, position, taken) for position in likely])
+    columns = [column for column in joined if any(is_named_time(table, position) for position in column.places)]
+    if len(columns) <= 1:
+        return columns
+    columns = [column for column in columns if is_ordered(column.values)] or columns
+    shares = [distinct_share(column.values) for column in columns]
+    fine = [column for column, share in zip(columns, shares, strict=True) if share >= _MIN_FINENESS * max(shares)]
+    return [column for column in fine if is_surely_time(table, column.places[0])] or fine
 
-    A single such column need only vary.
+
+def sorted_rival(table: Columns, ordered: int, positions: Sequence[int]) -> int | None:
+    """A column that may hold the times although the rows are sorted by the one at `ordered`, which is then a signal.
+
+    Its values fill an even grid, or the sorted column is the smoother function of the two.
     """
-    columns = distinct_columns([whole_times(table, position, taken) for position in likely])
-    if len(columns) == 1:
-        return columns[0] if varies(columns[0].values) else None
-    ordered = [column for column in columns if is_ordered(column.values)]
-    return max(ordered, key=lambda column: len(np.unique(column.values)), default=None)
-
-
-def _most_like_times(table: Columns, positions: list[int]) -> int:
-    """By their values: in order, no counter, and evenly spaced. Of two columns alike in that, x or else the first."""
-    has_more_than_two = len(table.kinds) > 2
-    ordered = [position for position in positions if is_ordered(table.column_at(position).values)]
-    if has_more_than_two:
-        ordered = prefer(ordered, lambda position: not is_counter(table, position))
-    ordered = prefer(ordered, lambda position: is_evenly_spaced(table.column_at(position).values))
-    candidates = ordered or positions
-    if len(candidates) > 1 and has_more_than_two:
-        raise ValueError(f"Several columns could be the time: {table.listed(candidates)}. Choose one with --time.")
-    return prefer(candidates, lambda position: table.names[position] == "x")[0]
-
-
-def distinct_columns(columns: list[Column]) -> list[Column]:
-    """`columns` without repeats, as when both a date and its time of day have led to the two joined."""
-    return list({column.places: column for column in columns}.values())
-
-
-def whole_times(table: Columns, position: int, taken: Collection[int]) -> Column:
-    """The times that the column at `position` gives, joined with any columns not `taken` that hold the rest of them."""
-    kinds = {other: kind for other, kind in table.kinds.items() if other not in taken}
-    return (
-        _date_with_time(table, position, kinds)
-        or _from_calendar_columns(table, position, kinds)
-        or with_packed_dates(table.column_at(position))
-    )
-
-
-def _date_with_time(table: Columns, position: int, kinds: Mapping[int, CellKind]) -> Column | None:
-    """A date and a time of day side by side, one of them at `position`."""
-    left = position - 1
-    right = position + 1
-    neighbouring_time = right if kinds.get(right) is CellKind.TIME else left
-    for date, time in ((position, neighbouring_time), (left, position), (right, position)):
-        if kinds.get(time) is CellKind.TIME and date in kinds and _holds_only_dates(table, date):
-            return table.joined(date, time)
+    in_order = table.column_at(ordered).values
+    if is_evenly_spaced(in_order):
+        return None
+    for position in positions:
+        values = table.column_at(position).values
+        is_known = np.isfinite(values) & np.isfinite(in_order)
+        values = values[is_known]
+        if len(values) < _MIN_ROWS_TO_DOUBT_ORDER or is_ordered(values) or distinct_share(values) < 1:
+            continue
+        order = np.argsort(values)
+        if is_evenly_spaced(values[order]):
+            return position
+        if roughness(in_order[is_known][order]) < _CLEARLY_SMOOTHER * roughness(values):
+            return position
     return None
 
 
-def _holds_only_dates(table: Columns, position: int) -> bool:
-    """Whether a column holds dates without times of day: written out, packed, or as a spreadsheet's whole days."""
-    if table.kinds[position] is CellKind.DATE:
-        cells = table.text(position + 1)[:_ROWS_CHECKED_FOR_TIMES].tolist()
-        return not any(map(_NOT_MIDNIGHT.search, cells))
-    if table.kinds[position] is not CellKind.NUMBER:
-        return False
-    column = table.column_at(position)
-    if with_packed_dates(column).clock is not None:
-        return True
-    return column.counts_days and not (column.values % 1 > 0).any()
+def _given_times(table: Columns, position: int, taken: Collection[int]) -> Column:
+    timing = table.timing
+    if timing and position in (timing.position, timing.ticks):
+        return table.column_at(timing.position)
+    if timing and timing.step.source == "--rate":
+        raise ValueError("Give either --time or --rate. Both go together only for a column that numbers the samples.")
+    return whole_times(table, position, taken)
 
 
-def _from_calendar_columns(table: Columns, position: int, kinds: Mapping[int, CellKind]) -> Column | None:
-    """Columns of year, month and as many finer fields as there are, one of them at `position`."""
-    names = {other: " ".join(name_words(table.names[other])) for other in kinds if kinds[other] is CellKind.NUMBER}
-    fields = []
-    for pattern in _CALENDAR_NAMES:
-        matching = [other for other, name in names.items() if re.fullmatch(pattern, name)]
-        if not matching:
-            break
-        fields.append(matching[0])
-    if position not in fields or len(fields) < 2:
-        return None
-    clock = clock_from_calendar(*(table.column_at(field).values for field in fields))
-    if clock is None:
-        return None
-    return clock_column(" + ".join(table.names[field] for field in fields), tuple(fields), clock)
+def _stepped_times(table: Columns, timing: Timing, positions: Sequence[int]) -> Column:
+    """The times from a step, unless a column that runs like a clock contradicts the file's step."""
+    if timing.ticks is None and timing.step.source != "--rate" and len(table.kinds) > 2:
+        for position in positions:
+            values = table.column_at(position).values
+            if position != timing.position and is_ordered(values) and is_evenly_spaced(values):
+                raise ValueError(
+                    f"Column {table.listed([position])} runs like a time, but not by {timing.step.source}. "
+                    f"Choose with --time={position + 1} or --rate={1 / timing.step.size:.10g}."
+                )
+    return table.column_at(timing.position)
+
+
+def _row_numbers(table: Columns, positions: Sequence[int]) -> Column:
+    """For a table of one column, which is the signal unless it is named as the time."""
+    if positions and is_surely_time(table, positions[0]):
+        return whole_times(table, positions[0], ())
+    remark = f"There is no column of times: the time is the row's number, from 0, {_IN_SAMPLES}"
+    return Column("row", np.arange(len(table), dtype=float), remark=remark)
+
+
+def _ordered_times(table: Columns, positions: list[int], taken: Collection[int]) -> list[Column]:
+    """By their values: in order, no counter, and evenly spaced. Of two columns alike in that, x or else the first."""
+
+    def values_at(position: int) -> np.ndarray:
+        return table.column_at(position).values
+
+    def keeps_moving(position: int) -> bool:
+        known = values_at(position)[np.isfinite(values_at(position))]
+        return bool((np.diff(known) != 0).mean() >= _MIN_MOVING_SHARE)
+
+    ordered = [position for position in positions if is_ordered(values_at(position)) and keeps_moving(position)]
+    if not ordered:
+        _ask_for_times(table)
+    if len(table.kinds) > 2:
+        ordered = prefer(ordered, lambda position: not is_counter(table, position))
+    ordered = prefer(ordered, lambda position: is_evenly_spaced(values_at(position)))
+    if len(table.kinds) <= 2:
+        ordered = prefer(ordered, lambda position: table.names[position] == "x")[:1]
+    columns = [whole_times(table, position, taken) for position in ordered]
+    if len(columns) > 1 and not (table.named and are_named_alike(columns)):
+        raise ValueError(f"Several columns could be the time: {table.listed(ordered)}. Choose one with --time.")
+
+    rival = sorted_rival(table, ordered[0], positions)
+    if rival is not None:
+        raise ValueError(
+            f"The rows are in the order of column {table.listed(ordered[:1])}, but it looks like a signal of "
+            f"column {table.listed([rival])}. Say which is the time: --time={rival + 1} or --time={ordered[0] + 1}."
+        )
+    if table.named and is_counter(table, ordered[0]):
+        return [with_remark(column, f"Column {column.name!r} numbers the rows, {_IN_SAMPLES}") for column in columns]
+    return columns
+
+
+def _ask_for_times(table: Columns) -> NoReturn:
+    if table.is_wrapped:
+        raise ValueError("The file holds one series, but states no step. Give the samples in a second with --rate.")
+    raise ValueError(
+        "No column is named like a time or runs in order, and the file states no step. "
+        "Give the samples in a second with --rate, or the column of times with --time."
+    )

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from oscjax.io.tables.columns import Columns, default_name
-from oscjax.io.tables.names import error_owner, names_counter, names_time
+from oscjax.io.tables.names import error_owner, names_counter, names_only_time, names_time
 from oscjax.io.tables.vectors import Values
 
 # Times may repeat, and start again for another trial.
@@ -14,6 +14,9 @@ _MAX_REVERSED_STEP_RATIO = 0.05
 # Evenly spaced times may have jitter, and gaps.
 _MAX_STEP_JITTER = 0.02
 _MIN_EVEN_STEP_SHARE = 0.8
+# Times that keep to a stated step may be rounded or jittered by much of it, but not on average.
+_MAX_TICK_JITTER = 0.3
+_MAX_TICK_DRIFT = 0.01
 _MIN_ERROR_BAR_SHARE = 0.9  # Of the rows. An error bar that is missing in more would cost too many of them.
 
 
@@ -27,6 +30,19 @@ def prefer(positions: list[int], is_preferred: Callable[[int], bool]) -> list[in
 def looks_like_time(table: Columns, position: int) -> bool:
     """Whether a column holds dates or clock times, or is named like a time."""
     return table.kinds[position].is_clock or names_time(table.names[position])
+
+
+def is_named_time(table: Columns, position: int) -> bool:
+    """Whether a column that `looks_like_time` is one: it varies, and is in order if its name leaves any doubt."""
+    values = table.column_at(position).values
+    if is_surely_time(table, position):
+        return varies(values) or len(table) == 1
+    return is_ordered(values)
+
+
+def is_surely_time(table: Columns, position: int) -> bool:
+    """Whether a column holds dates or clock times, or has a name that means nothing else."""
+    return table.kinds[position].is_clock or names_only_time(table.names[position])
 
 
 def is_counter(table: Columns, position: int) -> bool:
@@ -63,6 +79,25 @@ def is_evenly_spaced(values: Values) -> bool:
     usual_step = np.median(steps)
     is_usual = abs(steps - usual_step) <= _MAX_STEP_JITTER * abs(usual_step)
     return bool(is_usual.mean() > _MIN_EVEN_STEP_SHARE)
+
+
+def rises_by(values: Values, step: float) -> bool:
+    """Whether most steps are of this size."""
+    with np.errstate(all="ignore"):
+        misses = _steps(values) / step - 1
+    usual = misses[abs(misses) <= _MAX_TICK_JITTER]
+    return len(usual) > _MIN_EVEN_STEP_SHARE * len(misses) and bool(abs(usual.mean()) <= _MAX_TICK_DRIFT)
+
+
+def distinct_share(values: Values) -> float:
+    """The number of different values over that of all."""
+    known = values[np.isfinite(values)]
+    return len(np.unique(known)) / max(len(known), 1)
+
+
+def roughness(values: Values) -> float:
+    """The mean step over the mean deviation: near 0 for a smooth sequence, and about 1.4 for a shuffled one."""
+    return float(abs(np.diff(values)).mean() / abs(values - values.mean()).mean())
 
 
 def _steps(values: Values) -> Values:
