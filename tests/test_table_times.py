@@ -132,6 +132,13 @@ def test_a_column_that_keeps_pace_with_the_step_shows_lost_samples(read, name, s
             np.testing.assert_allclose(table.series(key).time.values, kept / 4)
 
 
+@pytest.mark.parametrize(("row", "empty"), [("{}", ""), ("{}", '""'), ("1,{}", ",")])
+def test_an_empty_row_is_a_missing_sample(read, row, empty):
+    rows = [empty if n == 20 else row.format(y) for n, y in enumerate(Y)]
+    assert read("\n".join(rows), rate=1).series().time.values.tolist() == np.delete(N, 20).tolist()
+    assert read("\n\n".join(map(row.format, Y)), rate=1).series().time.values.tolist() == N.tolist()
+
+
 def test_a_step_and_a_column_that_disagree(read):
     table = read("rate: 4 Hz\nx,y\n" + lines(N * 0.1, Y))
     with pytest.raises(ValueError, match="--time=1 or --rate=4"):

@@ -55,6 +55,7 @@ class TableBody:
         lines: The line of the file, from 1, of each row.
         delimiter: What separated cells of text.
         steps: The different steps between samples that the file states.
+        empty_rows: The lines of the rows without any value. They are left out, but each is a sample that is missing.
         values_to_a_line: More than 1 for a single series that was wrapped over the lines.
         timing: How it has got its times from a step, if it has.
     """
@@ -64,6 +65,7 @@ class TableBody:
     lines: Indices
     delimiter: str = ""
     steps: tuple[Step, ...] = ()
+    empty_rows: tuple[int, ...] = ()
     values_to_a_line: int = 1
     timing: Timing | None = None
 

@@ -80,6 +80,12 @@ class Columns:
         """The names of the columns that hold numbers or clock times."""
         return tuple(self.names[position] for position in self.kinds)
 
+    @property
+    def sample_numbers(self) -> Values:
+        """For each row, how many samples come before it. A row of empty cells is one."""
+        empty_rows_above = np.searchsorted(self._body.empty_rows, self.lines)
+        return np.arange(len(self), dtype=float) + empty_rows_above - empty_rows_above[:1]
+
     @functools.cached_property
     def kinds(self) -> dict[int, CellKind]:
         """What each column of numbers or clock times holds, by position from 0. Notes beside the data are left out."""

@@ -13,7 +13,7 @@ from oscjax.io.tables.headers import find_names
 from oscjax.io.tables.limits import MAX_COLUMNS, require_within_limits
 from oscjax.io.tables.rows import DelimitedLines, RowPattern, row_pattern, typical_row, value_positions
 from oscjax.io.tables.steps import header_steps
-from oscjax.io.tables.vectors import Cells, Indices, Values
+from oscjax.io.tables.vectors import Cells, Indices, Mask, Values
 from oscjax.io.tables.wrapped import is_wrapped, unwrapped
 
 _MAX_LINES_TO_TRANSPOSE = 16  # A few series, and their titles and comments.
@@ -104,6 +104,7 @@ def _text_table(source: DelimitedLines, lines: range, names: list[str], pattern:
     first = lines.start + int(is_kept.argmax())
     if first != lines.start:
         names = find_names(source, first, pattern, width)
+    empty_rows = _empty_rows(source, rows, is_kept, width)
     if not is_kept.all():
         rows = _SplitRows(
             [column[is_kept] for column in rows.columns], rows.indices[is_kept], rows.cell_counts[is_kept]
@@ -117,7 +118,17 @@ def _text_table(source: DelimitedLines, lines: range, names: list[str], pattern:
             column[is_short] = ""
     while len(columns) > max(len(names), filled[-1] + 1) and (columns[-1] == "").all():
         columns.pop()
-    return TableBody(_padded(names, len(columns)), columns, source.line_number(0) + rows.indices, source.delimiter)
+    line_numbers = source.line_number(0) + rows.indices
+    return TableBody(_padded(names, len(columns)), columns, line_numbers, source.delimiter, empty_rows=empty_rows)
+
+
+def _empty_rows(source: DelimitedLines, rows: _SplitRows, is_kept: Mask, width: int) -> tuple[int, ...]:
+    """The lines that have a row's cells, all empty. Where every row is followed by one, they only space the text."""
+    dropped = np.flatnonzero(~is_kept & (np.maximum(rows.cell_counts, 1) >= width))
+    is_empty = np.logical_and.reduce([column[dropped] == "" for column in rows.columns])
+    if is_empty.sum() >= is_kept.sum() - 1:
+        return ()
+    return tuple((source.line_number(0) + rows.indices[dropped[is_empty]]).tolist())
 
 
 def _padded(names: list[str], width: int) -> list[str]:

@@ -52,4 +52,4 @@ def _times_from_ticks(table: Columns, step: Step) -> tuple[int | None, Values]:
                 return position, values * seconds
         if rises_by(values, 1.0) and not (values % 1 > 0).any():
             return position, step.start + step.size * (values - np.nanmin(values))
-    return None, step.start + step.size * np.arange(len(table))
+    return None, step.start + step.size * table.sample_numbers

@@ -51,7 +51,7 @@ def find_trials(table: Columns, time: Column, signals: Sequence[Column], key: Ke
     counts_rows = not time.places or (timing and timing.ticks is None and time.places == (timing.position,))
     by_label = {}
     for label, rows in groups.items():
-        times = time.values[: len(rows)] if counts_rows else time.values[rows]
+        times = _counted_afresh(time.values, rows) if counts_rows else time.values[rows]
         starts = _restarts(times)
         for number, part in enumerate(map(Trial, np.split(rows, starts), np.split(times, starts)), 1):
             by_label[f"{label}/{number}".lstrip("/") if starts or not label else label] = part
@@ -83,6 +83,12 @@ def only_trial(table: Columns, trials: Trials, label: Key) -> tuple[str, Trial]:
         f"The table holds {len(chosen):,} trials, told apart by {how}: {short_list(spans)}. "
         f"Choose one, as in --trial={next(iter(chosen))}, or take them as one signal with --trial={ALL}."
     )
+
+
+def _counted_afresh(times: Values, rows: Indices) -> Values:
+    """Times that count all of a table's rows, as they would count only these."""
+    are_together = rows[-1] - rows[0] == len(rows) - 1
+    return times[rows] - (times[rows[0]] - times[0]) if are_together else times[: len(rows)]
 
 
 def _column_of_labels(table: Columns, times: Values, taken: Sequence[int]) -> int | None:
