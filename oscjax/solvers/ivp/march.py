@@ -21,6 +21,7 @@ from oscjax.solvers.ivp.history import History
 from oscjax.solvers.ivp.perturbations import global_errors, random_signs
 from oscjax.solvers.ivp.sensitivities import Sensitivities
 from oscjax.solvers.ivp.sliding import column_orders, equation_in_modes, modes_shape
+from oscjax.solvers.ivp.stages import Collocation
 from oscjax.solvers.ivp.state import StepperState
 from oscjax.solvers.ivp.step import Step, derivative_orders
 from oscjax.solvers.ode.residuals import Equation
@@ -38,7 +39,7 @@ class _Trial(NamedTuple):
     """A step that has been taken but not yet judged, with the equation and the random signs that it used."""
 
     step: Step
-    collocation: radau.Collocation
+    collocation: Collocation
     equation: Equation
     modes: Float[jax.Array | np.ndarray, "sides switches"]
     signs: Float[jax.Array, "data columns perturbations"]
@@ -95,7 +96,7 @@ def _attempt(
     ratio = error_ratio(system, control, step, state.switching)
     end_sensitivities = None
     if sensitivities is not None:
-        end_sensitivities, error = sensitivities.through_step(state.sensitivities, record, trial.collocation.jacobians)
+        end_sensitivities, error = sensitivities.through_step(state.sensitivities, record, trial.collocation.solve)
         # They may ask for shorter steps, but only the solution decides whether the march has stalled.
         ratio = jnp.where(controller.is_shortest(control, step), ratio, jnp.maximum(ratio, error / control.tol))
     verdict = controller.judge(control, step, ratio)
@@ -136,7 +137,7 @@ def _take_step(system: System, state: StepperState, control: StepControl) -> _Tr
 
     signs = random_signs(radau.data_shape(system), state.attempts)
     perturbations = functools.partial(switching.perturbations_after_event, system, state)
-    step, collocation = radau.radau_step(system, equation, state.t, end, state.jet, perturbations, signs)
+    step, collocation = radau.radau_step(system, equation, state.t, end, state.jet, perturbations, signs, control)
     return _Trial(step, collocation, equation, modes, signs)
 
 

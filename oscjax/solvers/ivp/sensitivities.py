@@ -20,14 +20,15 @@ import numpy as np
 from jaxtyping import Float
 
 from oscjax.core.arrays import EPS, TINY, AnyArray, PyTree, Scalar, finite_or_zero
-from oscjax.equations.analysis.system import Jet, System
+from oscjax.equations.analysis.system import Jet, System, pooled
 from oscjax.numerics.derivatives import leaf_directions, with_leaves
 from oscjax.solvers.ivp import radau
 from oscjax.solvers.ivp.controller import SLACK
-from oscjax.solvers.ivp.error_norm import largest_alike, relative_error
+from oscjax.solvers.ivp.error_norm import error_scales, largest_alike, relative_error
 from oscjax.solvers.ivp.history import EULER_STEP, History
 from oscjax.solvers.ivp.replay import Edge, replay_step
 from oscjax.solvers.ivp.sliding import equation_in_modes
+from oscjax.solvers.ivp.stages import Sides, interpolation_defects
 from oscjax.solvers.ivp.statement import InitialValueProblem
 from oscjax.solvers.ode.collocation import START
 from oscjax.solvers.ode.residuals import JITTER, beyond_rounding, node_times
@@ -62,16 +63,16 @@ class Sensitivities(NamedTuple):
         return _differentiated(lambda problem, _: problem.first_edge(), self.levels)(self.problem, None)
 
     def through_step(
-        self, edge: Edge, step: History, jacobians: Float[jax.Array, "nodes columns rows columns"]
+        self, edge: Edge, step: History, solve: Callable[[Sides], Sides]
     ) -> tuple[Edge, Scalar]:
         """Takes them from `edge` to the end of a trial step, and gives their largest relative local error in it.
 
-        `jacobians` are those of the residuals by the jet, at the step's nodes. A sensitivity that is not finite is left
-        out of the error, since no step would resolve it.
+        `solve` is that of the step's `Collocation`. A sensitivity that is not finite is left out
+        of the error, since no step would resolve it.
         """
         linearized = _differentiated(functools.partial(_linearized, step), self.levels)(self.problem, edge)
         in_one_axis = jax.tree.map(lambda field: field.reshape(-1, *field.shape[len(self.levels) :]), linearized)
-        error = _relative_error(self.problem.system, step, jacobians, in_one_axis)
+        error = _relative_error(self.problem.system, step, solve, in_one_axis)
         is_root = step.event != EULER_STEP
         end = jax.tree.map(lambda after, before: jnp.where(is_root, after, before), linearized.end, edge)
         return end, jnp.where(is_root, error, 0)
@@ -124,7 +125,7 @@ def _with_value(value: Scalar, carrier: Scalar) -> Scalar:
 
 
 def _relative_error(
-    system: System, step: History, jacobians: Float[jax.Array, "nodes columns rows columns"], linearized: _Linearized
+    system: System, step: History, solve: Callable[[Sides], Sides], linearized: _Linearized
 ) -> Scalar:
     """As for the solution itself, the error is the response to the defect. `linearized` has that solution first."""
     rule = radau.rule_for(system)
@@ -133,12 +134,10 @@ def _relative_error(
     sensitivities: _Linearized = jax.tree.map(lambda field: field[1:], linearized)
 
     def truncation(sensitivity: _Linearized) -> Float[jax.Array, "nodes columns"]:
-        defects = radau.interpolation_defects(rule, sensitivity.residuals)
+        defects = interpolation_defects(rule, sensitivity.residuals)
         return beyond_rounding(defects, _rounding_error(sensitivity, rule.count))
 
-    matrix = radau.jacobian_by_data(jacobians, to_jets[: rule.count])[:, :, : rule.count]
-    right_sides = jax.vmap(truncation, out_axes=2)(sensitivities)
-    at_nodes = radau.solve_weighted(matrix, right_sides, solution.roundoff[: rule.count] + TINY)
+    at_nodes = solve(jax.vmap(truncation, out_axes=2)(sensitivities))
     errors = abs(jnp.einsum("prn,ncs->sprc", to_jets[:, :, : rule.count], at_nodes)).max(axis=1)
 
     def of_one(errors: Jet, jets: jax.Array) -> Scalar:
@@ -175,6 +174,7 @@ def _scales(system: System, magnitudes: Jet, solution_magnitudes: Jet) -> Jet:
     """
     if len(system.orders) == 1:
         return magnitudes + TINY
+    solution_magnitudes = pooled(system, solution_magnitudes)
     relative_size = solution_magnitudes / largest_alike(system, solution_magnitudes)
     slack = SLACK * jnp.where(solution_magnitudes > 0, jnp.minimum(relative_size, 1), 1)
-    return magnitudes + slack * largest_alike(system, magnitudes) + TINY
+    return error_scales(system, magnitudes, slack)

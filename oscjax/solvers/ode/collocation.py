@@ -87,13 +87,16 @@ jax.tree_util.register_static(Rule)
 
 
 @functools.cache
-def radau_rule(count: int, order: int) -> Rule:
+def radau_rule(count: int, order: int, reduced: bool = False) -> Rule:
     """Radau IIA collocation, for equations up to `order` (Hairer and Wanner II, section IV.5).
 
     The last node is at the end of the interval, which damps stiff modes. The end is accurate to order 2 count - 1.
+
+    A `reduced` rule is that of the equivalent system of first order. It integrates each row of the jet through its
+    nodal values alone, so at the nodes m integrations are the m-th power of one matrix, and every row has degree K.
     """
     nodes = (radau_nodes(count) + 1) / 2
-    return _rule(np.minimum(nodes, 1 - _LAST_NODE_INSET), order)
+    return _rule(np.minimum(nodes, 1 - _LAST_NODE_INSET), order, reduced)
 
 
 @functools.cache
@@ -103,7 +106,7 @@ def gauss_rule(count: int, order: int) -> Rule:
     return _rule((nodes + 1) / 2, order)
 
 
-def _rule(nodes: Float[np.ndarray, " nodes"], order: int) -> Rule:
+def _rule(nodes: Float[np.ndarray, " nodes"], order: int, reduced: bool = False) -> Rule:
     """The tables are worked out in extended precision, since their rounding would add up over many intervals."""
     count = len(nodes)
     size = count + order
@@ -115,7 +118,10 @@ def _rule(nodes: Float[np.ndarray, " nodes"], order: int) -> Rule:
     series[0, :count, :count] = _refined_inverse(vandermonde[:count, :count])
     for row in range(1, order + 1):
         start_value = count + row - 1  # The entry of the data that is this row's constant of integration.
-        series[row] = chebyshev.chebint(series[row - 1], lbnd=-1, scl=0.5)[:size]
+        integrand = series[row - 1]
+        if reduced and row > 1:
+            integrand = series[0, :, :count] @ (vandermonde[:count] @ integrand)
+        series[row] = chebyshev.chebint(integrand, lbnd=-1, scl=0.5)[:size]
         series[row, 0, start_value] = 1
         powers[row, :start_value] = powers[row - 1, :start_value] + 1
 

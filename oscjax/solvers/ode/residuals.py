@@ -37,10 +37,21 @@ def node_times(rule: Rule, start: Scalar, end: Scalar) -> tuple[Float[AnyArray, 
     return t, (start - t) + offsets
 
 
+def evaluate_at(equation: Equation, t: Scalar, shortfall: Scalar, jet: Jet, magnitudes: Jet | None = None) -> Instrumented:
+    """The equation at t + shortfall, to first order in the shortfall."""
+
+    def residual(t: Scalar) -> tuple[jax.Array, Instrumented]:
+        evaluated = equation(t, jet, magnitudes)
+        return evaluated.residual, evaluated
+
+    _, change, evaluated = jax.jvp(residual, (t,), (shortfall,), has_aux=True)
+    return evaluated._replace(residual=evaluated.residual + finite_or_zero(change))
+
+
 def linearize_at(
     equation: Equation, t: Scalar, shortfall: Scalar, jet: Jet, magnitudes: Jet
 ) -> tuple[Instrumented, Float[jax.Array, "unknowns rows unknowns"]]:
-    """The equation at t + shortfall, to first order in the shortfall, and its residuals' Jacobian by the jet."""
+    """What `evaluate_at` gives, and the residuals' Jacobian by the jet."""
 
     def residual(t: Scalar, jet: Jet) -> jax.Array:
         return equation(t, jet).residual
