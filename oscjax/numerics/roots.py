@@ -1,5 +1,6 @@
-"""Roots of small dense systems in JAX. They differentiate by the implicit function theorem, not through iterations."""
+"""Roots of systems in JAX. They differentiate by the implicit function theorem, not through iterations."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -10,8 +11,11 @@ from jaxtyping import Float
 from oscjax.core.arrays import Flag, Integer
 
 Vector = Float[jax.Array, " n"]
+LinearMap = Callable[[Vector], Vector]
+LinearSolver = Callable[[LinearMap, Vector], Vector]
 
 _MAX_ITERATIONS = 200  # At a multiple root, or from far away, Newton's method converges only linearly.
+_RICHARDSON_TOL = 1e-11  # For the last correction. It is clear of rounding, and the error left is smaller still.
 
 
 class _Iteration(NamedTuple):
@@ -29,9 +33,9 @@ def newton_root(function: Callable[[Vector], Vector], start: Vector) -> Vector:
     return jax.lax.custom_root(function, start, _iterate, solve_linear)
 
 
-def known_root(function: Callable[[Vector], Vector], root: Vector) -> Vector:
-    """`root`, with the derivatives that it has as a root of `function`."""
-    return jax.lax.custom_root(function, root, lambda function, root: root, solve_linear)
+def known_root(function: Callable[[Vector], Vector], root: Vector, solver: LinearSolver | None = None) -> Vector:
+    """`root`, with the derivatives that it has as a root of `function`. The default `solver` is `solve_linear`."""
+    return jax.lax.custom_root(function, root, lambda function, root: root, solver or solve_linear)
 
 
 def solve_linear(linear: Callable[[Vector], Vector], right_side: Vector) -> Vector:
@@ -39,6 +43,29 @@ def solve_linear(linear: Callable[[Vector], Vector], right_side: Vector) -> Vect
     matrix = jax.jacfwd(linear)(jnp.zeros(right_side.shape, right_side.dtype))
     row_scales = jax.lax.stop_gradient(abs(matrix).max(axis=1))
     return jnp.linalg.solve(matrix / row_scales[:, None], right_side / row_scales)
+
+
+def solve_by_richardson(precondition: LinearMap, linear: LinearMap, right_side: Vector) -> Vector:
+    """The same by Richardson's iteration, given a function that is near the inverse. NaN if that does not converge."""
+
+    def iterated(precondition: LinearMap, linear: LinearMap, right_side: Vector) -> Vector:
+        def step(iteration: _Iteration) -> _Iteration:
+            correction = precondition(right_side - linear(iteration.x))
+            x = iteration.x + correction
+            return _Iteration(x, abs(correction).max() > _RICHARDSON_TOL * abs(x).max(), iteration.count + 1)
+
+        last = jax.lax.while_loop(_unfinished, step, _Iteration(jnp.zeros_like(right_side), jnp.bool(True), 0))
+        return jnp.where(last.moving, jnp.nan, last.x)
+
+    def transposed(residuals: Vector) -> Vector:
+        return jax.linear_transpose(precondition, residuals)(residuals)[0]
+
+    solve = functools.partial(iterated, precondition)
+    return jax.lax.custom_linear_solve(linear, right_side, solve, functools.partial(iterated, transposed))
+
+
+def _unfinished(iteration: _Iteration) -> Flag:
+    return iteration.moving & (iteration.count < _MAX_ITERATIONS)
 
 
 def _iterate(function: Callable[[Vector], Vector], start: Vector) -> Vector:
@@ -53,8 +80,5 @@ def _iterate(function: Callable[[Vector], Vector], start: Vector) -> Vector:
         moving = jnp.max(abs(correction)) > negligible * jnp.max(abs(x))
         return _Iteration(x - correction, moving, iteration.count + 1)
 
-    def unfinished(iteration: _Iteration) -> Flag:
-        return iteration.moving & (iteration.count < _MAX_ITERATIONS)
-
-    last = jax.lax.while_loop(unfinished, step, _Iteration(start, jnp.bool(True), 0))
+    last = jax.lax.while_loop(_unfinished, step, _Iteration(start, jnp.bool(True), 0))
     return jnp.where(last.moving, jnp.nan, last.x)

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
 import jax
 import numpy as np
@@ -12,6 +12,9 @@ from jaxtyping import Int
 
 from oscjax.equations.analysis.code import MAX_CACHED_ANALYSES, Code, dependence
 from oscjax.equations.analysis.programs import Program
+
+if TYPE_CHECKING:
+    import scipy.sparse
 
 Pattern: TypeAlias = tuple[tuple[int, ...], ...]  # For each equation of a square system, the variables that it reads.
 
@@ -34,6 +37,21 @@ class Coupling:
     def entries(self) -> Int[np.ndarray, "2 entries"]:
         """The equation and the column of each."""
         return np.frombuffer(self.packed, np.int32).reshape(2, -1)
+
+    def matrix(self) -> "scipy.sparse.csr_array":
+        import scipy.sparse  # It is slow to load, and most equations do without it.
+
+        equations, columns = self.entries
+        return scipy.sparse.csr_array((np.ones(len(columns), bool), (equations, columns)), (self.size, self.size))
+
+    def matched_columns(self) -> Int[np.ndarray, " equations"]:
+        """A different column for each equation, among those that it reads, or -1 where none is left for it."""
+        from scipy.sparse import csgraph
+
+        matrix = self.matrix()
+        if matrix.diagonal().all():
+            return np.arange(self.size)
+        return csgraph.maximum_bipartite_matching(matrix, perm_type="column")
 
 
 class Variables(NamedTuple):

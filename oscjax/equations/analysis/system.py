@@ -25,7 +25,7 @@ from oscjax.core.records import Record, static
 from oscjax.equations.analysis.coupling import Coupling, Pattern, Variables, coupling_of, pattern_of
 from oscjax.equations.analysis.forms import Form, Relation
 from oscjax.equations.analysis.programs import Interpreter, Program
-from oscjax.equations.analysis.structure import conditions_needed, uses_whole_state
+from oscjax.equations.analysis.structure import conditions_needed, may_have_singular_point, uses_whole_state
 from oscjax.numerics.roots import newton_root, solve_linear
 
 Jet: TypeAlias = Float[AnyArray, "rows unknowns"]
@@ -260,6 +260,12 @@ def _variables(system: System, slots: Iterable[int]) -> Variables:
 def is_permutation(pattern: Pattern) -> bool:
     """Whether each equation reads one variable, and no two the same. Such a system is solved by division."""
     return sorted(pattern) == [(index,) for index in range(len(pattern))]
+
+
+def is_normal_form(system: System) -> bool:
+    """Whether each equation gives one unknown's highest derivative by a division, at every point of the axis."""
+    is_explicit = min(system.orders) > 0 and not system.implicit and is_permutation(highest_pattern(system))
+    return is_explicit and not may_have_singular_point(system.program.code, system.highest)
 
 
 def _affine_root(function: Callable[[jax.Array], jax.Array], pattern: Pattern, dtype: Any = float) -> jax.Array:

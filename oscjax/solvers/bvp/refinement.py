@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float
 from oscjax.core.arrays import EPS
 from oscjax.solvers.bvp.condensation import CondensedJacobian
 from oscjax.solvers.bvp.evaluation import SplineEvaluation
+from oscjax.solvers.bvp.global_error import has_free_mode
 from oscjax.solvers.bvp.local_errors import probe_response, relative_response_errors, relative_to, solution_errors
 from oscjax.solvers.bvp.local_modes import is_stiff, local_exponents, may_hold_layer, parts_for_oscillation
 from oscjax.solvers.bvp.newton import CollocationRoot, solve_on_mesh
@@ -47,6 +48,8 @@ def solve_adaptively(
         if root is None:
             return None
         edges = _next_edges(root.jacobian, error_ratios)
+        if len(edges) == len(spline.edges):
+            edges = _edges_for_free_mode(root.jacobian)
         if len(edges) == len(spline.edges):
             return AdaptedRoot(root, is_resolved=True)
         unresolved = AdaptedRoot(root, is_resolved=False)
@@ -89,8 +92,7 @@ def _next_edges(jacobian: CondensedJacobian, error_ratios: ErrorRatios) -> Edges
     if len(switch_edges):  # Errors mean nothing until every switch has its edge.
         return np.union1d(edges, switch_edges)
 
-    min_widths = np.maximum(_MIN_WIDTH_SHARE * np.ptp(edges), _MIN_WIDTH_ROUNDOFFS * EPS * abs(edges[1:]))
-    is_divisible = at.spline.widths > min_widths
+    is_divisible = _is_divisible(edges)
     parts = np.where(is_divisible, _parts_for_error(error_ratios(jacobian), at.node_count), 1)
     exponents = local_exponents(at)
     if exponents is not None:
@@ -101,6 +103,27 @@ def _next_edges(jacobian: CondensedJacobian, error_ratios: ErrorRatios) -> Edges
         parts = np.maximum(parts, parts_for_oscillation(exponents, at.node_count))
     parts = np.maximum(parts, _parts_for_pulses(at))
     return split_evenly(edges, np.where(is_divisible, parts, 1))
+
+
+def _edges_for_free_mode(jacobian: CondensedJacobian) -> Edges:
+    """The mesh, refined wherever a layer can sit if some mode seems to be free.
+
+    On an interval that is far too wide for it, a fast mode changes the unknowns by almost nothing. The conditions then
+    cannot feel it, and the solution is lost in rounding before any error can show that it needs a layer.
+    """
+    at = jacobian.at
+    edges = at.spline.edges
+    exponents = local_exponents(at)
+    if exponents is None:
+        return edges
+    is_suspect = may_hold_layer(at, exponents) & _is_divisible(edges)
+    if not is_suspect.any() or not has_free_mode(jacobian):
+        return edges
+    return split_evenly(edges, np.where(is_suspect, _MAX_PARTS_FOR_ERROR, 1))
+
+
+def _is_divisible(edges: Edges) -> Bool[np.ndarray, " intervals"]:
+    return np.diff(edges) > np.maximum(_MIN_WIDTH_SHARE * np.ptp(edges), _MIN_WIDTH_ROUNDOFFS * EPS * abs(edges[1:]))
 
 
 def _parts_for_error(ratios: PerInterval, node_count: int) -> PerInterval:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 
 from oscjax.core.arrays import EPS, Flag, Scalar, namespace
 from oscjax.solvers.ivp.step import Step
@@ -23,6 +24,7 @@ _SAFETY = 0.88  # Aims below the tolerance, so that few steps are rejected.
 _MAX_GROWTH = 4.0  # These two keep the next step size in the range where the error's power law can be trusted.
 _MIN_FACTOR = 0.15
 _SHRINK_ON_FAILURE = 0.3  # A step that could not be solved has no error to go by.
+_MIN_TREND = 0.3  # A steeper fall of the step size comes from one sudden feature, and is no trend.
 _MIN_OVERREACH = 0.1  # Guards a division. It allows more growth than _MAX_GROWTH does.
 
 MAX_STALLS = 60.0  # A march stops when its `stall_count` reaches this.
@@ -55,12 +57,14 @@ class Verdict(NamedTuple):
         accepted: Whether the march moves on. The shortest step is accepted even if it is not accurate, and the error
             estimate then says what that cost.
         next_size: The step size to try next.
+        limit: The length at which this step would just have met the tolerance. NaN if that is far off, or unknown.
     """
 
     accurate: Flag
     shortest: Flag
     accepted: Flag
     next_size: Scalar
+    limit: Scalar = np.nan
 
     @property
     def forced(self) -> Flag:
@@ -91,24 +95,34 @@ def step_end(control: StepControl, t: Scalar, step_size: Scalar) -> Scalar:
 
 def is_shortest(control: StepControl, step: Step) -> Flag:
     """Whether a step has the smallest size allowed."""
-    return abs(step.size) <= _MIN_STEP_MARGIN * _min_step(control, step.start)
+    return cannot_be_shortened(control, step.start, step.end)
 
 
-def judge(control: StepControl, step: Step, error_ratio: Scalar) -> Verdict:
+def cannot_be_shortened(control: StepControl, start: Scalar, end: Scalar) -> Flag:
+    """The same for a step that is yet to be taken."""
+    return abs(end - start) <= _MIN_STEP_MARGIN * _min_step(control, start)
+
+
+def judge(control: StepControl, step: Step, error_ratio: Scalar, last_limit: Scalar = np.nan) -> Verdict:
     """The elementary controller (Hairer, Nørsett and Wanner I, section II.4), held back where the step was laboured.
 
-    `error_ratio` is the step's error over the error allowed.
+    `error_ratio` is the step's error over the error allowed. If the longest step allowed has fallen since `last_limit`,
+    that of the step before, it is expected to fall as much again. This is Gustafsson's predictive control (Hairer and
+    Wanner II, section IV.8), without which every other step is rejected on the way to a sharp turn.
     """
     allowed_by_error = error_ratio ** (-1 / step.order)
     allowed_by_reach = 1 / jnp.maximum(step.overreach, _MIN_OVERREACH)
     allowed = jnp.minimum(allowed_by_error, allowed_by_reach)
     max_growth = jnp.where(step.laboured, 1.0, _MAX_GROWTH)
-    factor = jnp.where(step.solved, jnp.clip(_SAFETY * allowed, _MIN_FACTOR, max_growth), _SHRINK_ON_FAILURE)
-
     accurate = step.solved & (allowed >= 1)
+    limit = jnp.where(accurate & (allowed_by_error < _MAX_GROWTH), allowed_by_error * abs(step.size), jnp.nan)
+    trend = jnp.where(limit < last_limit, jnp.maximum(limit / last_limit, _MIN_TREND), 1)
+    expected = jnp.minimum(allowed, trend * allowed_by_error)
+    factor = jnp.where(step.solved, jnp.clip(_SAFETY * expected, _MIN_FACTOR, max_growth), _SHRINK_ON_FAILURE)
+
     shortest = is_shortest(control, step)
     accepted = (accurate | shortest) & jnp.isfinite(abs(step.end_jet).sum())
-    return Verdict(accurate, shortest, accepted, step.size * factor)
+    return Verdict(accurate, shortest, accepted, step.size * factor, limit)
 
 
 def next_stall_count(stall_count: Scalar, verdict: Verdict) -> Scalar:

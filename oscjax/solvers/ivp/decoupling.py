@@ -148,29 +148,24 @@ def _narrow_band(coupling: Coupling, highest: Pattern) -> _Band | None:
 
     Then the order is the given one, or the reverse Cuthill-McKee order if that is narrower.
     """
-    import scipy.sparse
     from scipy.sparse import csgraph
 
     size = coupling.size
     if not is_permutation(highest) and size <= MAX_UNKNOWNS:  # It can afford pivoting, and the full test of stability.
         return None
 
-    def matrix(rows: np.ndarray, columns: np.ndarray) -> scipy.sparse.csr_array:
-        return scipy.sparse.csr_array((np.ones(len(rows), bool), (rows, columns)), (size, size))
-
-    equation_of = np.arange(size)
-    if not all(column in read for column, read in enumerate(highest)):
-        equation_of = csgraph.maximum_bipartite_matching(matrix(*Coupling.of(highest).entries))
-    if (equation_of < 0).any():
+    column_of = Coupling.of(highest).matched_columns()
+    if (column_of < 0).any():
         return None
-    equations, columns = coupling.entries
-    rows = np.argsort(equation_of).astype(np.int32)[equations]
+    equation_of = np.argsort(column_of)
+    matrix = coupling.matrix()[equation_of]
+    rows, columns = matrix.nonzero()
 
     def band_in(order: np.ndarray) -> _Band:
         places = np.argsort(order)
         return _Band(equation_of[order], order, max(int(abs(places[rows] - places[columns]).max()), 1))
 
-    bands = band_in(np.arange(size)), band_in(csgraph.reverse_cuthill_mckee(matrix(rows, columns)))
+    bands = band_in(np.arange(size)), band_in(csgraph.reverse_cuthill_mckee(matrix))
     band = min(bands, key=lambda band: band.width)
     return band if 2 * band.width + 1 <= _MAX_BAND_SHARE * size else None
 

@@ -20,7 +20,7 @@ from oscjax.equations.analysis.system import Jet, System
 from oscjax.equations.guess import Guess
 from oscjax.equations.problem import Problem
 from oscjax.solvers.ivp import history, refusals
-from oscjax.solvers.ivp.controller import MAX_STALLS, StepControl, step_control
+from oscjax.solvers.ivp.controller import MAX_STALLS, SLACK, StepControl, step_control
 from oscjax.solvers.ivp.history import History
 from oscjax.solvers.ivp.march import march
 from oscjax.solvers.ivp.radau import rule_for
@@ -97,18 +97,22 @@ def solve_initial(
     jet = refusals.unique_first_jet(problem, form, system, start, guessed_jet)
     refusals.require_no_free_mode(problem, system, start, ends[-1], jet)
 
-    def run(careful: bool) -> _Run:
+    def run(careful: bool, spares: bool = True) -> _Run:
         controls = [step_control(end, domain[1] - domain[0], tol, careful) for end in ends]
+        controls = [control._replace(slack=control.slack * spares) for control in controls]
         legs = [_leg(system, start, jet, control, limit) for control in controls]
         return _joined(problem, system, jet, legs, limit, careful)
 
     result = run(careful=False)
+    if _has_spared_too_much(result, tol):
+        result = run(careful=False, spares=False)
     if _care_may_help(system, result, tol):
         result = run(careful=True)
     solution = _solution(problem, system, result, tol)
-    if result.failure or solution.converged:
-        return solution, result.failure
-    return solution, _missed_tolerance(axis, start, result, tol)
+    if solution.converged:
+        return solution, None
+    failure = result.failure or _missed_tolerance(axis, start, result, tol)
+    return solution, " ".join(filter(None, [refusals.higher_index(problem, system), failure]))
 
 
 def _leg(system: System, start: float, jet: Jet, control: StepControl, limit: int | None) -> _Leg:
@@ -186,6 +190,13 @@ def _joined(problem: Problem, system: System, jet: Jet, legs: list[_Leg], limit:
     return _Run(steps, errors, failure, astray=any(leg.stop is _Stop.ASTRAY for leg in legs))
 
 
+def _has_spared_too_much(run: _Run, tol: float) -> bool:
+    """Whether the tolerance is missed only by unknowns that are so small that the march's slack spared them."""
+    magnitudes = run.steps.magnitudes.max(axis=0)
+    is_missed = run.steps.errors.max(axis=0) > tol * magnitudes
+    return not run.failure and is_missed.any() and (magnitudes[is_missed] < SLACK * magnitudes.max()).all()
+
+
 def _care_may_help(system: System, run: _Run, tol: float) -> bool:
     """Whether to march again. A single unknown was never spared, so where it stopped short it would again."""
     if run.astray:
@@ -235,6 +246,11 @@ def _missed_tolerance(axis: str, start: float, run: _Run, tol: float) -> str:
     holds_until = steps.start[first]
 
     is_shortest = abs(steps.end - steps.start) < _SINGULAR_STEP_OF_T * abs(steps.start)
+    if holds_until == start and is_shortest[first]:
+        return (
+            f"The solution sets out faster than float64 can tell values of {axis} apart near {start:.10g}. "
+            "Shift the axis, so that it starts at 0."
+        )
     singularities = steps.start[is_shortest & (run.errors > _SINGULAR_ERROR)]
     if len(singularities) and abs(singularities[0] - holds_until) < _SINGULAR_NEARNESS * abs(holds_until - start):
         return _dead_end(axis, singularities[0])

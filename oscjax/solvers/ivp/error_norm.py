@@ -21,6 +21,9 @@ _EVENT_VALUE_TOL = 1e-4  # Enough to show every change of sign. The event itself
 _SLIDING_WEIGHT_TOL = 1e-7  # A slide ends smoothly, so an error in the time of its end costs only its square.
 _SLIDING_WEIGHT_ROUNDOFFS = 1e4  # A weight comes from a derivative, which amplifies the rounding of t.
 
+# The march sets an unknown to zero once it is below TINY. The jolt that this gives the others need not be resolved.
+_UNRESOLVED_UNDERFLOW = 1e3 * TINY
+
 # An entry of an array counts as no smaller than this times the largest. So a wave is not followed into its far tail,
 # while a species that is scarce but drives the others still keeps most of its digits.
 _SHARE_OF_ARRAY = 1e-3
@@ -29,6 +32,8 @@ _SHARE_OF_ARRAY = 1e-3
 def error_ratio(system: System, control: StepControl, step: Step, switching: Switching | None) -> Scalar:
     """The step's error over the error allowed. Up to 1 meets the tolerance."""
     scales = error_scales(system, step.magnitudes, control.slack)
+    if len(system.orders) > 1:
+        scales += _UNRESOLVED_UNDERFLOW / control.tol
     if switching is None:
         return relative_error(system, step.local_errors, scales) / control.tol
 

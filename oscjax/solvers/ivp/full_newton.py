@@ -15,15 +15,18 @@ from jaxtyping import Float
 from oscjax.core.arrays import EPS, TINY, AnyArray, Flag, Integer, Scalar
 from oscjax.equations.analysis.jacobians import state_matrices
 from oscjax.solvers.ivp import stages
+from oscjax.solvers.ivp.controller import StepControl, cannot_be_shortened
 from oscjax.solvers.ivp.stability import growth_exponent
 from oscjax.solvers.ivp.stages import Collocation, Sides, StageEquations, Stages, contract
 from oscjax.solvers.ode.collocation import START, Data
 from oscjax.solvers.ode.residuals import CONVERGED_ROUNDOFFS, PERTURBATIONS, beyond_rounding, linearize_at, node_times
 
 # A shorter step makes Newton's method converge sooner, so a slow iteration is given up. That does not hold for an
-# equation that is nonlinear in its highest derivatives.
+# equation that is nonlinear in its highest derivatives, nor for the shortest step. There, as beside the pole of y' = 1/y,
+# each iteration may only double the solution.
 _MAX_ITERATIONS = 10
 _MAX_IMPLICIT_ITERATIONS = 50
+_MAX_LAST_RESORT_ITERATIONS = 200
 _LABOURED_ITERATIONS = 7  # After a step that took more, the next is no longer.
 
 _MIN_ROW_WEIGHT = 1e-6  # Small enough to steer the pivoting, and harmless if a rounding error was misjudged.
@@ -48,9 +51,11 @@ class _Iterate(NamedTuple):
     event_value_error: Scalar
 
 
-def solve_stages(task: StageEquations) -> Stages:
+def solve_stages(task: StageEquations, control: StepControl) -> Stages:
     """Iterates until the residuals at the nodes are down to rounding."""
     max_iterations = _MAX_IMPLICIT_ITERATIONS if task.system.implicit else _MAX_ITERATIONS
+    is_last_resort = cannot_be_shortened(control, task.start, task.end)
+    max_iterations = jnp.where(is_last_resort, _MAX_LAST_RESORT_ITERATIONS, np.int32(max_iterations))
     count = task.rule.count
     to_jets = task.rule.to_jets(task.end - task.start)[:START]
 
@@ -79,7 +84,7 @@ def _iterate(
     task: StageEquations,
     to_jets: Float[jax.Array, "2*nodes rows data"],
     times: tuple[jax.Array, jax.Array],
-    max_iterations: int,
+    max_iterations: Integer,
     previous: _Iterate,
 ) -> _Iterate:
     rule = task.rule

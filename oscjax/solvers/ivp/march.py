@@ -18,7 +18,7 @@ from oscjax.solvers.ivp import controller, events, history, radau, switching
 from oscjax.solvers.ivp.controller import StepControl, Verdict
 from oscjax.solvers.ivp.error_norm import error_ratio
 from oscjax.solvers.ivp.history import History
-from oscjax.solvers.ivp.perturbations import global_errors, random_signs
+from oscjax.solvers.ivp.perturbations import IS_COHERENT, global_errors, random_signs
 from oscjax.solvers.ivp.sensitivities import Sensitivities
 from oscjax.solvers.ivp.sliding import column_orders, equation_in_modes, modes_shape
 from oscjax.solvers.ivp.stages import Collocation
@@ -99,7 +99,7 @@ def _attempt(
         end_sensitivities, error = sensitivities.through_step(state.sensitivities, record, trial.collocation.solve)
         # They may ask for shorter steps, but only the solution decides whether the march has stalled.
         ratio = jnp.where(controller.is_shortest(control, step), ratio, jnp.maximum(ratio, error / control.tol))
-    verdict = controller.judge(control, step, ratio)
+    verdict = controller.judge(control, step, ratio, state.limit)
     following = _state_after(state, trial, verdict)._replace(sensitivities=end_sensitivities)
 
     accepted = verdict.accepted
@@ -120,6 +120,7 @@ def _moved_if(accepted: Flag, following: StepperState, state: StepperState) -> S
     return following._replace(
         t=choose(following.t, state.t),
         jet=choose(following.jet, state.jet),
+        limit=choose(following.limit, state.limit),
         perturbations=choose(following.perturbations, state.perturbations),
         sensitivities=jax.tree.map(choose, following.sensitivities, state.sensitivities),
     )
@@ -145,13 +146,15 @@ def _state_after(state: StepperState, trial: _Trial, verdict: Verdict) -> Steppe
     """The state at the end of a step. Its perturbations take up the rounding of the jet, and what is set to zero."""
     step = trial.step
     zeroed = _negligible_part(state.jet, step.end_jet, verdict.forced)
-    new_errors = EPS / 2 * step.end_jet[1:] + zeroed[1:]
+    rounding = np.where(IS_COHERENT, 0, EPS / 2)  # Rounding to the nearest float has no bias.
+    new_errors = rounding[None, None] * step.end_jet[1:, :, None] + zeroed[1:, :, None]
     signs = trial.signs[-len(new_errors) :]
     return state._replace(
         t=step.end,
         step_size=verdict.next_size,
+        limit=verdict.limit,
         jet=step.end_jet - zeroed,
-        perturbations=step.end_perturbations[1:] + new_errors[..., None] * signs,
+        perturbations=step.end_perturbations[1:] + new_errors * signs,
         stall_count=controller.next_stall_count(state.stall_count, verdict),
         attempts=state.attempts + 1,
     )

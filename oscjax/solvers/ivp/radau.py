@@ -9,11 +9,11 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
-from oscjax.core.arrays import Scalar
-from oscjax.equations.analysis.structure import has_root_of_unknowns, may_have_singular_point
-from oscjax.equations.analysis.system import Jet, System, highest_pattern, is_permutation
+from oscjax.core.arrays import EPS, Scalar
+from oscjax.equations.analysis.structure import has_root_of_unknowns
+from oscjax.equations.analysis.system import Jet, System, is_normal_form
 from oscjax.solvers.ivp import full_newton, simplified_newton
 from oscjax.solvers.ivp.controller import StepControl
 from oscjax.solvers.ivp.perturbations import Perturbations
@@ -26,9 +26,8 @@ from oscjax.solvers.ode.residuals import Equation
 
 # The number of nodes of a full Newton method for up to so many unknowns. A step costs the cube of their product.
 _NODE_COUNTS = {4: 16, 12: 12, 40: 9}
-import os
-_MAX_COUPLED_REGULAR = int(os.environ.get("MC", 2))  # Up to this many unknowns, it is the quicker method even for a regular equation.
-_DECOUPLED_NODES = int(os.environ.get("KK", 8))  # An even number. More would allow longer steps than a frozen Jacobian does.
+_MAX_COUPLED_REGULAR = 2  # Up to this many unknowns, it is the quicker method even for a regular equation.
+_DECOUPLED_NODES = 12  # An even number. More would allow longer steps than a frozen Jacobian does.
 
 
 def is_decoupled(system: System) -> bool:
@@ -39,10 +38,8 @@ def is_decoupled(system: System) -> bool:
 
 def _is_regular(system: System) -> bool:
     """Whether each equation gives one highest derivative, with a linearisation that is smooth between events."""
-    code = system.program.code
-    is_explicit = min(system.orders) > 0 and not system.implicit and is_permutation(highest_pattern(system))
-    has_root = has_root_of_unknowns(code, len(system.jet_indices))
-    return is_explicit and not (has_root or max_slides(system) or may_have_singular_point(code, system.highest))
+    has_root = has_root_of_unknowns(system.program.code, len(system.jet_indices))
+    return is_normal_form(system) and not has_root and not max_slides(system)
 
 
 def rule_for(system: System) -> Rule:
@@ -75,14 +72,15 @@ def radau_step(
     rule = rule_for(system)
     guess = jnp.concatenate([jnp.broadcast_to(jet[:1], (rule.count, jet.shape[1])), jet[1:]])
     task = StageEquations(system, equation, rule, start, end, guess, perturbations, signs[: rule.count])
-    found = simplified_newton.solve_stages(task, control) if is_decoupled(system) else full_newton.solve_stages(task)
+    method = simplified_newton if is_decoupled(system) else full_newton
+    found = method.solve_stages(task, control)
 
     data = found.collocation.data
     solved = found.converged & jnp.isfinite(abs(data).sum() + abs(found.errors[..., 0]).sum())
     with_errors = jnp.concatenate([data[..., None], found.errors], axis=2)
     with_errors = jnp.where(solved, with_errors, _euler_step(rule, guess, perturbations(jet[0])))
     jets = jnp.tensordot(rule.to_jets(end - start), with_errors, 1)
-    largest = abs(jets).max(axis=0)
+    largest = jnp.where(_can_be_asked_for(rule, start, end)[:, None, None, None], abs(jets), 0).max(axis=0)
     at_end = jets[END] * (derivative_orders(column_orders(system)) >= 0)[..., None]
 
     step = Step(
@@ -108,6 +106,11 @@ def dense_output(system: System, step: Step, data: Data) -> DenseOutput:
     series = jnp.einsum("rtd,rd,dc->trc", rule.series, rule.scales(step.size), data)
     fractions = np.sort(rule.points)[:-2]  # Without the end, or the last node, which is as good as the end.
     return DenseOutput(step.start, step.size, series, fractions)
+
+
+def _can_be_asked_for(rule: Rule, start: Scalar, end: Scalar) -> Bool[jax.Array, " points"]:
+    """Which of a step's points count. In the very shortest steps, some lie between its start and the next float."""
+    return (rule.points == 0) | (abs(end - start) * rule.points >= EPS / 2 * abs(start))
 
 
 def _reduction_errors(rule: Rule, step_size: Scalar, data: Data) -> Jet | float:

@@ -5,9 +5,10 @@ from jaxtyping import Float
 
 from oscjax.core.compiling import jit_for_host
 from oscjax.core.errors import ConvergenceError
+from oscjax.equations.analysis.coupling import Coupling
 from oscjax.equations.analysis.forms import Form
 from oscjax.equations.analysis.structure import may_have_singular_point, uses_whole_state
-from oscjax.equations.analysis.system import Jet, State, System, as_jet, state_from, state_indices, state_layout
+from oscjax.equations.analysis.system import Jet, State, System, as_jet, highest_pattern, is_permutation, state_from, state_indices, state_layout
 from oscjax.equations.problem import Problem
 from oscjax.solvers.ivp import rest
 from oscjax.solvers.ivp import start as start_tests
@@ -69,6 +70,25 @@ def jump_at_start(problem: Problem, system: System, jet: Jet, steps: History) ->
     return (
         f"The conditions cannot be met: the equation is singular at {_place(problem, steps.start[0])}, and no solution "
         f"has {name} = {jet[row, unknown]:.6g} there. Change that value, or start beside that point."
+    )
+
+
+def higher_index(problem: Problem, system: System) -> str | None:
+    """Says so if the equations cannot be solved for their highest derivatives, whatever their coefficients are.
+
+    Then no matching gives each equation a highest derivative of its own (Pantelides, 1988). Collocation solves many
+    such systems all the same, so this only explains a failure.
+    """
+    pattern = highest_pattern(system)
+    if is_permutation(pattern):
+        return None
+    (unmatched,) = np.nonzero(Coupling.of(pattern).matched_columns() < 0)
+    if not len(unmatched):
+        return None
+    return (
+        f"The equations have a differential-algebraic index above 1: equation {unmatched[0] + 1} is a constraint that "
+        "determines no highest derivative, and meeting it amplifies rounding errors. Differentiate it until it holds "
+        "one, and give initial values that meet it and its derivatives."
     )
 
 

@@ -15,12 +15,15 @@ from jaxtyping import Bool, Float
 from oscjax.core.arrays import Flag, PyTree, Scalar
 from oscjax.equations.analysis.system import System
 from oscjax.numerics.derivatives import moving_jvp
-from oscjax.numerics.roots import known_root
+from oscjax.numerics.roots import LinearSolver, known_root, solve_by_richardson, solve_linear
+from oscjax.solvers.ivp.decoupling import frozen_at
 from oscjax.solvers.ivp.history import EULER_STEP, History
-from oscjax.solvers.ivp.radau import rule_for
+from oscjax.solvers.ivp.radau import is_decoupled, rule_for
 from oscjax.solvers.ivp.sliding import equation_in_modes
 from oscjax.solvers.ode.collocation import END
 from oscjax.solvers.ode.residuals import collocation_residuals, edge_condition
+
+_MAX_DIRECT_UNKNOWNS = 8  # For so few, one factorisation of a step's whole matrix is quicker than iterating.
 
 
 class Edge(NamedTuple):
@@ -67,9 +70,28 @@ def replay_step(system: System, edge: Edge, step: History) -> tuple[Edge, Polyno
         at_nodes, end_jet = collocation_residuals(equation, rule, start, end, data)
         return jnp.append(at_nodes, edge_condition(equation, step.event, end, end_jet, step.end))
 
-    solved = polynomials(known_root(residuals, jnp.append(step.data[: rule.count], step.end)))
+    root = jnp.append(step.data[: rule.count], step.end)
+    solved = polynomials(known_root(residuals, root, _linear_solver(system, step)))
     end_state = rule.to_jets(solved.end - solved.start)[END, 1:] @ solved.data
     return Edge(solved.end, end_state), solved
+
+
+def _linear_solver(system: System, step: History) -> LinearSolver:
+    """For a step's linearised equations. Those of many unknowns are iterated, as the march did, unless events move."""
+    if len(system.orders) <= _MAX_DIRECT_UNKNOWNS or not is_decoupled(system) or step.modes.size:
+        return solve_linear
+    system, step = jax.lax.stop_gradient((system, step))
+    rule = rule_for(system)
+    size = step.end - step.start
+    middle = rule.count // 2
+    jet = rule.to_jets(size)[middle] @ step.data
+    equation = equation_in_modes(system, step.modes)
+    frozen = frozen_at(system, equation, rule, size, step.start + size * rule.points[middle], jet)
+
+    def precondition(residuals: jax.Array) -> jax.Array:
+        return jnp.append(frozen.solve(residuals[:-1].reshape(rule.count, -1, 1)), residuals[-1])
+
+    return functools.partial(solve_by_richardson, precondition)
 
 
 def _replay(system: System, first: Edge, steps: History) -> Polynomials:

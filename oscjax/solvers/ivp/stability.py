@@ -30,18 +30,24 @@ def growth_exponent(scaled_matrices: Float[jax.Array, "points size size"]) -> Sc
 
 
 def _expm1(matrices: Float[jax.Array, "points size size"]) -> Float[jax.Array, "points size size"]:
-    """exp(A) - I roughly, by scaling and squaring Euler's approximation (Moler and Van Loan, 2003).
+    """exp(A) - I roughly, by scaling and squaring Taylor's polynomial of degree 4 (Moler and Van Loan, 2003).
 
-    Euler's error after n substeps is about |A|^2 / n, so n is the square of a bound on the norm.
+    In n substeps that damps an oscillation by about |A|^6 / (144 n^5), so n is a bound on the norm to the power 6/5.
     """
     size = matrices.shape[1]
-    squarings = jnp.clip(jnp.ceil(2 * jnp.log2(size * abs(matrices).max())), 0, _MAX_SQUARINGS)
+    norm = abs(matrices).sum(axis=2).max()
+    squarings = jnp.clip(jnp.ceil(6 / 5 * jnp.log2(norm)), 0, _MAX_SQUARINGS)
+
+    def product(a: jax.Array, b: jax.Array) -> jax.Array:
+        return jnp.sum(a[..., None] * b[:, None], axis=2) if size <= _MAX_FUSED_SIZE else a @ b
+
+    scaled = matrices * jnp.exp2(-squarings)
+    squared = product(scaled, scaled)
+    taylor = scaled + squared / 2 + product(squared, scaled / 6 + squared / 24)
 
     def square(carry: tuple[Scalar, jax.Array]) -> tuple[Scalar, jax.Array]:
         remaining, change = carry
-        is_small = size <= _MAX_FUSED_SIZE
-        product = jnp.sum(change[..., None] * change[:, None], axis=2) if is_small else change @ change
-        return remaining - 1, jnp.clip(2 * change + product, -_MAX_ENTRY, _MAX_ENTRY)
+        return remaining - 1, jnp.clip(2 * change + product(change, change), -_MAX_ENTRY, _MAX_ENTRY)
 
-    _, change = jax.lax.while_loop(lambda carry: carry[0] > 0, square, (squarings, matrices * jnp.exp2(-squarings)))
+    _, change = jax.lax.while_loop(lambda carry: carry[0] > 0, square, (squarings, taylor))
     return change

@@ -16,9 +16,9 @@ from jaxtyping import Float
 from oscjax.core.arrays import EPS, AnyArray, Flag, Scalar, finite_or_zero
 from oscjax.equations.analysis.instrumented import Instrumented
 from oscjax.equations.analysis.system import System
-from oscjax.solvers.ivp.perturbations import Perturbations
+from oscjax.solvers.ivp.perturbations import IS_COHERENT, Perturbations
 from oscjax.solvers.ode.collocation import Data, Rule
-from oscjax.solvers.ode.residuals import PERTURBATIONS, TYPICAL_ROUNDING, Equation
+from oscjax.solvers.ode.residuals import Equation
 
 Sides: TypeAlias = Float[jax.Array, "nodes columns sides"]  # Right-hand sides of Newton's linear system, or solutions.
 
@@ -28,6 +28,8 @@ LOCAL_ERROR = 1
 PERTURBED = slice(2, None)
 
 MAX_GROWTH_PER_NODE = 0.5  # A step follows an instability through this many powers of e for each node.
+# One rounding's root mean square is a fifth of what the running bound counts for it, and that of a sum of them is less.
+_RMS_ROUNDING = 0.25
 _RESOLVED_EVENT_ROUNDOFFS = 1e8  # An event value below this many times its rounding error need not be resolved.
 
 
@@ -105,9 +107,8 @@ def errors_taken_up(
     """
     lasting_defects = contract(rule.projection[:, :, None], defects[None], axis=1)
     coherent = (lasting_defects + bias)[..., None]
-    random = lasting_defects[..., None] * signs[:1] + TYPICAL_ROUNDING * roundoff[:, :, None] * signs
-    is_first = np.arange(PERTURBATIONS)[None, None] == 0
-    return jnp.where(is_first, coherent, random)
+    random = lasting_defects[..., None] * signs[:1] + _RMS_ROUNDING * roundoff[:, :, None] * signs
+    return jnp.where(IS_COHERENT[None, None], coherent, random)
 
 
 def event_value_error(rule: Rule, evaluated: Instrumented) -> Scalar:

@@ -18,7 +18,7 @@ from oscjax.equations.analysis.forms import Form
 from oscjax.equations.analysis.instrumented import evaluate_instrumented
 from oscjax.equations.analysis.jacobians import state_matrices
 from oscjax.equations.analysis.structure import conditions_needed, is_linear
-from oscjax.equations.analysis.system import Jet, State, System, as_jet, highest_derivatives, state_indices
+from oscjax.equations.analysis.system import Jet, State, System, as_jet, highest_derivatives, is_normal_form, state_indices
 from oscjax.solvers.ivp.history import History
 from oscjax.solvers.ivp.radau import rule_for
 
@@ -154,10 +154,11 @@ def free_exponent(system: System, distances: Float[AnyArray, " 2"], matrices: Fl
 def jumps_at_start(system: System, steps: History, span: Scalar) -> Bool[AnyArray, " state"]:
     """The entries of the state that leave their initial values at once, as when these do not suit a singular point.
 
-    `steps` are those of one march, which steps of zero length may pad.
+    `steps` are those of one march, which steps of zero length may pad. An equation in normal form has no such point,
+    however steeply its solution sets out.
     """
     xp = namespace(steps.data)
-    if len(steps.start) < _MIN_STEPS_AFTER_JUMP:
+    if len(steps.start) < _MIN_STEPS_AFTER_JUMP or is_normal_form(system):
         return xp.zeros(sum(system.orders), bool)
     sizes = abs(steps.end - steps.start)
     shortest = xp.maximum(_JUMP_STEP_OF_SPAN * span, _JUMP_STEP_ROUNDOFFS * EPS * abs(steps.start[0]))

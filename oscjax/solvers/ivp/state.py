@@ -42,6 +42,7 @@ class StepperState(NamedTuple):
         attempts: The number of steps tried.
         switching: None for an equation without switches.
         sensitivities: The derivatives of t and the state, if the march is being differentiated; see `sensitivities`.
+        limit: That of the last accepted step's `Verdict`.
     """
 
     t: Scalar
@@ -52,6 +53,7 @@ class StepperState(NamedTuple):
     attempts: Integer
     switching: Switching | None
     sensitivities: PyTree = None
+    limit: Scalar = np.float64(np.nan)
 
 
 def starting_state(system: System, t: Scalar, step_size: Scalar, jet: Jet) -> StepperState:
