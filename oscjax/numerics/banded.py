@@ -1,7 +1,7 @@
 """Band matrices in JAX: LU factors without pivoting (Golub and Van Loan, Matrix Computations, section 4.3).
 
-XLA has no band solver of LAPACK's. Many matrices of one shape are handled at once, along a last axis. Without pivoting a
-factorisation can break down, so these suit a preconditioner, whose answer is checked.
+XLA has no band solver of LAPACK's. Many matrices of one shape are handled at once, along a last axis. Without pivoting
+a factorisation can break down, so these suit a preconditioner, whose answer is checked.
 """
 
 from typing import NamedTuple
@@ -10,8 +10,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Inexact
-
-from oscjax.core.kernels import in_one_kernel
 
 
 class BandFactors(NamedTuple):
@@ -39,7 +37,7 @@ def factor_band(rows: Inexact[jax.Array, "size 2*width+1 matrices"]) -> BandFact
     offsets = np.arange(width)[None]
     turns = np.arange(size + width + 1)[:, None]
     new_columns = padded[turns + 1 + offsets, 2 * width - offsets]
-    columns_of_lower, pivots, upper = in_one_kernel(_eliminate, padded[width + 1 :, : width + 1], new_columns)
+    columns_of_lower, pivots, upper = _eliminate(padded[width + 1 :, : width + 1], new_columns)
     lower = columns_of_lower[turns[:size] + 1 + offsets, width - 1 - offsets]
     return BandFactors(lower, pivots[width + 1 :], upper[width + 1 :, ::-1])
 
@@ -66,8 +64,8 @@ def solve_band(
     factors: BandFactors, right_sides: Inexact[jax.Array, "size matrices sides"]
 ) -> Inexact[jax.Array, "size matrices sides"]:
     """The solutions, for each matrix and each of its right-hand sides."""
-    halfway = in_one_kernel(_substitute, factors.lower, right_sides) * (1 / factors.pivots)[..., None]
-    return in_one_kernel(_substitute, factors.upper[::-1], halfway[::-1])[::-1]
+    halfway = _substitute(factors.lower, right_sides) * (1 / factors.pivots)[..., None]
+    return _substitute(factors.upper[::-1], halfway[::-1])[::-1]
 
 
 def _substitute(

@@ -2,7 +2,8 @@
 
 `march` is the compiled loop. Each attempt in it passes through parts with one contract each:
 
-    radau       takes a trial `step.Step`; it is the only one of these parts that knows of collocation
+    radau       takes a trial `step.Step`; it is the only one of these parts that knows of collocation. It finds its
+                `stages` by `full_newton`, or by `simplified_newton` with the matrices of `decoupling`
     error_norm  measures that step's error against the tolerance
     controller  accepts or rejects it, and chooses the next step size
     events      finds the first switch that changes inside it

@@ -22,8 +22,8 @@ from oscjax.solvers.ode.collocation import START, Data
 from oscjax.solvers.ode.residuals import CONVERGED_ROUNDOFFS, PERTURBATIONS, beyond_rounding, linearize_at, node_times
 
 # A shorter step makes Newton's method converge sooner, so a slow iteration is given up. That does not hold for an
-# equation that is nonlinear in its highest derivatives, nor for the shortest step. There, as beside the pole of y' = 1/y,
-# each iteration may only double the solution.
+# equation that is nonlinear in its highest derivatives, nor for the shortest step. There, as beside the pole of
+# y' = 1/y, each iteration may only double the solution.
 _MAX_ITERATIONS = 10
 _MAX_IMPLICIT_ITERATIONS = 50
 _MAX_LAST_RESORT_ITERATIONS = 200

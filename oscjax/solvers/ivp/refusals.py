@@ -8,7 +8,17 @@ from oscjax.core.errors import ConvergenceError
 from oscjax.equations.analysis.coupling import Coupling
 from oscjax.equations.analysis.forms import Form
 from oscjax.equations.analysis.structure import may_have_singular_point, uses_whole_state
-from oscjax.equations.analysis.system import Jet, State, System, as_jet, highest_pattern, is_permutation, state_from, state_indices, state_layout
+from oscjax.equations.analysis.system import (
+    Jet,
+    State,
+    System,
+    as_jet,
+    highest_pattern,
+    is_permutation,
+    state_from,
+    state_indices,
+    state_layout,
+)
 from oscjax.equations.problem import Problem
 from oscjax.solvers.ivp import rest
 from oscjax.solvers.ivp import start as start_tests

@@ -62,9 +62,7 @@ class Sensitivities(NamedTuple):
         """Those of the initial values."""
         return _differentiated(lambda problem, _: problem.first_edge(), self.levels)(self.problem, None)
 
-    def through_step(
-        self, edge: Edge, step: History, solve: Callable[[Sides], Sides]
-    ) -> tuple[Edge, Scalar]:
+    def through_step(self, edge: Edge, step: History, solve: Callable[[Sides], Sides]) -> tuple[Edge, Scalar]:
         """Takes them from `edge` to the end of a trial step, and gives their largest relative local error in it.
 
         `solve` is that of the step's `Collocation`. A sensitivity that is not finite is left out
@@ -124,9 +122,7 @@ def _with_value(value: Scalar, carrier: Scalar) -> Scalar:
     return value + (carrier - jax.lax.stop_gradient(carrier))
 
 
-def _relative_error(
-    system: System, step: History, solve: Callable[[Sides], Sides], linearized: _Linearized
-) -> Scalar:
+def _relative_error(system: System, step: History, solve: Callable[[Sides], Sides], linearized: _Linearized) -> Scalar:
     """As for the solution itself, the error is the response to the defect. `linearized` has that solution first."""
     rule = radau.rule_for(system)
     to_jets = rule.to_jets(step.end - step.start)

@@ -18,7 +18,15 @@ from oscjax.equations.analysis.forms import Form
 from oscjax.equations.analysis.instrumented import evaluate_instrumented
 from oscjax.equations.analysis.jacobians import state_matrices
 from oscjax.equations.analysis.structure import conditions_needed, is_linear
-from oscjax.equations.analysis.system import Jet, State, System, as_jet, highest_derivatives, is_normal_form, state_indices
+from oscjax.equations.analysis.system import (
+    Jet,
+    State,
+    System,
+    as_jet,
+    highest_derivatives,
+    is_normal_form,
+    state_indices,
+)
 from oscjax.solvers.ivp.history import History
 from oscjax.solvers.ivp.radau import rule_for
 

@@ -37,7 +37,9 @@ def node_times(rule: Rule, start: Scalar, end: Scalar) -> tuple[Float[AnyArray, 
     return t, (start - t) + offsets
 
 
-def evaluate_at(equation: Equation, t: Scalar, shortfall: Scalar, jet: Jet, magnitudes: Jet | None = None) -> Instrumented:
+def evaluate_at(
+    equation: Equation, t: Scalar, shortfall: Scalar, jet: Jet, magnitudes: Jet | None = None
+) -> Instrumented:
     """The equation at t + shortfall, to first order in the shortfall."""
 
     def residual(t: Scalar) -> tuple[jax.Array, Instrumented]:
