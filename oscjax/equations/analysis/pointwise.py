@@ -62,6 +62,11 @@ class PointwiseResidual:
         return self._program.is_linear(frozenset(range(self.axes, self.axes + len(self.terms))))
 
     @functools.cached_property
+    def coefficient_reads(self) -> list[frozenset[int]]:
+        """For each of the `partials`, the arguments that it is computed from: the coordinates, then the terms."""
+        return self._term_gradient.dependencies(self.axes + len(self.terms))
+
+    @functools.cached_property
     def _program(self) -> Program:
         return self.watched.sliced()
 

@@ -82,10 +82,15 @@ def max_by_element(cells: PerCell, direction: int) -> Float[np.ndarray, " elemen
 
 def cuts_for(grid: TensorGrid, tails: PerElement, local_tol: float) -> PerElement:
     """The fraction of its width at which to cut each element, or 0 where its tail is small enough."""
-    threshold = max(local_tol, _ECHO * largest(tails))
+    threshold = cut_threshold(tails, local_tol)
     return [
         np.where(own > threshold, _cut_fractions(mesh, own), 0.0) for mesh, own in zip(grid.meshes, tails, strict=True)
     ]
+
+
+def cut_threshold(tails: PerElement, local_tol: float) -> float:
+    """The tail above which an element is cut now."""
+    return max(local_tol, _ECHO * largest(tails))
 
 
 def _cut_fractions(mesh: AxisMesh, tails: Float[np.ndarray, " elements"]) -> Float[np.ndarray, " elements"]:

@@ -1,5 +1,6 @@
 """`solve` for two or three axes."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -7,16 +8,20 @@ import numpy as np
 from oscjax.core import precision
 from oscjax.core.errors import ConvergenceError
 from oscjax.core.threads import one_blas_thread
-from oscjax.equations.guess import as_guess
+from oscjax.equations.guess import Guess, as_guess
 from oscjax.equations.problem import Problem
+from oscjax.solvers.pde.box import BoxProblem
 from oscjax.solvers.pde.budget import Budget
-from oscjax.solvers.pde.corners import find_corners
-from oscjax.solvers.pde.data_mesh import data_meshes
-from oscjax.solvers.pde.diagnosis import known_difficulties
+from oscjax.solvers.pde.corners import find_corners, no_corners
+from oscjax.solvers.pde.data_mesh import DataMeshes, data_meshes
+from oscjax.solvers.pde.diagnosis import failure_message
 from oscjax.solvers.pde.error_estimate import PassResult
+from oscjax.solvers.pde.front_tracking import can_track_fronts, track_fronts
 from oscjax.solvers.pde.marching import march
+from oscjax.solvers.pde.modal import has_normal_modes, modal_solutions
 from oscjax.solvers.pde.packing import packed_solution
-from oscjax.solvers.pde.passes import best_pass
+from oscjax.solvers.pde.passes import Methods, best_pass
+from oscjax.solvers.pde.progress_check import WaveLimits
 from oscjax.solvers.pde.settings import PassSettings
 from oscjax.solvers.pde.solution import PdeSolution
 from oscjax.solvers.pde.steady import solve_steady
@@ -36,24 +41,28 @@ def solve_pde(problem: Problem, *, tol: float, guess: Any = None, throw: bool = 
             "Solve outside jit, vmap and grad; the solution itself works under all of them."
         )
     with precision.float64(host=True), np.errstate(all="ignore"):
-        solution, failure = _best_solution(problem, tol, guess)
+        box = box_problem(problem)
+        if guess is not None and box.time_axis is not None:
+            raise ValueError("guess= chooses among the solutions of a steady problem; initial conditions fix this one.")
+        meshes = data_meshes(box)
+        outcome = best_pass(_methods_for(box, meshes, None if guess is None else as_guess(guess, problem)), tol)
+        solution = packed_solution(box, outcome.best, tol) if outcome.best.slabs else None
     if solution is None or (throw and not solution.converged):
-        raise ConvergenceError(failure, solution)
+        raise ConvergenceError(failure_message(box, meshes, outcome, tol), solution)
     return solution
 
 
-def _best_solution(problem: Problem, tol: float, guess: Any) -> tuple[PdeSolution | None, str]:
-    """The best solution found, if any, and why it is not good enough, in case it is not."""
-    box = box_problem(problem)
-    if guess is not None and box.time_axis is not None:
-        raise ValueError("guess= chooses among the solutions of a steady problem; initial conditions fix this one.")
-    meshes = data_meshes(box)
-    corners = find_corners(box, meshes.switches, tol)
-    start = None if guess is None else as_guess(guess, problem)
+def _methods_for(box: BoxProblem, meshes: DataMeshes, guess: Guess | None) -> Methods:
+    def collocation(wave_limits: WaveLimits, local_tol: float, budget: Budget) -> PassResult:
+        corners = find_corners(box, meshes.switches, local_tol)
+        settings = PassSettings(box, meshes, corners, local_tol, budget, wave_limits)
+        return solve_steady(settings, guess) if box.time_axis is None else march(settings)
 
-    def run_pass(local_tol: float, budget: Budget) -> PassResult:
-        settings = PassSettings(box, meshes, corners, local_tol, budget)
-        return solve_steady(settings, start) if box.time_axis is None else march(settings)
+    def front_tracking(wave_limits: WaveLimits, local_tol: float, budget: Budget) -> PassResult:
+        return track_fronts(PassSettings(box, meshes, no_corners(box), local_tol, budget, wave_limits))
 
-    best, failure = best_pass(run_pass, box, tol, known_difficulties(box, meshes))
-    return (packed_solution(box, best, corners, tol) if best.slabs else None), failure
+    if can_track_fronts(box, meshes):
+        return Methods(collocation, front_tracking=front_tracking)
+    if has_normal_modes(box, meshes):
+        return Methods(collocation, normal_modes=functools.partial(modal_solutions, box, meshes))
+    return Methods(collocation)

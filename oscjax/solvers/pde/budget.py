@@ -1,7 +1,7 @@
 """Limits on work and memory, so that a tolerance out of reach is refused.
 
-Work is counted, not timed, so a problem has the same outcome on every machine. Its unit is roughly a second of one
-core. Each costly routine has its own price, in constants named `_WORK_...`.
+Work is counted, not timed, so a problem has the same outcome on every machine. Its unit is at most about a second of
+one core. Each costly routine has its own price, in constants named `_WORK_...`.
 """
 
 import dataclasses
@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-MAX_WORK = 150.0  # A refusal should come within minutes.
+MAX_WORK = 150.0  # A minute or two.
 MAX_COEFFICIENTS = 6_000_000  # In one steady solution or one time step, of which an iteration holds many copies.
 MAX_STORED_COEFFICIENTS = 100_000_000  # Over all time steps: 800 MB.
 _MAX_KEPT_RESULTS = 6  # One for each of three axes at each of two degrees.
@@ -22,6 +22,10 @@ class Breakdown(Exception):
     def __init__(self, message: str, is_final: bool = False) -> None:
         super().__init__(message)
         self.is_final = is_final
+
+
+class SlowWave(Breakdown):
+    """A pass gave up on a wave before its budget was spent, since it promised to be dear."""
 
 
 @dataclasses.dataclass

@@ -28,7 +28,7 @@ _FRACTIONS_ROLL = 5  # Shifts them from one axis to the next, so that the sample
 _EDGE_SAMPLES = 7  # Points along an edge at which its faces' conditions are compared.
 _NUDGE_IN_FLOATS = 8  # How far beside a face or a switch the data are read, so as to get their one-sided limit.
 
-_NEGLIGIBLE_SHARE = 0.1  # Of the tolerance: a smaller mismatch needs no region.
+_NEGLIGIBLE_SHARE = 0.4  # Of the local tolerance: a smaller mismatch needs no region.
 _MIN_MISMATCH = 1e-12  # Relative. A smaller one may be the rounding of the user's formulas.
 _SLOPE_SLACK = 1e3  # A mismatch in slope is a weaker singularity, and may be this many times larger.
 _FIT_ROUNDING = 1e-14  # Of the largest fitted derivative.
@@ -62,14 +62,14 @@ class _Constraint(NamedTuple):
     slack: float
 
 
-def find_corners(problem: BoxProblem, switches: Sequence[Float[np.ndarray, " _"]], tol: float) -> Corners:
+def find_corners(problem: BoxProblem, switches: Sequence[Float[np.ndarray, " _"]], local_tol: float) -> Corners:
     """Where two faces' conditions cannot both hold, or the data on one face jump at one of `switches`.
 
     Slopes that disagree count only with two or more axes of space; with one, the mesh can afford to resolve them.
     """
     with_slopes = len(problem.space_axes) > 1
     found = {
-        *_incompatible_edges(problem, tol, with_slopes),
+        *_incompatible_edges(problem, local_tol, with_slopes),
         *_jumps_on_faces(problem, switches, with_slopes),
         *_algebraic_corners(problem, switches),
     }
@@ -78,6 +78,11 @@ def find_corners(problem: BoxProblem, switches: Sequence[Float[np.ndarray, " _"]
         for axis, coordinate in corner:
             row[axis] = coordinate
     return corners
+
+
+def no_corners(problem: BoxProblem) -> Corners:
+    """For a method that claims its error all over the box."""
+    return np.zeros((0, len(problem.axes)))
 
 
 def corner_regions(problem: BoxProblem, corners: Corners) -> Float[np.ndarray, "corners axes 2"]:
@@ -100,8 +105,8 @@ def _algebraic_corners(problem: BoxProblem, switches: Sequence[Float[np.ndarray,
             yield _corner((axis, place), (problem.time, problem.origin[problem.time]))
 
 
-def _incompatible_edges(problem: BoxProblem, tol: float, with_slopes: bool) -> Iterator[_Corner]:
-    negligible = max(_NEGLIGIBLE_SHARE * tol, _MIN_MISMATCH) * _data_magnitudes(problem)
+def _incompatible_edges(problem: BoxProblem, local_tol: float, with_slopes: bool) -> Iterator[_Corner]:
+    negligible = max(_NEGLIGIBLE_SHARE * local_tol, _MIN_MISMATCH) * _data_magnitudes(problem)
     fractions = _FRACTIONS[:_EDGE_SAMPLES] if len(problem.axes) > 2 else _FRACTIONS[:1]
     for first, second in itertools.combinations(range(len(problem.axes)), 2):
         for fraction in fractions:

@@ -82,11 +82,12 @@ class _DataFeature(NamedTuple):
     has_front: bool
 
 
-def data_meshes(problem: BoxProblem) -> DataMeshes:
+def data_meshes(problem: BoxProblem, with_initial_data: bool = True) -> DataMeshes:
     """Looks over `problem`. Raises `ConvergenceError` if its data alone need too many elements."""
     axes = range(len(problem.axes))
     lasting = [own for residual in (*problem.equations, *problem.boundary_conditions) for own in features_of(residual)]
-    at_start = [own for residual in problem.initial_conditions for own in features_of(residual)]
+    initial_conditions = problem.initial_conditions if with_initial_data else ()
+    at_start = [own for residual in initial_conditions for own in features_of(residual)]
     switches = [_switches_along(problem, [*lasting, *at_start], axis) for axis in axes]
     lasting_data = _examined(problem, lasting, switches)
     initial_data = _examined(problem, at_start, switches)

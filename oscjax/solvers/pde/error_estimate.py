@@ -1,7 +1,8 @@
 """The error estimate: the difference between the solution and an *embedded* one of lower degree on the same mesh."""
 
 import functools
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -9,7 +10,7 @@ from jaxtyping import Bool, Float
 from oscjax.equations.analysis.pointwise import Values
 from oscjax.solvers.pde import operators
 from oscjax.solvers.pde.box import BoxProblem
-from oscjax.solvers.pde.budget import Breakdown
+from oscjax.solvers.pde.budget import Breakdown, Budget
 from oscjax.solvers.pde.corners import Corners, corner_regions
 from oscjax.solvers.pde.grid import PerUnknown
 from oscjax.solvers.pde.scales import Sensitivities, unknown_scales
@@ -41,19 +42,25 @@ class PassResult(NamedTuple):
     """One pass over the domain, or as much of it as came before a breakdown.
 
     Attributes:
-        slabs: The solution, in the order in which it was found.
+        slabs: The solution, in the order in which it was found. Each method has its own kind, and each has a `span`.
         discrepancies: One for each slab.
         sensitivities: The equations' last, which tell whether an unknown vanishes.
+        corners: Those whose regions the discrepancies leave out.
         breakdown: Why the pass ended early, if it did.
         safety_factor: What discrepancies are multiplied by. It exceeds 1 where the higher degree gains little, as at a
             kink, because both solutions then err alike.
+        shows_kink: Whether the higher degree did gain little.
+        is_linear_wave: Whether the problem is linear, and carries fine ripples along undamped.
     """
 
-    slabs: list[Slab]
+    slabs: list[Any]
     discrepancies: list[Discrepancy]
     sensitivities: Sensitivities
+    corners: Corners
     breakdown: Breakdown | None = None
     safety_factor: float = 1.0
+    shows_kink: bool = False
+    is_linear_wave: bool = False
 
     @property
     def scales(self) -> PerUnknown:
@@ -75,6 +82,9 @@ class PassResult(NamedTuple):
     def meets(self, tol: float) -> bool:
         """Whether it covers the domain to `tol`."""
         return self.breakdown is None and self.error <= tol
+
+
+Pass: TypeAlias = Callable[[float, Budget], PassResult]  # From a local tolerance and a budget.
 
 
 def discrepancy_between(solution: Slab, embedded: Slab, corners: Corners) -> Discrepancy:

@@ -267,22 +267,23 @@ def _diagonalized(
 ) -> _AxisEigensystem:
     """By shift and invert. On a graded mesh the spectrum spans many decades, and so both ends keep their digits."""
     gauss_count = len(operator)
-    shifted_inverse = _equilibrated_inverse(np.concatenate([operator + shift * values, constraints]))
+    shifted_inverse = equilibrated_inverse(np.concatenate([operator + shift * values, constraints]))
     reciprocals, vectors = np.linalg.eig(values @ shifted_inverse[:, :gauss_count])
     if np.all(np.abs(reciprocals.imag) <= _REAL_SPECTRUM * np.abs(reciprocals)):
         vectors = np.where(reciprocals.imag < 0, vectors.imag, vectors.real)
         reciprocals = reciprocals.real
-    from_constraints = _equilibrated_inverse(np.concatenate([values, constraints]))
+    from_constraints = equilibrated_inverse(np.concatenate([values, constraints]))
     return _AxisEigensystem(
         eigenvalues=1 / reciprocals - shift,
         vectors=vectors,
         inverse_vectors=np.linalg.inv(vectors),
         lifting=operator @ from_constraints[:, gauss_count:],
         to_tau=tau_constraints @ from_constraints,
-        to_coefficients=_equilibrated_inverse(np.concatenate([values, tau_constraints])),
+        to_coefficients=equilibrated_inverse(np.concatenate([values, tau_constraints])),
     )
 
 
-def _equilibrated_inverse(matrix: Float[np.ndarray, "size size"]) -> Float[np.ndarray, "size size"]:
+def equilibrated_inverse(matrix: Float[np.ndarray, "size size"]) -> Float[np.ndarray, "size size"]:
+    """The inverse, found with each row scaled to 1, since rows of different kinds have different units."""
     row_norms = np.abs(matrix).sum(axis=1)
     return np.linalg.inv(matrix / row_norms[:, None]) / row_norms

@@ -21,11 +21,11 @@ from oscjax.solvers.pde.error_estimate import (
     discrepancy_between,
 )
 from oscjax.solvers.pde.initial_state import TimeState, initial_state
-from oscjax.solvers.pde.progress_check import Milestone, require_progress
+from oscjax.solvers.pde.progress_check import Milestone, require_progress, require_wave_within
 from oscjax.solvers.pde.scales import Sensitivities, uniform_sensitivities
 from oscjax.solvers.pde.settings import PassSettings
 from oscjax.solvers.pde.slab import Slab, Span
-from oscjax.solvers.pde.startup import EXTRA_STAGES, start_up
+from oscjax.solvers.pde.startup import EXTRA_STAGES, Startup, start_up
 from oscjax.solvers.pde.step_control import ControlState, controlled_step, weights_at_end
 from oscjax.solvers.pde.time_step import Step, Stepper, radau_step
 
@@ -37,17 +37,16 @@ _MAX_TRIAL_STEPS = 8
 _TRIAL_SHRINK = 1 / 4
 _TRIAL_DISCOUNT = 10  # It is not resolved, so its magnitudes may be too large by some such factor.
 
-# The safety factor is this multiple of the mean `tail_ratio`. It exceeds 1 where the higher degree gains under 8 times.
-_SAFETY_PER_TAIL_RATIO = 8
+_SMOOTH_TAIL_RATIO = 1 / 8  # Where the solution is smooth, the higher degree gains at least this much.
 _NEGLIGIBLE_TAIL_SHARE = 1 / 4  # Of the tolerance: smaller tails may be rounding, whose ratio means nothing.
 
 
 class _AcceptedStep(NamedTuple):
-    """`tail_ratio` is the solution's tail over the embedded one's: small where it is smooth, and near 1 at a kink."""
+    """`slowness` is the mean `_tail_ratio` so far, over that of a smooth solution. It is the safety factor."""
 
     slab: Slab
     discrepancy: Discrepancy
-    tail_ratio: float
+    slowness: float
     sensitivities: Sensitivities
 
 
@@ -56,37 +55,40 @@ def march(settings: PassSettings) -> PassResult:
     breaks = settings.data_meshes.permanent[settings.problem.time].breaks
     legs: list[list[_AcceptedStep]] = []
     stored = 0
+    carries_waves = False
+    breakdown = None
     try:
-        for stops in (breaks[breaks > 0], breaks[breaks < 0][::-1]):
+        for stops in filter(len, (breaks[breaks > 0], breaks[breaks < 0][::-1])):
+            startup = start_up(settings, stops[-1])
+            carries_waves = startup.carries_waves
             legs.append([])
-            for step in _steps_through(settings, stops) if len(stops) else ():
+            for step in _steps_through(settings, startup, stops):
                 legs[-1].append(step)
                 stored += step.slab.coefficients.size
                 if stored > MAX_STORED_COEFFICIENTS:
                     raise Breakdown("the solution would need too much memory")
-    except Breakdown as breakdown:
-        return _pass_result(settings, legs, breakdown)
-    return _pass_result(settings, legs, None)
+    except Breakdown as caught:
+        breakdown = caught.with_traceback(None)  # Its frames would keep the factors alive.
 
-
-def _pass_result(settings: PassSettings, legs: list[list[_AcceptedStep]], breakdown: Breakdown | None) -> PassResult:
     steps = [step for leg in legs for step in leg]
-    tail_ratio = max((np.mean([step.tail_ratio for step in leg]) for leg in legs if leg), default=0.0)
+    slowness = max((leg[-1].slowness for leg in legs if leg), default=0.0)
     return PassResult(
         slabs=[step.slab for step in steps],
         discrepancies=[step.discrepancy for step in steps],
         sensitivities=steps[-1].sensitivities if steps else uniform_sensitivities(settings.problem),
+        corners=settings.corners,
         breakdown=breakdown,
-        safety_factor=float(
-            np.clip(_SAFETY_PER_TAIL_RATIO * tail_ratio, settings.min_safety_factor, MAX_SAFETY_FACTOR)
-        ),
+        safety_factor=float(np.clip(slowness, settings.min_safety_factor, MAX_SAFETY_FACTOR)),
+        shows_kink=slowness > 1,
+        is_linear_wave=carries_waves and settings.problem.is_linear,
     )
 
 
-def _steps_through(settings: PassSettings, stops: Float[np.ndarray, " stops"]) -> Iterator[_AcceptedStep]:
+def _steps_through(
+    settings: PassSettings, startup: Startup, stops: Float[np.ndarray, " stops"]
+) -> Iterator[_AcceptedStep]:
     """The steps in one direction of time. Raises `Breakdown` after the last that could be taken."""
     end = stops[-1]
-    startup = start_up(settings, end)
     sensitivities = uniform_sensitivities(settings.problem)
     control = ControlState(
         time=0.0,
@@ -97,12 +99,13 @@ def _steps_through(settings: PassSettings, stops: Float[np.ndarray, " stops"]) -
     )
     stepper = Stepper(settings.stages + EXTRA_STAGES, sensitivities)
     state: TimeState | None = None
-    history = []
+    history: list[Milestone] = []
+    sum_of_tail_ratios = 0.0
     for stop in stops:
         trial_size = np.sign(stop) * min(abs(stop - control.time), startup.max_first_step)
         control = _with_foreseen_magnitudes(settings, control, trial_size)
         while control.time != stop:
-            embedded, control = controlled_step(settings, startup.wave_terms, control, stop)
+            embedded, control = controlled_step(settings, startup, control, stop)
             step, stepper = _higher_degree_step(settings, stepper, state, embedded, control)
             state = step.end
             discrepancy = discrepancy_between(step.slab, embedded.slab, settings.corners)
@@ -111,11 +114,15 @@ def _steps_through(settings: PassSettings, stops: Float[np.ndarray, " stops"]) -
                 magnitudes=np.maximum(control.magnitudes, discrepancy.magnitude),
             )
             discrepancy = discrepancy.at_least(control.hidden_error * control.scales)
-            tail_ratio = _tail_ratio(settings, control, step, embedded)
-            yield _AcceptedStep(_for_storage(step.slab), discrepancy, tail_ratio, control.stepper.sensitivities)
+            history.append(Milestone(settings.budget.spent, control.time, abs(step.slab.span.length)))
+            sum_of_tail_ratios += _tail_ratio(settings, control, step, embedded)
+            slowness = sum_of_tail_ratios / len(history) / _SMOOTH_TAIL_RATIO
+            yield _AcceptedStep(_for_storage(step.slab), discrepancy, slowness, control.stepper.sensitivities)
 
             _require_trustworthy(settings, control, state, discrepancy)
-            history.append(Milestone(settings.budget.spent, control.time, abs(step.slab.span.length)))
+            if startup.carries_waves:
+                limits = settings.wave_limits
+                require_wave_within(limits.kinked if slowness > 1 else limits.smooth, history, end)
             require_progress(history, end, settings.budget)
 
 
@@ -153,6 +160,7 @@ def _for_storage(slab: Slab) -> Slab:
 
 
 def _tail_ratio(settings: PassSettings, control: ControlState, step: Step, embedded: Step) -> float:
+    """The solution's tail over the embedded one's: small where it is smooth, and near 1 at a kink."""
     weights = weights_at_end(settings, embedded)
     scales = control.scales
 

@@ -48,6 +48,12 @@ def reference_interpolation(nodes: Nodes) -> Float[np.ndarray, "modes nodes"]:
     return chebyshev.interpolation(nodes)
 
 
+@functools.cache
+def from_gauss_points(points: int, nodes: Nodes, order: int = 0) -> Float[np.ndarray, "nodes points"]:
+    """From a polynomial's values at the Gauss points to a derivative at `nodes`. Order -1 is the integral from -1."""
+    return reference_evaluation(nodes, points, order) @ reference_interpolation(gauss_nodes(points))
+
+
 def element_rows(elements: Int[np.ndarray, " rows"], rows: Float[np.ndarray, "rows modes"], count: int) -> csr_array:
     """The matrix whose row i applies `rows[i]` to the coefficients of element `elements[i]`, of `count` elements."""
     modes = rows.shape[1]

@@ -10,6 +10,7 @@ from oscjax.solvers.pde.budget import Budget
 from oscjax.solvers.pde.corners import Corners
 from oscjax.solvers.pde.data_mesh import DataMeshes
 from oscjax.solvers.pde.error_estimate import MAX_SAFETY_FACTOR
+from oscjax.solvers.pde.progress_check import NO_WAVE_LIMITS, WaveLimits
 
 # The degree rises with the digits asked for: about where a higher degree and more elements cost the same.
 _POINTS_BEYOND_DIGITS = 3
@@ -17,6 +18,8 @@ _MIN_POINTS = 7
 _MAX_POINTS = 14
 _MIN_STAGE_PAIRS = 3
 _MAX_STAGE_PAIRS = 5  # The Radau matrix's eigenvectors grow ill-conditioned with the number of stages.
+
+MIN_LOCAL_TOL = 3e-14  # Rounding is not far below.
 
 
 class PassSettings(NamedTuple):
@@ -28,6 +31,7 @@ class PassSettings(NamedTuple):
         corners: The singular points, near which the tolerance is relaxed.
         local_tol: The bound on the embedded solution's tails, relative to each unknown's scale.
         budget: The work left.
+        wave_limits: When to give up on a wave.
     """
 
     problem: BoxProblem
@@ -35,6 +39,7 @@ class PassSettings(NamedTuple):
     corners: Corners
     local_tol: float
     budget: Budget
+    wave_limits: WaveLimits = NO_WAVE_LIMITS
 
     @property
     def points(self) -> int:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Complex, Float
 from numpy.typing import ArrayLike
 
 from oscjax.core.arrays import AnyArray, Integer, Scalar, namespace
@@ -68,11 +68,6 @@ class PdeSolution(Solution):
         cell_counts = element_counts.prod(axis=1)
         first_cells = jnp.cumsum(cell_counts) - cell_counts
 
-        def break_at(slab: Integer, direction: int, index: Integer) -> Scalar:
-            return breaks[
-                slab, direction, index
-            ]  # One gather: under `vmap` a whole row would be copied for each point.
-
         def at_offsets(offsets: jax.Array) -> jax.Array:
             slab_count = len(slab_ends) - 1
             slab, in_slab = _located(lambda index: slab_ends[index], slab_count, slab_count, offsets[slab_axis])
@@ -80,7 +75,7 @@ class PdeSolution(Solution):
             cell = jnp.zeros((), int)
             for direction, axis in enumerate(other_axes):
                 count = element_counts[slab, direction]
-                ends = functools.partial(break_at, slab, direction)
+                ends = functools.partial(self._break_at, slab, in_slab, direction)
                 element, in_element = _located(ends, count, breaks.shape[2] - 1, offsets[axis])
                 cell = cell * count + element
                 reference_point.append(in_element)
@@ -91,6 +86,10 @@ class PdeSolution(Solution):
             return value if len(self.names) > 1 else value[0]
 
         return jax.vmap(at_offsets)(points - jnp.asarray(self.origin)[None])
+
+    def _break_at(self, slab: Integer, in_slab: Scalar, direction: int, index: Integer) -> Scalar:
+        """In one gather, since under `vmap` a whole row of `breaks` would be copied for each point."""
+        return jnp.asarray(self.breaks)[slab, direction, index]
 
     def at(self, point: jax.Array) -> jax.Array:
         return self.evaluate(point[None])[0]
@@ -126,7 +125,69 @@ class PdeSolution(Solution):
         return ", ".join(f"{axis} from {low:.6g} to {high:.6g}" for axis, (low, high) in ranges)
 
 
-def _located(ends: Callable[[Integer], Scalar], count: Integer, max_count: int, x: Scalar) -> tuple[Integer, Scalar]:
+class MovingMeshSolution(PdeSolution):
+    """A wave along one axis of space, on cells whose sides follow its kinks. A cell may start or end in a point.
+
+    Attributes:
+        displacements: How far each break has moved from its place in `breaks`, as a Chebyshev series over its slab.
+    """
+
+    displacements: Float[AnyArray, "slabs most modes"]
+
+    def _break_at(self, slab: Integer, in_slab: Scalar, direction: int, index: Integer) -> Scalar:
+        series = jnp.asarray(self.displacements)[slab, index]
+        moved = jnp.dot(series, chebyshev.basis(in_slab, len(series)), precision="highest")
+        return super()._break_at(slab, in_slab, direction, index) + moved
+
+    def end_widths(self) -> Float[AnyArray, "axes 2"]:
+        """Zero: no series holds beyond the box, since a kink may meet any face."""
+        return np.zeros((len(self.inputs), 2))
+
+    def described(self) -> str:
+        return f"{super().described()}, which follow the characteristics"
+
+
+class ModalSolution(PdeSolution):
+    """A linear wave along one axis of space: polynomials, plus the free vibrations of its normal modes.
+
+    In a slab, each mode adds its shape times the real part of amplitude * exp(rate * time since the slab's start).
+
+    Attributes:
+        rates: The modes' complex frequencies.
+        amplitudes: For each slab.
+        shapes: Chebyshev coefficients on the mesh that all slabs share.
+    """
+
+    rates: Complex[AnyArray, " vibrations"]
+    amplitudes: Complex[AnyArray, "slabs vibrations"]
+    shapes: Float[AnyArray, "elements modes unknowns vibrations"]
+
+    def evaluate(self, points: jax.Array) -> jax.Array:
+        slab_ends = jnp.asarray(self.slabs)
+        breaks = jnp.asarray(self.breaks)[0, 0]
+        shapes = jnp.asarray(self.shapes)
+        slab_count = len(self.amplitudes)
+
+        def free_vibrations(offsets: jax.Array) -> jax.Array:
+            time = offsets[self._slab_axis]
+            slab, _ = _located(lambda index: slab_ends[index], slab_count, slab_count, time)
+            exponentials = jnp.exp(jnp.asarray(self.rates) * (time - slab_ends[slab]))
+            motions = (jnp.asarray(self.amplitudes)[slab] * exponentials).real
+            element, x = _located(lambda index: breaks[index], len(shapes), len(shapes), offsets[1 - self._slab_axis])
+
+            # One row at a time, lest all of an element's coefficients be copied for each point.
+            basis = chebyshev.basis(x, shapes.shape[1])
+            shapes_here = sum(polynomial * shapes[element, mode] for mode, polynomial in enumerate(basis))
+            value = jnp.sum(shapes_here * motions[None], axis=-1)
+            return value if len(self.names) > 1 else value[0]
+
+        return super().evaluate(points) + jax.vmap(free_vibrations)(points - jnp.asarray(self.origin)[None])
+
+    def described(self) -> str:
+        return f"{counted(len(self.rates), 'normal mode')}, and {super().described()}"
+
+
+def _located(ends: Callable[[Integer], Scalar], count: Integer | int, max_count: int, x: Scalar) -> tuple[Integer, Scalar]:
     """Which of `count` elements holds `x`, by a binary search of `ends(index)`; and where in it, from -1 to 1."""
     element = jnp.zeros((), int)
     for bit in reversed(range((max_count - 1).bit_length())):

@@ -26,12 +26,14 @@ class Startup(NamedTuple):
         magnitudes: The unknowns' at the start.
         max_first_step: A limit, since an L-stable method would damp a growing mode in one long step.
         wave_terms: Those of the equations.
+        carries_waves: Whether fine ripples travel on undamped, so that a kink is never smoothed.
     """
 
     state: TimeState
     magnitudes: PerUnknown
     max_first_step: float
     wave_terms: list[WaveTerm]
+    carries_waves: bool
 
 
 def start_up(settings: PassSettings, end: float) -> Startup:
@@ -45,7 +47,7 @@ def start_up(settings: PassSettings, end: float) -> Startup:
 
     time_derivatives = _with_highest_derivative(state, 0.0)
     jacobian = system.jacobian(time_derivatives, times)
-    growth_rate = well_posedness.growth_rate(state.grid, jacobian, time_sign)
+    growth_rate, carries_waves = well_posedness.plane_waves(state.grid, jacobian, time_sign)
     well_posedness.require_conditions_where_waves_enter(state.grid, jacobian, time_sign, growth_rate)
     fault = well_posedness.inflow_fault(state.grid, time_derivatives, times[0], time_sign, settings.local_tol)
     if fault:
@@ -55,6 +57,7 @@ def start_up(settings: PassSettings, end: float) -> Startup:
         magnitudes=state.grid.magnitudes(state.values),
         max_first_step=_MAX_E_FOLDINGS / growth_rate if growth_rate else np.inf,
         wave_terms=well_posedness.wave_terms(problem, jacobian),
+        carries_waves=carries_waves,
     )
 
 

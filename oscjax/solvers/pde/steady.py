@@ -32,12 +32,12 @@ def solve_steady(settings: PassSettings, guess: Guess | None) -> PassResult:
         fine = embedded.grid.with_points(embedded.grid.points + EXTRA_POINTS)
         solution = _solved(settings, embedded.projected_on(fine))
     except Breakdown as breakdown:
-        return PassResult([], [], uniform_sensitivities(settings.problem), breakdown)
+        return PassResult([], [], uniform_sensitivities(settings.problem), settings.corners, breakdown)
     slab = Slab(fine, solution.coefficients)
     discrepancy = discrepancy_between(slab, Slab(embedded.grid, embedded.coefficients), settings.corners)
     with_algebraic_error = discrepancy.outside + solution.algebraic_error * embedded.scales
     discrepancy = discrepancy._replace(outside=with_algebraic_error).at_least(hidden_error * embedded.scales)
-    return PassResult([slab], [discrepancy], solution.sensitivities, safety_factor=settings.min_safety_factor)
+    return PassResult([slab], [discrepancy], solution.sensitivities, settings.corners, safety_factor=settings.min_safety_factor)
 
 
 def _embedded_solution(settings: PassSettings, guess: Guess | None) -> tuple[SteadyIterate, float]:

@@ -1,56 +1,33 @@
 """Choosing the step size and the mesh of each time step, by the tails of the embedded solution in time and in space."""
 
-import dataclasses
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from oscjax.solvers.pde import adaptivity
+from oscjax.solvers.pde import adaptivity, controller
 from oscjax.solvers.pde.adaptivity import PerElement
-from oscjax.solvers.pde.budget import Breakdown
+from oscjax.solvers.pde.budget import Breakdown, SlowWave
+from oscjax.solvers.pde.controller import FAILED_STEP, LAST_TWO_MODES, LocalErrors
 from oscjax.solvers.pde.defects import hidden_errors
 from oscjax.solvers.pde.grid import PerCell, PerUnknown
 from oscjax.solvers.pde.initial_state import TimeState, initial_state
 from oscjax.solvers.pde.scales import unknown_scales
 from oscjax.solvers.pde.settings import PassSettings
 from oscjax.solvers.pde.slab import Span
-from oscjax.solvers.pde.startup import EXTRA_STAGES, perturbed
+from oscjax.solvers.pde.startup import EXTRA_STAGES, Startup, perturbed
 from oscjax.solvers.pde.state_jumps import jump_crossed, state_switches, switch_text
 from oscjax.solvers.pde.time_step import Step, Stepper, radau_step
 from oscjax.solvers.pde.well_posedness import WaveTerm
 
-
-@dataclasses.dataclass(frozen=True)
-class _Controller:
-    """The elementary controller (Hairer and Wanner, Solving ODEs II, section IV.8).
-
-    It has a dead band, which spares factorisations.
-    """
-
-    safety: float = 0.85  # Aims below the tolerance, since a rejected step costs more than a slightly short one.
-    max_growth: float = 4.0  # The error model is not trusted further than this...
-    max_shrink: float = 0.25  # ...nor than this, at a first rejection.
-    first_retry: float = 0.7  # A rejected step shrinks at least by this factor...
-    further_retry: float = 0.3  # ...times this for each earlier rejection, as at a kink the model fails...
-    max_counted_rejections: int = 3  # ...up to so many.
-    dead_band: tuple[float, float] = (0.9, 1.25)  # Factors in here leave the size, and so the Jacobian, as it is.
-    rejections_before_remeshing: int = 2  # After so many, the mesh is blamed for the tail in time...
-    comparable_tails: float = 3.0  # ...if the tail in space is within this factor of it.
-
-
-_CONTROLLER = _Controller()
-_LAST_TWO_MODES = np.array([0.3, 1])  # The last but one is discounted by a typical decay. It covers a last that is 0.
-_MIN_ERROR_RATIO = 1e-30  # Keeps the controller's power finite.
-_MIN_STEP_OF_TIME = 1e-14  # Of the time so far: a shorter step is lost in its rounding.
-_MIN_STEP_OF_DURATION = 1e-30  # The same limit at time zero.
 _APPROACH_TO_A_JUMP = 1e-4  # Of the duration: how closely a refusal places a jump.
 _WHOLE_STEPS_SLACK = 1e-9  # Keeps rounding from adding a step to a whole number of them.
+_MAX_SHARE_OF_A_STEP = 1 / 10  # Of the limit on a wave's work: a wave on so fine a mesh takes more than ten steps.
 
 # A joint element must stay well within the tolerance, lest it be cut again at once. Losses add up over the steps.
-_JOINED_TAIL_SHARE = 1 / 2
-_JOINING_LOSS_SHARE = 1 / 100
+JOINED_TAIL_SHARE = 1 / 2
+JOINING_LOSS_SHARE = 1 / 100
 
 
 class ControlState(NamedTuple):
@@ -78,37 +55,34 @@ class ControlState(NamedTuple):
         return unknown_scales(self.magnitudes, self.stepper.sensitivities)
 
 
-class _LocalErrors(NamedTuple):
-    """A step's error in time as a multiple of the tolerance, its relative errors in space, and their hidden part."""
-
-    time_ratio: float
-    space_tails: PerElement
-    hidden: float = 0.0
-
-
 def controlled_step(
-    settings: PassSettings, wave_terms: Sequence[WaveTerm], control: ControlState, stop: float
+    settings: PassSettings, startup: Startup, control: ControlState, stop: float
 ) -> tuple[Step, ControlState]:
     """The next step towards `stop` that is resolved in time and in space, and the state after it."""
+    max_work = _MAX_SHARE_OF_A_STEP * settings.wave_limits.smooth if startup.carries_waves else np.inf
+    spent_before = settings.budget.spent
     rejections = 0
     while True:
-        if control.step_size < max(_MIN_STEP_OF_TIME * abs(control.time), _MIN_STEP_OF_DURATION * abs(stop)):
+        if controller.has_stalled(control.step_size, control.time, stop):
             raise Breakdown(_why_stalled(settings), is_final=True)
+        if settings.budget.spent - spent_before > max_work:
+            raise SlowWave("the mesh would be too fine to reach the end within the limit on work")
         span = _next_span(control, stop)
         step, stepper = radau_step(settings, control.stepper, control.state, span, control.magnitudes)
         control = control._replace(stepper=stepper)
-        errors = _local_errors(settings, wave_terms, control, step) if step else _LocalErrors(np.inf, [])
-        factor = _CONTROLLER.safety * max(errors.time_ratio, _MIN_ERROR_RATIO) ** (-1 / (stepper.stages - 1))
+        errors = _local_errors(settings, startup.wave_terms, control, step) if step else FAILED_STEP
+        factor = controller.ideal_factor(errors, stepper.stages - 1)
 
-        if step is None or _is_too_long(errors, rejections, settings.local_tol):
-            control = control._replace(step_size=abs(span.length) * _factor_after_rejection(factor, rejections))
+        if step is None or controller.is_too_long(errors, rejections, settings.local_tol):
+            control = control._replace(step_size=controller.size_after_rejection(abs(span.length), factor, rejections))
             rejections += 1
             continue
         cuts = adaptivity.cuts_for(control.state.grid, errors.space_tails, settings.local_tol)
         if any(map(np.any, cuts)):
             control = control._replace(state=_refined_state(settings, control, cuts))
             continue
-        step_size = _size_after_acceptance(control, span, stop, factor, rejections)
+        cut_from = control.step_size if span.stop == stop else 0.0
+        step_size = controller.size_after_acceptance(abs(span.length), factor, rejections, cut_from)
         state = _coarsened_end(settings, control, step)
         hidden_error = max(control.hidden_error, errors.hidden)
         return step, control._replace(time=span.stop, state=state, step_size=step_size, hidden_error=hidden_error)
@@ -129,28 +103,6 @@ def _next_span(control: ControlState, stop: float) -> Span:
     return Span(control.time, stop if count == 1 else control.time + remaining / count)
 
 
-def _is_too_long(errors: _LocalErrors, rejections: int, local_tol: float) -> bool:
-    """Whether to shorten the step. Where space is resolved as badly as time, that has proved to be no help."""
-    comparable_tail = max(errors.time_ratio / _CONTROLLER.comparable_tails, 1) * local_tol
-    mesh_is_suspect = adaptivity.largest(errors.space_tails) > comparable_tail
-    return errors.time_ratio > 1 and not (mesh_is_suspect and rejections >= _CONTROLLER.rejections_before_remeshing)
-
-
-def _factor_after_rejection(factor: float, earlier_rejections: int) -> float:
-    counted = min(earlier_rejections, _CONTROLLER.max_counted_rejections)
-    return min(max(factor, _CONTROLLER.max_shrink), _CONTROLLER.first_retry * _CONTROLLER.further_retry**counted)
-
-
-def _size_after_acceptance(control: ControlState, span: Span, stop: float, factor: float, rejections: int) -> float:
-    taken = abs(span.length)
-    low, high = _CONTROLLER.dead_band
-    if low < factor < high or (rejections and factor > 1):
-        return taken
-    size = taken * min(factor, _CONTROLLER.max_growth)
-    was_cut_short = span.stop == stop and factor > 1
-    return max(size, control.step_size) if was_cut_short else size
-
-
 def _refined_state(settings: PassSettings, control: ControlState, cuts: PerElement) -> TimeState:
     grid = adaptivity.refined(control.state.grid, cuts, control.stepper.stages + EXTRA_STAGES)
     return perturbed(initial_state(grid)) if control.time == 0 else control.state.projected_on(grid)
@@ -164,8 +116,8 @@ def _coarsened_end(settings: PassSettings, control: ControlState, step: Step) ->
         step.stage_values[:, [control.stepper.stages // 2, -1]],
         control.scales,
         weights_at_end(settings, step),
-        max_tail=_JOINED_TAIL_SHARE * settings.local_tol,
-        max_loss=_JOINING_LOSS_SHARE * settings.local_tol,
+        max_tail=JOINED_TAIL_SHARE * settings.local_tol,
+        max_loss=JOINING_LOSS_SHARE * settings.local_tol,
     )
     return step.end if coarse is grid else step.end.projected_on(coarse)
 
@@ -178,7 +130,7 @@ def weights_at_end(settings: PassSettings, step: Step) -> PerCell:
 
 def _local_errors(
     settings: PassSettings, wave_terms: Sequence[WaveTerm], control: ControlState, step: Step
-) -> _LocalErrors:
+) -> LocalErrors:
     grid = step.slab.grid
     weights = adaptivity.cell_weights(grid, settings.corners, step.slab.span)
     magnitudes = np.maximum(control.magnitudes, grid.magnitudes(step.end.values))
@@ -190,20 +142,20 @@ def _local_errors(
     seems_resolved = max(time_tail, adaptivity.largest(space_tails)) <= settings.local_tol
     if seems_resolved and settings.data_meshes.watched:
         return _errors_between_nodes(settings, step, scales, weights, time_tail)
-    return _LocalErrors(time_tail / settings.local_tol, space_tails)
+    return LocalErrors(time_tail / settings.local_tol, space_tails)
 
 
 def _errors_between_nodes(
     settings: PassSettings, step: Step, scales: PerUnknown, weights: PerCell, time_tail: float
-) -> _LocalErrors:
+) -> LocalErrors:
     """What the tails do not show. The march closes in on a jump that it would cross, and then raises `Breakdown`."""
     watched = settings.data_meshes.watched
     jump = jump_crossed(watched, step.slab, scales, weights, settings.local_tol)
     if jump is None:
         hidden = hidden_errors(watched, step.slab, scales, weights)
-        return _LocalErrors(max(time_tail, hidden.in_time) / settings.local_tol, hidden.in_space, hidden.largest)
+        return LocalErrors(max(time_tail, hidden.in_time) / settings.local_tol, hidden.in_space, hidden.largest)
     if abs(step.slab.span.length) > _APPROACH_TO_A_JUMP * settings.problem.lengths[settings.problem.time]:
-        return _LocalErrors(np.inf, [])
+        return FAILED_STEP
     raise Breakdown(jump, is_final=True)
 
 
@@ -214,7 +166,7 @@ def _time_tail(step: Step, scales: PerUnknown, weights: PerCell) -> float:
     tail = 0.0
     for unknown, tensor in enumerate(grid.unpack(step.slab.coefficients)):
         modes = step.slab.time_modes if has_time_derivative[unknown] else step.slab.time_modes - 1
-        values = grid.gauss_values(unknown, tensor[..., modes - 2 : modes] * _LAST_TWO_MODES)
+        values = grid.gauss_values(unknown, tensor[..., modes - 2 : modes] * LAST_TWO_MODES)
         tail = max(tail, (grid.max_by_cell(values) * weights).max() / scales[unknown])
     return tail
 

@@ -25,6 +25,7 @@ _FINE = 11  # The index of 1,024 half waves, by which an ill-posed problem must 
 _HEADINGS = {1: [[1]], 2: [[1, 0], [0, 1], [1, 1], [1, -1]]}  # By dimension: the directions of the waves.
 _SAMPLES_PER_DIRECTION = {1: 33, 2: 6}  # By dimension: the points at which the coefficients are frozen.
 _EIGENVALUE_ERROR = 1e-7  # Relative. A double eigenvalue is known only to the square root of the rounding error.
+_MAX_DAMPING_RATIO = 1e-3  # Of the finest ripples, if they are to count as waves. Any real viscosity gives more.
 
 # A problem is ill-posed if, over some share of the box, fine waves grow by many e-foldings and finer ones faster still.
 _ILL_POSED_SHARE = 0.1
@@ -50,8 +51,15 @@ class WaveTerm(NamedTuple):
     stiffness: float
 
 
-def growth_rate(grid: TensorGrid, jacobian: Jacobian, time_sign: float) -> float:
-    """The fastest growth of a small disturbance. Raises `ValueError` if ever shorter waves grow ever faster."""
+class PlaneWaves(NamedTuple):
+    """The fastest growth of a small disturbance, and whether the finest ripples travel on rather than die out."""
+
+    growth_rate: float
+    are_carried: bool
+
+
+def plane_waves(grid: TensorGrid, jacobian: Jacobian, time_sign: float) -> PlaneWaves:
+    """What becomes of them in time. Raises `ValueError` if ever shorter waves grow ever faster."""
     problem = grid.problem
     time = problem.time
     sample_count = _SAMPLES_PER_DIRECTION[grid.dimension]
@@ -61,7 +69,7 @@ def growth_rate(grid: TensorGrid, jacobian: Jacobian, time_sign: float) -> float
     symbols[..., problem.space_axes] = 1j * _WAVENUMBERS[:, None, None, None] * headings[:, None]
     roots = _characteristic_roots(problem, _frozen_coefficients(grid, jacobian, samples), time, symbols)
     if roots is None:
-        return 0.0
+        return PlaneWaves(0.0, are_carried=False)
 
     certain_growth = (time_sign * roots.real).max(axis=-1) - _EIGENVALUE_ERROR * np.abs(roots).max(axis=-1)
     rates = certain_growth.max(axis=1)  # By wavenumber and point.
@@ -75,7 +83,9 @@ def growth_rate(grid: TensorGrid, jacobian: Jacobian, time_sign: float) -> float
             f"backwards. Check the signs in the equation, or put the conditions along {name} where they belong: at "
             "the other end for diffusion, and one at each end for a steady problem."
         )
-    return max(float(rates[: _FINE + 1].max()), 0.0)
+    finest = roots[-1]
+    lasts = np.abs(finest.imag) * _MAX_DAMPING_RATIO > np.abs(finest.real) + 1 / problem.lengths[time]
+    return PlaneWaves(max(float(rates[: _FINE + 1].max()), 0.0), are_carried=bool(lasts.any()))
 
 
 def wave_terms(problem: BoxProblem, jacobian: Jacobian) -> list[WaveTerm]:
