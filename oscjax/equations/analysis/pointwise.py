@@ -15,7 +15,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from oscjax.core.arrays import Parameters, Scalar, finite_or_zero
+from oscjax.core.arrays import AnyArray, Parameters, Scalar, finite_or_zero
 from oscjax.core.compiling import bounded_jit
 from oscjax.equations.analysis.code import Code, Operation, backward_slice, dependence
 from oscjax.equations.analysis.forms import Relation, Term
@@ -45,11 +45,12 @@ class PointwiseResidual:
 
     def partials(self, coordinates: Iterable[Values], values: Iterable[Values]) -> list[Values]:
         """The derivative by each term; zero where there is none, as for the root of zero."""
-        return [finite_or_zero(partial) for partial in evaluate(self._term_gradient, *coordinates, *values)]
+        partials = evaluate(self._term_gradient, *coordinates, *values, *self._program.numbers)
+        return list(map(finite_or_zero, partials))
 
     def axis_partials(self, coordinates: Iterable[Values], values: Iterable[Values]) -> list[Values]:
         """The derivative by each coordinate, with the terms held fixed."""
-        return evaluate(self._axis_gradient, *coordinates, *values)
+        return evaluate(self._axis_gradient, *coordinates, *values, *self._program.numbers)
 
     @property
     def unknowns(self) -> set[int]:
@@ -79,8 +80,24 @@ class PointwiseResidual:
         return self._gradient(argument=0)
 
     def _gradient(self, argument: int) -> Program:
-        gradient = jax.grad(lambda coordinates, values: self._program(coordinates, values)[0], argument)
-        return trace_pointwise(gradient, self.axes, len(self.terms)).sliced()
+        program = self._program
+        gradient_of = _gradient_program if program.tables else _shared_gradient_program
+        return gradient_of(program.code, program.tables, (self.axes, len(self.terms)), argument)
+
+
+def _gradient_program(code: Code, tables: tuple[AnyArray, ...], counts: tuple[int, int], argument: int) -> Program:
+    """By the coordinates or by the values, of which there are `counts`. The code's numbers are further arguments."""
+
+    def residual(coordinates: list[Scalar], values: list[Scalar], numbers: Any) -> Scalar:
+        return Program(code=code, numbers=numbers, tables=tables)(coordinates, values)[0]
+
+    scalar = jax.ShapeDtypeStruct((), np.float64)
+    arguments = ([scalar] * count for count in (*counts, len(code.numbers)))
+    return trace(jax.grad(residual, argument), *arguments).sliced()
+
+
+# Tracing is most of a small solve's setup, and most conditions, like a sweep's equations, differ only in their numbers.
+_shared_gradient_program = functools.lru_cache(maxsize=256)(_gradient_program)
 
 
 def residual_of(function: Callable[[list[Scalar], list[Scalar]], Any], terms: Sequence[Term]) -> PointwiseResidual:

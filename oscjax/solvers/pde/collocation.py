@@ -23,7 +23,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from jaxtyping import Float
 from scipy import sparse
-from scipy.optimize import linear_sum_assignment
+from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
 from oscjax.equations.analysis.forms import Term
 from oscjax.equations.analysis.pointwise import PointwiseResidual, Values
@@ -167,8 +167,7 @@ def _face_blocks(grid: TensorGrid, direction: int) -> Iterator[RowBlock]:
         free_rows += [(unknown, shape[direction] - 1 - back) for back in range(free_count)]
 
     # As far as possible a condition goes to an unknown that it involves, which fast diagonalisation relies on.
-    is_foreign = [[owner not in condition.unknowns for owner, _ in free_rows] for condition in conditions]
-    _, assigned = linear_sum_assignment(np.reshape(is_foreign, (len(free_rows), len(free_rows))))
+    assigned = _assignment(tuple(tuple(owner in own.unknowns for owner, _ in free_rows) for own in conditions))
     for condition, choice in zip(conditions, assigned, strict=True):
         owner, row = free_rows[choice]
         index = replaced(_gauss_index(grid), direction, slice(row, row + 1))
@@ -182,6 +181,15 @@ def _face_blocks(grid: TensorGrid, direction: int) -> Iterator[RowBlock]:
             values = [grid.evaluation(unknown, other) for other in range(grid.dimension)]
             operand = Operand(unknown, 0, replaced(values, direction, closure))
             yield RowBlock(unknown, index, (operand,), normal=direction)
+
+
+@functools.lru_cache(maxsize=64)
+def _assignment(is_preferred: tuple[tuple[bool, ...], ...]) -> list[int]:
+    """A different column for each row of a square table, with as many preferred pairs as can be."""
+    if all(map(all, is_preferred)):
+        return list(range(len(is_preferred)))
+    _, columns = min_weight_full_bipartite_matching(sparse.csr_array(np.where(is_preferred, 1, 2)))
+    return columns.tolist()
 
 
 def _flux_closures(grid: TensorGrid, unknown: int, direction: int) -> sparse.csr_array:

@@ -50,7 +50,7 @@ _WORK_PER_STEP = 5e-3  # Besides its linear algebra.
 
 
 class MovingSlab(NamedTuple):
-    """The solution over one step: the paths of its breaks, each cell's series, and each cell's largest residuals."""
+    """The solution over one step: the paths of its breaks, each cell's series, and each cell's median residuals."""
 
     paths: Paths
     coefficients: Float[np.ndarray, "cells time_modes space_modes unknowns"]
@@ -250,7 +250,7 @@ def _controlled_step(setup: _Setup, control: _Control, stop: float) -> tuple[_St
 
 
 def _next_paths(setup: _Setup, control: _Control, stop: float) -> Paths | None:
-    """Up to the next meeting or to `stop`. If that is too far, up to two steps are shared evenly, to leave no sliver."""
+    """Up to the next meeting or to `stop`. If that is too far, half of two steps at most, so as to leave no sliver."""
     points = setup.settings.points + EXTRA_POINTS
     horizon = Span(control.time, min(stop, control.time + 2 * control.step_size))
     paths = fronts.paths_until_meeting(setup.system, control.lines, horizon, points)
@@ -352,7 +352,7 @@ def _slab_of(step: _Step) -> MovingSlab:
     to_series = operators.reference_interpolation(nodes)
     series = to_series @ equations.unknowns(step.field, nodes) @ to_series.T
     residuals = equations.system.residuals(equations.places, equations.times, equations.jet(step.field))
-    return MovingSlab(equations.paths, series.transpose(1, 3, 2, 0), np.abs(residuals).max(axis=(2, 3)).T)
+    return MovingSlab(equations.paths, series.transpose(1, 3, 2, 0), np.median(np.abs(residuals), axis=(2, 3)).T)
 
 
 def _discrepancy(setup: _Setup, control: _Control, step: _Step, embedded: _Step) -> Discrepancy:
@@ -374,7 +374,9 @@ def _discrepancy(setup: _Setup, control: _Control, step: _Step, embedded: _Step)
 # ---- Between two steps
 
 
-def _after(setup: _Setup, control: _Control, line_paths: Paths, embedded: _Step, step: _Step) -> tuple[_Control, _State]:
+def _after(
+    setup: _Setup, control: _Control, line_paths: Paths, embedded: _Step, step: _Step
+) -> tuple[_Control, _State]:
     """The control and the solution's state for the next step, less the breaks and fronts that are not needed."""
     settings = setup.settings
     time = line_paths.span.stop

@@ -145,7 +145,9 @@ def scattered(system: HyperbolicSystem, junctions: Iterable[Junction], places: I
 def paths_until_meeting(system: HyperbolicSystem, lines: Lines, longest: Span, points: int) -> Paths | None:
     """The paths over `longest`, or until two lines meet, by Newton's method for that time. None if that fails."""
     distance = meeting_distance(system)
-    speeds = _speeds(system, lines, lines.places[:, None], np.array([longest.start + system.nudge(system.problem.time)]))
+    speeds = _speeds(
+        system, lines, lines.places[:, None], np.array([longest.start + system.nudge(system.problem.time)])
+    )
     duration = _time_to_meeting(np.diff(lines.places), speeds[:, 0])
     for _ in range(_MAX_NEWTON_ITERATIONS):
         is_at_stop = (longest.length - duration) * np.abs(speeds).max() <= distance / 4

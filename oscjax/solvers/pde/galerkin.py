@@ -5,7 +5,7 @@ Methods. Each cell lies between two paths, and may start or end in a point. It i
 component is a polynomial, held by its values at the Gauss points. A jump across a side acts on the cell downwind of it,
 so a front that moves with its break stays perfectly sharp.
 
-The equations are solved by Anderson's iteration. Its approximate inverse sweeps each family of characteristics downwind.
+The equations are solved by Anderson's iteration. Its approximate inverse sweeps each family downwind.
 """
 
 import dataclasses
@@ -249,7 +249,7 @@ class StepEquations:
 
     @functools.cached_property
     def _upwinding(self) -> _Upwinding:
-        """By the Riemann problem at each break. Where the coefficients jump, each wave is that of the side it enters."""
+        """By the Riemann problem at each break. Where coefficients jump, each wave is that of the side it enters."""
         system = self.system
         nudge = system.nudge(system.space)
         places = self.paths.places(self.nodes)
@@ -350,5 +350,5 @@ def _lifts(points: int) -> Float[np.ndarray, "2 points"]:
     return operators.from_gauss_points(points, ENDS) / weights
 
 
-def _product(matrices: Matrices, vectors: Float[np.ndarray, "components *points"]) -> np.ndarray:
+def _product(matrices: Matrices, vectors: Field | OnBreaks) -> np.ndarray:
     return np.einsum("...ab,b...->a...", matrices, vectors)

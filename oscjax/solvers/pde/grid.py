@@ -6,6 +6,7 @@ holds `points + m` Chebyshev coefficients of it.
 
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from typing import TypeAlias
@@ -19,7 +20,7 @@ from oscjax.equations.analysis.pointwise import Values
 from oscjax.solvers.pde import operators
 from oscjax.solvers.pde.box import BoxProblem
 from oscjax.solvers.pde.mesh import AxisMesh, Nodes
-from oscjax.solvers.pde.tensor import apply_along, apply_kronecker
+from oscjax.solvers.pde.tensor import apply_along, apply_kronecker, with_block_length
 
 # Each unknown's tensor of coefficients, flattened, one after another. The columns are independent, such as the stages
 # of a time step. The rows of the collocation equations have the same layout.
@@ -76,9 +77,14 @@ class TensorGrid:
         return [tuple(shape) for shape in (self.modes * self.element_counts).tolist()]
 
     @functools.cached_property
+    def sizes(self) -> list[int]:
+        """The number of each unknown's coefficients."""
+        return list(map(math.prod, self.shapes))
+
+    @functools.cached_property
     def starts(self) -> list[int]:
         """Where each unknown's coefficients begin, and last where they all end."""
-        return np.cumsum([0, *map(math.prod, self.shapes)]).tolist()
+        return [0, *itertools.accumulate(self.sizes)]
 
     @property
     def size(self) -> int:
@@ -96,7 +102,7 @@ class TensorGrid:
 
     def per_coefficient(self, values: np.ndarray) -> Float[np.ndarray, "size 1"]:
         """One value for each unknown, repeated for each of its coefficients."""
-        return np.repeat(values, np.diff(self.starts))[:, None]
+        return np.repeat(values, self.sizes)[:, None]
 
     def space_coordinates(self, nodes: Sequence[Nodes]) -> list[np.ndarray]:
         """For each direction, its `nodes` in each element. They broadcast to a tensor with a last axis for columns."""
@@ -164,8 +170,7 @@ class TensorGrid:
                 if old is not new:
                     tensor = apply_along(operators.projection(old, old_modes, new, new_modes), tensor, direction)
                 elif old_modes != new_modes:
-                    padding = operators.in_each_element(new, np.eye(new_modes, old_modes))
-                    tensor = apply_along(padding, tensor, direction)
+                    tensor = with_block_length(tensor, direction, old_modes, new_modes)
             tensors.append(tensor)
         return self.pack(tensors)
 

@@ -1,9 +1,9 @@
 """A hyperbolic problem with one axis of space, as a system of first order: M w_t + B w_x + f(x, t, w) = 0.
 
 An unknown of first order in time is one of the *components* w. One of second order gives two, its velocity and its
-slope, and adds the equation (u_x)_t = (u_t)_x; the unknown itself is the integral of those. The eigenvalues of M^-1 B are
-the speeds of the characteristics. Sorted, they number the *families* of those. See LeVeque, Finite Volume Methods for
-Hyperbolic Problems, chapter 2.
+slope, and adds the equation (u_x)_t = (u_t)_x; the unknown itself is the integral of those. The eigenvalues of M^-1 B
+are the speeds of the characteristics. Sorted, they number the *families* of those. See LeVeque, Finite Volume Methods
+for Hyperbolic Problems, chapter 2.
 
 Places and times are offsets from the problem's origin.
 """

@@ -1,7 +1,7 @@
 """How much accuracy a little work buys, where the tolerance seems out of reach.
 
 A *ladder* is a series of passes, its *rungs*, from a rough local tolerance to ever finer ones. Nothing in it depends on
-the user's `tol`. A second call therefore climbs the same rungs, so a `tol` that one of them met is sure to be met again.
+the user's `tol`. A second call therefore climbs the same rungs, and is sure to meet any `tol` that one of them met.
 """
 
 import math
@@ -17,6 +17,7 @@ _MAX_TIGHTENING = 10
 _MIN_TIGHTENING = 2  # A smaller gain is not worth another pass.
 _SHARE_OF_WORK_LEFT = 0.7  # That the next rung aims at, since the rate of convergence is known only roughly.
 _MIN_WORK_EXPONENT = 0.05  # That of a method of order 20.
+_SMOOTH_WORK_EXPONENT = 0.3  # Order 10 on three axes, which a smooth solution exceeds.
 
 
 class Rung(NamedTuple):
@@ -43,6 +44,11 @@ def climb(run_pass: Pass, budget: Budget) -> Iterator[Rung]:
         if tightening < _MIN_TIGHTENING:
             return
         local_tol /= tightening
+
+
+def converges_slowly(rungs: Sequence[Rung]) -> bool:
+    """Whether these complete rungs converge as they do at a kink."""
+    return rungs[-1].result.shows_kink or _work_exponent(rungs) > _SMOOTH_WORK_EXPONENT
 
 
 def forecast_work(rungs: Sequence[Rung], local_tol: float) -> float:

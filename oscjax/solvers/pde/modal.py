@@ -1,9 +1,10 @@
-"""Ever finer solutions by `normal_modes`, each with its error, for a beam or a like wave whose short ripples run fastest.
+"""Ever finer solutions by `normal_modes`, each with its error, for a dispersive wave such as a beam's.
 
-Such a wave spreads a kink over all its modes at once. No mesh can follow that, and steps in time would have to resolve the
-fastest mode that matters.
+Such a wave spreads a kink over all its modes at once. No mesh can follow that, and steps in time would have to resolve
+the fastest mode that matters.
 """
 
+import bisect
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -25,8 +26,8 @@ from oscjax.solvers.pde.normal_modes import FORCING_MODES, Forcing, ModalSlab, m
 from oscjax.solvers.pde.scales import sensitivities_of
 from oscjax.solvers.pde.slab import Span
 
-# Elements along the axis, and Gauss points in each. Each grid has about half as many modes again as the last, and shares
-# no break with it but those of the data.
+# Elements along the axis, and Gauss points in each. Each grid has about half as many modes again as the last, and
+# shares no break with it but those of the data.
 _RESOLUTIONS = ((2, 10), (3, 12), (5, 14), (7, 16), (11, 18), (16, 20), (23, 22), (31, 24), (46, 24))
 _HOPELESS_ERROR = 0.1  # An error above this...
 _HOPELESS_FROM = 4  # ...from this resolution on is that of a jump, or of eigenvectors that are nearly parallel.
@@ -74,7 +75,7 @@ def _is_damped_uniformly(problem: BoxProblem) -> bool:
 
 
 def modal_solutions(problem: BoxProblem, meshes: DataMeshes, budget: Budget) -> Iterator[PassResult]:
-    """Each is compared with the one before. They end when the work is spent, or at a sign that they will not converge."""
+    """Each is compared with the one before. They end when the work is spent, or if they do not converge."""
     stops = meshes.permanent[problem.time].breaks
     coarse = None
     for level, (elements, points) in enumerate(_RESOLUTIONS):
@@ -161,7 +162,7 @@ def _discrepancies(slabs: Sequence[ModalSlab], coarse: Sequence[ModalSlab]) -> I
         span = slab.span
         count = max(round(_SAMPLE_TIMES * span.length / duration), _MIN_SAMPLE_TIMES)
         times = span.start + span.length * np.r_[0, 1, golden_fractions(count)]
-        other = coarse[np.searchsorted(coarse_starts, span.start, "right") - 1]
+        other = coarse[bisect.bisect_right(coarse_starts, span.start) - 1]
         values = _values(slab, shapes, places, times)
         differences = np.abs(values - _values(other, coarse_shapes, places, times)).max(axis=(1, 2))
         in_phase: PerUnknown = doubts @ (np.abs(slab.amplitudes) * np.exp(np.maximum(rates.real, 0) * span.length))
@@ -183,5 +184,7 @@ def _values(
 ) -> Float[np.ndarray, "unknowns places times"]:
     time = slab.polynomial.grid.problem.time
     lines = [places, times] if time else [times, places]
-    polynomials = [slab.polynomial.on_lattice(Term(unknown, (0, 0), (None, None)), lines) for unknown in range(len(shapes))]
+    polynomials = [
+        slab.polynomial.on_lattice(Term(unknown, (0, 0), (None, None)), lines) for unknown in range(len(shapes))
+    ]
     return np.moveaxis(np.array(polynomials), 1 + time, -1) + shapes @ slab.motions(times)

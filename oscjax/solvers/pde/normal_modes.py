@@ -5,8 +5,8 @@ With one axis of space, and coefficients that do not change in time, collocation
     mass (c'' + damping c') + stiffness c = f(t),    constraints c = g(t)
 
 for the coefficients c, or the same with c' in place of the bracket. In the eigenvectors this falls apart into scalar
-equations z' = rate z + F(t). Over a span on which F is a polynomial, z is a polynomial plus a multiple of exp(rate t), its
-*free vibration*. So a mode costs no more for being fast. See Clough and Penzien, Dynamics of Structures, on mode
+equations z' = rate z + F(t). Over a span on which F is a polynomial, z is a polynomial plus a multiple of exp(rate t),
+its *free vibration*. So a mode costs no more for being fast. See Clough and Penzien, Dynamics of Structures, on mode
 superposition.
 """
 
@@ -31,8 +31,8 @@ FORCING_MODES = 16  # Of the data's series over a span.
 _TIME_MODES = 24  # Of the solution's, which resolve exp(rate t) to rounding...
 _SLOW = 5.0  # ...while the rate times half the span is below this. Above it, a polynomial solution loses few digits.
 
-_SPECTRAL_RANGE = 1e10  # The largest eigenvalue over the shift: the lowest modes keep most digits, and the highest a few.
-_MIN_SEPARATION = 1e-5  # Of a mode's two rates, times the duration. A rigid motion's are parted, at a cost of its square.
+_SPECTRAL_RANGE = 1e10  # The largest eigenvalue over the shift: low modes keep most digits, and the highest a few.
+_MIN_SEPARATION = 1e-5  # Of a mode's rates, times the duration. Parting a rigid motion's errs by the square of this.
 _OSCILLATING = 1e-3  # A frequency times the duration, above which a rate is surely one of a conjugate pair.
 
 _WORK_PER_SIZE_CUBED = 1.5e-9

@@ -7,12 +7,13 @@ import functools
 
 import numpy as np
 from jaxtyping import Float, Int
+from numpy.polynomial.chebyshev import chebder, chebvander
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
 from oscjax.numerics import chebyshev
 from oscjax.numerics.quadrature import gauss_legendre
-from oscjax.solvers.pde.mesh import AxisMesh, Nodes
+from oscjax.solvers.pde.mesh import AxisMesh, Nodes, fixed_mesh
 
 LOW_END, HIGH_END = 0, 1
 
@@ -97,8 +98,17 @@ def evaluation_at(
     elements = mesh.elements_at(starts + increments)
     widths = mesh.widths[elements]
     reference_points = 2 * (starts - mesh.breaks[elements] + increments) / widths - 1
-    rows = chebyshev.vandermonde(reference_points, modes, order) * (2 / widths[:, None]) ** order
+    rows = chebvander(reference_points, modes - 1)
+    if order:
+        rows = rows @ _differentiation(modes, order) * (2 / widths[:, None]) ** order
     return element_rows(elements, rows, mesh.element_count)
+
+
+@functools.cache
+def _differentiation(modes: int, order: int) -> Float[np.ndarray, "modes modes"]:
+    """From coefficients to those of a derivative."""
+    derivatives = chebder(np.eye(modes), order)
+    return np.pad(derivatives, ((0, modes - len(derivatives)), (0, 0)))
 
 
 @functools.cache
@@ -164,6 +174,13 @@ def projection(old: AxisMesh, old_modes: int, new: AxisMesh, modes: int) -> csr_
 
     Unlike interpolation this keeps each element's moments, so what joining two elements loses stays local.
     """
+    return _projection(tuple(old.breaks), int(old_modes), tuple(new.breaks), int(modes))
+
+
+@functools.lru_cache(maxsize=16)  # A march tries the same joins at every step until its mesh changes.
+def _projection(old_breaks: tuple[float, ...], old_modes: int, breaks: tuple[float, ...], modes: int) -> csr_array:
+    old = fixed_mesh(old_breaks)
+    new = fixed_mesh(breaks)
     common_breaks = np.union1d(old.breaks, new.breaks)
     widths = np.diff(common_breaks)[:, None]
     nodes, weights = gauss_legendre(max(old_modes, modes))

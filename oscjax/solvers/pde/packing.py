@@ -84,9 +84,11 @@ def _moving_fields(
     places, times = (points[axis] - problem.origin[axis] for axis in (space, problem.time))
     residual = np.zeros((*times.shape, len(problem.equations)))
     for time in np.unique(times):
-        slab = slabs[np.searchsorted(slab_ends[1:-1], time)]
+        slab = slabs[int(np.searchsorted(slab_ends[1:-1], time))]
         moved = chebyshev.series(slab.paths.displacements.T, 2 * (time - slab.span.start) / slab.span.length - 1)
-        residual[times == time] = slab.residuals[np.searchsorted((slab.paths.starts + moved)[1:-1], places[times == time])]
+        residual[times == time] = slab.residuals[
+            np.searchsorted((slab.paths.starts + moved)[1:-1], places[times == time])
+        ]
     return {
         "slabs": slab_ends,
         "breaks": breaks,
@@ -134,7 +136,9 @@ def _cell_coefficients(slabs: Sequence[Slab]) -> Float[np.ndarray, "cells time_m
 
 
 def _residuals_on_plane(
-    problem: BoxProblem, slabs: Sequence[Slab] | Sequence[ModalSlab], coordinates: Sequence[Float[np.ndarray, "across up"]]
+    problem: BoxProblem,
+    slabs: Sequence[Slab] | Sequence[ModalSlab],
+    coordinates: Sequence[Float[np.ndarray, "across up"]],
 ) -> Float[np.ndarray, "across up equations"]:
     points = np.stack([coordinate.ravel() for coordinate in coordinates], axis=1)
     offsets = points - problem.origin

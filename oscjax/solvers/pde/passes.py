@@ -151,14 +151,15 @@ def _with_patience(methods: Methods, first: Outcome, rungs: Sequence[ladder.Rung
         return _abandoned(first, "finer meshes do not bring the error down")
 
     local_tol = _first_local_tol(tol)
+    limits = _LAST_LIMITS
     complete = [rung for rung in rungs if not rung.result.breakdown]
     if complete:
-        finest = complete[-1]
-        local_tol = _tightened(finest.local_tol, finest.result.error, tol)
-        work = ladder.forecast_work(complete, local_tol)
-        if work > (_LAST_LIMITS.kinked if finest.result.shows_kink else _LAST_LIMITS.smooth):
+        local_tol = _tightened(complete[-1].local_tol, complete[-1].result.error, tol)
+        if ladder.converges_slowly(complete):
+            limits = limits._replace(smooth=limits.kinked)
+        if ladder.forecast_work(complete, local_tol) > limits.smooth:
             return _abandoned(first, "the error falls too slowly as the mesh is refined")
-    return _converged(functools.partial(methods.collocation, _LAST_LIMITS), local_tol, tol)
+    return _converged(functools.partial(methods.collocation, limits), local_tol, tol)
 
 
 def _abandoned(outcome: Outcome, reason: str) -> Outcome:

@@ -1,16 +1,17 @@
 """What `solve` returns for several axes."""
 
-import functools
+import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Complex, Float
+from jaxtyping import Bool, Complex, Float, Int
+from numpy.polynomial.chebyshev import chebvander
 from numpy.typing import ArrayLike
 
-from oscjax.core.arrays import AnyArray, Integer, Scalar, namespace
+from oscjax.core.arrays import AnyArray, namespace
 from oscjax.core.formatting import counted
 from oscjax.core.heat_maps import draw
 from oscjax.core.records import static
@@ -20,7 +21,13 @@ from oscjax.numerics import chebyshev
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+Places: TypeAlias = Float[AnyArray, " points"]
+Indices: TypeAlias = Int[AnyArray, " points"]
+
 _MAX_LISTED_CORNERS = 4  # That a summary spells out.
+_MAX_NUMBERS_IN_NUMPY = 100_000_000  # It sums so many coefficients in about the time that JAX takes to compile.
+_NUMBERS_PER_CHUNK = 1_000_000  # Few enough to stay in the cache.
+_TIP_WIDTH = 1e-13  # Of the axis: rounding leaves the tip of a cell narrower than this.
 
 
 class PdeSolution(Solution):
@@ -58,38 +65,48 @@ class PdeSolution(Solution):
         others = xp.concatenate([first_widths, last_widths], axis=2).min(axis=0)
         return xp.insert(others, self._slab_axis, xp.stack([slab_widths[0], slab_widths[-1]]), axis=0)
 
-    def evaluate(self, points: jax.Array) -> jax.Array:
-        slab_axis = self._slab_axis
-        other_axes = [axis for axis in range(len(self.inputs)) if axis != slab_axis]
-        slab_ends = jnp.asarray(self.slabs)
-        breaks = jnp.asarray(self.breaks)
-        coefficients = jnp.asarray(self.coefficients)
-        element_counts = jnp.isfinite(breaks).sum(axis=2) - 1
+    def evaluate(self, points: Float[AnyArray, "points axes"]) -> Any:
+        xp = namespace(points)
+        offsets = points - xp.asarray(self.origin)[None]
+        slab_ends = xp.asarray(self.slabs)
+        slab_count = len(slab_ends) - 1
+        along_slabs = offsets[:, self._slab_axis]
+        slab = _element_at(lambda index: slab_ends[index], slab_count, slab_count, along_slabs)
+        in_slab = _in_reference(slab_ends[slab], slab_ends[slab + 1], along_slabs)
+
+        element_counts = xp.isfinite(xp.asarray(self.breaks)).sum(axis=2) - 1
         cell_counts = element_counts.prod(axis=1)
-        first_cells = jnp.cumsum(cell_counts) - cell_counts
+        reference_point = [in_slab]
+        cell = xp.zeros_like(slab)
+        for direction, axis in enumerate(axis for axis in range(len(self.inputs)) if axis != self._slab_axis):
+            count = element_counts[slab, direction]
+            element, in_element = self._located(slab, in_slab, direction, count, offsets[:, axis])
+            cell = cell * count + element
+            reference_point.append(in_element)
 
-        def at_offsets(offsets: jax.Array) -> jax.Array:
-            slab_count = len(slab_ends) - 1
-            slab, in_slab = _located(lambda index: slab_ends[index], slab_count, slab_count, offsets[slab_axis])
-            reference_point = [in_slab]
-            cell = jnp.zeros((), int)
-            for direction, axis in enumerate(other_axes):
-                count = element_counts[slab, direction]
-                ends = functools.partial(self._break_at, slab, in_slab, direction)
-                element, in_element = _located(ends, count, breaks.shape[2] - 1, offsets[axis])
-                cell = cell * count + element
-                reference_point.append(in_element)
+        values = xp.asarray(self.coefficients)[(xp.cumsum(cell_counts) - cell_counts)[slab] + cell]
+        for coordinate in reference_point:
+            values = _summed(values, coordinate)
+        return values if len(self.names) > 1 else values[:, 0]
 
-            value = coefficients[first_cells[slab] + cell]
-            for coordinate in reference_point:
-                value = jnp.tensordot(chebyshev.basis(coordinate, len(value)), value, 1, precision="highest")
-            return value if len(self.names) > 1 else value[0]
+    def _located(
+        self, slab: Indices, in_slab: Places, direction: int, count: Indices, x: Places
+    ) -> tuple[Indices, Places]:
+        """Which of a slab's `count` elements along `direction` holds `x`, and where in it, from -1 to 1."""
+        breaks = namespace(x).asarray(self.breaks)
+        element = _element_at(lambda index: breaks[slab, direction, index], count, breaks.shape[2] - 1, x)
+        return element, _in_reference(breaks[slab, direction, element], breaks[slab, direction, element + 1], x)
 
-        return jax.vmap(at_offsets)(points - jnp.asarray(self.origin)[None])
+    def _numbers_per_point(self) -> int:
+        """How many the value at one point is summed from."""
+        return math.prod(self.coefficients.shape[1:])
 
-    def _break_at(self, slab: Integer, in_slab: Scalar, direction: int, index: Integer) -> Scalar:
-        """In one gather, since under `vmap` a whole row of `breaks` would be copied for each point."""
-        return jnp.asarray(self.breaks)[slab, direction, index]
+    def _in_chunks(self, points: np.ndarray) -> np.ndarray:
+        numbers = len(points) * self._numbers_per_point()
+        if numbers > _MAX_NUMBERS_IN_NUMPY and jax.default_backend() != "cpu":  # On a CPU, NumPy is as fast.
+            return super()._in_chunks(points)
+        chunks = np.array_split(points, 1 + numbers // _NUMBERS_PER_CHUNK)
+        return np.concatenate(list(map(self.evaluate, chunks)))
 
     def at(self, point: jax.Array) -> jax.Array:
         return self.evaluate(point[None])[0]
@@ -134,10 +151,22 @@ class MovingMeshSolution(PdeSolution):
 
     displacements: Float[AnyArray, "slabs most modes"]
 
-    def _break_at(self, slab: Integer, in_slab: Scalar, direction: int, index: Integer) -> Scalar:
-        series = jnp.asarray(self.displacements)[slab, index]
-        moved = jnp.dot(series, chebyshev.basis(in_slab, len(series)), precision="highest")
-        return super()._break_at(slab, in_slab, direction, index) + moved
+    def _located(
+        self, slab: Indices, in_slab: Places, direction: int, count: Indices, x: Places
+    ) -> tuple[Indices, Places]:
+        xp = namespace(x)
+        starts = xp.asarray(self.breaks)[:, direction]
+        displacements = xp.asarray(self.displacements)
+        basis = _basis(in_slab, displacements.shape[2])
+
+        def break_at(index: Indices) -> Places:
+            return starts[slab, index] + (displacements[slab, index] * basis).sum(axis=1)
+
+        # A cell's tip has a value but no derivatives, so a point on it goes to the cell beside.
+        length = starts[slab, count]
+        margin = (_TIP_WIDTH + 4 * xp.finfo(x.dtype).eps) * length
+        element = _element_at(break_at, count, starts.shape[1] - 1, xp.minimum(x + margin, length - margin))
+        return element, _in_reference(break_at(element), break_at(element + 1), x)
 
     def end_widths(self) -> Float[AnyArray, "axes 2"]:
         """Zero: no series holds beyond the box, since a kink may meet any face."""
@@ -162,39 +191,57 @@ class ModalSolution(PdeSolution):
     amplitudes: Complex[AnyArray, "slabs vibrations"]
     shapes: Float[AnyArray, "elements modes unknowns vibrations"]
 
-    def evaluate(self, points: jax.Array) -> jax.Array:
-        slab_ends = jnp.asarray(self.slabs)
-        breaks = jnp.asarray(self.breaks)[0, 0]
-        shapes = jnp.asarray(self.shapes)
-        slab_count = len(self.amplitudes)
+    def evaluate(self, points: Float[AnyArray, "points axes"]) -> Any:
+        xp = namespace(points)
+        offsets = points - xp.asarray(self.origin)[None]
+        time = offsets[:, self._slab_axis]
+        slab_ends = xp.asarray(self.slabs)
+        slab = _element_at(lambda index: slab_ends[index], len(self.amplitudes), len(self.amplitudes), time)
+        exponentials = xp.exp((time - slab_ends[slab])[:, None] * xp.asarray(self.rates)[None])
+        motions = (xp.asarray(self.amplitudes)[slab] * exponentials).real
 
-        def free_vibrations(offsets: jax.Array) -> jax.Array:
-            time = offsets[self._slab_axis]
-            slab, _ = _located(lambda index: slab_ends[index], slab_count, slab_count, time)
-            exponentials = jnp.exp(jnp.asarray(self.rates) * (time - slab_ends[slab]))
-            motions = (jnp.asarray(self.amplitudes)[slab] * exponentials).real
-            element, x = _located(lambda index: breaks[index], len(shapes), len(shapes), offsets[1 - self._slab_axis])
+        shapes = xp.asarray(self.shapes)
+        element_count = xp.full_like(slab, len(shapes))
+        element, in_element = self._located(slab, time, 0, element_count, offsets[:, 1 - self._slab_axis])
+        basis = _basis(in_element, shapes.shape[1])
+        # One mode at a time, lest all of an element's coefficients be copied for each point.
+        shapes_here = sum(basis[:, mode, None, None] * shapes[element, mode] for mode in range(shapes.shape[1]))
+        free = (shapes_here * motions[:, None]).sum(axis=-1)
+        return super().evaluate(points) + (free if len(self.names) > 1 else free[:, 0])
 
-            # One row at a time, lest all of an element's coefficients be copied for each point.
-            basis = chebyshev.basis(x, shapes.shape[1])
-            shapes_here = sum(polynomial * shapes[element, mode] for mode, polynomial in enumerate(basis))
-            value = jnp.sum(shapes_here * motions[None], axis=-1)
-            return value if len(self.names) > 1 else value[0]
-
-        return super().evaluate(points) + jax.vmap(free_vibrations)(points - jnp.asarray(self.origin)[None])
+    def _numbers_per_point(self) -> int:
+        return super()._numbers_per_point() + math.prod(self.shapes.shape[1:])
 
     def described(self) -> str:
         return f"{counted(len(self.rates), 'normal mode')}, and {super().described()}"
 
 
-def _located(ends: Callable[[Integer], Scalar], count: Integer | int, max_count: int, x: Scalar) -> tuple[Integer, Scalar]:
-    """Which of `count` elements holds `x`, by a binary search of `ends(index)`; and where in it, from -1 to 1."""
-    element = jnp.zeros((), int)
+def _element_at(ends: Callable[[Indices], Places], count: Indices | int, max_count: int, x: Places) -> Indices:
+    """Which of `count` elements holds each `x`, by a binary search of `ends(index)`."""
+    xp = namespace(x)
+    element = xp.zeros(x.shape, int)
     for bit in reversed(range((max_count - 1).bit_length())):
-        trial = jnp.minimum(element + 2**bit, count - 1)
-        element = jnp.where(ends(trial) <= x, trial, element)
-    low = ends(element)
-    high = ends(element + 1)
-    width = jnp.where(high > low, high - low, jnp.inf)  # Float32 may close a tiny element.
+        trial = xp.minimum(element + 2**bit, count - 1)
+        element = xp.where(ends(trial) <= x, trial, element)
+    return element
+
+
+def _in_reference(low: Places, high: Places, x: Places) -> Places:
+    """Where `x` lies in its element, from -1 to 1."""
+    xp = namespace(x)
+    width = xp.where(high > low, high - low, xp.inf)  # Float32 may close a tiny element.
     reach = 1 + 2 * MAX_OVERHANG  # Even a rounded end of the box may be many tiny elements away.
-    return element, jnp.clip(2 * (x - low) / width - 1, -reach, reach)
+    return xp.clip(2 * (x - low) / width - 1, -reach, reach)
+
+
+def _basis(x: Places, count: int) -> Float[AnyArray, "points count"]:
+    return chebyshev.basis(x, count) if isinstance(x, jax.Array) else chebvander(x, count - 1)
+
+
+def _summed(coefficients: Float[AnyArray, "points modes ..."], x: Places) -> Float[AnyArray, "points ..."]:
+    """Each point's own series."""
+    points, modes, *others = coefficients.shape
+    row = _basis(x, modes)[:, None]
+    matrix = coefficients.reshape(points, modes, math.prod(others))
+    product = jnp.matmul(row, matrix, precision="highest") if isinstance(x, jax.Array) else row @ matrix
+    return product.reshape(points, *others)

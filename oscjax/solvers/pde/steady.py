@@ -37,7 +37,9 @@ def solve_steady(settings: PassSettings, guess: Guess | None) -> PassResult:
     discrepancy = discrepancy_between(slab, Slab(embedded.grid, embedded.coefficients), settings.corners)
     with_algebraic_error = discrepancy.outside + solution.algebraic_error * embedded.scales
     discrepancy = discrepancy._replace(outside=with_algebraic_error).at_least(hidden_error * embedded.scales)
-    return PassResult([slab], [discrepancy], solution.sensitivities, settings.corners, safety_factor=settings.min_safety_factor)
+    return PassResult(
+        [slab], [discrepancy], solution.sensitivities, settings.corners, safety_factor=settings.min_safety_factor
+    )
 
 
 def _embedded_solution(settings: PassSettings, guess: Guess | None) -> tuple[SteadyIterate, float]:

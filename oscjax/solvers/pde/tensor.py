@@ -1,5 +1,6 @@
 """Kronecker products applied one factor at a time (sum factorisation; Orszag, 1980)."""
 
+import math
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -30,6 +31,20 @@ def apply_kronecker(matrices: Sequence[Matrix], array: np.ndarray) -> np.ndarray
     for axis in sorted(range(len(matrices)), key=growths.__getitem__):
         array = apply_along(matrices[axis], array, axis)
     return array
+
+
+def with_block_length(array: np.ndarray, axis: int, old: int, new: int) -> np.ndarray:
+    """Each run of `old` entries along `axis`, cut or padded with zeros to `new`.
+
+    >>> with_block_length(np.arange(1.0, 5), 0, 2, 3).tolist()
+    [1.0, 2.0, 0.0, 3.0, 4.0, 0.0]
+    """
+    before = array.shape[:axis]
+    after = array.shape[axis + 1 :]
+    blocks = array.reshape(-1, old, math.prod(after))
+    resized = np.zeros((len(blocks), new, blocks.shape[2]), array.dtype)
+    resized[:, :old] = blocks[:, :new]
+    return resized.reshape(*before, -1, *after)
 
 
 def replaced(items: Sequence, index: int, item: object) -> tuple:
