@@ -43,7 +43,7 @@ class Settings(oscjax.TableSettings):
 
 
 class Outcome(NamedTuple):
-    """The best fit, how the table was read, and why the fit is not good enough, if so."""
+    """The best fit, how the equation and the table were read, and why the fit is not good enough, if so."""
 
     found: "oscjax.Identified"
     reading: str
@@ -60,8 +60,8 @@ class Columns(NamedTuple):
 
 def run(settings: Settings) -> Outcome:
     table = settings.table()
-    unknowns = oscjax.Problem(settings.equation, None, {settings.axis: (0, 1)}, settings.params).unknowns
-    columns = chosen_columns(table, settings, unknowns)
+    problem = oscjax.Problem(settings.equation, None, {settings.axis: (0, 1)}, settings.params)
+    columns = chosen_columns(table, settings, problem.unknowns)
     signals = list(columns.signals.values())
     recordings = table.trials(columns.time, signals, recording=settings.recording, trial=settings.trial)
 
@@ -84,7 +84,8 @@ def run(settings: Settings) -> Outcome:
         seed=settings.seed,
     )
     origins = None if columns.time.origin is None else np.array([columns.time.origin])
-    return Outcome(found.replace(origins=origins), reading(columns, list(recordings)), failure)
+    how_read = f"Equation: {problem.equation}\n{reading(columns, list(recordings))}"
+    return Outcome(found.replace(origins=origins), how_read, failure)
 
 
 def signal_keys(table: oscjax.Table, settings: Settings, unknowns: tuple[str, ...]) -> Mapping[str, str | None]:

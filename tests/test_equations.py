@@ -158,7 +158,7 @@ def test_the_form_expands_the_derivative_of_a_product(x64):
         (("y' = y", "y(0) = t", UNIT), "cannot depend on t"),
         (("y' = y", "z'(0) = 1", UNIT), "z is not an unknown"),
         (("u' = u_xx", "", SQUARE), "a prime is ambiguous"),
-        (("y' = e^t", "y(0) = 1", UNIT), r"write exp\(x\)"),
+        (("y' = e*t", "y(0) = 1", UNIT), r"write exp\(1\)"),
         (("y' = y", "y(2) = 1", UNIT), "outside the domain"),
         (("y' = y(t - 1)", "y(0) = 1", UNIT), "Delays"),
         (("y' = y; y' = 1", "y(0) = 1", UNIT), "one equation for each unknown"),

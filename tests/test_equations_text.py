@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from oscjax import Problem, formula
-from oscjax.equations import syntax, text
+from oscjax.equations import operators, syntax, trees
 from oscjax.equations.analysis.forms import parameters_of
 from oscjax.equations.formulas import FUNCTIONS, constant
 
@@ -78,7 +78,7 @@ def test_formulas(source, value):
 @pytest.mark.parametrize(
     ("source", "message", "column"),
     [
-        ("y' = 2y", r"write 2\*y", 6),
+        ("y' = y 2", r"write y\*2", 7),
         ("y' = (y + 1", r"Expected '\)'", 11),
         ("y' = y +* 1", "Expected a number", 8),
         ("y' = y $ 1", "no meaning", 7),
@@ -87,7 +87,7 @@ def test_formulas(source, value):
         ("y' = min(y)", "takes 2 arguments", 5),
         ("y' = y > 1", "first argument of where", 7),
         ("y' = where(y, 1, 0)", "Expected a comparison", 11),
-        ("(2*y)' = y", "A prime goes", 5),
+        ("y' = 2'", "A prime goes", 6),
         ("y' = y + 1/0", "works out to inf", 9),
         ("y' = 1e999", "too large", 5),
         ("y' = __import__(os)", "not a function", 5),
@@ -115,7 +115,7 @@ def test_statements_part_at_semicolons_commas_and_new_lines():
 )
 def test_a_line_that_begins_with_a_sign_is_a_statement_if_it_has_its_own_equals(source, same):
     def outline(source):
-        return [[[node.value for node in syntax.walk(side)] for side in sides] for sides in syntax.parse(source)]
+        return [[[node.value for node in trees.walk(side)] for side in sides] for sides in syntax.parse(source)]
 
     assert outline(source) == outline(same)
 
@@ -130,6 +130,6 @@ def test_text_is_read_up_to_its_limits_and_refused_past_them():
     for opening in ("(", "-", "2^", "sin("):
         with pytest.raises(ValueError, match="limit of 60 levels"):
             constant(opening * 5000 + "1")
-    assert Problem("y" + "'" * text.MAX_ORDER + " = y", "", UNIT).unknowns == ("y",)
+    assert Problem("y" + "'" * operators.MAX_ORDER + " = y", "", UNIT).unknowns == ("y",)
     with pytest.raises(ValueError, match="order of a derivative is 12"):
-        Problem("y" + "'" * (text.MAX_ORDER + 1) + " = y", "", UNIT)
+        Problem("y" + "'" * (operators.MAX_ORDER + 1) + " = y", "", UNIT)

@@ -1,7 +1,7 @@
 """The verb `approximate`."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from oscjax.approximation.base import Approximation
@@ -15,9 +15,10 @@ from oscjax.approximation.taylor import taylor
 from oscjax.core import precision
 from oscjax.core.checks import nearest, require_choice, whole_number
 from oscjax.core.threads import one_blas_thread
+from oscjax.equations.formulas import parse_formulas
 from oscjax.equations.problem import require_known_parameters
-from oscjax.equations.syntax import Node, parse
 from oscjax.equations.text import formula
+from oscjax.equations.trees import bare_names
 
 OPTIONS = {
     "mlp": tuple(field.name for field in dataclasses.fields(NetworkOptions)),
@@ -94,17 +95,10 @@ def approximate(
 def _formula(text: str, inputs: list[str], params: Mapping[str, float]) -> Callable[..., Any]:
     """The function that `text` states, which must use each of `params`."""
     function = formula(text, inputs, params)
-    used = {name for (expression,) in parse(text) for name in _names_in(expression)} - set(inputs)
+    expressions = [expression for (expression,) in parse_formulas(text, [*inputs, *params])]
+    used = set(bare_names(*expressions)) - set(inputs)
     require_known_parameters(params, sorted(used))
     return function
-
-
-def _names_in(node: Node) -> Iterator[str]:
-    """The names of a formula's variables and constants."""
-    if node.kind == "name" and not node.args:
-        yield str(node.value)
-    for argument in node.args:
-        yield from _names_in(argument)
 
 
 def _fit(task: Task, method: str, options: Mapping[str, Any], seed: int) -> Approximation:

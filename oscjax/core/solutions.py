@@ -1,5 +1,6 @@
 """What every kind of solution has in common."""
 
+import textwrap
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ MAX_OVERHANG = 0.01
 
 # Along each axis of a table, for one, two and more axes: round steps, and some thousands of rows.
 _TABLE_POINTS = (1001, 101, 21)
+_MAX_EQUATION_SHOWN = 600  # Characters: a few lines of a terminal.
 
 
 class Solution(Result):
@@ -28,11 +30,13 @@ class Solution(Result):
         names: The unknowns.
         error: An estimate of the largest error, relative to each unknown's largest magnitude.
         converged: Whether `error` meets the tolerance that was asked for, over the whole domain.
+        equation: The equations as their text was understood, or "" if they were not text.
     """
 
     names: tuple[str, ...] = static()
     error: Scalar
     converged: Flag
+    equation: str = static(default="")
 
     def output_names(self) -> tuple[str, ...]:
         return self.names
@@ -46,8 +50,10 @@ class Solution(Result):
         ranges = zip(self.inputs, bounds, strict=True)
         domain = ", ".join(f"{axis} from {low:.12g} to {high:.12g}" for axis, (low, high) in ranges)
         missed = "" if self.converged else " (not converged)"
+        equation = f"  {textwrap.shorten(self.equation, _MAX_EQUATION_SHOWN)}\n" if self.equation else ""
         return (
             f"Solution {', '.join(self.names)} for {domain}\n"
+            f"{equation}"
             f"  {self.described()}\n"
             f"  estimated error {float(self.error):.1e}{missed}"
         )

@@ -8,7 +8,7 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -16,9 +16,15 @@ import numpy as np
 
 from oscjax.core.checks import nearest
 from oscjax.core.formatting import counted
-from oscjax.equations.syntax import MISPLACED_COMPARISON, Node, fail, parse
+from oscjax.equations.reading import with_exponentials
+from oscjax.equations.syntax import MISPLACED_COMPARISON, parse
+from oscjax.equations.tokens import NO_INFINITY
+from oscjax.equations.trees import Node, Statement, fail
+from oscjax.equations.vocabulary import CONSTANTS, Vocabulary
 
-CONSTANTS = {"pi": math.pi, "π": math.pi}
+_IMPULSES = ("delta", "δ", "dirac", "Dirac", "DiracDelta")
+_COMPLEX_FUNCTIONS = ("conj", "real", "imag")
+_NO_COMPLEX = "Complex values are not supported: make the real and the imaginary part two unknowns."
 
 # A whole exponent up to this is done by multiplication, which is smooth at zero and real for a negative base.
 _MAX_WHOLE_EXPONENT = 1000
@@ -146,12 +152,19 @@ class Builder:
         return all_hold
 
     def _builtin(self, node: Node, name: str) -> Expression:
+        if node.kind == "derivative":
+            fail(self.text, node.at, "Only an equation or a condition can hold a derivative.")
         if node.primes:
             fail(self.text, node.at, f"{name} is not an unknown, so it takes no prime.")
         if not node.args:
             if name not in CONSTANTS:
                 fail(self.text, node.at, no_value(name))
             return CONSTANTS[name]
+        if name in _IMPULSES:
+            advice = f"For an impulse write a narrow pulse, and for a product {name}*(...)."
+            fail(self.text, node.at, f"The delta function is not supported. {advice}")
+        if name in _COMPLEX_FUNCTIONS:
+            fail(self.text, node.at, _NO_COMPLEX)
         if name not in FUNCTIONS:
             hint = nearest(name, FUNCTIONS)
             fail(self.text, node.at, f"{name} is not a function. For a product, write {name}*(...). {hint}")
@@ -182,10 +195,21 @@ def _whole_exponent(exponent: Expression) -> int | None:
 def no_value(name: str) -> str:
     """The message for a name that nothing defines."""
     if name == "e":
-        return "e has no value. For the exponential, write exp(x)."
+        return "e has no value. For Euler's number, write exp(1)."
+    if name in ("i", "j"):
+        return f"{name} has no value. {_NO_COMPLEX}"
+    if name in ("inf", "oo", "Inf", "infinity", "Infinity"):
+        return f"{name} has no value. {NO_INFINITY}"
     if name in FUNCTIONS:
         return f"{name} has no value. For the function, write {name}(...)."
     return f"{name} has no value."
+
+
+def parse_formulas(text: str, names: Iterable[str]) -> list[Statement]:
+    """Parses a text in which only `names` have values, so that e is Euler's number and ax may be a product."""
+    vocabulary = Vocabulary(values=tuple(names), functions=tuple(FUNCTIONS), is_closed=True)
+    statements = parse(text, vocabulary)
+    return statements if "e" in vocabulary.known else [tuple(map(with_exponentials, sides)) for sides in statements]
 
 
 def constant(text: str) -> float:
@@ -194,7 +218,7 @@ def constant(text: str) -> float:
     >>> constant("-2^2 + 3*pi/pi")
     -1.0
     """
-    statements = parse(text)
+    statements = parse_formulas(text, ())
     if len(statements) != 1 or len(statements[0]) != 1:
         raise ValueError(f"Expected a number, but found {text!r}.")
     expression = Builder(text, lambda builder, node: None).expression(statements[0][0])

@@ -1,20 +1,27 @@
 """Equations, conditions and formulas as text, turned into the functions that a Python user would write."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from oscjax.core.arrays import AnyArray
-from oscjax.equations.derivatives import Stub, d
-from oscjax.equations.formulas import CONSTANTS, FUNCTIONS, Builder, Expression, scope_of, value_of
-from oscjax.equations.syntax import Node, fail, parse, walk
+from oscjax.equations.derivatives import Field, Stub, d
+from oscjax.equations.foreign import rewritten
+from oscjax.equations.formulas import FUNCTIONS, Builder, Expression, Scope, parse_formulas, scope_of, value_of
+from oscjax.equations.operators import JUMPS, KINKS
+from oscjax.equations.printing import printed
+from oscjax.equations.reading import NamedTerm, read
+from oscjax.equations.syntax import parse
+from oscjax.equations.trees import Node, bare_names, fail, walk
+from oscjax.equations.unknowns import find_unknowns
+from oscjax.equations.vocabulary import CONSTANTS, Vocabulary
 
-MAX_ORDER = 12  # Of a derivative. The work of differentiating a function this often may double with each order.
 _MAX_CACHED_TEXTS = 256  # The same text then gives the same `Relations`, by which its analysis is cached.
 
 
@@ -24,19 +31,23 @@ class Relations:
 
     Attributes:
         text: As it was written.
+        understood: As it was understood, which is also how it prints: in the plain notation, with terms written out.
         unknowns: The names of the function's first arguments.
         axes: The names of the coordinates that follow them. An ODE's conditions take none.
         parameters: The names that it reads from its last argument.
         sides: The left and right side of each statement.
-        movable: Whether a parameter decides where some unknown is taken.
+        movable: Whether a parameter decides where some unknown is taken, or where a differentiated bracket switches.
+        terms: The terms that it defines, by name.
     """
 
     text: str
+    understood: str
     unknowns: tuple[str, ...]
     axes: tuple[str, ...]
     parameters: tuple[str, ...]
     sides: tuple[tuple[Expression, Expression], ...]
     movable: bool
+    terms: Mapping[str, NamedTerm]
 
     def __call__(self, *args: Any) -> list[Any]:
         count = len(self.unknowns)
@@ -51,6 +62,9 @@ class Relations:
 
     def __repr__(self) -> str:
         return repr(self.text)
+
+    def __str__(self) -> str:
+        return self.understood
 
 
 class SubstitutedConditions(str):
@@ -68,30 +82,12 @@ class SubstitutedConditions(str):
         return conditions
 
 
-class _Derivative(NamedTuple):
-    """A name without its subscript, and the axes along which its subscript and primes differentiate it."""
-
-    name: str
-    along: tuple[str, ...]
-
-
 @functools.lru_cache(maxsize=_MAX_CACHED_TEXTS)
 def unknowns_of(equation: str, axes: tuple[str, ...], params: tuple[str, ...]) -> tuple[str, ...]:
     """The names that `equation` differentiates, in order of first appearance."""
-    found = []
-    for node in _name_nodes(itertools.chain.from_iterable(parse(equation))):
-        name, along = _derivative(equation, node, axes, params)
-        if not along:
-            continue
-        if name in axes:
-            fail(equation, node.at, f"{name} is an axis of the domain, so it cannot also be an unknown.")
-        if name in params:
-            fail(equation, node.at, f"{name} is a parameter, so it cannot also be an unknown.")
-        found.append(name)
-    if not found:
-        example = f"y' or y_{axes[0]}" if len(axes) == 1 else f"u_{axes[0]}"
-        raise ValueError(f"The equation has no derivative along {', '.join(axes)}. Write derivatives as {example}.")
-    return tuple(dict.fromkeys(found))
+    vocabulary = Vocabulary(axes, params, functions=tuple(FUNCTIONS))
+    with _showing_our_form(equation, vocabulary):
+        return find_unknowns(equation, parse(equation, vocabulary), vocabulary)
 
 
 @functools.lru_cache(maxsize=_MAX_CACHED_TEXTS)
@@ -102,82 +98,100 @@ def relations(
     params: tuple[str, ...],
     conditions: bool,
     also_read: tuple[str, ...] = (),
+    equation: Relations | None = None,
+    *,
+    is_closed: bool = False,
 ) -> Relations:
     """Reads equations, or `conditions`, whose unknowns must say where they are taken.
 
-    The parameters `also_read` count as read, although the text may not name them.
+    The parameters `also_read` count as read, although the text may not name them. Conditions may use the terms that
+    their `equation` defines. In text that `is_closed`, no name is left to be estimated.
     """
-    names = _Names(text, unknowns, axes, params, conditions)
-    builder = Builder(text, names.resolve)
-    statements = parse(text)
-    sides: list[tuple[Expression, Expression]] = []
-    for statement in statements:
-        expressions = [builder.expression(side) for side in statement]
-        if len(expressions) > 1:
-            sides += itertools.pairwise(expressions)
-        elif conditions:
-            fail(text, statement[0].at, "A condition needs an '=', as in y(0) = 1.")
-        else:
-            sides.append((expressions[0], 0.0))
+    vocabulary = Vocabulary(
+        axes, params, unknowns, functions=tuple(FUNCTIONS), conditions=conditions, is_closed=is_closed
+    )
+    own_axes = () if conditions and len(axes) == 1 else axes
+    with _showing_our_form(text, vocabulary):
+        reading = read(text, vocabulary, equation.terms if equation else {})
+        builder = Builder(text, _Names(vocabulary, own_axes).resolve)
+        sides = tuple((builder.expression(left), builder.expression(right)) for left, right in reading.sides)
 
-    nodes = list(_name_nodes(itertools.chain.from_iterable(statements)))
-    places = [argument for node in nodes if names.is_unknown(node) for argument in node.args]
-    named = [str(node.value) for node in nodes if names.is_parameter(node)]
+    def parameters_in(*roots: Node) -> list[str]:
+        return [name for name in bare_names(*roots) if _is_parameter(name, vocabulary)]
+
+    roots = list(itertools.chain.from_iterable(reading.sides))
+    located = [node for node in walk(*roots) if node.kind in ("unknown", "derivative")]
+    places = [place for node in located for place in node.point]
+    switching = [node for node in located if any(part.value in JUMPS + KINKS for part in walk(node))]
+    in_terms = [name for name in parameters_in(*(term.body for term in reading.terms.values())) if name in params]
     return Relations(
         text=text,
+        understood=printed(reading.sides, vocabulary),
         unknowns=unknowns,
-        axes=() if conditions and len(axes) == 1 else axes,
-        parameters=tuple(dict.fromkeys([*named, *also_read])),
-        sides=tuple(sides),
-        movable=any(map(names.is_parameter, _name_nodes(places))),
+        axes=own_axes,
+        parameters=tuple(dict.fromkeys([*parameters_in(*roots), *in_terms, *also_read])),
+        sides=sides,
+        movable=bool(parameters_in(*places, *switching)),
+        terms=reading.terms,
     )
+
+
+def _is_parameter(name: str, vocabulary: Vocabulary) -> bool:
+    """Any bare name of a plain form that is nothing else is one, whether or not it has a value."""
+    return name in vocabulary.values or name not in (*vocabulary.axes, *CONSTANTS)
+
+
+@contextlib.contextmanager
+def _showing_our_form(text: str, vocabulary: Vocabulary) -> Iterator[None]:
+    """Where text in another language is refused, the message shows it in ours."""
+    try:
+        yield
+    except ValueError as error:
+        language, ours = rewritten(text, vocabulary.axes, vocabulary.functions) or ("", text)
+        if ours.strip() == text.strip():
+            raise
+        with contextlib.suppress(ValueError):
+            unknowns = vocabulary.unknowns or find_unknowns(ours, parse(ours, vocabulary), vocabulary)
+            vocabulary = dataclasses.replace(vocabulary, unknowns=unknowns)
+            ours = printed(read(ours, vocabulary, {}).sides, vocabulary)
+        raise ValueError(f"{error}\nThis looks like {language}. In oscjax, write: {ours}") from None
 
 
 @dataclasses.dataclass(frozen=True)
 class _Names:
-    """What the names in the text of equations or `conditions` stand for."""
+    """What the names in a plain form stand for, where the axes `running` have values."""
 
-    text: str
-    unknowns: tuple[str, ...]
-    axes: tuple[str, ...]
-    params: tuple[str, ...]
-    conditions: bool
-
-    def is_unknown(self, node: Node) -> bool:
-        """An unknown may be named like a function. A plain call of that name in an equation is the function."""
-        name, along = _derivative(self.text, node, self.axes, self.params)
-        is_function = name in FUNCTIONS and bool(node.args) and not along and not self.conditions
-        return name in self.unknowns and not is_function
-
-    def is_parameter(self, node: Node) -> bool:
-        """Any bare name that is nothing else is one, whether or not it has a value."""
-        is_constant = node.value in CONSTANTS and node.value not in self.params
-        return not (node.args or is_constant or node.value in self.axes or self.is_unknown(node))
+    vocabulary: Vocabulary
+    running: tuple[str, ...]
 
     def resolve(self, builder: Builder, node: Node) -> Expression | None:
         """As `Builder` asks."""
-        name, along = _derivative(self.text, node, self.axes, self.params)
-        if self.is_unknown(node):
-            point = [builder.expression(place) for place in self._point(node, name)]
-            return lambda scope: d(scope.values[name], *along)(*[value_of(place, scope) for place in point])
-        if along:
-            unknowns = ", ".join(self.unknowns)
-            fail(self.text, node.at, f"{name} is not an unknown of the equation, whose unknowns are {unknowns}.")
-        is_axis = name in self.axes and not node.args
-        if is_axis and self.conditions and len(self.axes) == 1:
-            fail(self.text, node.at, f"A condition holds at given points, so it cannot depend on {name}.")
-        if is_axis or self.is_parameter(node):
+        name = str(node.value)
+        if node.kind in ("unknown", "derivative"):
+            field_in = self._bracket(builder.text, node) if node.kind == "derivative" else lambda s: s.values[name]
+            point = [builder.expression(place) for place in node.point]
+            return lambda scope: d(field_in(scope), *node.along)(*[value_of(place, scope) for place in point])
+        if node.args:
+            return None
+        if name in self.vocabulary.axes and name not in self.running:
+            fail(builder.text, node.at, f"A condition holds at given points, so it cannot depend on {name}.")
+        if name in self.running or _is_parameter(name, self.vocabulary):
             return lambda scope: scope.values[name]
         return None
 
-    def _point(self, node: Node, name: str) -> Sequence[Node]:
-        """Where an unknown is taken. In an equation that may go unsaid."""
-        if not node.args and not self.conditions:
-            return [Node("name", axis) for axis in self.axes]
-        if len(node.args) != len(self.axes):
-            example = f"{name}({', '.join(['0', *self.axes[1:]])})"
-            fail(self.text, node.at, f"Give {name} one coordinate for each of {', '.join(self.axes)}, as in {example}.")
-        return node.args
+    def _bracket(self, text: str, derivative: Node) -> Callable[[Scope], Field]:
+        """A differentiated bracket as a function of the coordinates, in which `d` looks for jumps."""
+        axes = self.vocabulary.axes
+        inside = Builder(text, _Names(self.vocabulary, axes).resolve).expression(derivative.args[0])
+
+        def field_in(scope: Scope) -> Field:
+            def value(*point: AnyArray) -> jax.Array:
+                moved = Scope({**scope.values, **dict(zip(axes, point, strict=True))}, jnp)
+                return jnp.asarray(value_of(inside, moved))
+
+            return Field(value, axes, (0,) * len(axes))
+
+        return field_in
 
 
 def formula(text: str, inputs: Sequence[str], params: Mapping[str, float] | None = None) -> Callable[..., Any]:
@@ -191,13 +205,13 @@ def formula(text: str, inputs: Sequence[str], params: Mapping[str, float] | None
 
     def resolve(builder: Builder, node: Node) -> Expression | None:
         name = str(node.value)
-        if node.args or node.primes:
+        if not node.is_bare_name:
             return None
         if name in names:
             return lambda scope: scope.values[name]
         return float(values[name]) if name in values else None
 
-    statements = parse(text)
+    statements = parse_formulas(text, (*names, *values))
     if not statements or any(len(sides) > 1 for sides in statements):
         raise ValueError(f"Expected a formula such as x^2 + sin(x), with no '=', but found {text!r}.")
     builder = Builder(text, resolve)
@@ -216,27 +230,4 @@ def formula(text: str, inputs: Sequence[str], params: Mapping[str, float] | None
 def names_in(*texts: str) -> set[str]:
     """Every name in these formulas."""
     sides = [side for text in texts for statement in parse(text) for side in statement]
-    return {str(node.value) for node in _name_nodes(sides)}
-
-
-def _name_nodes(roots: Iterable[Node]) -> Iterator[Node]:
-    """The nodes that are names, in reading order."""
-    for root in roots:
-        yield from (node for node in walk(root) if node.kind == "name")
-
-
-def _derivative(text: str, node: Node, axes: tuple[str, ...], params: Collection[str]) -> _Derivative:
-    """Reads a name's subscript and primes. A parameter or an axis keeps its subscript, as omega_t may."""
-    name = str(node.value)
-    base, _, subscript = name.rpartition("_")
-    along: tuple[str, ...] = ()
-    names_axes = bool(base and subscript) and set(subscript) <= set(axes)
-    if names_axes and {name, base}.isdisjoint([*params, *axes]):
-        name = base
-        along = tuple(subscript)
-    if node.primes and len(axes) > 1:
-        fail(text, node.at, f"With several axes a prime is ambiguous: write {name}_{axes[0]} or {name}_{axes[1]}.")
-    along += (axes[0],) * node.primes
-    if len(along) > MAX_ORDER:
-        fail(text, node.at, f"The limit for the order of a derivative is {MAX_ORDER}.")
-    return _Derivative(name, along)
+    return {str(node.value) for node in walk(*sides) if node.kind == "name"}

@@ -14,6 +14,7 @@ from oscjax.equations.analysis.screening import require_understood
 from oscjax.equations.analysis.structure import initial_point, require_ode_conditions
 from oscjax.equations.analysis.system import System, system_of
 from oscjax.equations.problem import Problem
+from oscjax.equations.settling import settled
 
 # A network's inputs are the state and the ranged parameters. A few thousand members cannot cover many more of them.
 MAX_RANGES = 12
@@ -55,7 +56,7 @@ def family_of(
     given.update(params or {})
     ranges = _ranges_among(given)
     centres = {name: (low + high) / 2 for name, (low, high) in ranges.items()}
-    problem = as_problem(equation, conditions, domain, given | centres)
+    problem = settled(as_problem(equation, conditions, domain, given | centres))
     if len(problem.axes) > 1:
         raise ValueError("A surrogate is for ordinary differential equations, with one axis.")
 
