@@ -174,5 +174,5 @@ def _factors(word: str, is_differentiated: bool, text: str, end: int, vocabulary
         endings = [*names, "e"] if _POWER_OF_E.match(text, end) else names
         pieces = vocabulary.factors(word, endings, vocabulary.functions)
     if pieces is None and "_" not in word and not re.search(r"π\d", word):
-        return re.findall("π|[^π]+", word)
-    return pieces or [word]
+        pieces = re.findall("π|[^π]+", word)
+    return pieces if pieces and _SYNONYMS.keys().isdisjoint(pieces) else [word]
