@@ -1,7 +1,13 @@
 """Reading a problem again for a verb that estimates nothing, in which a name without a value means something else."""
 
+import itertools
+
 from oscjax.equations import text
+from oscjax.equations.formulas import FUNCTIONS
 from oscjax.equations.problem import Problem
+from oscjax.equations.reading import read
+from oscjax.equations.trees import Node, bare_names, walk
+from oscjax.equations.vocabulary import MAX_PRODUCT_LENGTH, Vocabulary
 
 
 def settled(problem: Problem) -> Problem:
@@ -23,6 +29,33 @@ def settled(problem: Problem) -> Problem:
     if all(closed[role].understood == relations.understood for role, relations in texts.items()):
         return problem
     return problem.replace(**{role: relations.understood for role, relations in closed.items()})
+
+
+def hidden_factors(problem: Problem) -> list[str]:
+    """The names without a value in words such as λy, for an equation in which every term has an unknown as a factor.
+
+    Once they have values, `settled` cuts those words.
+
+    >>> hidden_factors(Problem("y'' + ky^2*y + λxy = 0", "", {"x": (0, 1)}))
+    ['λ']
+    """
+    if not isinstance(problem.equation, text.Relations):
+        return []
+    vocabulary = Vocabulary(problem.axes, tuple(problem.params), problem.unknowns, functions=tuple(FUNCTIONS))
+    sides = read(problem.equation.text, vocabulary, {}).sides
+    words = [word for pair in sides for side in pair for word in _names_without_unknown(side)]
+    found = []
+    for word in (word for word in words if not vocabulary.is_known(word)):
+        parts = [word[start:end] for start, end in itertools.combinations(range(min(len(word), MAX_PRODUCT_LENGTH)), 2)]
+        found += [part for part in sorted(parts, key=len) if vocabulary.factors(word, problem.unknowns, [part])][:1]
+    return [name for name in dict.fromkeys(found) if not vocabulary.is_known(name)]
+
+
+def _names_without_unknown(node: Node) -> list[str]:
+    """The bare names in those terms of a sum that hold no unknown."""
+    if isinstance(node.value, tuple) and node.value[0] in ("+", "-"):
+        return [name for term in node.args for name in _names_without_unknown(term)]
+    return [] if any(part.kind == "unknown" for part in walk(node)) else bare_names(node)
 
 
 def understood_equation(problem: Problem) -> str:

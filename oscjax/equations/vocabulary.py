@@ -11,9 +11,7 @@ from itertools import islice
 CONSTANTS = {"pi": math.pi, "π": math.pi}
 
 _TIME_NAMES = ("t", "time")
-_MAX_PRODUCT_LENGTH = (
-    12  # A longer word is not tried as names run together. The ways to cut it double with each letter.
-)
+MAX_PRODUCT_LENGTH = 12  # A longer word is not tried as names run together. The ways to cut it double with each letter.
 _GREEK = {
     letter: unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda")
     for letter in "αβγδεζηθικλμνξοπρστυφχψω"
@@ -103,7 +101,7 @@ class Vocabulary:
         >>> Vocabulary(axes=("t",), values=("omega",)).factors("ωt", ["t"])
         ['ω', 't']
         """
-        if len(word) > _MAX_PRODUCT_LENGTH or re.sub(r"_?\d+$", "", word) in _WHOLE_WORDS:
+        if len(word) > MAX_PRODUCT_LENGTH or re.sub(r"_?\d+$", "", word) in _WHOLE_WORDS:
             return None
 
         def cuts(rest: str) -> Iterator[list[str]]:
