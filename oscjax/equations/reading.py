@@ -173,6 +173,10 @@ class _Reader:
             return Node("unknown", name, point, at=node.at, along=tuple(sorted(along, key=self.axes.index)))
         if name in vocabulary.terms and not is_function:
             return self.written_out(self.use(node, along, needs_point))
+        if vocabulary.conditions and node.args and name not in vocabulary.functions:
+            for unknown in (unknown for unknown in vocabulary.unknowns if unknown.endswith(name)):
+                advice = f"If that is a product, write {unknown.removesuffix(name)}*{name} in the equation."
+                fail(self.text, node.at, f"{name} is not an unknown, but {unknown} is. {advice}")
         if along:
             unknowns = ", ".join(vocabulary.unknowns)
             fail(self.text, node.at, f"{name} is not an unknown of the equation, whose unknowns are {unknowns}.")

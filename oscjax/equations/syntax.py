@@ -248,6 +248,8 @@ class _Parser:
         return node
 
     def close(self, bracket: str) -> None:
+        if bracket == "|" and self.sees("="):
+            fail(self.text, self.next.at, "For the value at a place, write u(x=0) or du/dx(x=0), without a bar.")
         if not self.sees(bracket):
             self.fail_at_next(repr(bracket))
         self.take()
@@ -287,9 +289,9 @@ class _Parser:
         return node
 
     def require_no_call(self, token: Token) -> None:
-        """Refuses k(t), which may be meant as a function although k is a number, and likewise delta(t - 1)."""
+        """Refuses k(t), k(1) and delta(t - 1), which may be meant as functions although the name is a number's."""
         inside = self.bracketed_tokens()
-        looks_like_argument = len(inside) == 1 and inside[0].kind == "name" and not inside[0].along
+        looks_like_argument = len(inside) == 1 and not inside[0].along
         is_impulse = token.text in _IMPULSES and any(other.text in self.vocabulary.axes for other in inside)
         if (looks_like_argument and token.text not in CONSTANTS) or is_impulse:
             advice = f"Write {token.text}*(...) for a product, or {token.text} alone for its value."

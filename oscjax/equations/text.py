@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import itertools
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -150,10 +151,13 @@ def _showing_our_form(text: str, vocabulary: Vocabulary) -> Iterator[None]:
         language, ours = rewritten(text, vocabulary.axes, vocabulary.functions) or ("", text)
         if ours.strip() == text.strip():
             raise
-        with contextlib.suppress(ValueError):
+        try:
             unknowns = vocabulary.unknowns or find_unknowns(ours, parse(ours, vocabulary), vocabulary)
             vocabulary = dataclasses.replace(vocabulary, unknowns=unknowns)
             ours = printed(read(ours, vocabulary, {}).sides, vocabulary)
+        except ValueError:
+            if not re.search("==|~", text):  # Without either language's sign of equality, the likeness was by chance.
+                raise error from None
         raise ValueError(f"{error}\nThis looks like {language}. In oscjax, write: {ours}") from None
 
 

@@ -1,9 +1,10 @@
 """Which names of an equation's text are its unknowns, and which of its statements only name a term."""
 
+import collections
 from collections.abc import Iterator, Sequence
 
 from oscjax.equations.trees import Node, Statement, bare_names, fail, walk
-from oscjax.equations.vocabulary import CONSTANTS, Vocabulary
+from oscjax.equations.vocabulary import CONSTANTS, MAX_PRODUCT_LENGTH, Vocabulary
 
 OPERATORS = ("diff", "laplace", "laplacian", "div", "grad")
 
@@ -104,18 +105,24 @@ def _without_products(
 ) -> list[str]:
     """The differentiated names, with y for xy' and uu_x where those cannot be unknowns.
 
-    They cannot if there would be too few equations, or if y is there too and has no other meaning.
+    They cannot if there would be too few equations, or if y or ky is there too and has no other meaning.
     """
     names = list(dict.fromkeys(str(node.value) for node in differentiated))
     are_too_many = len(names) > _equation_count(statements)
     defined = {statement[0].value for statement in statements if len(statements) > len(names)}
     bare = bare_names(*(side for statement in statements for side in statement))
     loose = {name for name in bare if name not in defined} - {*names, *vocabulary.known, *CONSTANTS}
-    endings = loose | set(names) if are_too_many else loose
+    rivals = set(names) if are_too_many else set()
+    endings = collections.Counter(
+        word[start:] for word in (*loose, *rivals) for start in _ends_of_factors(word, vocabulary)
+    )
     found = {}
     for name in names:
-        others = endings - {name}
-        pieces = vocabulary.factors(name, others, others if are_too_many else ())
+        own = [name[start:] for start in _ends_of_factors(name, vocabulary)] if are_too_many else []
+        shared = [
+            name[start:] for start in range(1, MAX_PRODUCT_LENGTH) if endings[name[start:]] > (name[start:] in own)
+        ]
+        pieces = vocabulary.factors(name, shared, rivals)
         found[name] = pieces[-1] if pieces else name
     unknowns = list(dict.fromkeys(found.values()))
     for node in differentiated if len(unknowns) > _equation_count(statements) else ():
@@ -125,3 +132,12 @@ def _without_products(
                 advice = f"If {name} is a product, write {name[:start]}*{name[start:]}."
                 fail(text, node.at, f"There must be one equation for each unknown. {advice}")
     return unknowns
+
+
+def _ends_of_factors(word: str, vocabulary: Vocabulary) -> list[int]:
+    """The places in `word` before which there are only known names, its beginning included."""
+    ends = [0]
+    for end in range(1, min(len(word), MAX_PRODUCT_LENGTH)):
+        if any(vocabulary.is_known(word[start:end]) for start in ends):
+            ends.append(end)
+    return ends
