@@ -11,4 +11,10 @@ In the order in which a problem meets them:
 - Time: `marching`, `startup`, `initial_state`, `step_control`, `time_step`, `radau`, `progress_check`.
 - Accuracy and its price: `passes`, `settings`, `scales`, `error_estimate`, `budget`, `diagnosis`.
 - The result: `slab`, `packing`, `solution`.
+
+Other packages use only the names in `__init__.pyi`, which are imported on first use.
 """
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,112 @@
+"""Solving with one matrix of a pencil: by fast diagonalisation where it separates, and otherwise by LU."""
+
+import warnings
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+from scipy import linalg
+from scipy.sparse.linalg import splu
+
+from oscjax.dynamics.eigenvalues.pencil import Factors, Pencil, Vectors, is_real_array
+from oscjax.solvers.pde import Breakdown, Budget, anderson, fast_diagonalization_inverse
+
+Inverse: TypeAlias = Callable[..., Vectors]
+
+_SMALL = 250  # Up to this size dense LU beats every other way.
+_MAX_DENSE_CELLS = 4  # With no more cells than this the factors are nearly full, and LAPACK beats SuperLU.
+_MAX_ENTRIES = 40_000_000  # Of a matrix or its dense factors, so that the work takes at most a few gigabytes.
+_MAX_CHEAP_ENTRIES = 8_000_000  # Beyond this, iterating on fast diagonalisation is tried before LU.
+_ACCURACY = 1e-13  # That an iteration aims for.
+_ACCEPTABLE = 1e-10  # That it must reach. The comparison of two grids shows what this costs the eigenvalues.
+_MAX_ITERATIONS = 80
+
+_WORK_PER_DENSE_CUBED = 3e-11
+_WORK_PER_SPARSE_ENTRY = 4e-7
+_WORK_PER_FACTOR_ENTRY = 1e-9  # In one solve.
+
+
+class SingularMatrix(Exception):
+    """The matrix has no inverse."""
+
+
+def inverse_of(pencil: Pencil, factors: Factors, budget: Budget) -> Inverse:
+    """The quickest way to solve with one matrix many times."""
+    if pencil.grid.size > _SMALL and is_real_array(factors):
+        separable = _separable_inverse(pencil, factors, budget)
+        if separable is not None:
+            return separable
+    return lu_inverse(pencil, factors, budget)
+
+
+def _separable_inverse(pencil: Pencil, factors: Factors, budget: Budget) -> Inverse | None:
+    """Fast diagonalisation, by itself where it is exact, and as a preconditioner where LU would be slow."""
+    jacobian = [[own[..., index, None] for index in range(own.shape[-1])] for own in factors]
+    approximate = fast_diagonalization_inverse(pencil.system, jacobian, np.zeros(1), budget)
+    if approximate is None:
+        return None
+
+    def iterated(rows: Vectors) -> Vectors:
+        result = anderson(
+            lambda vectors: approximate(pencil.product(factors, vectors) - rows),
+            approximate(rows),
+            lambda vectors: np.abs(vectors).max(axis=0),
+            target=_ACCURACY,
+            acceptable=_ACCEPTABLE,
+            max_iterations=_MAX_ITERATIONS,
+        )
+        if not result.error <= _ACCEPTABLE:
+            raise Breakdown("the linear equations are too large to factorise, and too far from separable to iterate")
+        return result.value
+
+    trial = approximate(np.random.default_rng(0).normal(size=(pencil.grid.size, 1)))
+    trial_rows = pencil.product(factors, trial)
+    if np.abs(approximate(trial_rows) - trial).max() <= _ACCEPTABLE * np.abs(trial).max():
+        return approximate
+    if pencil.entry_count <= _MAX_CHEAP_ENTRIES:
+        return None
+    try:
+        iterated(trial_rows)
+    except Breakdown:
+        return None
+    return iterated
+
+
+def lu_inverse(pencil: Pencil, factors: Factors, budget: Budget) -> Inverse:
+    """`solve(rows, transposed=False)`, by LU with each row scaled to one. Raises `SingularMatrix`."""
+    size = pencil.grid.size
+    is_dense = size <= _SMALL or pencil.grid.element_counts.prod() <= _MAX_DENSE_CELLS
+    if max(pencil.entry_count, is_dense * size**2) > _MAX_ENTRIES:
+        raise Breakdown("the linear equations would need too much memory")
+    budget.spend(_WORK_PER_DENSE_CUBED * size**3 if is_dense else _WORK_PER_SPARSE_ENTRY * pencil.entry_count)
+
+    matrix = pencil.matrix(factors)
+    matrix = matrix.toarray() if is_dense else matrix.tocsr()
+    row_norms = abs(matrix).sum(axis=1)[:, None]
+    if not np.all((row_norms > 0) & np.isfinite(row_norms)):
+        raise SingularMatrix
+    solve_scaled, entries = _dense_lu(matrix / row_norms) if is_dense else _sparse_lu((matrix / row_norms).tocsr())
+
+    def solve(rows: Vectors, transposed: bool = False) -> Vectors:
+        if np.iscomplexobj(rows) and not np.iscomplexobj(matrix):
+            return solve(rows.real, transposed) + 1j * solve(rows.imag, transposed)
+        budget.spend(_WORK_PER_FACTOR_ENTRY * entries * rows.shape[1])
+        return solve_scaled(rows, True) / row_norms if transposed else solve_scaled(rows / row_norms, False)
+
+    return solve
+
+
+def _dense_lu(matrix: np.ndarray) -> tuple[Callable[[Vectors, bool], Vectors], int]:
+    with warnings.catch_warnings(action="ignore", category=linalg.LinAlgWarning):  # Of the zero pivot that is next.
+        factors = linalg.lu_factor(matrix, overwrite_a=True, check_finite=False)
+    if not factors[0].diagonal().all():
+        raise SingularMatrix
+    return lambda rows, transposed: linalg.lu_solve(factors, rows, int(transposed), check_finite=False), matrix.size
+
+
+def _sparse_lu(matrix: np.ndarray) -> tuple[Callable[[Vectors, bool], Vectors], int]:
+    try:
+        factors = splu(matrix.T)  # The fill then follows the rows, of which only the continuity rows join cells.
+    except RuntimeError:  # How SciPy reports a zero pivot.
+        raise SingularMatrix from None
+    return lambda rows, transposed: factors.solve(rows, "N" if transposed else "T"), factors.nnz

@@ -1,0 +1,156 @@
+"""The grids on which `search` looks: the first, a finer one, a wider one, and a coarser one to compare with."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from oscjax.core.errors import ConvergenceError
+from oscjax.dynamics.eigenvalues import truncation
+from oscjax.dynamics.eigenvalues.ends import ModalBox, ModalGrid, StatedCondition
+from oscjax.dynamics.eigenvalues.potential import along_line, potentials
+from oscjax.dynamics.eigenvalues.statement import EigenProblem
+from oscjax.solvers.pde import AxisMesh, Breakdown, cuts_for, data_meshes, fixed_mesh, operators
+
+_POINTS = {1: 24, 2: 18, 3: 14}  # Gauss points in each element, by the number of axes.
+_COMPARED_SHARE = 0.8  # Of those points, in the grid to compare with.
+_POINTS_PER_MODE = 4  # Along one axis, for eight digits on that grid too.
+_MAX_SIZE = {1: 30_000, 2: 300_000, 3: 600_000}  # Coefficients of one mode.
+_GRADING = 4.0  # The ratio of neighbouring widths in a geometric mesh.
+_LAYER_CUTS = {1: 3, 2: 1, 3: 1}  # Made at once towards a singular point. Along one axis an element costs little.
+_LAYER_LENGTHS = 10  # How many decay lengths of a surface mode the element at its end may span.
+_MIN_WIDTH_IN_FLOATS = 1e3  # With fewer floats in an element, its nodes cannot be placed.
+_MIN_RELATIVE_WIDTH = 1e-40  # Of an axis. Powers of narrower widths would overflow.
+_MAX_PHASE_PER_POINT = 2.0  # Radians. A series on so few points misses a mode of that wavenumber altogether.
+_POTENTIAL_SAMPLES = {1: 128, 2: 32, 3: 16}  # In each element along each axis.
+
+
+def first_grid(problem: EigenProblem, box: ModalBox, count: int) -> ModalGrid:
+    """One that has breaks where the coefficients switch, misses none of their features, and has room for the modes."""
+    dimension = len(box.axes)
+    points = _POINTS[dimension]
+    meshes = []
+    for axis, mesh in enumerate(_data_meshes(box)):
+        mesh = _with_breaks(mesh, _surface_layers(problem, box, axis))
+        elements = _POINTS_PER_MODE * count / len(box.names) / points if dimension == 1 else 1
+        pieces = np.maximum(np.round(elements * mesh.widths / mesh.length), 1).astype(int)
+        even = [np.linspace(*mesh.breaks[index : index + 2], own + 1)[1:-1] for index, own in enumerate(pieces)]
+        meshes.append(_with_breaks(mesh, np.concatenate(even)))
+    return _checked(ModalGrid(box, tuple(meshes), points))
+
+
+def _data_meshes(box: ModalBox) -> tuple[AxisMesh, ...]:
+    try:
+        return data_meshes(box).permanent
+    except ConvergenceError:
+        raise Breakdown("the coefficients vary too quickly for a mesh") from None
+
+
+def _with_breaks(mesh: AxisMesh, places: np.ndarray) -> AxisMesh:
+    """`mesh` with more breaks that are not fixed. Those outside it or right beside one of its own are left out."""
+    elements = mesh.elements_at(places)
+    clearances = np.minimum(places - mesh.breaks[elements], mesh.breaks[elements + 1] - places)
+    floats = np.spacing(np.abs(places))
+    breaks = np.union1d(mesh.breaks, places[clearances > _MIN_WIDTH_IN_FLOATS * floats])
+    return AxisMesh(breaks, np.isin(breaks, mesh.breaks[mesh.is_fixed]))
+
+
+def _geometric(first: float, last: float) -> Float[np.ndarray, " places"]:
+    """Distances from `first` up to, but without, `last`, in equal ratios of at most `_GRADING`."""
+    steps = math.ceil(math.log(last / first) / math.log(_GRADING) - 1e-9)
+    return np.geomspace(first, last, max(steps, 0) + 1)[:-1]
+
+
+def _surface_layers(problem: EigenProblem, box: ModalBox, axis: int) -> Float[np.ndarray, " offsets"]:
+    """Breaks towards each end with a condition such as y' = -κ y, which binds a mode within 1/κ of that end."""
+    offsets = [np.zeros(0)]
+    conditions = problem.form.conditions
+    for condition in box.conditions[axis]:
+        if not isinstance(condition, StatedCondition) or len(condition.terms) != 2:
+            continue
+        lower, higher = condition.terms
+        end = lower.point[axis]
+        is_robin = (lower.unknown, end, lower.orders[axis] + 1) == (higher.unknown, higher.point[axis], higher.orders[axis])
+        if not is_robin or end not in box.bounds[axis]:
+            continue
+        coefficients = problem.coefficients(conditions, along_line(box.bounds.mean(axis=1), axis, np.array([end])))
+        of_lower, of_higher = coefficients[0, condition.number, 0, list(conditions.uses[condition.number])]
+        inward = 1 if end == box.bounds[axis, 0] else -1
+        width = _LAYER_LENGTHS * inward * (of_higher / of_lower).real
+        if 0 < width < box.lengths[axis] / _GRADING:
+            offsets.append(end - box.anchor[axis] + inward * _geometric(width, box.lengths[axis]))
+    return np.concatenate(offsets)
+
+
+def _checked(grid: ModalGrid) -> ModalGrid:
+    if grid.size > _MAX_SIZE[grid.dimension]:
+        raise Breakdown("the mesh would need too many elements")
+    return grid
+
+
+def hidden_wells(problem: EigenProblem, grid: ModalGrid, values: np.ndarray) -> list[Bool[np.ndarray, " elements"]]:
+    """The elements in which the potential allows a mode among `values`, but which are too wide to show one.
+
+    No tail would tell of such a mode, if the others live elsewhere.
+    """
+    samples = _POTENTIAL_SAMPLES[grid.dimension]
+    coordinates = grid.space_coordinates([operators.interpolation_nodes(samples)] * grid.dimension)
+    marks = [np.zeros(count, bool) for count in grid.element_counts]
+    for axis, mesh in enumerate(grid.meshes):
+        for potential in potentials(problem, coordinates, axis):
+            if potential.height.shape[axis] == 1:
+                continue
+            depths = np.max(potential.sign * values.real) - potential.height
+            wavenumbers = (np.abs(depths) * potential.mass) ** (1 / potential.order)
+            by_element = [np.moveaxis(own, axis, 0).reshape(len(mesh.widths), samples, -1) for own in (depths, wavenumbers)]
+            phases = np.median(by_element[1], axis=1) * mesh.widths[:, None]
+            is_hidden = (by_element[0].max(axis=1) > 0) & (phases > _MAX_PHASE_PER_POINT * grid.points)
+            marks[axis] |= is_hidden.any(axis=1)
+    return marks
+
+
+def finer(grid: ModalGrid, tails: Sequence[np.ndarray], threshold: float, marks: Sequence[np.ndarray]) -> ModalGrid:
+    """With the elements cut that are marked or have tails above `threshold`. Raises `Breakdown` at the limits."""
+    box = grid.problem
+    meshes = []
+    for axis, (mesh, fractions) in enumerate(zip(grid.meshes, cuts_for(grid, list(tails), threshold), strict=True)):
+        fractions = np.where(marks[axis] & (fractions == 0), 0.5, fractions)
+        places = [(mesh.breaks[:-1] + mesh.widths / 2)[fractions == 0.5]]
+        for element in np.flatnonzero((fractions > 0) & (fractions != 0.5)):
+            is_low = fractions[element] < 0.5
+            distances = mesh.widths[element] * _GRADING ** -np.arange(1.0, _LAYER_CUTS[grid.dimension] + 1)
+            places.append(mesh.breaks[element] + distances if is_low else mesh.breaks[element + 1] - distances)
+
+        floats = np.spacing(np.abs(box.anchor[axis]) + np.abs(mesh.breaks[1:]))
+        min_widths = np.maximum(_GRADING**4 * _MIN_WIDTH_IN_FLOATS * floats, _MIN_RELATIVE_WIDTH * mesh.length)
+        is_too_narrow = (fractions > 0) & (mesh.widths < min_widths)
+        if is_too_narrow.any():
+            place = box.anchor[axis] + mesh.breaks[is_too_narrow.argmax()]
+            raise Breakdown(f"the modes are singular at {box.point_text({axis: place})}")
+        meshes.append(_with_breaks(mesh, np.concatenate(places)))
+    return _checked(ModalGrid(box, tuple(meshes), grid.points))
+
+
+def wider(grid: ModalGrid, reaches: Float[np.ndarray, "axes 2"]) -> ModalGrid:
+    """With the open ends moved out to `reaches`, and geometric elements on the way."""
+    old_reaches = truncation.reaches_of(grid.problem)
+    box = truncation.with_reaches(grid.problem, reaches)
+    meshes = []
+    for axis, (old, mesh) in enumerate(zip(grid.meshes, _data_meshes(box), strict=True)):
+        places = [old.breaks[~old.is_fixed]]
+        for side in np.flatnonzero(reaches[axis] > old_reaches[axis]):
+            places.append(truncation.OUTWARD[side] * _geometric(old_reaches[axis, side], reaches[axis, side]))
+        meshes.append(_with_breaks(mesh, np.concatenate(places)))
+    return _checked(ModalGrid(box, tuple(meshes), grid.points))
+
+
+def coarser(grid: ModalGrid) -> ModalGrid:
+    """One of lower degree, and with the open ends nearer, so that a comparison shows both kinds of error."""
+    points = int(_COMPARED_SHARE * grid.points)
+    if not grid.problem.is_open.any():
+        return ModalGrid(grid.problem, grid.meshes, points)
+    box = truncation.with_reaches(grid.problem, truncation.INNER_SHARE * truncation.reaches_of(grid.problem))
+    ends = box.bounds - box.anchor[:, None]
+    meshes = [_with_breaks(fixed_mesh(own), mesh.breaks) for own, mesh in zip(ends, grid.meshes, strict=True)]
+    return ModalGrid(box, tuple(meshes), points)

@@ -1,0 +1,110 @@
+"""From the vectors of a pencil to mode shapes: a Chebyshev series in each cell, in the user's units, with a peak of 1."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Float, Inexact
+
+from oscjax.core.arrays import AnyArray
+from oscjax.dynamics.eigenvalues.ends import ModalGrid
+from oscjax.dynamics.eigenvalues.pencil import Pencil
+from oscjax.dynamics.eigenvalues.selection import Spectrum
+from oscjax.numerics import chebyshev
+from oscjax.solvers.pde import apply_kronecker, operators
+
+_SAMPLES_PER_POINT = {1: 4, 2: 2, 3: 1}  # In the search for a peak, by the number of axes.
+_PEAK_STEPS = 3  # Of Newton's method, from the largest sample.
+_DIFFERENCE_STEP = 1e-4  # For its derivatives, in an element of width 2.
+_FIRST_LOBE = 0.5  # A shape is positive where it first reaches this share of its peak.
+
+
+def clusters(values: np.ndarray, gaps: Float[np.ndarray, " modes"]) -> list[np.ndarray]:
+    """The modes in groups, each of those whose values lie within the first one's entry of `gaps` from its value."""
+    groups = []
+    is_left = np.ones(len(values), bool)
+    for index, value in enumerate(values):
+        if is_left[index]:
+            groups.append(np.flatnonzero(is_left & (np.abs(values - value) <= gaps[index])))
+            is_left[groups[-1]] = False
+    return groups
+
+
+def cell_series(pencil: Pencil, spectrum: Spectrum, is_real: bool) -> Inexact[np.ndarray, "*elements *terms unknowns modes"]:
+    """The shapes. Those of a repeated eigenvalue are orthogonal. `is_real` drops their imaginary parts."""
+    grid = pencil.grid
+    vectors = spectrum.vectors * grid.per_coefficient(pencil.balance.unknowns)
+    vectors = vectors.real if is_real else vectors
+    for group in clusters(spectrum.values, spectrum.errors):
+        if len(group) > 1:
+            vectors[:, group] = _orthogonal(grid, vectors[:, group])
+
+    nodes = operators.closed_nodes(_SAMPLES_PER_POINT[grid.dimension] * grid.points + 1)
+    samples = np.stack(_sampled(grid, vectors, nodes), axis=-2)
+    series = _by_cell(grid, vectors)
+    by_mode = samples.reshape(-1, samples.shape[-1])
+    magnitudes = np.abs(by_mode)
+    *places, unknowns = np.unravel_index(magnitudes.argmax(axis=0), samples.shape[:-1])
+    modes = np.arange(len(unknowns))
+    elements = [place // len(nodes) for place in places]
+    peak_cells = np.moveaxis(series, (-2, -1), (0, 1))[unknowns, modes, *elements]
+    peaks = _peaks(peak_cells, [np.array(nodes)[place % len(nodes)] for place in places])
+
+    if not is_real:
+        return series / peaks
+    first_lobes = by_mode[np.argmax(magnitudes >= _FIRST_LOBE * np.abs(peaks), axis=0), modes]
+    return series / np.abs(peaks) * np.sign(first_lobes)
+
+
+def series_values(cells: Inexact[AnyArray, "points *terms ..."], places: Sequence[AnyArray]) -> AnyArray:
+    """For each point the sum of its own series, at its `places` between -1 and 1; in NumPy or JAX."""
+    for place in places:
+        cells = chebyshev.series(cells.swapaxes(0, 1), place.reshape(-1, *[1] * (cells.ndim - 2)))
+    return cells
+
+
+def _sampled(grid: ModalGrid, vectors: np.ndarray, nodes: tuple[float, ...]) -> list[np.ndarray]:
+    """Each unknown at `nodes` in each element along each axis."""
+    sampled = []
+    for tensor, terms in zip(grid.unpack(vectors), grid.modes.tolist(), strict=True):
+        matrices = [operators.evaluation(mesh, own, nodes) for mesh, own in zip(grid.meshes, terms, strict=True)]
+        sampled.append(apply_kronecker(matrices, tensor))
+    return sampled
+
+
+def _orthogonal(grid: ModalGrid, vectors: np.ndarray) -> np.ndarray:
+    """Combinations that are orthogonal in the integral over the box. Parallel ones, of a Jordan block, stay."""
+    from oscjax.numerics.quadrature import gauss_legendre
+
+    nodes, weights = gauss_legendre(grid.points + int(grid.orders.max()))
+    volumes = np.ones(())
+    for mesh in grid.meshes:
+        volumes = np.multiply.outer(volumes, np.outer(mesh.widths / mesh.length, weights).ravel())
+    weighted = np.array(_sampled(grid, vectors, tuple(nodes))) * np.sqrt(volumes)[..., None]
+    columns = weighted.reshape(-1, vectors.shape[1])
+    triangle = np.linalg.qr(columns, mode="r")
+    is_independent = np.abs(triangle.diagonal()) > _DIFFERENCE_STEP * np.linalg.norm(columns, axis=0)
+    return vectors @ np.linalg.inv(triangle) if is_independent.all() else vectors
+
+
+def _by_cell(grid: ModalGrid, vectors: np.ndarray) -> Inexact[np.ndarray, "*elements *terms unknowns modes"]:
+    """An unknown of lower degree than another is padded with zeros."""
+    counts = grid.element_counts
+    series = np.zeros((*counts, *grid.modes.max(axis=0), len(grid.shapes), vectors.shape[1]), vectors.dtype)
+    order = [*range(0, 2 * grid.dimension, 2), *range(1, 2 * grid.dimension, 2), -1]
+    for unknown, (tensor, terms) in enumerate(zip(grid.unpack(vectors), grid.modes, strict=True)):
+        interleaved = tensor.reshape(*np.column_stack([counts, terms]).ravel(), -1)
+        series[..., *map(slice, terms), unknown, :] = interleaved.transpose(order)
+    return series
+
+
+def _peaks(cells: Inexact[np.ndarray, "modes *terms"], places: list[np.ndarray]) -> Inexact[np.ndarray, " modes"]:
+    """The value of each series where its magnitude is largest near `places`, by Newton's method on each axis in turn."""
+    tripled = np.concatenate([cells] * 3)
+    offsets = np.repeat([-_DIFFERENCE_STEP, 0, _DIFFERENCE_STEP], len(cells))
+    for axis in list(range(len(places))) * _PEAK_STEPS:
+        stencil = [np.tile(own, 3) + offsets * (other == axis) for other, own in enumerate(places)]
+        below, here, above = np.abs(series_values(tripled, stencil)).reshape(3, -1)
+        curvature = below - 2 * here + above
+        step = np.where(curvature < 0, _DIFFERENCE_STEP * (below - above) / (2 * curvature), 0)
+        places[axis] = np.clip(places[axis] + step, -1, 1)
+    return series_values(cells, places)

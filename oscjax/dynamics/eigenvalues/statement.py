@@ -1,0 +1,248 @@
+"""From the arguments of `eigen` to a linear problem in which one parameter is the eigenvalue.
+
+A `Problem` is real and finite. So an infinite end is given a finite stand-in, which `truncation` later moves, and a
+complex parameter is held as two real ones.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Inexact
+
+from oscjax.core.arrays import Parameters, Scalar
+from oscjax.core.checks import nearest, open_range
+from oscjax.equations.analysis import linear_coefficients as linear
+from oscjax.equations.analysis.forms import Form, Relation, form_of, parameters_of
+from oscjax.equations.analysis.pointwise import Values
+from oscjax.equations.analysis.screening import require_understood
+from oscjax.equations.derivatives import Stub
+from oscjax.equations.problem import Problem, RecordedParams, Statements, require_known_parameters
+from oscjax.equations.text import Relations
+from oscjax.solvers.pde import MAX_AXES
+
+_INFINITY = "inf"  # In text it is a parameter, whose value is the stand-in.
+_IMAGINARY_UNIT = "i"
+_STAND_IN_REACH = 1e3  # How many times farther out than any finite end the stand-in for infinity lies.
+_GENERIC_EIGENVALUE = 0.7371  # For the analyses that need some value. No coefficient has a pole at it by chance.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class EigenProblem:
+    """Equations and conditions that are linear in the unknowns.
+
+    Attributes:
+        problem: As it was stated, but real and finite.
+        form: Its analysis.
+        name: The eigenvalue's.
+        bounds: The true ends of each axis, which may be infinite.
+        powers: Those of the eigenvalue in the coefficients, or None if they are not polynomials in it.
+        is_real: Whether the coefficients are real for a real eigenvalue.
+    """
+
+    problem: Problem
+    form: Form
+    name: str
+    bounds: Float[np.ndarray, "axes 2"]
+    powers: frozenset[int] | None
+    is_real: bool
+
+    @property
+    def exponent(self) -> int:
+        """The solvers work with this power of the eigenvalue: with w^2, say, if w itself never appears."""
+        divisor = math.gcd(*self.powers) if self.powers else 1
+        return 1 if divisor % 2 else divisor
+
+    @property
+    def degree(self) -> int | None:
+        """Of the coefficients, as polynomials in that power."""
+        return max(self.powers) // self.exponent if self.powers else None
+
+    @property
+    def taylor_degree(self) -> int:
+        """The highest power of the eigenvalue itself that `coefficients` works out."""
+        return max(self.powers) if self.powers else 1
+
+    def params_about(self, centre: complex) -> dict[str, Any]:
+        """The parameters with which to expand in the eigenvalue: about 0 for a polynomial, and else about `centre`."""
+        if self.powers:
+            return self.form.params | {self.name: 0.0}
+        return self.form.params | {self.name: centre.real, imaginary_part(self.name): centre.imag}
+
+    def coefficients(
+        self, relation: Relation, coordinates: Sequence[Values], centre: complex | None = None
+    ) -> Inexact[np.ndarray, "powers residuals *points terms"]:
+        """The coefficient of each term in each of the equations or conditions, for each power up to `degree`.
+
+        Without a degree, these are the coefficients' values and slopes at `centre`. See `linear.on_unit_terms` for the
+        shapes. Raises `ValueError` if a residual has a part without any unknown.
+        """
+        params = self.params_about(complex(_GENERIC_EIGENVALUE if centre is None else centre))
+        shapes = tuple((name, np.shape(value)) for name, value in params.items())
+        terms = len(relation.terms)
+        program = linear.taylor_program(relation.program, self.name, self.taylor_degree, len(self.bounds), terms, shapes)
+        outputs = linear.on_unit_terms(program, coordinates, terms, params)
+        by_power = outputs.reshape(-1, len(relation.uses), *outputs.shape[1:])[:: self.exponent]
+
+        is_source = np.abs(by_power[..., -1]) > 0
+        if is_source.any():
+            kind = "Equation" if relation is self.form.equation else "Condition"
+            number = np.argwhere(is_source)[0, 1] + 1
+            raise ValueError(
+                f"{kind} {number} has a part without any unknown, so zero does not satisfy it. An eigenvalue problem "
+                "is homogeneous: leave that part out, since eigen scales the shapes itself."
+            )
+        return by_power[..., :-1]
+
+
+def imaginary_part(name: str) -> str:
+    """The name of the real parameter that holds the imaginary part of a complex one."""
+    return f"imag({name})"
+
+
+def eigen_problem(
+    equation: Statements,
+    conditions: Statements | None,
+    domain: Mapping[str, Sequence[float]],
+    params: Parameters,
+    unknowns: Sequence[str] | None,
+    eigenvalue: str | None,
+) -> EigenProblem:
+    """Raises `ValueError` unless the arguments state a linear problem with one eigenvalue."""
+    if not isinstance(domain, Mapping) or not 1 <= len(domain) <= MAX_AXES:
+        raise ValueError("domain must give a range for each of one to three axes, such as {'x': (0, 1)}.")
+    ranges = {axis: open_range(f"The range of {axis}", ends) for axis, ends in domain.items()}
+    stated_with = functools.partial(_real_finite_problem, equation, conditions, ranges, unknowns)
+    values = {name: value for name, value in params.items() if name != eigenvalue}
+
+    used = parameters_of(stated_with(values))
+    require_known_parameters(values, used)
+    free = [name for name in used if name not in {*values, *map(imaginary_part, values), _INFINITY}]
+    name = _eigenvalue_name(free, eigenvalue)
+    if _IMAGINARY_UNIT in free and name != _IMAGINARY_UNIT:
+        values[_IMAGINARY_UNIT] = 1j
+
+    problem = stated_with(values | {name: _GENERIC_EIGENVALUE})
+    form = form_of(problem)
+    require_understood(form)
+    _require_linear(form, len(ranges))
+    powers = _powers_of_eigenvalue(form, len(ranges), name)
+    is_real = not any(linear.is_complex(relation.program) for relation in (form.equation, form.conditions))
+    if powers is None:  # Then it is evaluated off the real axis.
+        problem = stated_with(values | {name: complex(_GENERIC_EIGENVALUE)})
+        form = form_of(problem)
+    return EigenProblem(problem, form, name, np.array(list(ranges.values())), powers, is_real)
+
+
+def _eigenvalue_name(free: Sequence[str], chosen: str | None) -> str:
+    """The one of the names without a value that is the eigenvalue."""
+    if chosen is not None and chosen not in free:
+        raise ValueError(f"The problem has no parameter {chosen!r} to be its eigenvalue. {nearest(chosen, free)}")
+    if not free:
+        raise ValueError(
+            "Every name has a value, so none is the eigenvalue. Leave it out of params, or name it with eigenvalue=. "
+            "For the exponents about an equilibrium, give no domain and no conditions."
+        )
+    candidates = [name for name in free if name != _IMAGINARY_UNIT or name == chosen] or list(free)
+    if len(candidates) > 1:
+        raise ValueError(
+            f"{', '.join(candidates)} have no value, but only one of them can be the eigenvalue. "
+            "Give the others values in params."
+        )
+    return candidates[0]
+
+
+def _require_linear(form: Form, axes: int) -> None:
+    for subject, relation in (("An equation", form.equation), ("A condition", form.conditions)):
+        code = linear.whole_residuals(relation.program).code
+        powers = linear.powers_of(code, frozenset(range(axes, axes + len(relation.terms))))
+        if powers is None or not powers <= {0, 1}:
+            raise ValueError(
+                f"{subject} is not linear in the unknowns, so its modes would depend on their amplitude. "
+                "Linearise it, as by writing y for sin(y)."
+            )
+
+
+def _powers_of_eigenvalue(form: Form, axes: int, name: str) -> linear.Powers:
+    found = []
+    for relation in (form.equation, form.conditions):
+        code = linear.whole_residuals(relation.program).code
+        slot = axes + len(relation.terms) + sorted(form.params).index(name)
+        if not linear.is_analytic(code, slot):
+            raise ValueError(
+                f"The problem must be an analytic function of the eigenvalue {name}, so {name} cannot be inside abs, "
+                "min, max, a test or a table. State the problem for one side of that switch."
+            )
+        found.append(linear.powers_of(code, frozenset([slot])))
+    powers = linear.union_of(found)
+    if powers is not None and not any(powers):
+        raise ValueError(f"No coefficient depends on {name}, so it cannot be the eigenvalue.")
+    return powers
+
+
+# ---- A real and finite problem
+
+
+def _real_finite_problem(
+    equation: Statements,
+    conditions: Statements | None,
+    ranges: Mapping[str, tuple[float, float]],
+    unknowns: Sequence[str] | None,
+    params: Parameters,
+) -> Problem:
+    finite_ends = [abs(end) for ends in ranges.values() for end in ends if math.isfinite(end)]
+    far = _STAND_IN_REACH * max([1.0, *finite_ends])
+    domain = {axis: (max(low, -far), min(high, far)) for axis, (low, high) in ranges.items()}
+
+    complex_names = frozenset(name for name, value in params.items() if np.iscomplexobj(value))
+    reals = dict(params)
+    for name in complex_names:
+        reals[name] = np.real(params[name])
+        reals[imaginary_part(name)] = np.imag(params[name])
+    problem = Problem(equation, conditions, domain, reals, unknowns)
+
+    if _INFINITY in getattr(problem.equation, "parameters", ()) and _INFINITY not in params:
+        raise ValueError("A coefficient cannot be inf. For an infinite wall, end the domain there, with y = 0.")
+    if _INFINITY in getattr(problem.conditions, "parameters", ()) and _INFINITY not in params:
+        if domain == ranges:
+            raise ValueError("A condition is at inf, but the domain is finite. Give it an end at inf too.")
+        problem = problem.replace(params=reals | {_INFINITY: far})
+
+    functions = {"equation": problem.equation, "conditions": problem.conditions}
+    adapted = {
+        part: _adapted(function, complex_names, far if domain != ranges else math.inf)
+        for part, function in functions.items()
+        if complex_names or not isinstance(function, Relations)
+    }
+    return problem.replace(**adapted) if adapted else problem
+
+
+def _adapted(function: Callable[..., Any], complex_names: frozenset[str], far: float) -> Callable[..., Any]:
+    """`function` with real parameters and real residuals, and with the unknowns at infinity taken at `far`."""
+
+    def adapted(*args: Any) -> list[Scalar]:
+        *fields_and_coordinates, reals = args
+        arguments = [_cut_off(part, far) if isinstance(part, Stub) else part for part in fields_and_coordinates]
+        params = RecordedParams(reals, functools.partial(_whole_value, reals, complex_names))
+        residuals = function(*arguments, params)
+        return None if residuals is None else linear.real_parts(residuals)  # type: ignore[return-value]
+
+    return adapted
+
+
+def _whole_value(reals: Parameters, complex_names: frozenset[str], name: str) -> Any:
+    if name not in complex_names:
+        return reals[name]
+    value = reals[name] + 1j * reals[imaginary_part(name)]
+    return complex(value) if isinstance(value, np.generic) else value  # Text would make a NumPy number real.
+
+
+def _cut_off(unknown: Stub, far: float) -> Stub:
+    def supply(orders: tuple[int, ...], point: tuple[Scalar, ...]) -> Scalar:
+        places = [math.copysign(far, x) if isinstance(x, float) and math.isinf(x) else x for x in point]
+        return unknown.function(orders, tuple(places))
+
+    return dataclasses.replace(unknown, function=supply)
