@@ -3,9 +3,9 @@
 In the order in which a problem meets them:
 
 - The problem: `api`, `statement`; `ends` (singular and infinite ones), `potential`, `truncation`.
-- One grid: `pencil`, `inverses`; `polynomial` and `krylov`, or `contour`; `selection`.
-- The tolerance: `refinement`, `search`.
-- Without a domain: `equilibrium`.
+- One grid: `pencil`, `inverses`; `polynomial` and `krylov`, or `contour`; `polishing`, `selection`.
+- The tolerance: `search`, `rounds`, `refinement`.
+- The two kinds of problem: `jobs`; `boundary`, `equilibrium`.
 - Derivatives: `tracing`, `sensitivities`.
 - The result: `shapes`, `result`, `figures`.
 """

@@ -6,13 +6,14 @@ guess. The circle grows until it holds enough. A branch cut through it shows as 
 method does not confirm, and then it shrinks.
 """
 
+import dataclasses
 import math
 
 import numpy as np
 
-from oscjax.core.arrays import EPS
 from oscjax.dynamics.eigenvalues.inverses import SingularMatrix, lu_inverse
-from oscjax.dynamics.eigenvalues.pencil import Pencil, Vectors, coefficient
+from oscjax.dynamics.eigenvalues.pencil import Pencil, coefficient
+from oscjax.dynamics.eigenvalues.polishing import polished
 from oscjax.dynamics.eigenvalues.selection import GUARDS, Spectrum, Target, is_mirrored, ranked, relative_scales
 from oscjax.solvers.pde import Budget
 
@@ -24,22 +25,19 @@ _TRUSTED_SHARE = 0.97  # Of the radius. A pole nearer to the circle may lie on e
 _GROWTH = 3.0
 _CLOSE_RADII = 1.03  # The search ends when a circle this much larger than a sound one has failed.
 _MAX_CIRCLES = 60  # Enough to find the scale within thirty orders of magnitude.
-_NEWTON_STEPS = 6
+_LEAST_SCALE = 1e-3  # Of the radius: the size by which to judge the accuracy of a value near zero.
 _CONFIRMED = 1e-4  # Of the radius: how far Newton's method may move a true pole's estimate.
 _SETTLED = 1e-8  # Of the radius: its last step.
 _WORK_PER_NODE = 1e-3
 
 
-def radius_for(known: np.ndarray | None, pencil: Pencil, target: Target) -> float:
-    """The first radius to try: one that just holds the `known` values, or else a guess from the coefficients."""
-    if known is not None and len(known):
-        distances = relative_scales(known - target.centre)
-        return float(distances[: target.count].max()) * _CLOSE_RADII / _TRUSTED_SHARE or 1.0
-    return abs(target.centre) / 2 or 1.0
+def nearest_spectrum(pencil: Pencil, target: Target, known: np.ndarray, budget: Budget) -> Spectrum:
+    """The wanted eigenvalues, in order. There are fewer if no circle in which T is analytic holds them all.
 
-
-def nearest_spectrum(pencil: Pencil, target: Target, radius: float, budget: Budget) -> Spectrum:
-    """The wanted eigenvalues, in order. There are fewer if no circle in which T is analytic holds them all."""
+    The first circle just holds the `known` estimates, if there are any.
+    """
+    farthest = relative_scales(known - target.centre)[: target.count].max(initial=0.0)
+    radius = farthest * _CLOSE_RADII / _TRUSTED_SHARE or abs(target.centre) / 2 or 1.0
     best = Spectrum(np.zeros(0, complex), np.zeros((pencil.grid.size, 0), complex), np.zeros(0))
     too_small = 0.0
     too_large = math.inf
@@ -69,16 +67,13 @@ def _inside(pencil: Pencil, target: Target, radius: float, budget: Budget) -> Sp
         return None
     own_target = target
     if target.centre == 0 and len(poles.values) > 1 and is_mirrored(poles.values, poles.values):
-        own_target = Target(target.count, target.near, is_real=target.is_real, is_mirrored=True)
+        own_target = dataclasses.replace(target, is_mirrored=True)
     estimates = ranked(poles, own_target).take(slice(target.count + GUARDS))
-    for index, estimate in enumerate(estimates.values.tolist()):
-        value, vector, step = _polished(pencil, estimate, estimates.vectors[:, [index]], radius, budget)
-        if not (abs(value - estimate) <= _CONFIRMED * radius and step <= _SETTLED * radius):
-            return None
-        estimates.values[index] = value
-        estimates.vectors[:, [index]] = vector
-        estimates.errors[index] = step + EPS * max(radius, abs(value))
-    return estimates
+    found = polished(pencil, estimates, _LEAST_SCALE * radius, budget)
+    is_confirmed = (np.abs(found.values - estimates.values) <= _CONFIRMED * radius) & (
+        found.errors <= _SETTLED * radius
+    )
+    return found if is_confirmed.all() else None
 
 
 def _poles(pencil: Pencil, target: Target, radius: float, budget: Budget) -> Spectrum | None:
@@ -110,23 +105,3 @@ def _poles(pencil: Pencil, target: Target, radius: float, budget: Budget) -> Spe
     values = target.centre + radius * places.astype(complex)
     poles = Spectrum(values, (left[:size] @ mixtures).astype(complex), np.zeros(rank))
     return poles.take(np.abs(places) < _TRUSTED_SHARE)
-
-
-def _polished(
-    pencil: Pencil, value: complex, vector: Vectors, radius: float, budget: Budget
-) -> tuple[complex, Vectors, float]:
-    """An eigenpair by Newton's method, as nonlinear inverse iteration (Ruhe, 1973); and the size of the last step."""
-    step = complex(math.inf)
-    for _ in range(_NEWTON_STEPS):
-        series = pencil.expansion(value)
-        try:
-            solve = lu_inverse(pencil, coefficient(series, 0), budget)
-        except SingularMatrix:
-            return value, vector, 0.0 if all(np.isfinite(own).all() for own in series) else math.inf
-        image = solve(pencil.product(coefficient(series, 1), vector))
-        step = complex(np.vdot(vector, vector) / np.vdot(vector, image))
-        value -= step
-        vector = image * step
-        if not abs(step) > _SETTLED**1.5 * radius:
-            break
-    return value, vector, abs(step)

@@ -23,6 +23,7 @@ from oscjax.solvers.pde import (
     BoxProblem,
     TensorGrid,
     conditions_by_axis,
+    element_tails,
     operators,
     require_count,
     with_periodic_derivatives,
@@ -61,10 +62,14 @@ class ModalBox(BoxProblem):
 
     def resized(self, bounds: Float[np.ndarray, "axes 2"]) -> "ModalBox":
         """With other bounds, to which the conditions on the ends move."""
-        moves = [dict(zip(old, new, strict=True)) for old, new in zip(self.bounds.tolist(), bounds.tolist(), strict=True)]
+        moves = [
+            dict(zip(old, new, strict=True)) for old, new in zip(self.bounds.tolist(), bounds.tolist(), strict=True)
+        ]
 
         def moved(condition: PointwiseResidual) -> PointwiseResidual:
-            terms = [term._replace(point=tuple(map(dict.get, moves, term.point, term.point))) for term in condition.terms]
+            terms = [
+                term._replace(point=tuple(map(dict.get, moves, term.point, term.point))) for term in condition.terms
+            ]
             return dataclasses.replace(condition, terms=tuple(terms))
 
         conditions = tuple(tuple(map(moved, along_axis)) for along_axis in self.conditions)
@@ -85,8 +90,22 @@ class ModalGrid(TensorGrid):
             order -= _tau_count(self.problem, unknown, direction, self.problem.bounds[direction, 0])
         return operators.element_rows(np.array([element]), np.eye(self.modes[unknown, direction])[[order]], count)
 
+    def tails(self, vectors: np.ndarray) -> list[Float[np.ndarray, " elements"]]:
+        """Along each axis, each element's largest last coefficients, but for those that a singular end zeroes."""
+        shifted = np.abs(vectors).max(axis=1, keepdims=True)
+        for unknown, tensor in enumerate(self.unpack(shifted)):
+            for axis, count in enumerate(self.element_counts):
+                by_element = np.moveaxis(tensor, axis, 0)
+                terms = self.modes[unknown, axis]
+                for end, first in zip(self.problem.bounds[axis], (0, (count - 1) * terms), strict=True):
+                    if zeroed := _tau_count(self.problem, unknown, axis, end):
+                        by_element[first : first + terms] = np.roll(by_element[first : first + terms], zeroed, axis=0)
+        return element_tails(self, shifted, np.ones(len(self.shapes)), np.ones(self.element_counts))
 
-def modal_box(problem: EigenProblem, anchor: Float[np.ndarray, " axes"], bounds: Float[np.ndarray, "axes 2"]) -> ModalBox:
+
+def modal_box(
+    problem: EigenProblem, anchor: Float[np.ndarray, " axes"], bounds: Float[np.ndarray, "axes 2"]
+) -> ModalBox:
     """The problem within finite `bounds`. Raises `ValueError` unless its conditions can single out eigenvalues."""
     form = problem.form
     stated = problem.problem
@@ -131,7 +150,9 @@ def _require_supported_corners(box: ModalBox) -> None:
             (axis, end)
             for axis in np.flatnonzero(orders >= _PLATE_ORDER)
             for end in box.bounds[axis].tolist()
-            if _is_free_edge([own for own in _conditions_at(box.conditions[axis], axis, end) if unknown in own.unknowns])
+            if _is_free_edge(
+                [own for own in _conditions_at(box.conditions[axis], axis, end) if unknown in own.unknowns]
+            )
         ]
         for first, second in itertools.combinations(free_edges, 2):
             if first[0] != second[0]:

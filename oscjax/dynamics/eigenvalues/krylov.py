@@ -34,7 +34,9 @@ class RitzPairs(NamedTuple):
     residuals: Float[np.ndarray, " count"]
 
 
-def dominant_pairs(operator: Callable[[Vectors], Vectors], size: int, count: int, width: int, budget: Budget) -> RitzPairs:
+def dominant_pairs(
+    operator: Callable[[Vectors], Vectors], size: int, count: int, width: int, budget: Budget
+) -> RitzPairs:
     """The `count` largest, with a first block of `width` random vectors. They may not all have converged."""
     while True:
         pairs = _block_arnoldi(operator, size, count, width, budget)
@@ -45,7 +47,9 @@ def dominant_pairs(operator: Callable[[Vectors], Vectors], size: int, count: int
         width *= 2
 
 
-def _block_arnoldi(operator: Callable[[Vectors], Vectors], size: int, count: int, width: int, budget: Budget) -> RitzPairs:
+def _block_arnoldi(
+    operator: Callable[[Vectors], Vectors], size: int, count: int, width: int, budget: Budget
+) -> RitzPairs:
     next_check = _COLUMNS_PER_VALUE * count
     most_columns = min(next_check + _MAX_STEPS * width, size - width, _MAX_BASIS_ENTRIES // size) // width * width
     if most_columns < next_check:
@@ -69,7 +73,9 @@ def _block_arnoldi(operator: Callable[[Vectors], Vectors], size: int, count: int
             if np.all(residuals <= _CONVERGED * np.abs(values[largest])):
                 break
     chosen = mixtures[:, largest]
-    vectors = basis[:, :columns] @ chosen.real + 1j * (basis[:, :columns] @ chosen.imag)  # No complex copy of the basis.
+    vectors = basis[:, :columns] @ chosen.real + 1j * (
+        basis[:, :columns] @ chosen.imag
+    )  # No complex copy of the basis.
     return RitzPairs(values[largest], vectors, residuals)
 
 

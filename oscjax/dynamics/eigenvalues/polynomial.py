@@ -16,10 +16,11 @@ from oscjax.dynamics.eigenvalues.krylov import WORK_PER_EIGENPROBLEM_CUBED, Ritz
 from oscjax.dynamics.eigenvalues.pencil import Pencil, Vectors, coefficient, unit_columns
 from oscjax.dynamics.eigenvalues.potential import potentials
 from oscjax.dynamics.eigenvalues.selection import GUARDS, Spectrum, Target, ranked, relative_scales
-from oscjax.solvers.pde import Budget, element_tails
+from oscjax.solvers.pde import Budget
 
 _MAX_DENSE_SIZE = 200  # Up to here the QR algorithm is quicker than Arnoldi's method...
 _DENSE_SIZE_PER_VALUE = 8  # ...as it is wherever so large a share of the spectrum is wanted.
+_MAX_DENSE_SIZE_FOR_CLUSTER = 1000  # Arnoldi's method cannot tell apart the values at the edge of a continuum.
 _BLOCK_WIDTHS = {1: 3, 2: 4, 3: 7}  # By the number of axes: one more than the multiplicities that symmetry often gives.
 _INFINITE = 1e-13  # A θ below this share of the largest is zero.
 _ROUNDINGS = 16  # The error of each θ, in roundings of the largest.
@@ -65,7 +66,9 @@ def wanted_spectrum(pencil: Pencil, target: Target, shift: Shift, budget: Budget
     size = pencil.grid.size * (pencil.problem.degree or 1)
     kept = target.count + GUARDS
     count = kept
-    while size > max(_MAX_DENSE_SIZE, _DENSE_SIZE_PER_VALUE * count):
+    may_have_continuum = pencil.grid.dimension == 1 and pencil.grid.problem.is_open.any()
+    most_dense = _MAX_DENSE_SIZE_FOR_CLUSTER if may_have_continuum else _MAX_DENSE_SIZE
+    while size > max(most_dense, _DENSE_SIZE_PER_VALUE * count):
         found = _nearest(pencil, shift, count, budget)
         wanted = ranked(found, target).take(slice(kept))
         if len(found.values) < count or _is_complete(wanted, found, target, shift):
@@ -93,10 +96,9 @@ def _true_outliers(whole: Spectrum, pencil: Pencil, direction: int, shift: Shift
         return beyond
     grid = pencil.grid
     floor = min((own.height.min() for own in potentials(pencil.problem, grid.gauss_coordinates, 0)), default=np.inf)
-    ones = np.ones(len(grid.shapes))
 
     def is_resolved(index: int) -> bool:
-        tails = element_tails(grid, unit_columns(whole.vectors[:, [index]]), ones, np.ones(grid.element_counts))
+        tails = grid.tails(unit_columns(whole.vectors[:, [index]]))
         return max(own.max() for own in tails) <= _RESOLVED_TAIL
 
     return np.array([index for index in beyond if heights[index] >= floor or is_resolved(index)], int)

@@ -14,10 +14,12 @@ from oscjax.dynamics.eigenvalues.statement import EigenProblem
 from oscjax.solvers.pde import AxisMesh, Breakdown, cuts_for, data_meshes, fixed_mesh, operators
 
 _POINTS = {1: 24, 2: 18, 3: 14}  # Gauss points in each element, by the number of axes.
-_COMPARED_SHARE = 0.8  # Of those points, in the grid to compare with.
+_MAX_POINTS = {1: 24, 2: 29, 3: 18}
+_COMPARED_SHARE = 0.8  # Of the points, in the grid to compare with.
 _POINTS_PER_MODE = 4  # Along one axis, for eight digits on that grid too.
 _MAX_SIZE = {1: 30_000, 2: 300_000, 3: 600_000}  # Coefficients of one mode.
 _GRADING = 4.0  # The ratio of neighbouring widths in a geometric mesh.
+_OUTER_GRADING = 12.0  # The same towards infinity, where a mode that has not yet decayed is very smooth.
 _LAYER_CUTS = {1: 3, 2: 1, 3: 1}  # Made at once towards a singular point. Along one axis an element costs little.
 _LAYER_LENGTHS = 10  # How many decay lengths of a surface mode the element at its end may span.
 _MIN_WIDTH_IN_FLOATS = 1e3  # With fewer floats in an element, its nodes cannot be placed.
@@ -56,9 +58,9 @@ def _with_breaks(mesh: AxisMesh, places: np.ndarray) -> AxisMesh:
     return AxisMesh(breaks, np.isin(breaks, mesh.breaks[mesh.is_fixed]))
 
 
-def _geometric(first: float, last: float) -> Float[np.ndarray, " places"]:
-    """Distances from `first` up to, but without, `last`, in equal ratios of at most `_GRADING`."""
-    steps = math.ceil(math.log(last / first) / math.log(_GRADING) - 1e-9)
+def _geometric(first: float, last: float, ratio: float = _GRADING) -> Float[np.ndarray, " places"]:
+    """Distances from `first` up to, but without, `last`, in equal ratios of at most `ratio`."""
+    steps = math.ceil(math.log(last / first) / math.log(ratio))
     return np.geomspace(first, last, max(steps, 0) + 1)[:-1]
 
 
@@ -71,7 +73,11 @@ def _surface_layers(problem: EigenProblem, box: ModalBox, axis: int) -> Float[np
             continue
         lower, higher = condition.terms
         end = lower.point[axis]
-        is_robin = (lower.unknown, end, lower.orders[axis] + 1) == (higher.unknown, higher.point[axis], higher.orders[axis])
+        is_robin = (lower.unknown, end, lower.orders[axis] + 1) == (
+            higher.unknown,
+            higher.point[axis],
+            higher.orders[axis],
+        )
         if not is_robin or end not in box.bounds[axis]:
             continue
         coefficients = problem.coefficients(conditions, along_line(box.bounds.mean(axis=1), axis, np.array([end])))
@@ -103,7 +109,9 @@ def hidden_wells(problem: EigenProblem, grid: ModalGrid, values: np.ndarray) -> 
                 continue
             depths = np.max(potential.sign * values.real) - potential.height
             wavenumbers = (np.abs(depths) * potential.mass) ** (1 / potential.order)
-            by_element = [np.moveaxis(own, axis, 0).reshape(len(mesh.widths), samples, -1) for own in (depths, wavenumbers)]
+            by_element = [
+                np.moveaxis(own, axis, 0).reshape(len(mesh.widths), samples, -1) for own in (depths, wavenumbers)
+            ]
             phases = np.median(by_element[1], axis=1) * mesh.widths[:, None]
             is_hidden = (by_element[0].max(axis=1) > 0) & (phases > _MAX_PHASE_PER_POINT * grid.points)
             marks[axis] |= is_hidden.any(axis=1)
@@ -132,6 +140,13 @@ def finer(grid: ModalGrid, tails: Sequence[np.ndarray], threshold: float, marks:
     return _checked(ModalGrid(box, tuple(meshes), grid.points))
 
 
+def of_higher_degree(grid: ModalGrid) -> ModalGrid | None:
+    """With several axes, this gains digits far more cheaply than cuts do, up to some degree. Beyond it, None."""
+    points = math.ceil(grid.points / _COMPARED_SHARE)
+    higher = ModalGrid(grid.problem, grid.meshes, points)
+    return higher if points <= _MAX_POINTS[grid.dimension] and higher.size <= _MAX_SIZE[grid.dimension] else None
+
+
 def wider(grid: ModalGrid, reaches: Float[np.ndarray, "axes 2"]) -> ModalGrid:
     """With the open ends moved out to `reaches`, and geometric elements on the way."""
     old_reaches = truncation.reaches_of(grid.problem)
@@ -140,7 +155,9 @@ def wider(grid: ModalGrid, reaches: Float[np.ndarray, "axes 2"]) -> ModalGrid:
     for axis, (old, mesh) in enumerate(zip(grid.meshes, _data_meshes(box), strict=True)):
         places = [old.breaks[~old.is_fixed]]
         for side in np.flatnonzero(reaches[axis] > old_reaches[axis]):
-            places.append(truncation.OUTWARD[side] * _geometric(old_reaches[axis, side], reaches[axis, side]))
+            places.append(
+                truncation.OUTWARD[side] * _geometric(old_reaches[axis, side], reaches[axis, side], _OUTER_GRADING)
+            )
         meshes.append(_with_breaks(mesh, np.concatenate(places)))
     return _checked(ModalGrid(box, tuple(meshes), grid.points))
 

@@ -91,6 +91,17 @@ def relative_scales(values: Complex[np.ndarray, " modes"]) -> Float[np.ndarray, 
     return np.maximum(magnitudes, after_gaps[-1] if len(after_gaps) else 0.0)
 
 
+def clusters(values: np.ndarray, gaps: Float[np.ndarray, " modes"]) -> list[np.ndarray]:
+    """The modes in groups, each of those whose values lie within the first one's entry of `gaps` from its value."""
+    groups = []
+    is_left = np.ones(len(values), bool)
+    for index, value in enumerate(values):
+        if is_left[index]:
+            groups.append(np.flatnonzero(is_left & (np.abs(values - value) <= gaps[index])))
+            is_left[groups[-1]] = False
+    return groups
+
+
 def is_mirrored(values: Complex[np.ndarray, " modes"], among: Complex[np.ndarray, " all"]) -> bool:
     """Whether some of `values` lie off the imaginary axis, and each has a partner of opposite real part."""
     slack = _MIRRORED * relative_scales(values)
@@ -137,7 +148,9 @@ def _with_defects_merged(spectrum: Spectrum) -> Spectrum:
     for index in np.flatnonzero(is_close.sum(axis=1) > 1):
         neighbours = np.flatnonzero(is_close[index] & ~is_merged)
         vectors = spectrum.vectors[:, [index, *neighbours]]
-        cosines = np.abs(vectors[:, 0].conj() @ vectors) / np.linalg.norm(vectors, axis=0) / np.linalg.norm(vectors[:, 0])
+        cosines = (
+            np.abs(vectors[:, 0].conj() @ vectors) / np.linalg.norm(vectors, axis=0) / np.linalg.norm(vectors[:, 0])
+        )
         block = neighbours[cosines[1:] >= 1 - _PARALLEL]
         if len(block) < 2:
             continue
@@ -163,7 +176,9 @@ def _with_real_repeats(spectrum: Spectrum) -> Spectrum:
     )
 
 
-def matched(values: Complex[np.ndarray, " modes"], others: Complex[np.ndarray, " others"]) -> Complex[np.ndarray, " modes"]:
+def matched(
+    values: Complex[np.ndarray, " modes"], others: Complex[np.ndarray, " others"]
+) -> Complex[np.ndarray, " modes"]:
     """For each value, a different one of `others`, so that they are as close as can be; infinity if none is left."""
     rows, columns = linear_sum_assignment(np.abs(values[:, None] - others))
     partners = np.full(len(values), np.inf, complex)

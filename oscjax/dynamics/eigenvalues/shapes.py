@@ -1,15 +1,13 @@
 """From the vectors of a pencil to mode shapes: a Chebyshev series in each cell, in the user's units, with a peak of 1."""
 
-from collections.abc import Sequence
-
 import numpy as np
-from jaxtyping import Float, Inexact
+from jaxtyping import Inexact
 
-from oscjax.core.arrays import AnyArray
 from oscjax.dynamics.eigenvalues.ends import ModalGrid
 from oscjax.dynamics.eigenvalues.pencil import Pencil
-from oscjax.dynamics.eigenvalues.selection import Spectrum
-from oscjax.numerics import chebyshev
+from oscjax.dynamics.eigenvalues.result import series_values
+from oscjax.dynamics.eigenvalues.selection import Spectrum, clusters
+from oscjax.numerics.quadrature import gauss_legendre
 from oscjax.solvers.pde import apply_kronecker, operators
 
 _SAMPLES_PER_POINT = {1: 4, 2: 2, 3: 1}  # In the search for a peak, by the number of axes.
@@ -18,18 +16,9 @@ _DIFFERENCE_STEP = 1e-4  # For its derivatives, in an element of width 2.
 _FIRST_LOBE = 0.5  # A shape is positive where it first reaches this share of its peak.
 
 
-def clusters(values: np.ndarray, gaps: Float[np.ndarray, " modes"]) -> list[np.ndarray]:
-    """The modes in groups, each of those whose values lie within the first one's entry of `gaps` from its value."""
-    groups = []
-    is_left = np.ones(len(values), bool)
-    for index, value in enumerate(values):
-        if is_left[index]:
-            groups.append(np.flatnonzero(is_left & (np.abs(values - value) <= gaps[index])))
-            is_left[groups[-1]] = False
-    return groups
-
-
-def cell_series(pencil: Pencil, spectrum: Spectrum, is_real: bool) -> Inexact[np.ndarray, "*elements *terms unknowns modes"]:
+def cell_series(
+    pencil: Pencil, spectrum: Spectrum, is_real: bool
+) -> Inexact[np.ndarray, "*elements_and_terms unknowns modes"]:
     """The shapes. Those of a repeated eigenvalue are orthogonal. `is_real` drops their imaginary parts."""
     grid = pencil.grid
     vectors = spectrum.vectors * grid.per_coefficient(pencil.balance.unknowns)
@@ -55,13 +44,6 @@ def cell_series(pencil: Pencil, spectrum: Spectrum, is_real: bool) -> Inexact[np
     return series / np.abs(peaks) * np.sign(first_lobes)
 
 
-def series_values(cells: Inexact[AnyArray, "points *terms ..."], places: Sequence[AnyArray]) -> AnyArray:
-    """For each point the sum of its own series, at its `places` between -1 and 1; in NumPy or JAX."""
-    for place in places:
-        cells = chebyshev.series(cells.swapaxes(0, 1), place.reshape(-1, *[1] * (cells.ndim - 2)))
-    return cells
-
-
 def _sampled(grid: ModalGrid, vectors: np.ndarray, nodes: tuple[float, ...]) -> list[np.ndarray]:
     """Each unknown at `nodes` in each element along each axis."""
     sampled = []
@@ -73,8 +55,6 @@ def _sampled(grid: ModalGrid, vectors: np.ndarray, nodes: tuple[float, ...]) -> 
 
 def _orthogonal(grid: ModalGrid, vectors: np.ndarray) -> np.ndarray:
     """Combinations that are orthogonal in the integral over the box. Parallel ones, of a Jordan block, stay."""
-    from oscjax.numerics.quadrature import gauss_legendre
-
     nodes, weights = gauss_legendre(grid.points + int(grid.orders.max()))
     volumes = np.ones(())
     for mesh in grid.meshes:
@@ -86,7 +66,7 @@ def _orthogonal(grid: ModalGrid, vectors: np.ndarray) -> np.ndarray:
     return vectors @ np.linalg.inv(triangle) if is_independent.all() else vectors
 
 
-def _by_cell(grid: ModalGrid, vectors: np.ndarray) -> Inexact[np.ndarray, "*elements *terms unknowns modes"]:
+def _by_cell(grid: ModalGrid, vectors: np.ndarray) -> Inexact[np.ndarray, "*elements_and_terms unknowns modes"]:
     """An unknown of lower degree than another is padded with zeros."""
     counts = grid.element_counts
     series = np.zeros((*counts, *grid.modes.max(axis=0), len(grid.shapes), vectors.shape[1]), vectors.dtype)
@@ -97,7 +77,7 @@ def _by_cell(grid: ModalGrid, vectors: np.ndarray) -> Inexact[np.ndarray, "*elem
     return series
 
 
-def _peaks(cells: Inexact[np.ndarray, "modes *terms"], places: list[np.ndarray]) -> Inexact[np.ndarray, " modes"]:
+def _peaks(cells: Inexact[np.ndarray, "modes terms ..."], places: list[np.ndarray]) -> Inexact[np.ndarray, " modes"]:
     """The value of each series where its magnitude is largest near `places`, by Newton's method on each axis in turn."""
     tripled = np.concatenate([cells] * 3)
     offsets = np.repeat([-_DIFFERENCE_STEP, 0, _DIFFERENCE_STEP], len(cells))

@@ -83,7 +83,9 @@ class EigenProblem:
         params = self.params_about(complex(_GENERIC_EIGENVALUE if centre is None else centre))
         shapes = tuple((name, np.shape(value)) for name, value in params.items())
         terms = len(relation.terms)
-        program = linear.taylor_program(relation.program, self.name, self.taylor_degree, len(self.bounds), terms, shapes)
+        program = linear.taylor_program(
+            relation.program, self.name, self.taylor_degree, len(self.bounds), terms, shapes
+        )
         outputs = linear.on_unit_terms(program, coordinates, terms, params)
         by_power = outputs.reshape(-1, len(relation.uses), *outputs.shape[1:])[:: self.exponent]
 
@@ -108,7 +110,7 @@ def eigen_problem(
     conditions: Statements | None,
     domain: Mapping[str, Sequence[float]],
     params: Parameters,
-    unknowns: Sequence[str] | None,
+    unknowns: Mapping[str, Sequence[int]] | None,
     eigenvalue: str | None,
 ) -> EigenProblem:
     """Raises `ValueError` unless the arguments state a linear problem with one eigenvalue."""
@@ -190,7 +192,7 @@ def _real_finite_problem(
     equation: Statements,
     conditions: Statements | None,
     ranges: Mapping[str, tuple[float, float]],
-    unknowns: Sequence[str] | None,
+    unknowns: Mapping[str, Sequence[int]] | None,
     params: Parameters,
 ) -> Problem:
     finite_ends = [abs(end) for ends in ranges.values() for end in ends if math.isfinite(end)]

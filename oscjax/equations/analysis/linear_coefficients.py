@@ -26,7 +26,9 @@ from oscjax.equations.analysis.switches import Kind, kind_of_switch
 Powers: TypeAlias = frozenset[int] | None  # The exponents in a polynomial, or None for any other function.
 
 MAX_DEGREE = 6  # The work of nested forward differentiation doubles with each degree.
-_WHOLE_RESIDUAL = "oscjax_whole_residual"  # The mark of a residual, perhaps complex, of which the real part is returned.
+_WHOLE_RESIDUAL = (
+    "oscjax_whole_residual"  # The mark of a residual, perhaps complex, of which the real part is returned.
+)
 _CONSTANT: Powers = frozenset([0])
 _NOT_ANALYTIC = ("real", "imag", "conj", "complex")
 
