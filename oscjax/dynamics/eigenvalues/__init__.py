@@ -3,7 +3,7 @@
 In the order in which a problem meets them:
 
 - The problem: `api`, `statement`; `ends` (singular and infinite ones), `potential`, `truncation`.
-- One grid: `pencil`, `inverses`; `polynomial` and `krylov`, or `contour`; `polishing`, `selection`.
+- One grid: `pencil`, `inverses`; `polynomial` with `krylov` and `davidson`, or `contour`; `polishing`, `selection`.
 - The tolerance: `search`, `rounds`, `refinement`.
 - The two kinds of problem: `jobs`; `boundary`, `equilibrium`.
 - Derivatives: `tracing`, `sensitivities`.

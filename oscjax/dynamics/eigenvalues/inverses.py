@@ -2,24 +2,22 @@
 
 import warnings
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import linalg
 from scipy.sparse.linalg import splu
 
 from oscjax.dynamics.eigenvalues.pencil import Factors, Pencil, Vectors, is_real_array
-from oscjax.solvers.pde import Breakdown, Budget, anderson, fast_diagonalization_inverse
+from oscjax.solvers.pde import Breakdown, Budget, fast_diagonalization_inverse
 
 Inverse: TypeAlias = Callable[..., Vectors]
 
 _SMALL = 250  # Up to this size dense LU beats every other way.
 _MAX_DENSE_CELLS = 4  # With no more cells than this the factors are nearly full, and LAPACK beats SuperLU.
 _MAX_ENTRIES = 40_000_000  # Of a matrix or its dense factors, so that the work takes at most a few gigabytes.
-_MAX_CHEAP_ENTRIES = 8_000_000  # Beyond this, iterating on fast diagonalisation is tried before LU.
-_ACCURACY = 1e-13  # That an iteration aims for.
-_ACCEPTABLE = 1e-10  # That it must reach. The comparison of two grids shows what this costs the eigenvalues.
-_MAX_ITERATIONS = 80
+_MAX_CHEAP_LU = 1500  # Beyond this size, an inexact inverse and the iteration that it needs are quicker.
+_EXACT = 1e-11  # An inverse that errs by no more is taken as it is. The comparison of two grids shows the effect.
 
 _WORK_PER_DENSE_CUBED = 3e-11
 _WORK_PER_SPARSE_ENTRY = 4e-7
@@ -30,46 +28,26 @@ class SingularMatrix(Exception):
     """The matrix has no inverse."""
 
 
-def inverse_of(pencil: Pencil, factors: Factors, budget: Budget) -> Inverse:
-    """The quickest way to solve with one matrix many times."""
-    if pencil.grid.size > _SMALL and is_real_array(factors):
-        separable = _separable_inverse(pencil, factors, budget)
-        if separable is not None:
-            return separable
-    return lu_inverse(pencil, factors, budget)
+class SeparableInverse(NamedTuple):
+    """The inverse of the nearest sum of operators along single axes, and whether the matrix is that sum."""
+
+    solve: Inverse
+    is_exact: bool
 
 
-def _separable_inverse(pencil: Pencil, factors: Factors, budget: Budget) -> Inverse | None:
-    """Fast diagonalisation, by itself where it is exact, and as a preconditioner where LU would be slow."""
+def separable_inverse(pencil: Pencil, factors: Factors, budget: Budget) -> SeparableInverse | None:
+    """By fast diagonalisation. None where that does not apply, or where LU is quicker."""
+    if pencil.grid.size <= _SMALL or not is_real_array(factors):
+        return None
     jacobian = [[own[..., index, None] for index in range(own.shape[-1])] for own in factors]
-    approximate = fast_diagonalization_inverse(pencil.system, jacobian, np.zeros(1), budget)
-    if approximate is None:
+    solve = fast_diagonalization_inverse(pencil.system, jacobian, np.zeros(1), budget)
+    if solve is None:
         return None
-
-    def iterated(rows: Vectors) -> Vectors:
-        result = anderson(
-            lambda vectors: approximate(pencil.product(factors, vectors) - rows),
-            approximate(rows),
-            lambda vectors: np.abs(vectors).max(axis=0),
-            target=_ACCURACY,
-            acceptable=_ACCEPTABLE,
-            max_iterations=_MAX_ITERATIONS,
-        )
-        if not result.error <= _ACCEPTABLE:
-            raise Breakdown("the linear equations are too large to factorise, and too far from separable to iterate")
-        return result.value
-
-    trial = approximate(np.random.default_rng(0).normal(size=(pencil.grid.size, 1)))
-    trial_rows = pencil.product(factors, trial)
-    if np.abs(approximate(trial_rows) - trial).max() <= _ACCEPTABLE * np.abs(trial).max():
-        return approximate
-    if pencil.entry_count <= _MAX_CHEAP_ENTRIES:
-        return None
-    try:
-        iterated(trial_rows)
-    except Breakdown:
-        return None
-    return iterated
+    trial = solve(np.random.default_rng(0).normal(size=(pencil.grid.size, 1)))
+    miss = np.abs(solve(pencil.product(factors, trial)) - trial).max() / np.abs(trial).max()
+    if miss <= _EXACT:
+        return SeparableInverse(solve, is_exact=True)
+    return SeparableInverse(solve, is_exact=False) if np.isfinite(miss) and pencil.grid.size > _MAX_CHEAP_LU else None
 
 
 def lu_inverse(pencil: Pencil, factors: Factors, budget: Budget) -> Inverse:

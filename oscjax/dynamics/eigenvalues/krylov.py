@@ -27,11 +27,18 @@ WORK_PER_EIGENPROBLEM_CUBED = 2e-9
 
 
 class RitzPairs(NamedTuple):
-    """By falling magnitude of the value."""
+    """Approximate eigenpairs, with the norm of each one's residual."""
 
     values: Inexact[np.ndarray, " count"]
     vectors: Vectors
     residuals: Float[np.ndarray, " count"]
+
+
+def all_pairs(operator: Callable[[Vectors], Vectors], size: int, budget: Budget) -> RitzPairs:
+    """By the QR algorithm on the map's whole matrix, for a small one."""
+    budget.spend(WORK_PER_EIGENPROBLEM_CUBED * size**3)
+    values, vectors = np.linalg.eig(operator(np.eye(size)))
+    return RitzPairs(values, vectors, np.zeros(size))
 
 
 def dominant_pairs(
@@ -63,7 +70,7 @@ def _block_arnoldi(
         budget.spend(_WORK_PER_PROJECTION_ENTRY * size * columns * width)
         last = slice(columns - width, columns)
         image = operator(np.ascontiguousarray(basis[:, last]))
-        basis[:, columns : columns + width], hessenberg[: columns + width, last] = _extended(basis[:, :columns], image)
+        basis[:, columns : columns + width], hessenberg[: columns + width, last] = extended(basis[:, :columns], image)
         if columns >= next_check or columns == most_columns:
             next_check = int(_GROWTH_BETWEEN_CHECKS * columns)
             budget.spend(WORK_PER_EIGENPROBLEM_CUBED * columns**3)
@@ -79,7 +86,7 @@ def _block_arnoldi(
     return RitzPairs(values[largest], vectors, residuals)
 
 
-def _extended(basis: Vectors, image: Vectors) -> tuple[Vectors, Inexact[np.ndarray, "columns+width width"]]:
+def extended(basis: Vectors, image: Vectors) -> tuple[Vectors, Inexact[np.ndarray, "columns+width width"]]:
     """The next block of an orthonormal basis, and the coordinates of `image` in the longer basis.
 
     This is block Gram-Schmidt done twice, which stays orthogonal even where `image` adds fewer new directions.

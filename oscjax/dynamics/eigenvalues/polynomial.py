@@ -5,14 +5,16 @@ With T(σ + γν) = Σ ν^k B_k, the numbers θ = 1/ν are the eigenvalues of th
 (-B_0^-1 Σ B_k z_(k-1), z_0, ..., z_(d-2)). Rows without the eigenvalue, which give infinite μ, give θ = 0.
 """
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Complex
 
 from oscjax.core.arrays import EPS
-from oscjax.dynamics.eigenvalues.inverses import inverse_of
-from oscjax.dynamics.eigenvalues.krylov import WORK_PER_EIGENPROBLEM_CUBED, RitzPairs, dominant_pairs
+from oscjax.dynamics.eigenvalues.davidson import preconditioned_pairs
+from oscjax.dynamics.eigenvalues.inverses import Inverse, lu_inverse, separable_inverse
+from oscjax.dynamics.eigenvalues.krylov import all_pairs, dominant_pairs
 from oscjax.dynamics.eigenvalues.pencil import Pencil, Vectors, coefficient, unit_columns
 from oscjax.dynamics.eigenvalues.potential import potentials
 from oscjax.dynamics.eigenvalues.selection import GUARDS, Spectrum, Target, ranked, relative_scales
@@ -120,19 +122,29 @@ def _nearest(pencil: Pencil, shift: Shift, count: int | None, budget: Budget) ->
     series = pencil.expansion(shift.place, shift.unit)
     degree = len(series[0]) - 1
     size = pencil.grid.size
-    solve = inverse_of(pencil, coefficient(series, 0), budget)
+    leading = coefficient(series, 0)
 
-    def companion(stacked: Vectors) -> Vectors:
+    def companion(solve: Inverse, stacked: Vectors) -> Vectors:
         parts = stacked.reshape(degree, size, -1)
         rows = sum(pencil.product(coefficient(series, power), part) for power, part in enumerate(parts, start=1))
         return np.concatenate([-solve(rows), *parts[:-1]])
 
-    if count is None:
-        budget.spend(WORK_PER_EIGENPROBLEM_CUBED * (degree * size) ** 3)
-        reciprocals, vectors = np.linalg.eig(companion(np.eye(degree * size)))
-        pairs = RitzPairs(reciprocals, vectors, np.zeros(len(reciprocals)))
-    else:
-        pairs = dominant_pairs(companion, degree * size, count, _BLOCK_WIDTHS[pencil.grid.dimension], budget)
+    def preconditioned(solve: Inverse, stacked: Vectors) -> Vectors:
+        return np.concatenate([solve(pencil.product(leading, stacked[:size])), stacked[size:]])
+
+    pairs = None
+    separable = None if count is None else separable_inverse(pencil, leading, budget)
+    if count and separable and not separable.is_exact:
+        operator = functools.partial(companion, separable.solve)
+        near_identity = functools.partial(preconditioned, separable.solve)
+        pairs = preconditioned_pairs(operator, near_identity, degree * size, count, budget)
+    if pairs is None:
+        solve = separable.solve if separable and separable.is_exact else lu_inverse(pencil, leading, budget)
+        operator = functools.partial(companion, solve)
+        if count is None:
+            pairs = all_pairs(operator, degree * size, budget)
+        else:
+            pairs = dominant_pairs(operator, degree * size, count, _BLOCK_WIDTHS[pencil.grid.dimension], budget)
 
     magnitudes = np.abs(pairs.values)
     values = shift.place + shift.unit / pairs.values.astype(complex)

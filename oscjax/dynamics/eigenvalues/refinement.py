@@ -14,8 +14,10 @@ from oscjax.dynamics.eigenvalues.statement import EigenProblem
 from oscjax.solvers.pde import AxisMesh, Breakdown, cuts_for, data_meshes, fixed_mesh, operators
 
 _POINTS = {1: 24, 2: 18, 3: 14}  # Gauss points in each element, by the number of axes.
-_MAX_POINTS = {1: 24, 2: 29, 3: 18}
-_COMPARED_SHARE = 0.8  # Of the points, in the grid to compare with.
+_MAX_POINTS = {1: 24, 2: 30, 3: 22}
+_ADDED_POINTS = 4  # In each step towards those.
+# In the grid to compare with. With several axes it is close, since a pessimistic estimate would cost a much larger grid.
+_FEWER_POINTS = {1: 5, 2: 2, 3: 2}
 _POINTS_PER_MODE = 4  # Along one axis, for eight digits on that grid too.
 _MAX_SIZE = {1: 30_000, 2: 300_000, 3: 600_000}  # Coefficients of one mode.
 _GRADING = 4.0  # The ratio of neighbouring widths in a geometric mesh.
@@ -142,7 +144,7 @@ def finer(grid: ModalGrid, tails: Sequence[np.ndarray], threshold: float, marks:
 
 def of_higher_degree(grid: ModalGrid) -> ModalGrid | None:
     """With several axes, this gains digits far more cheaply than cuts do, up to some degree. Beyond it, None."""
-    points = math.ceil(grid.points / _COMPARED_SHARE)
+    points = grid.points + _ADDED_POINTS
     higher = ModalGrid(grid.problem, grid.meshes, points)
     return higher if points <= _MAX_POINTS[grid.dimension] and higher.size <= _MAX_SIZE[grid.dimension] else None
 
@@ -164,7 +166,7 @@ def wider(grid: ModalGrid, reaches: Float[np.ndarray, "axes 2"]) -> ModalGrid:
 
 def coarser(grid: ModalGrid) -> ModalGrid:
     """One of lower degree, and with the open ends nearer, so that a comparison shows both kinds of error."""
-    points = int(_COMPARED_SHARE * grid.points)
+    points = grid.points - _FEWER_POINTS[grid.dimension]
     if not grid.problem.is_open.any():
         return ModalGrid(grid.problem, grid.meshes, points)
     box = truncation.with_reaches(grid.problem, truncation.INNER_SHARE * truncation.reaches_of(grid.problem))

@@ -23,7 +23,7 @@ _SAFETY = 2.0  # At a singular point the finer grid's error is a good part of th
 _WORTH_COMPARING = 1e-3  # With a larger tail no value is near the tolerance, so the second grid is saved.
 _SHAPE_TOLERANCE = 10.0  # Times tol: the tail to aim for. An eigenvalue's error is about the square of that.
 _SHAPE_ROUNDS = {1: 3, 2: 1, 3: 0}  # Spent on the shapes alone, once the values are good enough...
-_MAX_WORK_FOR_SHAPES = 0.3  # ...unless the search has been costly.
+_MAX_WORK_FOR_SHAPES = 0.1  # ...unless there are several axes and the search has been costly.
 _CUT_SHARE = 0.02  # An element with a tail below this share of the largest waits, since that may be only an echo.
 _PATIENCE = 4  # Comparisons in a row that may fail to halve the error.
 _SINGULAR_WIDTH = 0.01  # Of the widest element. If the worst is narrower, the mesh has been closing in on a point.
@@ -238,7 +238,9 @@ def _is_finished(state: _State, look: _Look, tol: float, budget: Budget) -> bool
     errors = state.errors
     if errors[-1] <= tol:
         shape_rounds = sum(error <= tol for error in errors) - 1
-        is_worth_more = shape_rounds < _SHAPE_ROUNDS[grid.dimension] and budget.spent <= _MAX_WORK_FOR_SHAPES
+        is_worth_more = shape_rounds < _SHAPE_ROUNDS[grid.dimension] and (
+            grid.dimension == 1 or budget.spent <= _MAX_WORK_FOR_SHAPES
+        )
         return look.tail <= _SHAPE_TOLERANCE * tol or not is_worth_more
     if len(errors) <= _PATIENCE or min(errors[-_PATIENCE:]) <= min(errors[:-_PATIENCE]) / 2:
         return False

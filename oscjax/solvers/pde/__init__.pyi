@@ -1,7 +1,6 @@
 from . import operators as operators
 from .adaptivity import cuts_for as cuts_for
 from .adaptivity import element_tails as element_tails
-from .anderson import anderson as anderson
 from .box import BoxProblem as BoxProblem
 from .budget import Breakdown as Breakdown
 from .budget import Budget as Budget
