@@ -18,9 +18,11 @@ _CURVE_INCHES = (3.3, 2.1)
 _MAP_INCHES = 2.9
 _MAP_ASPECTS = (0.3, 1.6)  # A box whose height over its width lies outside these is not drawn to scale.
 _CURVE_POINTS = 2001
+_LINE_WIDTHS = (2.2, 1.0)  # From the first unknown to the last, so that equal curves all show.
 _MAP_POINTS = 121
 _DEPTH_POINTS = 15  # Along a third axis, in the search for the plane that shows a mode best.
-_LEVELS = np.linspace(-1, 1, 21) * 1.0001  # A peak may exceed 1 by rounding.
+_INVISIBLE = 1e-4  # An imaginary part below this is not drawn.
+_LEVELS = np.linspace(-1, 1, 21) * (1 + _INVISIBLE)  # A peak may exceed 1 by rounding.
 _MAX_LEGEND_ENTRIES = 10  # Matplotlib's colours repeat after this many curves.
 _MAX_BAR_LABELS = 16
 _GREEK = {"lambda": "λ", "omega": "ω", "mu": "μ", "sigma": "σ", "alpha": "α", "beta": "β", "kappa": "κ"}
@@ -67,7 +69,7 @@ def equilibrium_figure(
     page, panels = _page(eigenvalue, values.astype(complex), _CURVE_INCHES)
     places = np.arange(len(names))
     parts = {"in phase": shapes.real, "in quadrature": shapes.imag}
-    if np.abs(shapes.imag).max() < _LEVELS[-1] - 1:
+    if np.abs(shapes.imag).max() < _INVISIBLE:
         del parts["in quadrature"]
     width = 0.7 / len(parts)
     for mode, panel in enumerate(panels):
@@ -87,7 +89,7 @@ def _page(eigenvalue: str, values: np.ndarray, size: tuple[float, float]) -> tup
     has_spectrum = np.iscomplexobj(values)
     shown = min(len(values), _MAX_PANELS - has_spectrum)
     count = shown + has_spectrum
-    columns = 2 if count == 4 else min(count, 3 if count <= 9 else 4)
+    columns = count if count <= 3 else {4: 2, 5: 3, 6: 3, 9: 3}.get(count, 4)
     page, panels = figure(math.ceil(count / columns), columns, size)
     symbol = _GREEK.get(eigenvalue, plain(eigenvalue))
     for number, (panel, value) in enumerate(zip(panels[:shown], values, strict=False), start=1):
@@ -132,11 +134,12 @@ def _draw_curves(
     ((axis, ends),) = axes.items()
     line = np.linspace(*ends, _CURVE_POINTS)
     curves = shapes(line).reshape(len(line), len(names), -1)
-    is_complex = np.abs(curves.imag).max() > _LEVELS[-1] - 1
+    widths = np.linspace(*_LINE_WIDTHS, len(names)) if len(names) > 1 else [np.mean(_LINE_WIDTHS)]
+    is_complex = np.abs(curves.imag).max() > _INVISIBLE
     for mode, panel in enumerate(panels):
         for unknown, name in enumerate(map(plain, names)):
             curve = curves[:, unknown, mode]
-            style = {"color": f"C{unknown}", "linewidth": 1.3}
+            style = {"color": f"C{unknown}", "linewidth": widths[unknown]}
             panel.plot(line, curve.real, label=f"Re {name}" if is_complex else name, **style)  # type: ignore[arg-type]
             if is_complex:
                 panel.plot(line, curve.imag, "--", label=f"Im {name}", **style)  # type: ignore[arg-type]
@@ -160,7 +163,7 @@ def _draw_maps(
     axes: Mapping[str, np.ndarray],
     names: Sequence[str],
 ) -> None:
-    """The real part of each mode's largest unknown, with its nodal lines; of three axes, on the plane of its peak."""
+    """The real part of each mode's largest unknown; of three axes, on the plane of its peak."""
     across, up, *depth = axes
     coarse_lines = [np.linspace(*ends, _DEPTH_POINTS) for ends in axes.values()]
     coarse = np.abs(shapes(*np.ix_(*coarse_lines)).real).reshape(*[_DEPTH_POINTS] * len(axes), len(names), -1)

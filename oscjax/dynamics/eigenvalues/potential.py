@@ -13,6 +13,10 @@ from jaxtyping import Float
 from oscjax.dynamics.eigenvalues.statement import EigenProblem
 from oscjax.equations.analysis.pointwise import Values
 
+_MAX_DIPS = 100  # The lowest of a sampled potential's local minima that are looked at more closely...
+_ZOOMS = 4  # ...so many times...
+_ZOOM_POINTS = 33  # ...each 16 times closer.
+
 
 class Potential(NamedTuple):
     """Of one unknown in one equation, at some points, for waves along one axis.
@@ -50,6 +54,28 @@ def potentials(problem: EigenProblem, coordinates: Sequence[Values], axis: int) 
                 sign = float(np.sign(signs.sum()))
                 height = -sign * (without_eigenvalue[row, ..., value] / weight).real
                 yield Potential(sign, height, 1 / np.abs(stiffness), order)
+
+
+def allowed_places(
+    problem: EigenProblem, point: Sequence[float], axis: int, places: Float[np.ndarray, " places"], values: np.ndarray
+) -> Float[np.ndarray, " allowed"]:
+    """Where on a line a mode among `values` could live: those of `places`, and the bottoms of any wells between them."""
+    allowed = [np.zeros(0)]
+    for index, potential in enumerate(potentials(problem, along_line(point, axis, places), axis)):
+        level = np.max(potential.sign * values.real)
+        heights = np.broadcast_to(potential.height, places.shape)
+        allowed.append(places[heights < level])
+        is_dip = (heights[1:-1] < heights[:-2]) & (heights[1:-1] <= heights[2:]) & (heights[1:-1] >= level)
+        dips = np.flatnonzero(is_dip)[np.argsort(heights[1:-1][is_dip])[:_MAX_DIPS]]
+        low, high = places[dips], places[dips + 2]
+        for _ in range(_ZOOMS if len(dips) else 0):
+            closer = np.linspace(low, high, _ZOOM_POINTS)
+            found = list(potentials(problem, along_line(point, axis, closer.ravel()), axis))[index : index + 1]
+            closer_heights = found[0].height.reshape(closer.shape) if found else np.full(closer.shape, np.inf)
+            allowed.append(closer[closer_heights < level])
+            lowest = np.clip(closer_heights.argmin(axis=0), 1, _ZOOM_POINTS - 2)
+            low, high = np.take_along_axis(closer, np.stack([lowest - 1, lowest + 1]), axis=0)
+    return np.concatenate(allowed)
 
 
 def pure_derivative(problem: EigenProblem, unknown: int, axis: int, order: int) -> int | None:

@@ -9,14 +9,14 @@ from jaxtyping import Bool, Float
 from oscjax.core.errors import ConvergenceError
 from oscjax.dynamics.eigenvalues import truncation
 from oscjax.dynamics.eigenvalues.ends import ModalBox, ModalGrid, StatedCondition
-from oscjax.dynamics.eigenvalues.potential import along_line, potentials
+from oscjax.dynamics.eigenvalues.potential import allowed_places, along_line, potentials
 from oscjax.dynamics.eigenvalues.statement import EigenProblem
 from oscjax.solvers.pde import AxisMesh, Breakdown, cuts_for, data_meshes, fixed_mesh, operators
 
 _POINTS = {1: 24, 2: 18, 3: 14}  # Gauss points in each element, by the number of axes.
 _MAX_POINTS = {1: 24, 2: 30, 3: 22}
 _ADDED_POINTS = 4  # In each step towards those.
-# In the grid to compare with. With several axes it is close, since a pessimistic estimate would cost a much larger grid.
+# In the grid to compare with. With several axes it is close, since a pessimistic estimate would cost far more.
 _FEWER_POINTS = {1: 5, 2: 2, 3: 2}
 _POINTS_PER_MODE = 4  # Along one axis, for eight digits on that grid too.
 _MAX_SIZE = {1: 30_000, 2: 300_000, 3: 600_000}  # Coefficients of one mode.
@@ -115,8 +115,12 @@ def hidden_wells(problem: EigenProblem, grid: ModalGrid, values: np.ndarray) -> 
                 np.moveaxis(own, axis, 0).reshape(len(mesh.widths), samples, -1) for own in (depths, wavenumbers)
             ]
             phases = np.median(by_element[1], axis=1) * mesh.widths[:, None]
-            is_hidden = (by_element[0].max(axis=1) > 0) & (phases > _MAX_PHASE_PER_POINT * grid.points)
-            marks[axis] |= is_hidden.any(axis=1)
+            is_too_wide = phases > _MAX_PHASE_PER_POINT * grid.points
+            is_allowed = by_element[0].max(axis=1) > 0
+            if grid.dimension == 1 and is_too_wide.any():  # A well may even lie between the samples.
+                places = allowed_places(problem, [0.0], 0, coordinates[0].ravel(), values)
+                is_allowed[mesh.elements_at(places - grid.problem.anchor)] = True
+            marks[axis] |= (is_allowed & is_too_wide).any(axis=1)
     return marks
 
 

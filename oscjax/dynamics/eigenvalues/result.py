@@ -28,7 +28,7 @@ _EXTENT_POINTS = (4001, 161, 41)  # Along each axis, in the search for that plac
 
 
 class Eigenmodes(Result):
-    """Eigenvalues and their modes. A call gives the shapes, with a last axis of modes, after one of unknowns if several.
+    """Eigenvalues and their modes. A call gives the shapes, `[*points, modes]` or `[*points, unknowns, modes]`.
 
     About an equilibrium a call takes the time, and gives each mode's motion: its shape times exp(value t).
 

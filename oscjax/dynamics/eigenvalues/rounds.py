@@ -103,7 +103,7 @@ class _State:
 def resolve(
     pencil: Pencil, target: Target, tol: float, budget: Budget, known: np.ndarray, first: Spectrum | None = None
 ) -> Outcome:
-    """Starts on `pencil`. `known` are estimates of the wanted values, and `first` is its spectrum if that is at hand."""
+    """Starts on `pencil`. `known` are estimates of the wanted values, and `first` is its spectrum, if at hand."""
     state = _State(pencil, target, pencil.balance.eigenvalue)
     try:
         spectrum = first or _solve(state, known, budget)

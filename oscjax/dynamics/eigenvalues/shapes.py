@@ -1,19 +1,22 @@
-"""From the vectors of a pencil to mode shapes: a Chebyshev series in each cell, in the user's units, with a peak of 1."""
+"""From a pencil's vectors to mode shapes: a Chebyshev series in each cell, in the user's units, with a peak of 1."""
 
 import numpy as np
 from jaxtyping import Inexact
+from scipy import linalg
 
 from oscjax.dynamics.eigenvalues.ends import ModalGrid
 from oscjax.dynamics.eigenvalues.pencil import Pencil
 from oscjax.dynamics.eigenvalues.result import series_values
 from oscjax.dynamics.eigenvalues.selection import Spectrum, clusters
 from oscjax.numerics.quadrature import gauss_legendre
+from oscjax.numerics.sampling import golden_fractions
 from oscjax.solvers.pde import apply_kronecker, operators
 
 _SAMPLES_PER_POINT = {1: 4, 2: 2, 3: 1}  # In the search for a peak, by the number of axes.
 _PEAK_STEPS = 3  # Of Newton's method, from the largest sample.
 _DIFFERENCE_STEP = 1e-4  # For its derivatives, in an element of width 2.
-_FIRST_LOBE = 0.5  # A shape is positive where it first reaches this share of its peak.
+_PARALLEL = 1e-8  # Unit shapes whose Gram matrix has a smaller eigenvalue are dependent.
+_FIRST_LOBE = 0.01  # A shape is positive where it first reaches this share of its peak.
 
 
 def cell_series(
@@ -44,26 +47,43 @@ def cell_series(
     return series / np.abs(peaks) * np.sign(first_lobes)
 
 
-def _sampled(grid: ModalGrid, vectors: np.ndarray, nodes: tuple[float, ...]) -> list[np.ndarray]:
-    """Each unknown at `nodes` in each element along each axis."""
+def _sampled(
+    grid: ModalGrid, vectors: np.ndarray, nodes: tuple[float, ...], slope_axis: int | None = None
+) -> list[np.ndarray]:
+    """Each unknown, or its slope along one axis, at `nodes` in each element along each axis."""
     sampled = []
     for tensor, terms in zip(grid.unpack(vectors), grid.modes.tolist(), strict=True):
-        matrices = [operators.evaluation(mesh, own, nodes) for mesh, own in zip(grid.meshes, terms, strict=True)]
+        matrices = [
+            operators.evaluation(mesh, terms[axis], nodes, int(axis == slope_axis))
+            for axis, mesh in enumerate(grid.meshes)
+        ]
         sampled.append(apply_kronecker(matrices, tensor))
     return sampled
 
 
 def _orthogonal(grid: ModalGrid, vectors: np.ndarray) -> np.ndarray:
-    """Combinations that are orthogonal in the integral over the box. Parallel ones, of a Jordan block, stay."""
+    """Combinations that are orthogonal in the integral over the box. Parallel ones, of a Jordan block, stay.
+
+    They also diagonalise a sum of the squared slopes along the axes with unrelated weights. On a rectangle that picks
+    out the familiar products, in place of arbitrary mixtures of them.
+    """
     nodes, weights = gauss_legendre(grid.points + int(grid.orders.max()))
     volumes = np.ones(())
     for mesh in grid.meshes:
         volumes = np.multiply.outer(volumes, np.outer(mesh.widths / mesh.length, weights).ravel())
-    weighted = np.array(_sampled(grid, vectors, tuple(nodes))) * np.sqrt(volumes)[..., None]
-    columns = weighted.reshape(-1, vectors.shape[1])
-    triangle = np.linalg.qr(columns, mode="r")
-    is_independent = np.abs(triangle.diagonal()) > _DIFFERENCE_STEP * np.linalg.norm(columns, axis=0)
-    return vectors @ np.linalg.inv(triangle) if is_independent.all() else vectors
+
+    def gram(slope_axis: int | None) -> np.ndarray:
+        weighted = np.array(_sampled(grid, vectors, tuple(nodes), slope_axis)) * np.sqrt(volumes)[..., None]
+        columns = weighted.reshape(-1, vectors.shape[1])
+        return columns.conj().T @ columns
+
+    mass = gram(None)
+    norms = np.sqrt(mass.diagonal().real)
+    if np.linalg.eigvalsh(mass / np.outer(norms, norms))[0] < _PARALLEL:
+        return vectors
+    axis_weights = golden_fractions(grid.dimension) * grid.problem.lengths**2
+    stiffness = sum(weight * gram(axis) for axis, weight in enumerate(axis_weights))
+    return vectors @ linalg.eigh(stiffness, mass)[1]
 
 
 def _by_cell(grid: ModalGrid, vectors: np.ndarray) -> Inexact[np.ndarray, "*elements_and_terms unknowns modes"]:
@@ -78,7 +98,7 @@ def _by_cell(grid: ModalGrid, vectors: np.ndarray) -> Inexact[np.ndarray, "*elem
 
 
 def _peaks(cells: Inexact[np.ndarray, "modes terms ..."], places: list[np.ndarray]) -> Inexact[np.ndarray, " modes"]:
-    """The value of each series where its magnitude is largest near `places`, by Newton's method on each axis in turn."""
+    """The value of each series where its magnitude is largest near `places`, by Newton's method along each axis."""
     tripled = np.concatenate([cells] * 3)
     offsets = np.repeat([-_DIFFERENCE_STEP, 0, _DIFFERENCE_STEP], len(cells))
     for axis in list(range(len(places))) * _PEAK_STEPS:

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 from oscjax.dynamics.eigenvalues.ends import ModalBox, ModalGrid
-from oscjax.dynamics.eigenvalues.potential import along_line, potentials, pure_derivative
+from oscjax.dynamics.eigenvalues.potential import allowed_places, along_line, potentials, pure_derivative
 from oscjax.dynamics.eigenvalues.statement import EigenProblem
 
 OUTWARD = np.array([-1.0, 1.0])  # At the low and the high end.
@@ -37,16 +37,16 @@ def first_bounds(problem: EigenProblem) -> Float[np.ndarray, "axes 2"]:
     return bounds
 
 
-def _probe_line(problem: EigenProblem, axis: int, side: int) -> list[np.ndarray]:
-    """The probes towards one open end, from the middle of each finite axis and the anchor of each other."""
+def _line_start(problem: EigenProblem) -> Float[np.ndarray, " axes"]:
+    """From where the probes run out: the middle of each finite axis, and the anchor of each other."""
     middles = problem.bounds.mean(axis=1)
-    start = np.where(np.isfinite(middles), middles, anchor_of(problem))
-    return along_line(start, axis, start[axis] + OUTWARD[side] * _PROBES)
+    return np.where(np.isfinite(middles), middles, anchor_of(problem))
 
 
 def _first_reach(problem: EigenProblem, axis: int, side: int) -> float:
     """The distance to the first cut, or 0 if the coefficients set no length."""
-    line = _probe_line(problem, axis, side)
+    start = _line_start(problem)
+    line = along_line(start, axis, start[axis] + OUTWARD[side] * _PROBES)
     reaches = []
     for strength in _strengths(problem, line, axis):
         change = np.nan_to_num(np.abs(strength - strength[0]), posinf=_DECAYED)
@@ -113,8 +113,9 @@ def reaches_for_all_wells(problem: EigenProblem, box: ModalBox, values: np.ndarr
     """Reaches that take in every well which is deep enough to hold a mode among `values`, however far out it lies."""
     reaches = reaches_of(box)
     for axis, side in np.argwhere(box.is_open):
-        for potential in potentials(problem, _probe_line(problem, axis, side), axis):
-            is_allowed = potential.height < np.max(potential.sign * values.real)
-            if is_allowed.any() and not is_allowed[-1] and _PROBES[is_allowed].max() > reaches[axis, side]:
-                reaches[axis, side] = _MARGIN * _PROBES[is_allowed].max()
+        start = _line_start(problem)
+        places = allowed_places(problem, start, axis, start[axis] + OUTWARD[side] * _PROBES, values)
+        farthest = np.abs(places - start[axis]).max(initial=0.0)
+        if reaches[axis, side] < farthest < _PROBES[-2]:  # No box takes in a well that never ends.
+            reaches[axis, side] = _MARGIN * farthest
     return reaches
