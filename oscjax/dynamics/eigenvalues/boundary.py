@@ -41,7 +41,7 @@ class BoundaryJob:
         return blank_result(problem.problem.axes, problem.problem.unknowns, problem.name, count, is_real)
 
     def solve(self, inputs: Inputs) -> Answer:
-        count, near, tol = self.request
+        count, near, tol = dataclasses.astuple(self.request)
         modes, failure, shortage = find_modes(self._problem_with(inputs), count or DEFAULT_COUNT, near, tol)
         if modes is None:
             return Answer(None, failure)

@@ -148,7 +148,7 @@ def _require_supported_corners(box: ModalBox) -> None:
     for unknown, orders in enumerate(box.orders):
         free_edges = [
             (axis, end)
-            for axis in np.flatnonzero(orders >= _PLATE_ORDER)
+            for axis in np.flatnonzero(orders >= _PLATE_ORDER).tolist()
             for end in box.bounds[axis].tolist()
             if _is_free_edge(
                 [own for own in _conditions_at(box.conditions[axis], axis, end) if unknown in own.unknowns]

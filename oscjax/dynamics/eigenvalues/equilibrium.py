@@ -56,7 +56,7 @@ class EquilibriumJob:
         return blank_result(problem.axes, problem.unknowns, _EXPONENT, count, is_real=False)
 
     def solve(self, inputs: System) -> Answer:
-        count, near, tol = self.request
+        count, near, tol = dataclasses.astuple(self.request)
         model = dataclasses.replace(self.model, system=inputs)
         rest = equilibrium(model, self.guess)
         whole, balance = _spectrum_of(rest.matrix)

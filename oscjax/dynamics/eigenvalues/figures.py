@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 from jaxtyping import Inexact
@@ -12,6 +12,8 @@ from oscjax.core.figures import figure, plain
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+Ranges: TypeAlias = Mapping[str, tuple[float, float]]  # What is shown of each axis.
 
 _MAX_PANELS = 12  # Modes that fit on a page.
 _CURVE_INCHES = (3.3, 2.1)
@@ -44,7 +46,7 @@ def value_text(value: complex, digits: int = 6) -> str:
 
 def shapes_figure(
     shapes: Callable[..., np.ndarray],
-    axes: Mapping[str, np.ndarray],
+    axes: Ranges,
     names: Sequence[str],
     eigenvalue: str,
     values: Inexact[np.ndarray, " modes"],
@@ -127,7 +129,7 @@ def _draw_curves(
     page: "Figure",
     panels: list["Axes"],
     shapes: Callable[..., np.ndarray],
-    axes: Mapping[str, np.ndarray],
+    axes: Ranges,
     names: Sequence[str],
 ) -> None:
     """Imaginary parts are dashed."""
@@ -150,7 +152,7 @@ def _draw_curves(
         page.legend(handles, labels, loc="outside lower center", ncols=min(len(labels), 6), frameon=False)
 
 
-def _aspect(axes: Mapping[str, np.ndarray]) -> float | None:
+def _aspect(axes: Ranges) -> float | None:
     """The height of a map over its width, if it can be drawn to scale."""
     width, height, *_ = (high - low for low, high in axes.values())
     return height / width if _MAP_ASPECTS[0] <= height / width <= _MAP_ASPECTS[1] else None
@@ -160,7 +162,7 @@ def _draw_maps(
     page: "Figure",
     panels: list["Axes"],
     shapes: Callable[..., np.ndarray],
-    axes: Mapping[str, np.ndarray],
+    axes: Ranges,
     names: Sequence[str],
 ) -> None:
     """The real part of each mode's largest unknown; of three axes, on the plane of its peak."""

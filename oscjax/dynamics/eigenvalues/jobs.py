@@ -1,5 +1,6 @@
 """What a plain call and a traced call of `eigen` share: one contract for boundary problems and for equilibria."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
@@ -9,7 +10,8 @@ from oscjax.core.arrays import PyTree
 from oscjax.dynamics.eigenvalues.result import Eigenmodes
 
 
-class Request(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Request:
     """The options of `eigen`. Without a `count`, fewer values than usual are no failure."""
 
     count: int | None

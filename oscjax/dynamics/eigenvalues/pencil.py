@@ -158,7 +158,9 @@ class Pencil:
         return series
 
     def _first_place(self, source: Source, is_marked: np.ndarray) -> str:
-        marks, *coordinates = np.broadcast_arrays(is_marked.any(axis=(0, -1))[..., None], *source.coordinates)
+        marks, *coordinates = np.broadcast_arrays(
+            is_marked.any(axis=-1, keepdims=True).any(axis=0), *source.coordinates
+        )
         return self.grid.problem.point_text({axis: own[marks][0] for axis, own in enumerate(coordinates)})
 
     def _series(self, centre: complex | None) -> Series:

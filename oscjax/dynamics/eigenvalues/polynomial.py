@@ -103,7 +103,7 @@ def _true_outliers(whole: Spectrum, pencil: Pencil, direction: int, shift: Shift
         tails = grid.tails(unit_columns(whole.vectors[:, [index]]))
         return max(own.max() for own in tails) <= _RESOLVED_TAIL
 
-    return np.array([index for index in beyond if heights[index] >= floor or is_resolved(index)], int)
+    return np.array([index for index in beyond.tolist() if heights[index] >= floor or is_resolved(index)], int)
 
 
 def _is_complete(wanted: Spectrum, found: Spectrum, target: Target, shift: Shift) -> bool:

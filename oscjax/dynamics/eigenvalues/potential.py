@@ -57,9 +57,13 @@ def potentials(problem: EigenProblem, coordinates: Sequence[Values], axis: int) 
 
 
 def allowed_places(
-    problem: EigenProblem, point: Sequence[float], axis: int, places: Float[np.ndarray, " places"], values: np.ndarray
+    problem: EigenProblem,
+    point: Float[np.ndarray, " axes"],
+    axis: int,
+    places: Float[np.ndarray, " places"],
+    values: np.ndarray,
 ) -> Float[np.ndarray, " allowed"]:
-    """Where on a line a mode among `values` could live: those of `places`, and the bottoms of any wells between them."""
+    """Where on a line a mode among `values` could live: some of `places`, and any narrow wells between them."""
     allowed = [np.zeros(0)]
     for index, potential in enumerate(potentials(problem, along_line(point, axis, places), axis)):
         level = np.max(potential.sign * values.real)
@@ -86,6 +90,6 @@ def pure_derivative(problem: EigenProblem, unknown: int, axis: int, order: int) 
     return None
 
 
-def along_line(point: Sequence[float], axis: int, places: Float[np.ndarray, " places"]) -> list[Values]:
+def along_line(point: Float[np.ndarray, " axes"], axis: int, places: Float[np.ndarray, " places"]) -> list[Values]:
     """The coordinates of `places` on the line through `point` along `axis`, as `potentials` takes them."""
     return [places[:, None] if other == axis else np.full((1, 1), fixed) for other, fixed in enumerate(point)]

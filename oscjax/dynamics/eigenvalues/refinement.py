@@ -39,7 +39,10 @@ def first_grid(problem: EigenProblem, box: ModalBox, count: int) -> ModalGrid:
         mesh = _with_breaks(mesh, _surface_layers(problem, box, axis))
         elements = _POINTS_PER_MODE * count / len(box.names) / points if dimension == 1 else 1
         pieces = np.maximum(np.round(elements * mesh.widths / mesh.length), 1).astype(int)
-        even = [np.linspace(*mesh.breaks[index : index + 2], own + 1)[1:-1] for index, own in enumerate(pieces)]
+        even = [
+            low + width * np.arange(1, own) / own
+            for low, width, own in zip(mesh.breaks, mesh.widths, pieces, strict=False)
+        ]
         meshes.append(_with_breaks(mesh, np.concatenate(even)))
     return _checked(ModalGrid(box, tuple(meshes), points))
 
@@ -118,7 +121,7 @@ def hidden_wells(problem: EigenProblem, grid: ModalGrid, values: np.ndarray) -> 
             is_too_wide = phases > _MAX_PHASE_PER_POINT * grid.points
             is_allowed = by_element[0].max(axis=1) > 0
             if grid.dimension == 1 and is_too_wide.any():  # A well may even lie between the samples.
-                places = allowed_places(problem, [0.0], 0, coordinates[0].ravel(), values)
+                places = allowed_places(problem, np.zeros(1), 0, coordinates[0].ravel(), values)
                 is_allowed[mesh.elements_at(places - grid.problem.anchor)] = True
             marks[axis] |= (is_allowed & is_too_wide).any(axis=1)
     return marks

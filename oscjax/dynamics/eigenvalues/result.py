@@ -167,7 +167,7 @@ class Eigenmodes(Result):
         values = np.asarray(self.values)
         if self.equilibrium is not None:
             return figures.equilibrium_figure(self.names, self.eigenvalue, values, np.asarray(self.shapes))
-        axes = dict(zip(self.inputs, self.extent(), strict=True))
+        axes = {axis: (low, high) for axis, (low, high) in zip(self.inputs, self.extent().tolist(), strict=True)}
         return figures.shapes_figure(self, axes, self.names, self.eigenvalue, values)
 
 

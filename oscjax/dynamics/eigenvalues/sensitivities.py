@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Complex, Float
 
 from oscjax.core import precision
-from oscjax.core.arrays import Parameters, PyTree, Scalar
+from oscjax.core.arrays import AnyArray, Parameters, PyTree, Scalar
 from oscjax.core.compiling import bounded_jit
 from oscjax.dynamics.eigenvalues.inverses import lu_inverse
 from oscjax.dynamics.eigenvalues.pencil import Pencil, Vectors, coefficient
@@ -130,7 +130,7 @@ def _weighted_gradients(name: str, degree: int, program: Program, params: Parame
     """For each mode, the gradients of the real and imaginary part of its weighted sum, by `program` and `params`."""
 
     def weighted_sum(program: Program, params: Parameters, terms: jax.Array, weights: jax.Array) -> jax.Array:
-        def residuals(point: jax.Array, values: jax.Array) -> jax.Array:
+        def residuals(point: AnyArray, values: jax.Array) -> jax.Array:
             whole = linear.whole_residuals(program)
             return jnp.array(
                 linear.taylor_coefficients(whole, name, degree, list(point), list(values), params), complex

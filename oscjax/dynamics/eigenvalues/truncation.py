@@ -30,7 +30,7 @@ def first_bounds(problem: EigenProblem) -> Float[np.ndarray, "axes 2"]:
     anchor = anchor_of(problem)
     bounds = problem.bounds.copy()
     for axis, is_open in enumerate(np.isinf(bounds)):
-        sides = np.flatnonzero(is_open)
+        sides = np.flatnonzero(is_open).tolist()
         reaches = np.array([_first_reach(problem, axis, side) for side in sides])
         fallback = reaches.max(initial=0.0) or abs(anchor[axis]) or 1.0
         bounds[axis, sides] = anchor[axis] + OUTWARD[sides] * np.where(reaches > 0, reaches, fallback)
