@@ -11,7 +11,7 @@ _STAND_IN = 0.7  # For a parameter without a value. Any number inside the domain
 
 
 def is_solved_by_zero(problem: Problem) -> bool:
-    """Whether zero meets the equations and the conditions at a generic point. False where that cannot be tried."""
+    """Whether there are conditions, and zero meets them and the equations at a generic point, if that can be tried."""
     if precision.tracing() or problem.has_arrays:
         return False
     low, high = np.transpose(list(problem.domain.values()))
@@ -19,5 +19,6 @@ def is_solved_by_zero(problem: Problem) -> bool:
     params = RecordedParams(problem.params, lambda name: np.float64(problem.params.get(name, _STAND_IN)))
     zeros = stubs(lambda unknown, orders, point: np.float64(0), len(problem.unknowns), problem.axes, plain=True)
     with np.errstate(all="ignore"):
-        residuals = [*problem.equation_at(zeros, point, params), *problem.conditions_at(zeros, point, params)]
-    return not any(map(np.any, residuals))
+        equations = problem.equation_at(zeros, point, params)
+        conditions = problem.conditions_at(zeros, point, params)
+    return bool(conditions) and not any(map(np.any, equations + conditions))
