@@ -83,6 +83,7 @@ def test_what_a_recording_does_not_say_is_asked(name, signal, question):
         "Sample rate,2000,2000\nDelta t,0.0005,0.0005",
         "Model,Sample rate,Gain\nDAQ,2000,3\n",
         '# {"sampling rate": 2000, "mode": 0}',
+        "Sample Interval,CH1:0.0005",
         "Sample rate: 0.5 ms\nStart: 10:00:00",
     ],
 )
@@ -117,6 +118,30 @@ def test_any_other_header_leads_to_a_question(read, header):
 def test_a_doubtful_name_makes_no_time_of_a_column_out_of_order(read, names):
     with pytest.raises(ValueError, match="--rate"):
         read(f"{names}\n" + lines(Z, Y)).series()
+
+
+def test_a_rising_temperature_and_another_runs_times_are_not_taken(read):
+    with pytest.raises(ValueError, match="--rate"):
+        read("y,Oven (°C)\n" + lines(Y, 90 - 70 * 0.9**N)).series()
+    with pytest.raises(ValueError, match="could be the time: 1, 3"):
+        read(lines(N / 2, Z, N + Z / 10, Y)).series(signal=4)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        lines(["Record Length,60,", "Sample Interval,0.25,", *[",,"] * 58], Y),
+        "y\n" + lines(Y) + "\nSample rate: 4 Hz\n",
+        "HResolution,0.25\nHOffset,0\nVScale,2\n" + lines([""] * 60, Y),
+        "".join(f"X0,{n / 4}\nDelta_X,0.25\nSamples,30\n" + lines([""] * 30, Y[n : n + 30]) for n in (0, 30)),
+        "  60  .2500  NPTS, DT\n" + lines(*Y.reshape(-1, 5).T, delimiter=" "),
+        "dt = 0.25\nACCELERATION IN UNITS OF G\n" + lines(*Y.reshape(-1, 5).T, delimiter=" "),
+    ],
+    ids=["beside", "below", "over the column", "in segments", "named afterwards", "wrapped below a sentence"],
+)
+def test_other_places_for_the_step(read, text):
+    series = read(text).series()
+    assert (series.time.values.tolist(), series.signal.values.tolist()) == ((N / 4).tolist(), Y.tolist())
 
 
 def test_an_input_to_approximate_need_be_in_no_order(read):
@@ -205,6 +230,8 @@ TRIALS = {
     "words": ("who,t,y\n" + lines(np.repeat(["Ann", "Bo"], 30), HALF, Y), "Bo", N >= 30),
     "written once": ("t,y,trial\n" + lines(N, Y, np.where(HALF, "", (N // 30).astype(str))), "1", N >= 30),
     "after a pause": ("mass,t,y\n" + lines(N // 30 + 0.5, N + 100 * (N // 30), Y), "1.5", N >= 30),
+    "numbered, no header": (lines(N // 30, N / 2, Y), "1", N >= 30),
+    "titles": (f"# Run 4\nt,y\n{lines(N[:30], Y[:30])}\nRun 5\nt,y\n{lines(N[30:], Y[30:])}", "5", N >= 30),
     "sensors take turns": ("t,which,y\n" + lines(N // 2, np.tile(["a", "b"], 30), Y), "b", N % 2 == 1),
 }
 
@@ -325,3 +352,12 @@ def test_an_archive_is_no_workbook(tmp_path):
         archive.writestr("content.xml", "<table/>")
     with pytest.raises(ValueError, match="ZIP archive.*Save it as CSV"):
         oscjax.read_table(tmp_path / "a.ods")
+
+
+@settings(max_examples=30)
+@given(st.integers(2, 8), st.floats(0.02, 3), st.sampled_from([0, 0.1, 1]), st.integers(0, 1000))
+def test_channels_without_names_are_not_taken_for_one_series(read, width, angle, spread, seed):
+    random = np.random.default_rng(seed)
+    phases = spread * random.uniform(0, 2 * np.pi, (width, 1))
+    channels = np.cos(angle * np.arange(200) + phases) + random.normal(0, 0.02, (width, 200))
+    assert len(read(lines(*channels.round(4), delimiter=" ")).names) == width

@@ -56,6 +56,7 @@ class TableBody:
         delimiter: What separated cells of text.
         steps: The different steps between samples that the file states.
         empty_rows: The lines of the rows without any value. They are left out, but each is a sample that is missing.
+        trial_titles: The lines such as "Trial 2", each with its label.
         values_to_a_line: More than 1 for a single series that was wrapped over the lines.
         timing: How it has got its times from a step, if it has.
     """
@@ -66,6 +67,7 @@ class TableBody:
     delimiter: str = ""
     steps: tuple[Step, ...] = ()
     empty_rows: tuple[int, ...] = ()
+    trial_titles: tuple[tuple[int, str], ...] = ()
     values_to_a_line: int = 1
     timing: Timing | None = None
 

@@ -49,6 +49,7 @@ class Columns:
         named: Whether the file has a header.
         lines: The line of the file, from 1, that each row came from.
         steps: The different steps between samples that the file states.
+        trial_titles: The lines such as "Trial 2", each with its label.
         timing: How the table has got its times from a step, if it has.
         is_wrapped: Whether its one series was written several values to a line.
     """
@@ -56,6 +57,7 @@ class Columns:
     def __init__(self, body: TableBody, decimal_mark: str | None, dayfirst: bool | None, clock: str | None) -> None:
         self.names = tuple(name or default_name(position) for position, name in enumerate(body.names))
         self.steps = body.steps
+        self.trial_titles = body.trial_titles
         self.timing = body.timing
         self.is_wrapped = body.values_to_a_line > 1
         self.named = any(body.names[:-1] if body.timing and body.timing.is_added else body.names)

@@ -20,6 +20,7 @@ _VALUE_INITIALS = list("0123456789-+.,(−")
 _COMMENT_INITIALS = list("#%/!")
 
 _MAX_REPEATED_LINES = 1000  # Of the preamble, which a logger may write again each time that it restarts.
+_MIN_SETTINGS = 3  # Fewer words beside the first rows may be remarks on them.
 _MAX_ROWS_ABOVE_LONE_NAME = 3  # Further down a single column, a word is a bad cell and not a header.
 # A second block of rows is a note, such as a list of settings, only if it is small by both of these measures.
 _MAX_NOTE_ROWS = 30
@@ -37,6 +38,7 @@ def data_lines(source: DelimitedLines, pattern: RowPattern) -> range:
     """The indices from the first line of data to the last, for rows that typically have this pattern."""
     indices = range(len(source.lines))
     first = next(index for index in indices if _is_data(source, index, pattern))
+    first = _after_settings(source, first, pattern)
     first_row = source.row(first)
     last = next(
         index
@@ -50,6 +52,17 @@ def data_lines(source: DelimitedLines, pattern: RowPattern) -> range:
     while last + 1 in indices and _is_damaged_data(source, last + 1, pattern):
         last += 1
     return range(first, last + 1)
+
+
+def _after_settings(source: DelimitedLines, first: int, pattern: RowPattern) -> int:
+    """Instruments list each channel's settings over its column, named in a first column that the data leave empty."""
+    if pattern[0][0] != 1:
+        return first
+    indices = range(first, min(first + _MAX_NOTE_ROWS, len(source.lines)))
+    names = list(itertools.takewhile(is_words, (_cell(source.row(index), 0) for index in indices)))
+    after = first + len(names)
+    are_settings = len(set(names)) >= _MIN_SETTINGS and after in indices and _is_data(source, after, pattern)
+    return after if are_settings else first
 
 
 def _cell(row: Row, position: int) -> str:
@@ -111,8 +124,12 @@ def table_rows(source: DelimitedLines, first: int, columns: Sequence[Cells], fil
     """
     preamble = {_without_spaces(line) for line in source.lines[max(0, first - _MAX_REPEATED_LINES) : first]}
     is_kept = np.ones(len(columns[0]), bool)
+    if 0 not in filled:  # The settings that are named in the first column may come again, with other values.
+        names = {_cell(source.row(index), 0) for index in range(max(0, first - _MAX_NOTE_ROWS), first)} - {""}
+        named_rows = np.flatnonzero(columns[0] != "")
+        is_kept[named_rows] = [cell not in names for cell in columns[0][named_rows].tolist()]
     block_starts = [0]
-    for index in np.flatnonzero(_may_not_be_data(columns, filled)).tolist():
+    for index in np.flatnonzero(is_kept & _may_not_be_data(columns, filled)).tolist():
         line = source.lines[first + index]
         row = [column[index] for column in columns]
         is_blank = not "".join(row).strip()

@@ -9,7 +9,7 @@ import re
 from collections.abc import Sequence
 
 from oscjax.io.tables.cells import CellKind, cell_kind, is_words, tidy
-from oscjax.io.tables.names import OTHER_UNIT, SECONDS, TIME_UNIT
+from oscjax.io.tables.names import OTHER_UNIT, SECONDS, TIME_UNIT, TRIAL_TITLE
 from oscjax.io.tables.rows import COMMENT, DelimitedLines, Row, RowPattern, row_pattern, value_positions
 
 _MAX_LINES_ABOVE = 50  # Comments and blank lines may part a header from its data.
@@ -35,6 +35,13 @@ def find_names(source: DelimitedLines, first: int, pattern: RowPattern, width: i
     if not names and source.delimiter == ",":
         _require_no_decimal_commas(source, above[0], first, width)
     return names
+
+
+def trial_titles(source: DelimitedLines, data: range) -> tuple[tuple[int, str], ...]:
+    """The number of each line such as "Trial 2" above or among the `data`, with its label."""
+    indices = range(max(0, data.start - _MAX_LINES_ABOVE), data.stop)
+    titles = ((index, TRIAL_TITLE.fullmatch(source.lines[index])) for index in indices)
+    return tuple((source.line_number(index), title["label"]) for index, title in titles if title)
 
 
 def _require_no_decimal_commas(source: DelimitedLines, header: Row, first: int, width: int) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from oscjax.io.tables.body import TableBody, has_series_in_rows
 from oscjax.io.tables.cells import TEXT, CellKind, cell_kind
 from oscjax.io.tables.extent import data_lines, table_rows
-from oscjax.io.tables.headers import find_names
+from oscjax.io.tables.headers import find_names, trial_titles
 from oscjax.io.tables.limits import MAX_COLUMNS, require_within_limits
 from oscjax.io.tables.rows import DelimitedLines, RowPattern, row_pattern, typical_row, value_positions
 from oscjax.io.tables.steps import header_steps
@@ -50,7 +50,9 @@ def find_table(source: DelimitedLines, decimal_mark: str | None, wrapped: bool |
     else:
         body = _columns(source, lines, names, pattern, width, decimal_mark)
     kept = range(body.lines[0] - source.line_number(0), body.lines[-1] - source.line_number(0) + 1)
-    return dataclasses.replace(body, steps=header_steps(source, kept, decimal_mark))
+    is_all_parsed = all(cells.dtype.kind == "f" for cells in body.cells)  # Then no title stands among the rows.
+    titles = () if is_all_parsed else trial_titles(source, kept)
+    return dataclasses.replace(body, steps=header_steps(source, kept, decimal_mark), trial_titles=titles)
 
 
 def _is_all_numbers(pattern: RowPattern, width: int) -> bool:

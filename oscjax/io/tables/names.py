@@ -37,6 +37,7 @@ _TRIAL_WORD = re.compile(
     r"trial|run|recording|take|shot|sweep|session|segment|experiment|test|rep|repeat|repetition|replicate"
     r"|subject|specimen|versuch|messung|essai"
 )
+TRIAL_TITLE = re.compile(rf"\W{{0,20}}(?:{_TRIAL_WORD.pattern})[ #:=_]{{0,4}}(?P<label>\d+)\W*", re.IGNORECASE)
 _SOURCE_WORD = re.compile(r"sensor|channel|device|node|probe|marker|particle|track|id")
 _ERROR_BY_WORD = re.compile(
     r"(?P<before>.*?)[ _.]*(err|errs|errors?|sigma|σ|unc|uncertainty|std|stdev|stddev|stderr|sd|fehler)"
@@ -92,6 +93,12 @@ def names_only_time(name: str) -> bool:
     """Whether a name leaves no doubt of that. T may be a temperature, and a column in seconds a period or a delay."""
     has_time_word = any(_TIME_WORD.fullmatch(word) for word in name_words(name))
     return names_time(name) and has_time_word and name not in ("T", "Ts")
+
+
+def names_measurement(name: str) -> bool:
+    """Whether a name shows a quantity other than time: by its unit, or as a temperature."""
+    is_temperature = any(word in ("temp", "temperature", "temperatur") for word in name_words(name))
+    return is_temperature or bool(OTHER_UNIT.fullmatch(split_unit(name).unit))
 
 
 def names_trial(name: str) -> bool:

@@ -14,6 +14,7 @@ from oscjax.io.tables.numerals import parse_numbers, proved_decimal_mark
 from oscjax.io.tables.rows import MAX_HEADER_LINES, UNIT_SEPARATOR, DelimitedLines
 
 _MAX_LINE_LENGTH = 2000  # Of a line, only so much is searched.
+_MAX_SETTINGS_BESIDE = 30  # Lines, beside the data or below them.
 _MAX_QUOTED = 60
 
 # In these, a space stands for any separator of words, or none.
@@ -38,7 +39,7 @@ _KEY = (
     r"(?![^\W_])"
 )
 _KEY_ALONE = re.compile(_KEY, re.IGNORECASE)
-_KEY_AND_GAP = re.compile(rf"""{_KEY}(?P<gap>(?: of| is)?[\s:=,;|"']+)(?=[-+]?[.,]?\d)""", re.IGNORECASE)
+_KEY_AND_GAP = re.compile(rf"""{_KEY}(?P<gap>(?: of| is)?[\s:=,;|"']+)(?:CH\d:)?(?=[-+]?[.,]?\d)""", re.IGNORECASE)
 _VALUE = (
     r"(?P<number>[-+]?(?:\d+(?:[{marks}]\d+)*\.?|[{marks}]\d+)(?:[eEdD][-+]?\d+)?)"
     r"(?P<gap>[\s,;|\"']*)"
@@ -63,12 +64,13 @@ class _Statement(NamedTuple):
 
 
 def header_steps(source: DelimitedLines, lines: range, decimal_mark: str | None) -> tuple[Step, ...]:
-    """The different steps that are stated above the data on `lines`."""
-    if not lines.start:
-        return ()
+    """The different steps that are stated above the data on `lines`, to the left of their first rows, or below."""
     header = range(max(0, lines.start - MAX_HEADER_LINES), lines.start)
     texts = [source.lines[index] for index in header]
     texts += [text for index in header for text in _settings_in_columns(source, index, lines)]
+    first_rows = source.lines[lines.start : lines.start + _MAX_SETTINGS_BESIDE]
+    texts += [" = ".join(row[:2]) for row in source.split(first_rows) if row and _KEY_ALONE.fullmatch(tidy(row[0]))]
+    texts += source.lines[lines.stop : lines.stop + _MAX_SETTINGS_BESIDE]
     mark = decimal_mark or proved_decimal_mark(source.row(lines[-1])) or "."
     return stated_steps(texts, mark)
 

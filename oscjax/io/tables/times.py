@@ -9,12 +9,14 @@ from oscjax.io.tables.body import Timing
 from oscjax.io.tables.column import Column, with_remark
 from oscjax.io.tables.columns import Columns, Key, positions_of
 from oscjax.io.tables.joined_times import distinct_columns, whole_times
+from oscjax.io.tables.names import names_measurement
 from oscjax.io.tables.runs import are_named_alike, own_times
 from oscjax.io.tables.traits import (
     distinct_share,
     is_counter,
     is_evenly_spaced,
     is_named_time,
+    is_nearly_even,
     is_ordered,
     is_surely_time,
     looks_like_time,
@@ -122,16 +124,15 @@ def _ordered_times(table: Columns, positions: list[int], taken: Collection[int])
     def values_at(position: int) -> np.ndarray:
         return table.column_at(position).values
 
-    def keeps_moving(position: int) -> bool:
-        known = values_at(position)[np.isfinite(values_at(position))]
-        return bool((np.diff(known) != 0).mean() >= _MIN_MOVING_SHARE)
-
-    ordered = [position for position in positions if is_ordered(values_at(position)) and keeps_moving(position)]
+    ordered = [position for position in positions if _runs_like_time(table.column_at(position))]
     if not ordered:
         _ask_for_times(table)
     if len(table.kinds) > 2:
         ordered = prefer(ordered, lambda position: not is_counter(table, position))
-    ordered = prefer(ordered, lambda position: is_evenly_spaced(values_at(position)))
+    # In t, y, t, y the second times may be the less even. Then the choice is the user's.
+    second_times = [position for position in ordered[1:] if position + 1 in taken and position - 1 not in ordered]
+    second_times = [position for position in second_times if is_nearly_even(values_at(position))]
+    ordered = prefer(ordered, lambda position: is_evenly_spaced(values_at(position)) or position in second_times)
     if len(table.kinds) <= 2:
         ordered = prefer(ordered, lambda position: table.names[position] == "x")[:1]
     columns = [whole_times(table, position, taken) for position in ordered]
@@ -149,10 +150,18 @@ def _ordered_times(table: Columns, positions: list[int], taken: Collection[int])
     return columns
 
 
+def _runs_like_time(column: Column) -> bool:
+    """Whether it is in order and keeps moving. One with the unit of another quantity must also keep its pace."""
+    known = column.values[np.isfinite(column.values)]
+    if not is_ordered(known) or (np.diff(known) != 0).mean() < _MIN_MOVING_SHARE:
+        return False
+    return not names_measurement(column.name) or is_nearly_even(known)
+
+
 def _ask_for_times(table: Columns) -> NoReturn:
     if table.is_wrapped:
         raise ValueError("The file holds one series, but states no step. Give the samples in a second with --rate.")
     raise ValueError(
-        "No column is named like a time or runs in order, and the file states no step. "
+        "No column is named like a time or runs like one, and the file states no step. "
         "Give the samples in a second with --rate, or the column of times with --time."
     )

@@ -74,10 +74,15 @@ def is_ordered(values: Values) -> bool:
     return moves and min(rising, falling) <= _MAX_REVERSED_STEP_RATIO * max(rising, falling)
 
 
-def is_evenly_spaced(values: Values) -> bool:
+def is_nearly_even(values: Values) -> bool:
+    """Whether most steps are alike, as those of a clock are even when it is read with much jitter."""
+    return is_evenly_spaced(values, _MAX_TICK_JITTER)
+
+
+def is_evenly_spaced(values: Values, jitter: float = _MAX_STEP_JITTER) -> bool:
     steps = _steps(values)
     usual_step = np.median(steps)
-    is_usual = abs(steps - usual_step) <= _MAX_STEP_JITTER * abs(usual_step)
+    is_usual = abs(steps - usual_step) <= jitter * abs(usual_step)
     return bool(is_usual.mean() > _MIN_EVEN_STEP_SHARE)
 
 
@@ -97,6 +102,7 @@ def distinct_share(values: Values) -> float:
 
 def roughness(values: Values) -> float:
     """The mean step over the mean deviation: near 0 for a smooth sequence, and about 1.4 for a shuffled one."""
+    values = values / abs(values).max()
     return float(abs(np.diff(values)).mean() / abs(values - values.mean()).mean())
 
 

@@ -1,4 +1,4 @@
-"""Trials one below another: told apart by a column of labels, or by times that start again."""
+"""Trials one below another: told apart by a column of labels, by titles, or by times that start again."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -40,10 +40,10 @@ def find_trials(table: Columns, time: Column, signals: Sequence[Column], key: Ke
     """The trials of `signals`, by the labels in the column `key`, or else in a column that clearly holds some."""
     whole = Trial(np.arange(len(table)), time.values)
     if key is None:
-        position = _column_of_labels(table, time.values, positions_of([time, *signals]))
+        position = _column_of_labels(table, time, positions_of([time, *signals]))
     else:
         position = table.find(key, "--recording")
-    groups = {"": whole.rows} if position is None else _rows_by_label(_labels(table, position))
+    groups = _rows_by_title(table) if position is None else _rows_by_label(_labels(table, position))
     if key is not None and len(groups) > len(table) / 2:
         raise ValueError(f"--recording={key} has another value in almost every row, so it labels no recordings.")
 
@@ -78,7 +78,9 @@ def only_trial(table: Columns, trials: Trials, label: Key) -> tuple[str, Trial]:
     if len(chosen) == 1:
         return next(iter(chosen.items()))
     spans = [f"{name} (lines {table.lines[rows[0]]}:{table.lines[rows[-1]]})" for name, (rows, _) in chosen.items()]
-    how = "times that start again" if trials.column is None else f"column {table.listed([trials.column])}"
+    how = "their titles" if table.trial_titles else "times that start again"
+    if trials.column is not None:
+        how = f"column {table.listed([trials.column])}"
     raise ValueError(
         f"The table holds {len(chosen):,} trials, told apart by {how}: {short_list(spans)}. "
         f"Choose one, as in --trial={next(iter(chosen))}, or take them as one signal with --trial={ALL}."
@@ -91,8 +93,9 @@ def _counted_afresh(times: Values, rows: Indices) -> Values:
     return times[rows] - (times[rows[0]] - times[0]) if are_together else times[: len(rows)]
 
 
-def _column_of_labels(table: Columns, times: Values, taken: Sequence[int]) -> int | None:
+def _column_of_labels(table: Columns, time: Column, taken: Sequence[int]) -> int | None:
     """A column that changes only between trials, or that names the sensors which take turns in the rows."""
+    times = time.values
     is_break = _breaks(times)
     positions = [
         position
@@ -103,6 +106,8 @@ def _column_of_labels(table: Columns, times: Values, taken: Sequence[int]) -> in
         name = table.names[position]
         if _takes_turns(table.text(position + 1), times, names_trial(name) or names_source(name)):
             return position
+        if not table.named and position == 0 and _counts_blocks(table):
+            return position
         if not (names_trial(name) or is_break.any()):
             continue
         labels = _labels(table, position)
@@ -111,6 +116,15 @@ def _column_of_labels(table: Columns, times: Values, taken: Sequence[int]) -> in
         if has_blocks and (names_trial(name) or is_break[changes].all()):
             return position
     return None
+
+
+def _counts_blocks(table: Columns) -> bool:
+    """Whether the first column numbers long blocks of rows in turn."""
+    if table.kinds.get(0) is not CellKind.NUMBER:
+        return False
+    numbers = table.column_at(0).values
+    steps = np.diff(numbers)
+    return numbers[0] in (0, 1) and bool(np.isin(steps, (0, 1)).all()) and 0 < steps.sum() < len(steps) / _MIN_ROWS
 
 
 def _takes_turns(cells: Cells, times: Values, is_named_so: bool) -> bool:
@@ -129,6 +143,13 @@ def _labels(table: Columns, position: int) -> Cells:
     cells = table.text(position + 1)
     is_filled = np.isfinite(cells) if cells.dtype.kind == "f" else cells != ""
     return cells[np.maximum.accumulate(np.where(is_filled, np.arange(len(cells)), is_filled.argmax()))]
+
+
+def _rows_by_title(table: Columns) -> dict[str, Indices]:
+    """The rows below each title. Without different titles among them, they are one group without a label."""
+    lines = [line for line, _ in table.trial_titles]
+    labels = np.array(["1", *(label for _, label in table.trial_titles)])[np.searchsorted(lines, table.lines, "right")]
+    return _rows_by_label(labels) if (labels != labels[0]).any() else {"": np.arange(len(table))}
 
 
 def _rows_by_label(labels: Cells) -> dict[str, Indices]:
