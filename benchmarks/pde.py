@@ -1,10 +1,11 @@
-"""python -m benchmarks.pde [cases] [references] [harder] [peers]: `solve` on partial differential equations.
+"""python -m benchmarks.pde [cases] [references] [harder] [waves] [refusals] [peers]: `solve` on PDEs.
 
 The cases are those of equations.toml, in the folder `shared` beside the checkout. Each runs in a new process.
 """
 
 import functools
 import json
+import re
 import sys
 import tomllib
 
@@ -14,11 +15,8 @@ from scipy import special
 
 import oscjax
 from benchmarks import pde_references as references
-from benchmarks.timing import ROOT, fresh, table, timed
-
-UNIT = (0, 1)
-ENDS = "u(0,t) = 0; u(1,t) = 0"
-SIDES = "u(0,y,t) = 0; u(1,y,t) = 0; u(x,0,t) = 0; u(x,1,t) = 0"
+from benchmarks.pde_waves import BEAMS, ENDS, LONG, OUT_OF_REACH, SIDES, STRINGS, UNIT, case
+from benchmarks.timing import ROOT, best, fresh, table, timed
 
 
 def hot_bar(x, t):
@@ -28,19 +26,10 @@ def hot_bar(x, t):
     return 1 - np.nan_to_num(sum(pairs))
 
 
-def released(shape):
-    """D'Alembert's solution for a string let go from `shape`."""
-    return lambda x, t: sum(np.sign(s) * shape(abs(s)) for s in ((x + t + 1) % 2 - 1, (x - t + 1) % 2 - 1)) / 2
-
-
 def lid(x, y):
     """The harmonic function that is 1 at y = 1 and 0 on the other sides, by images."""
     images = ((k, side) for k in range(1, 16, 2) for side in (1, -1))
     return sum(side * 2 / np.pi * np.arctan2(np.sin(np.pi * x), np.sinh(np.pi * (k - side * y))) for k, side in images)
-
-
-def case(equation, conditions, exact, tol=1e-8, **domain):
-    return {"equation": equation, "conditions": conditions, "domain": domain, "exact": [exact], "tol": tol}
 
 
 HARDER = {
@@ -58,15 +47,8 @@ HARDER = {
         "u_t + 6*u*u_x + u_xxx = 0", "u(x,0) = 2/cosh(x)^2; u(-20,t) = u(20,t)", "2/cosh(x - 4*t)^2",
         x=(-20, 20), t=UNIT,
     ),
-    "string from a parabola": case(
-        "u_tt = u_xx", f"u(x,0) = x*(1 - x); u_t(x,0) = 0; {ENDS}", released(lambda x: x * (1 - x)), 1e-6,
-        x=UNIT, t=UNIT,
-    ),
-    "plucked string": case(
-        "u_tt = u_xx", f"u(x,0) = where(x < 0.3, x/0.3, (1 - x)/0.7); u_t(x,0) = 0; {ENDS}",
-        released(lambda x: np.minimum(x / 0.3, (1 - x) / 0.7)), 1e-3, x=UNIT, t=UNIT,
-    ),
 }  # fmt: skip
+WAVES = STRINGS | BEAMS | LONG
 
 
 @functools.cache
@@ -76,30 +58,36 @@ def shared_cases():
     return {name: defaults[name] | own for name, own in found.items() if len(own["domain"]) > 1}
 
 
+def case_named(name):
+    return (HARDER | WAVES | OUT_OF_REACH).get(name) or shared_cases()[name]
+
+
 def errors(name, function):
     """The largest error over the largest magnitude, and the relative L2 error, on an even grid less any corners."""
-    own = HARDER.get(name) or shared_cases()[name]
+    own = case_named(name)
     if "exact" in own:
         count, (exact,) = {2: 301, 3: 61}[len(own["domain"])], own["exact"]
-        points = np.meshgrid(*(np.linspace(*ends, count) for ends in own["domain"].values()))
+        points = np.meshgrid(*(np.linspace(*ends, count) for ends in own["domain"].values()), sparse=True)
         with jax.enable_x64(True):
             truth = (exact if callable(exact) else oscjax.formula(exact, own["domain"], own.get("params")))(*points)
             truth = np.asarray(truth)
     else:
         points, truth = np.meshgrid(references.X, references.T), getattr(references, name)()
+    truth = np.broadcast_to(truth, np.broadcast_shapes(*map(np.shape, points)))
     kept = ~function.in_corner(*points) if hasattr(function, "in_corner") else ...
     miss, truth = (np.asarray(function(*points)) - truth)[kept], truth[kept]
     return float(abs(miss).max() / abs(truth).max()), float(np.linalg.norm(miss) / np.linalg.norm(truth))
 
 
 def one(name):
-    """Times the first solve of a process, with the solver's imports, and the first value, which compiles."""
-    own = HARDER.get(name) or shared_cases()[name]
+    """Times the first solve of a process, with the solver's imports, and its first value; and if it is quick, later ones."""
+    own = case_named(name)
     arguments = (own["equation"], own["conditions"], own["domain"], own.get("params"))
     solving, solution = timed(lambda: oscjax.solve(*arguments, tol=own["tol"]))
-    compiling, _ = timed(lambda: solution(*solution.bounds[:, 0]))
+    evaluating, _ = timed(lambda: solution(*solution.bounds[:, 0]))
+    again = best(lambda: oscjax.solve(*arguments, tol=own["tol"]), 0) if solving < 0.5 else "-"
     largest, l2 = errors(name, solution)
-    found = {"seconds": solving + compiling, "tol": own["tol"], "estimate": float(solution.error)}
+    found = {"seconds": solving + evaluating, "again": again, "tol": own["tol"], "estimate": float(solution.error)}
     print(json.dumps(found | {"largest": largest, "l2": l2}))
 
 
@@ -110,8 +98,31 @@ def ours(name):
 
 
 def _listed(title, names):
-    rows = [[name, *map(ours(name).get, ("tol", "seconds", "memory", "estimate", "largest", "l2"))] for name in names]
-    table(title, ["case", "tol", "seconds", "GB", "sol.error", "largest error", "L2 error"], rows)
+    rows = [
+        [name, *map(ours(name).get, ("tol", "seconds", "again", "memory", "estimate", "largest", "l2"))]
+        for name in names
+    ]
+    table(title, ["case", "tol", "seconds", "again", "GB", "sol.error", "largest error", "L2 error"], rows)
+
+
+def refusals():
+    """The seconds to a refusal at the default tolerance, and to a solution at the one that it names."""
+    rows = []
+    for name, own in OUT_OF_REACH.items():
+        solve = functools.partial(oscjax.solve, own["equation"], own["conditions"], own["domain"])
+        refusing, message = timed(functools.partial(_refusal, solve))
+        tol = float(re.search(r"Raise tol to (\S+),", message)[1])
+        solving, solution = timed(functools.partial(solve, tol=tol))
+        rows.append([name, refusing, tol, solving, float(solution.error), errors(name, solution)[0]])
+    table("Refusals", ["case", "seconds to refuse", "tol named", "seconds", "sol.error", "largest error"], rows)
+
+
+def _refusal(solve):
+    try:
+        solve()
+    except oscjax.ConvergenceError as error:
+        return str(error)
+    raise AssertionError("It was solved.")
 
 
 def convergence():
@@ -146,6 +157,8 @@ def main():
         "cases": lambda: _listed("The shared cases", shared_cases()),
         "references": convergence,
         "harder": lambda: _listed("Harder cases", HARDER),
+        "waves": lambda: _listed("Waves with kinks", WAVES),
+        "refusals": refusals,
         "peers": peers,
     }
     for name in sys.argv[1:] or parts:

@@ -68,15 +68,12 @@ def cantilever(x, t, count=600):
     return sum(3 * mode(b, 1.0) / b**4 * mode(b, x) * np.cos(b**2 * t) for b in roots)
 
 
-def membrane_from_a_dome(x, y, t, count=40):
+def membrane_from_a_dome(x, y, t, count=150):
     wavenumbers = np.pi * np.arange(1, 2 * count, 2)
-    along_y = [8 / k**3 * np.sin(k * y) for k in wavenumbers]
-    times, indices = np.unique(t, return_inverse=True)
-    total = 0.0
-    for j in wavenumbers:
-        motions = (np.cos(np.hypot(j, k) * times)[indices] for k in wavenumbers)
-        total = total + 8 / j**3 * np.sin(j * x) * sum(map(np.multiply, along_y, motions))
-    return total
+    return sum(
+        64 / j**3 * np.sin(j * x) * sum(np.sin(k * y) / k**3 * np.cos(np.hypot(j, k) * t) for k in wavenumbers)
+        for j in wavenumbers
+    )
 
 
 STRINGS = {

@@ -14,12 +14,22 @@ from scipy import optimize, special
 import oscjax
 from benchmarks import pde_references as references
 from benchmarks.pde import HARDER, hot_bar
+from benchmarks.pde_waves import STRINGS
 from oscjax import d
+from oscjax.solvers.pde import api, passes
 
 UNIT, TURN = (0, 1), (0, 2 * np.pi)
 SQUARE, BAR, WIDE = {"x": UNIT, "y": UNIT}, {"x": UNIT, "t": UNIT}, {"x": (-1, 1), "t": UNIT}
 ENDS = "u(0,t) = 0; u(1,t) = 0"
 ROOT = (2j * np.pi) ** 0.5
+
+
+@pytest.fixture
+def collocation_alone(monkeypatch):
+    """With no method made for waves, and no try at a finer tolerance than was asked for."""
+    monkeypatch.setattr(api, "can_track_fronts", lambda *args: False)
+    monkeypatch.setattr(api, "has_normal_modes", lambda *args: False)
+    monkeypatch.setattr(passes, "_CHEAP_TOL", 1)
 
 
 def faces(exact, domain):
@@ -150,22 +160,21 @@ def test_other_kinds_of_condition(name):
     require_accurate(oscjax.solve(*problem), exact)
 
 
-@pytest.mark.parametrize("name", [name for name in HARDER if name not in ("hot plate", "plucked string")])
+@pytest.mark.parametrize("name", [name for name in HARDER if name != "hot plate"])
 def test_corners_and_waves(name):
     case = HARDER[name]
-    tol = 10 * case["tol"] if "string" in name else case["tol"]
-    solution = oscjax.solve(case["equation"], case["conditions"], case["domain"], tol=tol)
-    require_accurate(solution, case["exact"][0], tol)
+    solution = oscjax.solve(case["equation"], case["conditions"], case["domain"])
+    require_accurate(solution, case["exact"][0])
     assert len(solution.corners) == 2 * name.startswith("hot")
 
 
-def test_the_error_holds_on_the_very_path_of_a_kink():
-    case, t = HARDER["plucked string"], np.linspace(0, 0.7, 500)
-    solution = oscjax.solve(case["equation"], case["conditions"], case["domain"], tol=4e-3)
-    assert abs(solution(0.3 + t, t) - case["exact"][0](0.3 + t, t)).max() < 4e-3
+def test_the_error_of_collocation_holds_on_the_very_path_of_a_kink(collocation_alone):
+    case, t = STRINGS["plucked string"], np.linspace(0, 0.7, 500)
+    solution = oscjax.solve(case["equation"], case["conditions"], case["domain"], tol=1e-2)
+    assert abs(solution(0.3 + t, t) - case["exact"][0](0.3 + t, t)).max() < solution.error
 
 
-def test_a_hot_plate_has_a_region_along_each_edge():
+def test_a_hot_plate_has_a_region_along_each_edge(collocation_alone):
     case = HARDER["hot plate"]
     solution = oscjax.solve(case["equation"], case["conditions"], case["domain"], tol=1e-2)
     require_accurate(solution, case["exact"][0], 1e-2)
@@ -181,7 +190,7 @@ def test_ends_switched_on_later_are_corners_too():
     assert "except near corners where the conditions disagree" in solution.summary()
 
 
-def test_remeshing_does_not_excite_a_string_shaken_from_rest():
+def test_remeshing_does_not_excite_a_string_shaken_from_rest(collocation_alone):
     conditions = "u(x,0) = 0; u_t(x,0) = 0; u(0,t) = sin(5*t); u(1,t) = 0"
     solution = oscjax.solve("u_tt = u_xx", conditions, {"x": UNIT, "t": (0, 0.02)}, tol=1e-3)
     require_accurate(solution, "where(t > x, sin(5*(t - x)), 0)", 1e-3)

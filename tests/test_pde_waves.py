@@ -14,8 +14,13 @@ from benchmarks import pde_waves as waves
 from benchmarks.pde_waves import AT_REST, BEAMS, ENDS, HINGED, PLUCK, STRINGS, UNIT, pluck, released
 from oscjax.solvers.pde import ladder, passes
 from oscjax.solvers.pde.budget import Budget
+from oscjax.solvers.pde.corners import no_corners
+from oscjax.solvers.pde.data_mesh import data_meshes
 from oscjax.solvers.pde.error_estimate import PassResult
+from oscjax.solvers.pde.front_tracking import track_fronts
+from oscjax.solvers.pde.settings import PassSettings
 from oscjax.solvers.pde.solution import ModalSolution, MovingMeshSolution
+from oscjax.solvers.pde.validation import box_problem
 
 BAR = {"x": UNIT, "t": UNIT}
 FREE = "u_xx(0,t) = 0; u_xxx(0,t) = 0; u_xx(1,t) = 0; u_xxx(1,t) = 0"
@@ -25,7 +30,8 @@ SAVED = Path(__file__).parent / "saved" / "version_3"
 @pytest.fixture(autouse=True)
 def early_handover(monkeypatch):
     """Collocation gives up sooner than it does for users, which spares most of these tests' time."""
-    monkeypatch.setattr(passes, "_FIRST_LIMITS", passes._FIRST_LIMITS._replace(smooth=0.02))
+    for name in ("_FIRST_LIMITS", "_BEFORE_FRONT_TRACKING", "_BEFORE_NORMAL_MODES", "_BEFORE_EITHER"):
+        monkeypatch.setattr(passes, name, getattr(passes, name)._replace(one_step=0.002))
 
 
 def require_within_error(solution, exact, tol=1e-8):
@@ -69,6 +75,26 @@ def test_a_nonlinear_term_and_periodic_ends():
     conditions = "u(x,0) = max(1 - abs(x - 0.3)/0.1, 0); u(0,t) = u(1,t)"
     flow = oscjax.solve("u_t + 2*u_x = -u^2", conditions, BAR)
     require_within_error(flow, lambda x, t: waves.hat((x - 2 * t) % 1) / (1 + t * waves.hat((x - 2 * t) % 1)))
+
+
+def test_a_sharp_function_of_the_unknown_is_not_stepped_over():
+    """Along each characteristic u rises at the rate 1, but for a narrow band in which it nearly stalls."""
+    conditions = "u(x,0) = 1 + abs(x - 0.5)/1e3; u(0,t) = u(1,t)"
+    problem = oscjax.Problem("u_t + u_x = 1 - 0.9*exp(-((u - 1.37)/1e-4)^2)", conditions, BAR)
+    with jax.enable_x64(True), np.errstate(all="ignore"):
+        box = box_problem(problem)
+        result = track_fronts(PassSettings(box, data_meshes(box), no_corners(box), 1e-6, Budget(1.0)))
+    assert "too sharp" in str(result.breakdown)
+
+
+def test_a_flow_that_turns_back():
+    flow = oscjax.solve("u_t + cos(3*t)*u_x = 0", "u(x,0) = abs(x - 0.5); u(0,t) = u(1,t)", BAR)
+    require_within_error(flow, lambda x, t: abs((x - np.sin(3 * t) / 3) % 1 - 0.5))
+
+
+def test_a_tolerance_below_rounding_is_not_blamed_on_the_kink():
+    with pytest.raises(oscjax.ConvergenceError, match="a finer mesh does not lower it. Raise tol to 1e-10"):
+        solved(STRINGS["string from a parabola"], tol=1e-16)
 
 
 def test_a_step_travels_along_a_line_and_returns_from_its_load():
@@ -129,7 +155,7 @@ def test_a_particle_in_a_box():
     ],
 )
 def test_a_jump_in_a_displacement_is_named(equation, conditions):
-    with pytest.raises(oscjax.ConvergenceError, match=r"conditions disagree, in value or in slope, at x = 0(\.4)?, t"):
+    with pytest.raises(oscjax.ConvergenceError, match=r"disagree or jump, in value or in slope, at x = 0(\.4)?, t"):
         oscjax.solve(equation, conditions, BAR)
 
 
@@ -143,7 +169,7 @@ def test_the_tolerance_that_a_refusal_names_works(name, monkeypatch):
     tol = float(re.search(r"Raise tol to (\S+),", str(caught.value))[1])
     assert caught.value.result.error <= tol < 0.01
     solution = solved(case, tol=tol)
-    points = np.meshgrid(*[np.linspace(0, 1, 9)] * len(case["domain"]))
+    points = np.ix_(*[np.linspace(0, 1, 9)] * len(case["domain"]))
     truth = case["exact"][0](*points)
     assert solution.converged and abs(solution(*points) - truth).max() <= tol * abs(truth).max()
 
@@ -156,7 +182,7 @@ def test_a_ladder_stays_within_its_budget_and_measures_the_rate():
     budget = Budget(10.0)
     rungs = list(ladder.climb(run_pass, budget))
     assert 5 < budget.spent <= 10 and ladder.converges_slowly(rungs)
-    assert ladder.forecast_work(rungs, 1e-10) == pytest.approx(1e4)
+    assert ladder.work_at_a_kink(rungs, 1e-10) == pytest.approx(1e4)
 
 
 @pytest.mark.parametrize(

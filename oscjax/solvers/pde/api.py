@@ -61,8 +61,9 @@ def _methods_for(box: BoxProblem, meshes: DataMeshes, guess: Guess | None) -> Me
     def front_tracking(wave_limits: WaveLimits, local_tol: float, budget: Budget) -> PassResult:
         return track_fronts(PassSettings(box, meshes, no_corners(box), local_tol, budget, wave_limits))
 
-    if can_track_fronts(box, meshes):
-        return Methods(collocation, front_tracking=front_tracking)
-    if has_normal_modes(box, meshes):
-        return Methods(collocation, normal_modes=functools.partial(modal_solutions, box, meshes))
-    return Methods(collocation)
+    return Methods(
+        box.is_linear,
+        collocation,
+        front_tracking if can_track_fronts(box, meshes) else None,
+        functools.partial(modal_solutions, box, meshes) if has_normal_modes(box, meshes) else None,
+    )

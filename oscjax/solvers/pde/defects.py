@@ -112,9 +112,8 @@ def _quadrature_errors(on_slab: ResidualOnSlab, axis: int) -> Float[np.ndarray, 
     Each element along `axis` is given the sum over its cells.
     """
     counts = {other: own.points for other, own in on_slab.axes.items()}
-    changes = on_slab.cell_shares(counts | {axis: counts[axis] + _EXTRA_QUADRATURE_POINTS}) - on_slab.cell_shares(
-        counts
-    )
+    finer_counts = counts | {axis: counts[axis] + _EXTRA_QUADRATURE_POINTS}
+    changes = on_slab.cell_shares(finer_counts) - on_slab.cell_shares(counts)
     others = tuple(position for position, other in enumerate(on_slab.axes) if other != axis)
     totals = np.abs(changes).sum(axis=others, keepdims=True)
     return np.broadcast_to(totals, changes.shape) * on_slab.response(on_slab.extents)
@@ -127,6 +126,12 @@ def _lines_by_cell(values: np.ndarray, counts: list[int], position: int) -> Floa
     element_axes = range(0, 2 * len(counts), 2)
     across = [2 * other + 1 for other in range(len(counts)) if other != position]
     return interleaved.transpose(*element_axes, *across, 2 * position + 1).reshape(*counts, -1, per_element[position])
+
+
+def has_hidden_peak(feature: Feature, arguments: Sequence[np.ndarray]) -> bool:
+    """Whether `feature` peaks between the points of a lattice, on which its residual has these `arguments`."""
+    found = search(feature, [arguments[index] for index in feature.reads], _RULE, FRONT)
+    return found is not None and bool(_is_hidden_peak(found).any())
 
 
 def _is_hidden_peak(found: SearchResult) -> Bool[np.ndarray, " leaves"]:

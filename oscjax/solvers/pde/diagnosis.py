@@ -1,7 +1,5 @@
 """What to tell the user when the tolerance is not met."""
 
-import decimal
-
 import numpy as np
 
 from oscjax.equations.analysis.switches import Kind
@@ -28,14 +26,14 @@ _GUESS_IF_STOPPED = "It may blow up or form a shock, or the domain may be too lo
 
 def failure_message(problem: BoxProblem, meshes: DataMeshes, outcome: Outcome, tol: float) -> str:
     """Why `outcome` misses `tol`, and what to change."""
-    best, last, sure_error = outcome
+    best, last, sure_tol = outcome
     if best.breakdown:
         return _breakdown_message(problem, meshes, best, tol)
 
-    advice = _tolerance_advice(sure_error)
+    advice = _tolerance_advice(sure_tol)
     causes = _known_causes(problem, meshes, last)
     if last.breakdown:
-        guess = _GUESS_IF_WAVE if last.is_linear_wave else _GUESS_IF_ROUGH
+        guess = _GUESS_IF_WAVE if last.carries_waves else _GUESS_IF_ROUGH
         return _joined(f"tol = {tol:g} is out of reach: {last.breakdown}.", causes or guess, advice)
     opening = f"The error is {best.error:.1e}, above tol = {tol:g}, and a finer mesh does not lower it."
     return _joined(opening, _shorter_domain_advice(problem, best, tol), causes, advice)
@@ -51,7 +49,7 @@ def _breakdown_message(problem: BoxProblem, meshes: DataMeshes, result: PassResu
     if is_final:
         causes = _joined(_carried_corners(problem, result), _state_jump(problem, meshes))
     else:
-        guess = "The domain may be too long." if result.is_linear_wave else _GUESS_IF_STOPPED
+        guess = "The domain may be too long." if problem.is_linear and result.carries_waves else _GUESS_IF_STOPPED
         causes = _known_causes(problem, meshes, result) or guess
     if problem.time_axis is not None:
         end = _time_text(problem, result.slabs[-1].span.stop if result.slabs else 0.0)
@@ -63,18 +61,12 @@ def _breakdown_message(problem: BoxProblem, meshes: DataMeshes, result: PassResu
     return _joined(opening, _shorter_domain_advice(problem, result, tol), causes)
 
 
-def _tolerance_advice(sure_error: float | None) -> str:
-    """Names the least tolerance of one digit that is sure to be met.
-
-    >>> _tolerance_advice(2.01e-5)
-    'Raise tol to 3e-05, which a rougher solution has met.'
-    """
-    if sure_error is None:
+def _tolerance_advice(sure_tol: float | None) -> str:
+    if sure_tol is None:
         return "Raise tol."
-    if sure_error > _MAX_USEFUL_TOL:
+    if sure_tol > _MAX_USEFUL_TOL:
         return f"Not even tol = {_MAX_USEFUL_TOL:g} has been met."
-    rounded_up = decimal.Context(prec=1, rounding=decimal.ROUND_CEILING).create_decimal(float(sure_error))
-    return f"Raise tol to {float(rounded_up):g}, which a rougher solution has met."
+    return f"Raise tol to {sure_tol:g}, which a rougher solution has met."
 
 
 def _known_causes(problem: BoxProblem, meshes: DataMeshes, result: PassResult) -> str:
@@ -89,7 +81,7 @@ def _known_causes(problem: BoxProblem, meshes: DataMeshes, result: PassResult) -
 
 def _carried_corners(problem: BoxProblem, result: PassResult) -> str:
     """Diffusion confines the harm of a corner, but a wave spreads it."""
-    if not result.is_linear_wave or not len(result.corners):
+    if not result.carries_waves or not len(result.corners):
         return ""
     places = [
         problem.point_text({axis: coordinate for axis, coordinate in enumerate(corner) if not np.isnan(coordinate)})
@@ -97,8 +89,8 @@ def _carried_corners(problem: BoxProblem, result: PassResult) -> str:
     ]
     others = ", among others" if len(result.corners) > _MAX_NAMED_CORNERS else ""
     return (
-        f"The conditions disagree, in value or in slope, at {' and at '.join(places)}{others}. A wave carries that "
-        "jump or kink along unsmoothed: make the data fit there."
+        f"The conditions disagree or jump, in value or in slope, at {' and at '.join(places)}{others}. A wave carries "
+        "that jump or kink along unsmoothed: make the data fit there."
     )
 
 

@@ -50,7 +50,7 @@ class PassResult(NamedTuple):
         safety_factor: What discrepancies are multiplied by. It exceeds 1 where the higher degree gains little, as at a
             kink, because both solutions then err alike.
         shows_kink: Whether the higher degree did gain little.
-        is_linear_wave: Whether the problem is linear, and carries fine ripples along undamped.
+        carries_waves: Whether the problem carries fine ripples along undamped.
     """
 
     slabs: list[Any]
@@ -60,7 +60,7 @@ class PassResult(NamedTuple):
     breakdown: Breakdown | None = None
     safety_factor: float = 1.0
     shows_kink: bool = False
-    is_linear_wave: bool = False
+    carries_waves: bool = False
 
     @property
     def scales(self) -> PerUnknown:

@@ -4,48 +4,45 @@ Between its fronts such a solution is smooth, so it converges as fast as a smoot
 solution of lower degree chooses the steps and the meshes, and its difference from the other estimates the error.
 """
 
-import dataclasses
-import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from oscjax.numerics.sampling import golden_fractions
 from oscjax.solvers.pde import adaptivity, controller, fronts, operators
-from oscjax.solvers.pde.anderson import anderson
 from oscjax.solvers.pde.box import BoxProblem
 from oscjax.solvers.pde.budget import MAX_STORED_COEFFICIENTS, Breakdown
-from oscjax.solvers.pde.collocation import CollocationSystem
-from oscjax.solvers.pde.controller import FAILED_STEP, LAST_TWO_MODES, LocalErrors
-from oscjax.solvers.pde.data_mesh import DataMeshes, data_meshes
+from oscjax.solvers.pde.controller import FAILED_STEP
+from oscjax.solvers.pde.data_mesh import DataMeshes
 from oscjax.solvers.pde.error_estimate import EXTRA_POINTS, Discrepancy, PassResult
 from oscjax.solvers.pde.fronts import Junction, Lines, Paths
-from oscjax.solvers.pde.galerkin import ENDS, Field, StepEquations, across_cells
-from oscjax.solvers.pde.grid import Coefficients, PerUnknown, TensorGrid
+from oscjax.solvers.pde.grid import PerUnknown
 from oscjax.solvers.pde.hyperbolic import HyperbolicSystem
-from oscjax.solvers.pde.initial_state import initial_state
-from oscjax.solvers.pde.mesh import AxisMesh, fixed_mesh
+from oscjax.solvers.pde.mesh import AxisMesh
 from oscjax.solvers.pde.progress_check import Milestone, require_wave_within
-from oscjax.solvers.pde.scales import Sensitivities, sensitivities_of, uniform_sensitivities, unknown_scales
+from oscjax.solvers.pde.scales import uniform_sensitivities, unknown_scales
 from oscjax.solvers.pde.settings import PassSettings
 from oscjax.solvers.pde.slab import Span
 from oscjax.solvers.pde.step_control import JOINED_TAIL_SHARE, JOINING_LOSS_SHARE
+from oscjax.solvers.pde.tracked_step import (
+    TrackingSetup,
+    WaveState,
+    WaveStep,
+    final_state,
+    initial_wave,
+    local_errors,
+    solved_step,
+)
 
 _FIRST_STEP = 1 / 4  # Of the duration. The controller soon corrects it.
-_SPEED_SAMPLES = 17  # Across the box, for a typical speed.
 _TRIAL_DISCOUNT = 10  # A rejected step tells how large the solution will be, but may overstate that by such a factor.
 _SHORT_STEP = 1 / 4  # A step that a meeting cuts to less than this share says nothing of the size to try next.
 _MAX_REMESHINGS = 12  # In one step. More would be spent on a singularity that no front follows.
 _JUMP = 100  # Times the local tolerance: a larger mismatch of a displacement is a jump, and no error of ours.
+_ECHO = 2  # A smaller jump is ignored. Where it meets its own reflection, that errs by so many times its size.
 _NARROW_SHARE = 1 / 4  # Of the mean element. Beside a narrower one, even a strong kink looks smooth.
-_EDGES = (-1 + 1e-6, 1 - 1e-6)  # Just inside a cell, since the data may switch on its sides.
 
-_MAX_ITERATIONS = 40  # More mean that the step is too long for the terms of lower order.
-_TARGET_SHARE = 1e-3  # Of the tolerance, since iteration errors add up over the steps.
-_MIN_TARGET = 1e-14  # Rounding is not far below.
-_ACCEPTABLE_SHARE = 0.1  # Suffices where rounding halts the iteration.
 _WORK_PER_STEP = 5e-3  # Besides its linear algebra.
 
 
@@ -60,23 +57,6 @@ class MovingSlab(NamedTuple):
     def span(self) -> Span:
         """The step."""
         return self.paths.span
-
-
-class _State(NamedTuple):
-    """A solution between two steps: its components, and its `integrated` unknowns at the low end of the axis."""
-
-    grid: TensorGrid
-    components: Coefficients
-    anchors: Float[np.ndarray, " integrated"]
-
-    def on_mesh(self, mesh: AxisMesh) -> "_State":
-        grid = self.grid.with_meshes([mesh])
-        return self._replace(grid=grid, components=grid.projected_from(self.grid, self.components))
-
-
-class _Step(NamedTuple):
-    equations: StepEquations
-    field: Field
 
 
 class _Control(NamedTuple):
@@ -94,76 +74,23 @@ class _Control(NamedTuple):
     time: float
     lines: Lines
     regions: AxisMesh
-    state: _State | None
+    state: WaveState | None
     step_size: float
     amplitudes: PerUnknown
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class _Setup:
-    """What stays the same over a pass."""
-
-    settings: PassSettings
-    system: HyperbolicSystem
-
-    @functools.cached_property
-    def lasting(self) -> DataMeshes:
-        """What the equations and the boundary conditions call for. The initial data's kinks do not stay in place."""
-        return data_meshes(self.settings.problem, with_initial_data=False)
-
-    @functools.cached_property
-    def walls(self) -> set[float]:
-        """The ends of the axis, and the places where those data switch."""
-        return {0.0, self.system.length, *self.switches(self.lasting, self.system.space)}
-
-    @functools.cached_property
-    def sensitivities(self) -> Sensitivities:
-        problem = self.settings.problem
-        grid = TensorGrid(problem, (self.settings.data_meshes.initial[self.system.space],), self.settings.points)
-        state = initial_state(grid)
-        collocation = CollocationSystem(grid)
-        time = problem.bounds[problem.time].mean(keepdims=True)
-        return sensitivities_of(collocation, collocation.jacobian([*state.columns, 0 * state.values], time))
-
-    @functools.cached_property
-    def units(self) -> Float[np.ndarray, " components"]:
-        """Each component's size in a wave of amplitude 1 that is as long as the axis."""
-        length = self.system.length
-        duration = self.settings.problem.lengths[self.settings.problem.time]
-        fractions = golden_fractions(_SPEED_SAMPLES)
-        speeds = self.system.characteristics(length * fractions[:, None], duration * fractions).speeds
-        frequency = max(np.abs(speeds).max() / length, 1 / duration)
-        return np.array([frequency**own.in_time / length**own.in_space for own in self.system.components])
-
-    @functools.cached_property
-    def owners(self) -> list[int]:
-        """Each component's unknown."""
-        return [component.unknown for component in self.system.components]
-
-    def switches(self, meshes: DataMeshes, axis: int) -> list[float]:
-        return (meshes.switches[axis] - self.settings.problem.origin[axis]).tolist()
-
-    def amplitudes(self, field: Field) -> PerUnknown:
-        amplitudes = np.zeros(len(self.settings.problem.names))
-        np.maximum.at(amplitudes, self.owners, np.abs(field).max(axis=(1, 2, 3)) / self.units)
-        return amplitudes
-
-    def scales(self, amplitudes: PerUnknown) -> Float[np.ndarray, " components"]:
-        return unknown_scales(amplitudes, self.sensitivities)[self.owners] * self.units
-
-
 def can_track_fronts(problem: BoxProblem, meshes: DataMeshes) -> bool:
-    """Whether the method applies. It has no search for what a sharp function of the unknowns could hide."""
+    """Whether the method applies. It cannot follow the kinks of a switch on the unknowns, or along a curve."""
     if problem.time_axis is None or len(problem.space_axes) > 1 or meshes.has_curved_switch:
         return False
     is_forward = problem.origin[problem.time] == problem.bounds[problem.time, 0]
-    is_tame = all(feature.is_data and feature.residual in problem.equations for feature in meshes.watched)
+    is_tame = all(feature.switch is None and feature.residual in problem.equations for feature in meshes.watched)
     return is_forward and is_tame and HyperbolicSystem(problem).is_semilinear
 
 
 def track_fronts(settings: PassSettings) -> PassResult:
     """One pass. No corner is left out of its error."""
-    setup = _Setup(settings, HyperbolicSystem(settings.problem))
+    setup = TrackingSetup(settings, HyperbolicSystem(settings.problem))
     slabs = []
     discrepancies = []
     stored = 0
@@ -179,7 +106,7 @@ def track_fronts(settings: PassSettings) -> PassResult:
     return PassResult(slabs, discrepancies, setup.sensitivities, settings.corners)
 
 
-def _steps(setup: _Setup) -> Iterator[tuple[MovingSlab, Discrepancy]]:
+def _steps(setup: TrackingSetup) -> Iterator[tuple[MovingSlab, Discrepancy]]:
     settings = setup.settings
     stops = setup.lasting.permanent[settings.problem.time].breaks[1:]
     lines = fronts.lines_from(setup.system, _first_junctions(setup), 0.0)
@@ -191,7 +118,7 @@ def _steps(setup: _Setup) -> Iterator[tuple[MovingSlab, Discrepancy]]:
         while control.time != stop:
             embedded, line_paths, control = _controlled_step(setup, control, stop)
             paths = embedded.equations.paths
-            step = _solved(setup, control, paths, state, settings.points + EXTRA_POINTS, embedded)
+            step = solved_step(setup, control.amplitudes, paths, state, settings.points + EXTRA_POINTS, embedded)
             if step is None:
                 raise Breakdown("the solution is too sensitive to follow")
             yield _slab_of(step), _discrepancy(setup, control, step, embedded)
@@ -201,20 +128,21 @@ def _steps(setup: _Setup) -> Iterator[tuple[MovingSlab, Discrepancy]]:
             require_wave_within(settings.wave_limits.kinked, history, stops[-1])
 
 
-def _first_junctions(setup: _Setup) -> list[Junction]:
+def _first_junctions(setup: TrackingSetup) -> list[Junction]:
     """Fronts may set out from the ends, and from wherever any of the data switch."""
     space = setup.system.space
     standing = setup.lasting.permanent[space].breaks
     distance = fronts.meeting_distance(setup.system)
-    kinks = [own for own in setup.switches(setup.settings.data_meshes, space) if min(abs(standing - own)) > distance]
+    switches = setup.switches(setup.settings.data_meshes, space)
+    kinks = [own for own in switches if min(abs(standing - own)) > distance]
     junctions = [Junction(place, place in standing, frozenset()) for place in sorted([*standing, *kinks])]
-    return fronts.scattered(setup.system, junctions, [*setup.walls, *setup.switches(setup.settings.data_meshes, space)])
+    return fronts.scattered(setup.system, junctions, [*setup.walls, *switches])
 
 
-# ---- One step
+# ---- Choosing a step
 
 
-def _controlled_step(setup: _Setup, control: _Control, stop: float) -> tuple[_Step, Paths, _Control]:
+def _controlled_step(setup: TrackingSetup, control: _Control, stop: float) -> tuple[WaveStep, Paths, _Control]:
     """The embedded solution's next step that is resolved; the paths of its lines; and `control` as it then stands."""
     settings = setup.settings
     rejections = 0
@@ -226,9 +154,10 @@ def _controlled_step(setup: _Setup, control: _Control, stop: float) -> tuple[_St
             control = control._replace(step_size=controller.size_after_rejection(control.step_size, 0.0, rejections))
             rejections += 1
             continue
-        step = _solved(setup, control, line_paths.with_breaks(control.regions), control.state, settings.points)
+        paths = line_paths.with_breaks(control.regions)
+        step = solved_step(setup, control.amplitudes, paths, control.state, settings.points)
         reached = setup.amplitudes(step.field) if step else control.amplitudes
-        errors = _local_errors(setup, step, np.maximum(control.amplitudes, reached)) if step else FAILED_STEP
+        errors = local_errors(setup, step, np.maximum(control.amplitudes, reached)) if step else FAILED_STEP
         factor = controller.ideal_factor(errors, settings.points - 2)
         size = line_paths.span.length
         control = control._replace(amplitudes=np.maximum(control.amplitudes, reached / _TRIAL_DISCOUNT))
@@ -249,7 +178,7 @@ def _controlled_step(setup: _Setup, control: _Control, stop: float) -> tuple[_St
     raise Breakdown("the solution has a singularity that no front follows")
 
 
-def _next_paths(setup: _Setup, control: _Control, stop: float) -> Paths | None:
+def _next_paths(setup: TrackingSetup, control: _Control, stop: float) -> Paths | None:
     """Up to the next meeting or to `stop`. If that is too far, half of two steps at most, so as to leave no sliver."""
     points = setup.settings.points + EXTRA_POINTS
     horizon = Span(control.time, min(stop, control.time + 2 * control.step_size))
@@ -259,93 +188,7 @@ def _next_paths(setup: _Setup, control: _Control, stop: float) -> Paths | None:
     return fronts.paths_over(setup.system, control.lines, Span(control.time, sum(paths.span) / 2), points)
 
 
-def _solved(
-    setup: _Setup, control: _Control, paths: Paths, state: _State | None, points: int, predictor: _Step | None = None
-) -> _Step | None:
-    """The step from `state`, or if that is None from the initial conditions. None if the iteration fails."""
-    settings = setup.settings
-    if state is None:
-        state, _ = _initial_state(setup, paths, points)
-    nodes = operators.gauss_nodes(points)
-    places = across_cells(paths.starts[:, None], nodes).ravel()
-    by_component = state.components.reshape(len(setup.owners), -1)
-    start = (operators.evaluation_at(state.grid.meshes[0], points, places) @ by_component.T).T
-    equations = StepEquations(setup.system, paths, points, start.reshape(len(start), -1, points), state.anchors)
-    sweep = equations.sweep(settings.budget)
-
-    def scales(field: Field) -> np.ndarray:
-        return setup.scales(np.fmax(control.amplitudes, setup.amplitudes(field)))[:, None, None, None]
-
-    if predictor is None:
-        guess = np.repeat(equations.start[..., None], points, axis=-1)
-    else:
-        guess = predictor.equations.resampled(predictor.field, nodes, nodes)
-    acceptable = _ACCEPTABLE_SHARE * settings.local_tol
-    result = anderson(
-        lambda field: sweep(equations.rows(field)),
-        guess,
-        scales,
-        target=max(_TARGET_SHARE * settings.local_tol, _MIN_TARGET),
-        acceptable=acceptable,
-        max_iterations=_MAX_ITERATIONS,
-    )
-    return _Step(equations, result.value) if result.error <= max(acceptable, _MIN_TARGET) else None
-
-
-def _initial_state(setup: _Setup, paths: Paths, points: int) -> tuple[_State, PerUnknown]:
-    """On the first step's mesh; and the largest jump of each `integrated` unknown, which its slope does not show."""
-    system = setup.system
-    mesh = fixed_mesh(paths.starts)
-    grid = TensorGrid(system.problem, (mesh,), points)
-    derivatives = grid.unpack(initial_state(grid).derivatives)
-    to_series = operators.interpolation(mesh, operators.gauss_nodes(points))
-    components = [
-        to_series @ (grid.evaluation(unknown, 0, in_space) @ derivatives[unknown][:, in_time])
-        for unknown, in_time, in_space in system.components
-    ]
-    anchors = []
-    jumps = np.zeros(len(derivatives))
-    for unknown in system.integrated:
-        sides = operators.evaluation(mesh, int(grid.modes[unknown, 0]), ENDS) @ derivatives[unknown][:, 0]
-        anchors.append(sides[0])
-        jumps[unknown] = np.abs(sides[2::2] - sides[1:-1:2]).max(initial=0)
-    component_grid = TensorGrid(system.component_problem, (mesh,), points)
-    return _State(component_grid, np.concatenate(components)[:, None], np.array(anchors)), jumps
-
-
-def _local_errors(setup: _Setup, step: _Step, amplitudes: PerUnknown) -> LocalErrors:
-    """The tails of the components and of the paths."""
-    equations = step.equations
-    scales = setup.scales(amplitudes)[:, None, None, None]
-    to_last_modes = operators.reference_interpolation(equations.nodes)[-2:]
-    in_space = np.abs(to_last_modes @ step.field / scales).max(axis=(0, 2, 3))
-    in_time = np.abs(step.field @ to_last_modes.T * LAST_TWO_MODES / scales).max()
-    of_paths = np.abs(equations.paths.displacements[:, -2:]).max() * equations.points**2 / setup.system.length
-    if setup.settings.data_meshes.watched:
-        in_space = np.maximum(in_space, (_hidden_effects(step, _EDGES, equations.nodes) / scales).max(axis=(0, 2, 3)))
-        in_time = max(in_time, (_hidden_effects(step, equations.nodes, _EDGES) / scales).max())
-    return LocalErrors(max(in_time, of_paths) / setup.settings.local_tol, [in_space])
-
-
-def _hidden_effects(step: _Step, space_nodes: tuple[float, ...], time_nodes: tuple[float, ...]) -> Field:
-    """What a front of the data could do from the sliver beyond the outermost Gauss points; see `defects`."""
-    equations = step.equations
-    system = equations.system
-    jet = equations.jet(step.field)
-    at_gauss_points = np.array(system.residuals(equations.places, equations.times, jet))
-    resampled_jet = {name: equations.resampled(values, space_nodes, time_nodes) for name, values in jet.items()}
-    places = across_cells(equations.paths.places(time_nodes), space_nodes)
-    times = equations.paths.times(time_nodes)
-    defects = system.residuals(places, times, resampled_jet) - equations.resampled(
-        at_gauss_points, space_nodes, time_nodes
-    )
-    inverse_mass, _ = system.principal_part(places, times)
-    rates = np.einsum("...ab,b...->a...", inverse_mass[..., : len(defects)], defects)
-    sliver = (1 + equations.nodes[0]) / 2
-    return np.abs(rates) * sliver * equations.paths.span.length
-
-
-def _slab_of(step: _Step) -> MovingSlab:
+def _slab_of(step: WaveStep) -> MovingSlab:
     """With one more mode than the components have, so that their integrals are exact."""
     equations = step.equations
     nodes = operators.closed_nodes(equations.points + 1)
@@ -355,12 +198,12 @@ def _slab_of(step: _Step) -> MovingSlab:
     return MovingSlab(equations.paths, series.transpose(1, 3, 2, 0), np.median(np.abs(residuals), axis=(2, 3)).T)
 
 
-def _discrepancy(setup: _Setup, control: _Control, step: _Step, embedded: _Step) -> Discrepancy:
+def _discrepancy(setup: TrackingSetup, control: _Control, step: WaveStep, embedded: WaveStep) -> Discrepancy:
     """Raises `Breakdown` if a displacement jumps: its slope and its velocity cannot hold that."""
     equations = step.equations
     mismatches = equations.displacement_errors(step.field)
     if control.state is None:
-        mismatches = np.maximum(mismatches, _initial_state(setup, equations.paths, equations.points)[1])
+        mismatches += initial_wave(setup, equations.paths, equations.points)[1]
     nodes = operators.closed_nodes(equations.points + 2)
     values = equations.unknowns(step.field, nodes)
     magnitudes = np.abs(values).max(axis=(1, 2, 3))
@@ -368,15 +211,15 @@ def _discrepancy(setup: _Setup, control: _Control, step: _Step, embedded: _Step)
     if not np.all(mismatches <= _JUMP * setup.settings.local_tol * scales):
         raise Breakdown("the solution jumps")
     differences = np.abs(values - embedded.equations.unknowns(embedded.field, nodes)).max(axis=(1, 2, 3))
-    return Discrepancy(magnitudes, differences, np.zeros((0, len(magnitudes)))).at_least(mismatches)
+    return Discrepancy(magnitudes, differences, np.zeros((0, len(magnitudes)))).at_least(_ECHO * mismatches)
 
 
 # ---- Between two steps
 
 
 def _after(
-    setup: _Setup, control: _Control, line_paths: Paths, embedded: _Step, step: _Step
-) -> tuple[_Control, _State]:
+    setup: TrackingSetup, control: _Control, line_paths: Paths, embedded: WaveStep, step: WaveStep
+) -> tuple[_Control, WaveState]:
     """The control and the solution's state for the next step, less the breaks and fronts that are not needed."""
     settings = setup.settings
     time = line_paths.span.stop
@@ -386,7 +229,7 @@ def _after(
     mesh = _mesh_with_kept_breaks(np.unique(breaks), junctions, has_met)
     is_open = np.diff(breaks) > 0
 
-    embedded_state = _final_state(embedded, mesh, is_open)
+    embedded_state = final_state(embedded, mesh, is_open)
     (coarse,) = adaptivity.coarsened(
         embedded_state.grid,
         embedded_state.components,
@@ -399,7 +242,7 @@ def _after(
     lines = fronts.lines_from(setup.system, fronts.scattered(setup.system, kept, _sources(setup, kept, time)), time)
     regions = fronts.regions_of(lines, coarse.breaks)
     control = control._replace(time=time, lines=lines, regions=regions, state=embedded_state.on_mesh(coarse))
-    return control, _final_state(step, mesh, is_open).on_mesh(coarse)
+    return control, final_state(step, mesh, is_open).on_mesh(coarse)
 
 
 def _mesh_with_kept_breaks(
@@ -415,16 +258,7 @@ def _mesh_with_kept_breaks(
     return AxisMesh(breaks, is_fixed)
 
 
-def _final_state(step: _Step, mesh: AxisMesh, is_open: np.ndarray) -> _State:
-    """On `mesh`, which has the cells that do not end in a point."""
-    equations = step.equations
-    values = step.field[:, is_open] @ operators.from_gauss_points(equations.points, ENDS)[1]
-    series = values @ operators.reference_interpolation(equations.nodes).T
-    grid = TensorGrid(equations.system.component_problem, (mesh,), equations.points)
-    return _State(grid, series.reshape(-1, 1), equations.integrals(step.field, ENDS, ENDS)[:, 0, 0, 1])
-
-
-def _sources(setup: _Setup, junctions: list[Junction], time: float) -> set[float]:
+def _sources(setup: TrackingSetup, junctions: list[Junction], time: float) -> set[float]:
     """The places from which new fronts may set out: by reflection, or because the data switch at this time."""
     system = setup.system
     problem = system.problem

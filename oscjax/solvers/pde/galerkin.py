@@ -131,7 +131,7 @@ class StepEquations:
         return rows
 
     def displacement_errors(self, field: Field) -> Float[np.ndarray, " unknowns"]:
-        """By how much each unknown misses those conditions that are imposed only by their derivatives."""
+        """By how much in all each unknown misses those conditions that are imposed only by their derivatives."""
         system = self.system
         errors = np.zeros(len(system.time_orders))
         at_ends = self._at_ends(field)
@@ -139,7 +139,7 @@ class StepEquations:
             values = [at_ends[self._end_of(term.point)][system.derivative_of(term)] for term in condition.terms]
             coefficients = sum(map(np.abs, condition.partials(self._end_coordinates, values)))
             error = np.abs(condition(self._end_coordinates, values) / coefficients).max()
-            np.maximum.at(errors, list(condition.unknowns), error)
+            errors[list(condition.unknowns)] += error
         return errors
 
     def sweep(self, budget: Budget) -> Callable[[Field], Field]:
@@ -266,7 +266,7 @@ class StepEquations:
 
         count = len(system.components)
         enters = np.concatenate([speeds[0], -speeds[-1]], axis=1) > _STILL * greatest_speed
-        if np.any(enters != enters[0]) or enters[0].sum() != len(system.problem.boundary_conditions):
+        if np.any(enters.sum(axis=1) != len(system.problem.boundary_conditions)):
             raise Breakdown("the conditions are not those of the waves that enter")
         at_ends = np.zeros((self.points, 2 * count, 2 * count))
         at_ends[:, :count, :count] = vectors[0]
@@ -274,7 +274,7 @@ class StepEquations:
         return _Upwinding(
             upward=vectors * np.maximum(speeds, 0)[..., None, :] @ strengths,
             downward=vectors * np.minimum(speeds, 0)[..., None, :] @ strengths,
-            entering=at_ends[..., enters[0]],
+            entering=np.array([own[:, is_chosen] for own, is_chosen in zip(at_ends, enters, strict=True)]),
             greatest_speed=greatest_speed,
         )
 

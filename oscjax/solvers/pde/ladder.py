@@ -15,9 +15,13 @@ from oscjax.solvers.pde.settings import MIN_LOCAL_TOL
 _ROUGHEST_LOCAL_TOL = 1e-2
 _MAX_TIGHTENING = 10
 _MIN_TIGHTENING = 2  # A smaller gain is not worth another pass.
+_MIN_GAIN = 1.5  # In the time that a rung covers before it breaks down. A blow-up or a jump allows none.
 _SHARE_OF_WORK_LEFT = 0.7  # That the next rung aims at, since the rate of convergence is known only roughly.
-_MIN_WORK_EXPONENT = 0.05  # That of a method of order 20.
-_SMOOTH_WORK_EXPONENT = 0.3  # Order 10 on three axes, which a smooth solution exceeds.
+
+# The work goes as the local tolerance to minus an exponent: the number of axes over the order of convergence.
+_MIN_WORK_EXPONENT = 0.05  # Order 40 on two axes.
+_MIN_KINKED_EXPONENT = 0.25  # Steps that follow a jump in the fourth derivative, which is about the weakest to show.
+_MAX_SMOOTH_EXPONENT = 0.5  # Order 6, that of the roughest passes, on three axes.
 
 
 class Rung(NamedTuple):
@@ -29,7 +33,7 @@ class Rung(NamedTuple):
 
 
 def climb(run_pass: Pass, budget: Budget) -> Iterator[Rung]:
-    """The rungs that `budget` pays for. Only the last may have broken down."""
+    """The rungs that `budget` pays for. They end at a breakdown that a finer rung is unlikely to get past."""
     rungs: list[Rung] = []
     local_tol = _ROUGHEST_LOCAL_TOL
     while local_tol > MIN_LOCAL_TOL:
@@ -37,7 +41,7 @@ def climb(run_pass: Pass, budget: Budget) -> Iterator[Rung]:
         result = run_pass(local_tol, budget)
         rungs.append(Rung(local_tol, budget.spent - spent_before, result))
         yield rungs[-1]
-        if result.breakdown:
+        if result.breakdown and not (result.breakdown.is_final and _gains_ground(rungs)):
             return
         affordable_growth = _SHARE_OF_WORK_LEFT * (budget.limit - budget.spent) / rungs[-1].work
         tightening = min(affordable_growth ** (1 / _work_exponent(rungs)), _MAX_TIGHTENING)
@@ -46,22 +50,25 @@ def climb(run_pass: Pass, budget: Budget) -> Iterator[Rung]:
         local_tol /= tightening
 
 
+def _gains_ground(rungs: Sequence[Rung]) -> bool:
+    """Whether the last got much further than the one before, as it does if only the errors of a long march stop it."""
+    reached = [0.0, *(sum(abs(slab.span.length) for slab in rung.result.slabs) for rung in rungs)]
+    return reached[-1] > _MIN_GAIN * reached[-2]
+
+
 def converges_slowly(rungs: Sequence[Rung]) -> bool:
-    """Whether these complete rungs converge as they do at a kink."""
-    return rungs[-1].result.shows_kink or _work_exponent(rungs) > _SMOOTH_WORK_EXPONENT
+    """Whether the work of these complete rungs rises faster than it does for any smooth solution."""
+    return _work_exponent(rungs) > _MAX_SMOOTH_EXPONENT
 
 
-def forecast_work(rungs: Sequence[Rung], local_tol: float) -> float:
-    """That of a pass with `local_tol`, if the work goes on rising as it did over the last of these complete rungs."""
+def work_at_a_kink(rungs: Sequence[Rung], local_tol: float) -> float:
+    """The forecast for a pass with `local_tol`, if the work goes on rising as it did over these complete rungs."""
     last = rungs[-1]
-    return last.work * (last.local_tol / local_tol) ** _work_exponent(rungs)
+    return last.work * (last.local_tol / local_tol) ** max(_work_exponent(rungs), _MIN_KINKED_EXPONENT)
 
 
 def _work_exponent(rungs: Sequence[Rung]) -> float:
-    """The work goes as the local tolerance to minus this power: the number of axes over the order of convergence.
-
-    It is measured over the last three rungs, since a mesh grows in jumps.
-    """
+    """Over the last three rungs, since a mesh grows in jumps."""
     earlier = rungs[-3:][0]
     last = rungs[-1]
     if earlier is last:

@@ -26,10 +26,11 @@ from oscjax.solvers.pde.scales import Sensitivities, uniform_sensitivities
 from oscjax.solvers.pde.settings import PassSettings
 from oscjax.solvers.pde.slab import Slab, Span
 from oscjax.solvers.pde.startup import EXTRA_STAGES, Startup, start_up
-from oscjax.solvers.pde.step_control import ControlState, controlled_step, weights_at_end
+from oscjax.solvers.pde.step_control import ControlState, controlled_step, largest_time_tail, weights_at_end
 from oscjax.solvers.pde.time_step import Step, Stepper, radau_step
 
 _FIRST_STEP = 1 / 4  # Of the duration. The controller soon corrects it.
+_MAX_SHORTENINGS = 3  # Of a step that only the embedded solution can take.
 _MAX_DISCREPANCY = 0.3  # Two solutions that differ by this share of their size have nothing more to say.
 
 # The trial step that learns how large the sources will make each unknown.
@@ -80,7 +81,7 @@ def march(settings: PassSettings) -> PassResult:
         breakdown=breakdown,
         safety_factor=float(np.clip(slowness, settings.min_safety_factor, MAX_SAFETY_FACTOR)),
         shows_kink=slowness > 1,
-        is_linear_wave=carries_waves and settings.problem.is_linear,
+        carries_waves=carries_waves,
     )
 
 
@@ -105,8 +106,7 @@ def _steps_through(
         trial_size = np.sign(stop) * min(abs(stop - control.time), startup.max_first_step)
         control = _with_foreseen_magnitudes(settings, control, trial_size)
         while control.time != stop:
-            embedded, control = controlled_step(settings, startup, control, stop)
-            step, stepper = _higher_degree_step(settings, stepper, state, embedded, control)
+            embedded, control, step, stepper = _both_steps(settings, startup, control, stepper, state, stop)
             state = step.end
             discrepancy = discrepancy_between(step.slab, embedded.slab, settings.corners)
             control = control._replace(
@@ -115,7 +115,7 @@ def _steps_through(
             )
             discrepancy = discrepancy.at_least(control.hidden_error * control.scales)
             history.append(Milestone(settings.budget.spent, control.time, abs(step.slab.span.length)))
-            sum_of_tail_ratios += _tail_ratio(settings, control, step, embedded)
+            sum_of_tail_ratios += _tail_ratio(settings, control, step, embedded, in_time=startup.carries_waves)
             slowness = sum_of_tail_ratios / len(history) / _SMOOTH_TAIL_RATIO
             yield _AcceptedStep(_for_storage(step.slab), discrepancy, slowness, control.stepper.sensitivities)
 
@@ -139,19 +139,37 @@ def _with_foreseen_magnitudes(settings: PassSettings, control: ControlState, ste
     return control
 
 
+def _both_steps(
+    settings: PassSettings,
+    startup: Startup,
+    control: ControlState,
+    stepper: Stepper,
+    state: TimeState | None,
+    stop: float,
+) -> tuple[Step, ControlState, Step, Stepper]:
+    """The embedded solution's step and the solution's, each with what it hands on.
+
+    A step may be just short enough for the one's iteration, and too long for the other's.
+    """
+    for _ in range(_MAX_SHORTENINGS):
+        embedded, advanced = controlled_step(settings, startup, control, stop)
+        step, stepper = _higher_degree_step(settings, stepper, state, embedded, advanced)
+        if step is not None:
+            return embedded, advanced, step, stepper
+        control = control._replace(step_size=abs(embedded.slab.span.length) / 2)
+    raise Breakdown("the solution is too sensitive to follow", is_final=True)
+
+
 def _higher_degree_step(
     settings: PassSettings, stepper: Stepper, state: TimeState | None, embedded: Step, control: ControlState
-) -> tuple[Step, Stepper]:
+) -> tuple[Step | None, Stepper]:
     """The solution's step over the span and the meshes of `embedded`, from `state`, or if None from the start."""
     embedded_grid = embedded.slab.grid
     if state is None or state.grid.meshes != embedded_grid.meshes:
         grid = embedded_grid.with_points(embedded_grid.points + EXTRA_POINTS)
         state = initial_state(grid) if state is None else state.projected_on(grid)
     stepper = stepper._replace(try_separable=control.stepper.try_separable)
-    step, stepper = radau_step(settings, stepper, state, embedded.slab.span, control.magnitudes, embedded.slab)
-    if step is None:
-        raise Breakdown("the solution is too sensitive to follow", is_final=True)
-    return step, stepper
+    return radau_step(settings, stepper, state, embedded.slab.span, control.magnitudes, embedded.slab)
 
 
 def _for_storage(slab: Slab) -> Slab:
@@ -159,15 +177,23 @@ def _for_storage(slab: Slab) -> Slab:
     return slab._replace(grid=slab.grid.with_meshes(slab.grid.meshes))
 
 
-def _tail_ratio(settings: PassSettings, control: ControlState, step: Step, embedded: Step) -> float:
-    """The solution's tail over the embedded one's: small where it is smooth, and near 1 at a kink."""
+def _tail_ratio(settings: PassSettings, control: ControlState, step: Step, embedded: Step, in_time: bool) -> float:
+    """The solution's tail over the embedded one's: small where it is smooth, and near 1 at a kink.
+
+    `in_time` counts the tails in time too. In a dispersive wave a kink shows there, as modes too fast for the step.
+    """
     weights = weights_at_end(settings, embedded)
     scales = control.scales
 
-    def largest_tail(state: TimeState) -> float:
-        return adaptivity.largest(adaptivity.element_tails(state.grid, state.values, scales, weights))
+    def in_space(own: Step) -> float:
+        return adaptivity.largest(adaptivity.element_tails(own.end.grid, own.end.values, scales, weights))
 
-    return largest_tail(step.end) / max(largest_tail(embedded.end), _NEGLIGIBLE_TAIL_SHARE * settings.local_tol)
+    def over_step(own: Step) -> float:
+        return largest_time_tail(own, scales, weights)
+
+    negligible = _NEGLIGIBLE_TAIL_SHARE * settings.local_tol
+    tails = (in_space, over_step) if in_time else (in_space,)
+    return max(tail(step) / max(tail(embedded), negligible) for tail in tails)
 
 
 def _require_trustworthy(

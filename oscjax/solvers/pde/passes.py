@@ -8,12 +8,13 @@ then grows as a power of 1/tol. So collocation soon gives up on a dear wave, and
 3. Collocation again, with more patience, if at that rate `tol` is within reach.
 """
 
+import decimal
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from oscjax.solvers.pde import ladder
-from oscjax.solvers.pde.budget import MAX_WORK, Breakdown, Budget, SlowWave
+from oscjax.solvers.pde.budget import Breakdown, Budget, SlowWave
 from oscjax.solvers.pde.error_estimate import Pass, PassResult
 from oscjax.solvers.pde.progress_check import WaveLimits
 from oscjax.solvers.pde.settings import MIN_LOCAL_TOL
@@ -22,15 +23,20 @@ _LOCAL_SHARE = 1 / 4  # Of the tolerance, at first, since local errors add up.
 _MAX_LOCAL_TOL = 1e-3 * _LOCAL_SHARE  # Above this a tail says little of the error.
 _TIGHTENING_MARGIN = 3  # A further pass aims this far below `tol`, since the error does not fall in proportion.
 _MAX_IDLE_PASSES = 2  # Passes that fail to halve the error. At a kink, one may do so by chance.
+_TOL_ABOVE_ROUNDING = 1e-10  # Rounding stays below this even over thousands of steps.
 
 # Amounts of work; see `budget`.
 _CHEAP_TOL = 1e-4  # Where a looser tolerance is asked for, this one is met instead...
 _CHEAP_WORK = 3.0  # ...if that takes no more than this.
 _ROUGH_WORK = 10.0  # For finding a tolerance that can be met. With what comes before, a refusal takes under 15 s.
-_HANDOVER_WORK = 0.5  # A method made for waves needs about this much itself.
-_ROUGH_LIMITS = WaveLimits(_ROUGH_WORK, _ROUGH_WORK)
-_FIRST_LIMITS = WaveLimits(smooth=30.0, kinked=5.0)  # Dearer waves are worth a look at the rate of convergence.
-_LAST_LIMITS = WaveLimits(smooth=MAX_WORK, kinked=60.0)  # At a kink a second pass may be needed, and must fit too.
+
+# When to give up on a wave.
+_FIRST_LIMITS = WaveLimits(kinked=5.0, one_step=3.0)  # A dearer kink is worth a look at the rate of convergence.
+_BEFORE_FRONT_TRACKING = WaveLimits(kinked=0.5, one_step=1.0)  # That method needs about so much work itself...
+_BEFORE_NORMAL_MODES = WaveLimits(smooth=0.5, kinked=0.5, one_step=0.1)  # ...and so does this one...
+_BEFORE_EITHER = WaveLimits(smooth=5.0, kinked=0.5, one_step=1.0)  # ...but a string's narrow pulse may be beyond it.
+_ROUGH_LIMITS = WaveLimits(_ROUGH_WORK, _ROUGH_WORK, one_step=1.0)
+_LAST_LIMITS = WaveLimits(smooth=60.0, kinked=60.0, one_step=6.0)  # A second pass may be needed, and must fit too.
 
 LimitedPass: TypeAlias = Callable[[WaveLimits, float, Budget], PassResult]  # A `Pass`, once it is given the limits.
 
@@ -39,15 +45,17 @@ class Methods(NamedTuple):
     """The ways to solve one problem. None stands for one that does not apply.
 
     Attributes:
+        is_linear: Whether the problem is, so that it can neither blow up nor form a shock.
         collocation: For any problem.
         front_tracking: For a hyperbolic problem with one axis of space.
         normal_modes: For a linear problem with one axis of space and steady coefficients. Yields ever finer solutions,
             which do not depend on `tol`.
     """
 
+    is_linear: bool
     collocation: LimitedPass
-    front_tracking: LimitedPass | None = None
-    normal_modes: Callable[[Budget], Iterator[PassResult]] | None = None
+    front_tracking: LimitedPass | None
+    normal_modes: Callable[[Budget], Iterator[PassResult]] | None
 
 
 class Outcome(NamedTuple):
@@ -56,12 +64,12 @@ class Outcome(NamedTuple):
     Attributes:
         best: The most accurate that covers the domain, or if none does, `last`.
         last: The last that aimed at `tol`.
-        sure_error: An error that a call with that or any larger `tol` is sure to reach, if one is known.
+        sure_tol: A tolerance of one digit that another call is sure to meet, if one is known.
     """
 
     best: PassResult
     last: PassResult
-    sure_error: float | None = None
+    sure_tol: float | None = None
 
 
 def best_pass(methods: Methods, tol: float) -> Outcome:
@@ -72,24 +80,29 @@ def best_pass(methods: Methods, tol: float) -> Outcome:
         if cheap.meets(tol):
             return Outcome(cheap, cheap)
 
-    first = _converged(impatient, _first_local_tol(tol), tol)
-    if first.best.meets(tol):
-        return first
-    if methods.front_tracking:
-        tracked = _converged(functools.partial(methods.front_tracking, _LAST_LIMITS), _first_local_tol(tol), tol)
-        if tracked.best.meets(tol):
-            return tracked
-    if first.best.breakdown and first.best.breakdown.is_final and not first.best.is_linear_wave:
-        return first
-    return _by_way_of_rough_passes(methods, first, tol)
+    aimed = _converged(impatient, _first_local_tol(tol), tol)
+    if aimed.best.meets(tol):
+        return aimed
+    if not (methods.normal_modes and _seems_smooth(aimed.last)) and (tracked := _by_front_tracking(methods, tol)):
+        return tracked
+    if _is_stopped(aimed.best) and not (methods.is_linear and aimed.best.carries_waves):
+        return aimed
+    return _by_way_of_rough_passes(methods, aimed, tol)
 
 
 def _first_limits(methods: Methods) -> WaveLimits:
     if methods.front_tracking:
-        return _FIRST_LIMITS._replace(kinked=_HANDOVER_WORK)
-    if methods.normal_modes:
-        return WaveLimits(_HANDOVER_WORK, _HANDOVER_WORK)
-    return _FIRST_LIMITS
+        return _BEFORE_EITHER if methods.normal_modes else _BEFORE_FRONT_TRACKING
+    return _BEFORE_NORMAL_MODES if methods.normal_modes else _FIRST_LIMITS
+
+
+def _is_stopped(result: PassResult) -> bool:
+    """By the solution itself, rather than by a limit on work or memory."""
+    return result.breakdown is not None and result.breakdown.is_final
+
+
+def _seems_smooth(result: PassResult) -> bool:
+    return bool(result.slabs) and not result.shows_kink
 
 
 def _first_local_tol(tol: float) -> float:
@@ -119,15 +132,34 @@ def _converged(run_pass: Pass, local_tol: float, tol: float) -> Outcome:
     return Outcome(best, last)
 
 
-def _by_way_of_rough_passes(methods: Methods, first: Outcome, tol: float) -> Outcome:
-    """What can be had after `first` has missed `tol`."""
+def _by_front_tracking(methods: Methods, tol: float) -> Outcome | None:
+    """None unless it meets `tol`, or else misses it only for being close to rounding."""
+    if methods.front_tracking is None:
+        return None
+    run_pass = functools.partial(methods.front_tracking, _LAST_LIMITS)
+    for own_tol in sorted({tol, max(tol, _TOL_ABOVE_ROUNDING)}):
+        outcome = _converged(run_pass, _first_local_tol(own_tol), own_tol)
+        if outcome.best.meets(own_tol):
+            return outcome._replace(sure_tol=own_tol)
+    return None
+
+
+def _by_way_of_rough_passes(methods: Methods, aimed: Outcome, tol: float) -> Outcome:
+    """What can be had after the passes `aimed` at `tol` have missed it."""
     budget = Budget(_ROUGH_WORK)
     rough = []
-    if methods.normal_modes and first.last.is_linear_wave:
+    if methods.normal_modes and aimed.last.carries_waves:
         for result in methods.normal_modes(budget):
             if result.meets(tol):
                 return Outcome(result, result)
             rough.append(result)
+        if isinstance(aimed.last.breakdown, SlowWave) and _seems_smooth(aimed.last):  # It gave way to no purpose.
+            aimed = _converged(functools.partial(methods.collocation, _FIRST_LIMITS), _first_local_tol(tol), tol)
+            if aimed.best.meets(tol):
+                return aimed
+            if tracked := _by_front_tracking(methods, tol):
+                return tracked
+
     rungs = []
     for rung in ladder.climb(functools.partial(methods.collocation, _ROUGH_LIMITS), budget):
         if rung.result.meets(tol):
@@ -135,31 +167,41 @@ def _by_way_of_rough_passes(methods: Methods, first: Outcome, tol: float) -> Out
         rough.append(rung.result)
         rungs.append(rung)
 
-    aimed = _with_patience(methods, first, rungs, tol) if isinstance(first.last.breakdown, SlowWave) else first
-    complete = [result for result in (*rough, first.best, aimed.best) if not result.breakdown]
+    final = _with_patience(methods, aimed, rungs, tol) if isinstance(aimed.last.breakdown, SlowWave) else aimed
+    complete = [result for result in (*rough, aimed.best, final.best) if not result.breakdown]
     return Outcome(
-        best=min(complete, key=lambda result: result.error, default=aimed.last),
-        last=aimed.last,
-        sure_error=min((result.error for result in rough if not result.breakdown), default=None),
+        best=min(complete, key=lambda result: result.error, default=final.last),
+        last=final.last,
+        sure_tol=min((_rounded_up(result.error) for result in rough if not result.breakdown), default=None),
     )
 
 
-def _with_patience(methods: Methods, first: Outcome, rungs: Sequence[ladder.Rung], tol: float) -> Outcome:
-    """Goes back to a wave that `first` gave up on, unless the ladder shows that to be in vain."""
-    roughest = rungs[0].result
-    if roughest.is_linear_wave and roughest.breakdown and roughest.breakdown.is_final:  # It cannot be a blow-up.
-        return _abandoned(first, "finer meshes do not bring the error down")
+def _with_patience(methods: Methods, aimed: Outcome, rungs: Sequence[ladder.Rung], tol: float) -> Outcome:
+    """Goes back to a wave on which `aimed` gave up, unless the ladder shows that to be in vain."""
+    complete = [rung for rung in rungs if not rung.result.breakdown]
+    finest = rungs[-1].result
+    if not complete and methods.is_linear and _is_stopped(finest):
+        return _abandoned(aimed, f"even on a rough pass, {finest.breakdown}")
+
+    has_kink = (aimed.last if aimed.last.slabs else finest).shows_kink
+    if not has_kink and not (complete and ladder.converges_slowly(complete)):
+        return _converged(functools.partial(methods.collocation, WaveLimits()), _first_local_tol(tol), tol)
 
     local_tol = _first_local_tol(tol)
-    limits = _LAST_LIMITS
-    complete = [rung for rung in rungs if not rung.result.breakdown]
     if complete:
         local_tol = _tightened(complete[-1].local_tol, complete[-1].result.error, tol)
-        if ladder.converges_slowly(complete):
-            limits = limits._replace(smooth=limits.kinked)
-        if ladder.forecast_work(complete, local_tol) > limits.smooth:
-            return _abandoned(first, "the error falls too slowly as the mesh is refined")
-    return _converged(functools.partial(methods.collocation, limits), local_tol, tol)
+        if ladder.work_at_a_kink(complete, local_tol) > _LAST_LIMITS.kinked:
+            return _abandoned(aimed, "the error falls too slowly as the mesh is refined")
+    return _converged(functools.partial(methods.collocation, _LAST_LIMITS), local_tol, tol)
+
+
+def _rounded_up(error: float) -> float:
+    """To one digit.
+
+    >>> _rounded_up(2.01e-5)
+    3e-05
+    """
+    return float(decimal.Context(prec=1, rounding=decimal.ROUND_CEILING).create_decimal(float(error)))
 
 
 def _abandoned(outcome: Outcome, reason: str) -> Outcome:

@@ -17,7 +17,7 @@ _FORECAST_MARGIN = 2
 # A wave soon settles on its step size, and a false alarm only hands it to another method.
 _MIN_WAVE_SHARE_SPENT = 1 / 10
 _MIN_WAVE_STEPS = 4
-_ENOUGH_WAVE_WORK = 1.5  # So much work makes a forecast, whatever the limit.
+_ENOUGH_WAVE_WORK = 4.0  # So much work makes a forecast, whatever the limit.
 
 _TOO_SHORT = "the windows are too short to reach the end within the limit on work"
 
@@ -31,13 +31,17 @@ class Milestone(NamedTuple):
 
 
 class WaveLimits(NamedTuple):
-    """The forecast of work at which to give up on a wave: one that seems smooth, and one that shows a kink."""
+    """The work at which to give up on a wave.
 
-    smooth: float
-    kinked: float
+    Attributes:
+        smooth: The forecast for one that seems smooth.
+        kinked: The forecast for one that shows a kink.
+        one_step: What may be spent on finding a single step, since before the first there is no forecast.
+    """
 
-
-NO_WAVE_LIMITS = WaveLimits(math.inf, math.inf)
+    smooth: float = math.inf
+    kinked: float = math.inf
+    one_step: float = math.inf
 
 
 def require_progress(history: Sequence[Milestone], end: float, budget: Budget) -> None:

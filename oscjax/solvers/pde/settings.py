@@ -10,7 +10,7 @@ from oscjax.solvers.pde.budget import Budget
 from oscjax.solvers.pde.corners import Corners
 from oscjax.solvers.pde.data_mesh import DataMeshes
 from oscjax.solvers.pde.error_estimate import MAX_SAFETY_FACTOR
-from oscjax.solvers.pde.progress_check import NO_WAVE_LIMITS, WaveLimits
+from oscjax.solvers.pde.progress_check import WaveLimits
 
 # The degree rises with the digits asked for: about where a higher degree and more elements cost the same.
 _POINTS_BEYOND_DIGITS = 3
@@ -39,7 +39,7 @@ class PassSettings(NamedTuple):
     corners: Corners
     local_tol: float
     budget: Budget
-    wave_limits: WaveLimits = NO_WAVE_LIMITS
+    wave_limits: WaveLimits = WaveLimits()
 
     @property
     def points(self) -> int:

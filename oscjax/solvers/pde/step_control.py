@@ -23,7 +23,6 @@ from oscjax.solvers.pde.well_posedness import WaveTerm
 
 _APPROACH_TO_A_JUMP = 1e-4  # Of the duration: how closely a refusal places a jump.
 _WHOLE_STEPS_SLACK = 1e-9  # Keeps rounding from adding a step to a whole number of them.
-_MAX_SHARE_OF_A_STEP = 1 / 10  # Of the limit on a wave's work: a wave on so fine a mesh takes more than ten steps.
 
 # A joint element must stay well within the tolerance, lest it be cut again at once. Losses add up over the steps.
 JOINED_TAIL_SHARE = 1 / 2
@@ -59,7 +58,7 @@ def controlled_step(
     settings: PassSettings, startup: Startup, control: ControlState, stop: float
 ) -> tuple[Step, ControlState]:
     """The next step towards `stop` that is resolved in time and in space, and the state after it."""
-    max_work = _MAX_SHARE_OF_A_STEP * settings.wave_limits.smooth if startup.carries_waves else np.inf
+    max_work = settings.wave_limits.one_step if startup.carries_waves else np.inf
     spent_before = settings.budget.spent
     rejections = 0
     while True:
@@ -138,7 +137,7 @@ def _local_errors(
     space_tails = adaptivity.element_tails(grid, step.stage_values, scales, weights)
     if wave_terms:
         space_tails = _with_velocity_tails(space_tails, wave_terms, step.end, scales, weights)
-    time_tail = _time_tail(step, scales, weights)
+    time_tail = largest_time_tail(step, scales, weights)
     seems_resolved = max(time_tail, adaptivity.largest(space_tails)) <= settings.local_tol
     if seems_resolved and settings.data_meshes.watched:
         return _errors_between_nodes(settings, step, scales, weights, time_tail)
@@ -159,7 +158,7 @@ def _errors_between_nodes(
     raise Breakdown(jump, is_final=True)
 
 
-def _time_tail(step: Step, scales: PerUnknown, weights: PerCell) -> float:
+def largest_time_tail(step: Step, scales: PerUnknown, weights: PerCell) -> float:
     """The weighted relative size of the last two coefficients in time."""
     grid = step.slab.grid
     has_time_derivative = grid.problem.orders[:, grid.problem.time] > 0
