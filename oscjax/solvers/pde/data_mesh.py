@@ -82,13 +82,16 @@ class _DataFeature(NamedTuple):
     has_front: bool
 
 
-def data_meshes(problem: BoxProblem, with_initial_data: bool = True) -> DataMeshes:
-    """Looks over `problem`. Raises `ConvergenceError` if its data alone need too many elements."""
+def data_meshes(problem: BoxProblem, with_initial_data: bool = True, max_knots: int = _MAX_KNOTS) -> DataMeshes:
+    """Looks over `problem`. Raises `ConvergenceError` if its data alone need too many elements.
+
+    A table with up to `max_knots` gets a break at each.
+    """
     axes = range(len(problem.axes))
     lasting = [own for residual in (*problem.equations, *problem.boundary_conditions) for own in features_of(residual)]
     initial_conditions = problem.initial_conditions if with_initial_data else ()
     at_start = [own for residual in initial_conditions for own in features_of(residual)]
-    switches = [_switches_along(problem, [*lasting, *at_start], axis) for axis in axes]
+    switches = [_switches_along(problem, [*lasting, *at_start], axis, max_knots) for axis in axes]
     lasting_data = _examined(problem, lasting, switches)
     initial_data = _examined(problem, at_start, switches)
 
@@ -128,7 +131,7 @@ def _slack(problem: BoxProblem, axis: int) -> float:
     return _SAME_PLACE * problem.lengths[axis] + _SAME_PLACE_IN_FLOATS * problem.float_spacing(axis)
 
 
-def _switches_along(problem: BoxProblem, features: Sequence[Feature], axis: int) -> _AxisSwitches:
+def _switches_along(problem: BoxProblem, features: Sequence[Feature], axis: int, max_knots: int) -> _AxisSwitches:
     """Where the modes that depend on `axis` alone change. Each place found guides the search for later ones."""
     low, high = problem.bounds[axis]
     places = np.zeros(0)
@@ -137,7 +140,7 @@ def _switches_along(problem: BoxProblem, features: Sequence[Feature], axis: int)
     for mode in (feature for feature in features if feature.switch and feature.reads == (axis,)):
         before, after = _brackets_of_changes(mode, np.union1d(np.linspace(low, high, _SWITCH_PROBES), brackets))
         brackets = np.r_[brackets, before, after]
-        if mode.switch is Kind.SEARCH and len(before) > _MAX_KNOTS:
+        if mode.switch is Kind.SEARCH and len(before) > max_knots:
             has_table = True
             places = np.union1d(places, _steep_knots(features, axis, before, after))
         else:
