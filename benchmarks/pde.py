@@ -80,7 +80,7 @@ def errors(name, function):
 
 
 def one(name):
-    """Times the first solve of a process, with the solver's imports, and its first value; and if it is quick, later ones."""
+    """Times the first solve of a process, with its imports and its first value; and if it is quick, later ones."""
     own = case_named(name)
     arguments = (own["equation"], own["conditions"], own["domain"], own.get("params"))
     solving, solution = timed(lambda: oscjax.solve(*arguments, tol=own["tol"]))

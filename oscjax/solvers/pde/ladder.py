@@ -41,7 +41,7 @@ def climb(run_pass: Pass, budget: Budget) -> Iterator[Rung]:
         result = run_pass(local_tol, budget)
         rungs.append(Rung(local_tol, budget.spent - spent_before, result))
         yield rungs[-1]
-        if result.breakdown and not (result.breakdown.is_final and _gains_ground(rungs)):
+        if result.breakdown and not (result.breakdown.is_final and gains_ground(rungs)):
             return
         affordable_growth = _SHARE_OF_WORK_LEFT * (budget.limit - budget.spent) / rungs[-1].work
         tightening = min(affordable_growth ** (1 / _work_exponent(rungs)), _MAX_TIGHTENING)
@@ -50,7 +50,7 @@ def climb(run_pass: Pass, budget: Budget) -> Iterator[Rung]:
         local_tol /= tightening
 
 
-def _gains_ground(rungs: Sequence[Rung]) -> bool:
+def gains_ground(rungs: Sequence[Rung]) -> bool:
     """Whether the last got much further than the one before, as it does if only the errors of a long march stop it."""
     reached = [0.0, *(sum(abs(slab.span.length) for slab in rung.result.slabs) for rung in rungs)]
     return reached[-1] > _MIN_GAIN * reached[-2]

@@ -179,11 +179,11 @@ def _by_way_of_rough_passes(methods: Methods, aimed: Outcome, tol: float) -> Out
 def _with_patience(methods: Methods, aimed: Outcome, rungs: Sequence[ladder.Rung], tol: float) -> Outcome:
     """Goes back to a wave on which `aimed` gave up, unless the ladder shows that to be in vain."""
     complete = [rung for rung in rungs if not rung.result.breakdown]
-    finest = rungs[-1].result
-    if not complete and methods.is_linear and _is_stopped(finest):
-        return _abandoned(aimed, f"even on a rough pass, {finest.breakdown}")
+    roughest = rungs[0].result
+    if methods.is_linear and _is_stopped(roughest) and not complete and not ladder.gains_ground(rungs):
+        return _abandoned(aimed, f"on a rough mesh {roughest.breakdown}, and a finer one does no better")
 
-    has_kink = (aimed.last if aimed.last.slabs else finest).shows_kink
+    has_kink = (aimed.last if aimed.last.slabs else rungs[-1].result).shows_kink
     if not has_kink and not (complete and ladder.converges_slowly(complete)):
         return _converged(functools.partial(methods.collocation, WaveLimits()), _first_local_tol(tol), tol)
 
