@@ -23,8 +23,9 @@ from oscjax.equations.problem import Problem
 from oscjax.pinn import accuracy, plans, rounds, windows
 from oscjax.pinn.accuracy import Corrected
 from oscjax.pinn.conditions import condition_names, periodic_orders
-from oscjax.pinn.construction import PROBES, bare_loss, bounds_of
+from oscjax.pinn.construction import PROBES, bare_loss, batch_of, bounds_of
 from oscjax.pinn.histories import Row, as_columns
+from oscjax.pinn.initial_data import singularities_of
 from oscjax.pinn.losses import Loss
 from oscjax.pinn.points import Points, spread
 from oscjax.pinn.references import Reference
@@ -110,26 +111,28 @@ def _attempts(problem: Problem, form: Form) -> Iterator[tuple[plans.Plan, Loss, 
         """Equal values at both ends are not enough, where another condition takes the place of equal slopes."""
         return (unknown, axis) in periodic and periodic[unknown, axis] >= set(range(form.orders[unknown][axis]))
 
-    axes = range(len(problem.axes))
-    periods = [_PERIOD if all(is_periodic(unknown, axis) for unknown in unknowns) else None for axis in axes]
+    wraps = [all(is_periodic(unknown, axis) for unknown in unknowns) for axis in range(len(problem.axes))]
+    loss = _scaled_loss(problem, form)
+    singularities = singularities_of(loss, form, wraps)
+    loss = loss.replace(trial=loss.trial.replace(singularities=singularities))
+    outputs = len(unknowns) * (1 if singularities is None else singularities.function_count)
+    periods = [_PERIOD if wrap else None for wrap in wraps]
     for plan in plans.PLANS:
-        network = plan.network(len(unknowns), periods)
-        whole = _loss_for(problem, form, network)
+        whole = _with_network(loss, plan.network(outputs, periods))
         for count in plan.window_counts if windows.starts_at_an_end(whole) else (1,):
             yield plan, whole, count
 
 
-def _loss_for(problem: Problem, form: Form, network: Any) -> Loss:
-    """The scaled loss with soft conditions, whose network sees any boundary layers stretched."""
+def _scaled_loss(problem: Problem, form: Form) -> Loss:
+    """The loss with soft conditions and with any boundary layers stretched, but still without a network."""
     bounds = bounds_of(problem)
     half = np.ptp(bounds, axis=1) / 2
     scales = scales_of(form, spread(bounds, PROBES), half, np.zeros((0, len(problem.unknowns))))
     middle = bounds.mean(axis=1)
     trial = Trial(
-        network=network, middle=middle, half=half, stretch=np.float64(1), offset=scales.offset, size=scales.size
+        network=None, middle=middle, half=half, stretch=np.float64(1), offset=scales.offset, size=scales.size
     )
-    weight_count = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(plans.shapes_of(network, len(bounds))))
-    loss = bare_loss(problem, form, trial, spread(bounds, int(_POINTS_PER_WEIGHT * weight_count))).replace(
+    loss = bare_loss(problem, form, trial, spread(bounds, PROBES)).replace(
         condition_names=condition_names(problem, len(form.conditions.uses)),
         equation_factors=1 / scales.equation,
         condition_factors=1 / scales.conditions,
@@ -140,6 +143,13 @@ def _loss_for(problem: Problem, form: Form, network: Any) -> Loss:
     if np.isfinite(widths).any():
         return loss.replace(trial=trial.replace(layers=widths / half[:, None]), term_sizes=scales.equation_terms)
     return loss
+
+
+def _with_network(loss: Loss, network: Any) -> Loss:
+    """`loss` with a network, and enough points for it."""
+    weight_count = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(plans.shapes_of(network, len(loss.axes))))
+    batch = batch_of(loss.bounds, spread(loss.bounds, int(_POINTS_PER_WEIGHT * weight_count)))
+    return loss.replace(trial=loss.trial.replace(network=network), batch=batch)
 
 
 def _through_windows(task: WindowTask, count: int, random: np.random.Generator) -> _Outcome:

@@ -149,10 +149,15 @@ def bare_loss(problem: Problem, form: Form, trial: Any, points: np.ndarray) -> L
         trial=trial,
         params=dict(problem.params),
         read=tuple(form.params),
-        batch=PinnBatch(points=points, face_points=spread(bounds, face_count(*points.shape))),
+        batch=batch_of(bounds, points),
         landmarks=thinned(landmarks, _LANDMARKS) if len(landmarks) else None,
         needs_x64=precision.beyond_float32(*bounds.T),
     )
+
+
+def batch_of(bounds: np.ndarray, points: np.ndarray) -> PinnBatch:
+    """`points`, with a number of points for the faces that suits them."""
+    return PinnBatch(points=points, face_points=spread(bounds, face_count(*points.shape)))
 
 
 def bounds_of(problem: Problem) -> np.ndarray:

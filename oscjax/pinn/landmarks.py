@@ -46,6 +46,12 @@ def jumps_of(form: Form, bounds: Bounds, axis: int) -> Float[np.ndarray, " jumps
     return _jumps(_data_features(form, bounds), bounds, axis)
 
 
+def switches_of(form: Form, row: int, bounds: Bounds, axis: int) -> Float[np.ndarray, " switches"]:
+    """The rising places along an axis at which the data of the condition `row` may jump or have a kink."""
+    features = features_of(residuals_of(form.conditions, form.params)[row])
+    return _changes_of_branch([feature for feature in features if feature.switch is not None], bounds, axis)
+
+
 def thinned(points: Points, count: int) -> Points:
     """Exactly `count` of `points`, evenly chosen, and repeated if they are fewer."""
     if len(points) <= count:
@@ -94,6 +100,10 @@ def _peaks_at_vertices(
 
 
 def _jumps(features: Sequence[Feature], bounds: Bounds, axis: int) -> Float[np.ndarray, " jumps"]:
+    return _changes_of_branch([feature for feature in features if feature.may_jump], bounds, axis)
+
+
+def _changes_of_branch(switches: Sequence[Feature], bounds: Bounds, axis: int) -> Float[np.ndarray, " places"]:
     """Halves each box on which a switch may change its branch, for as long as that can be done."""
 
     def may_change(branches: Interval, sampled: Interval, seen: Interval) -> np.ndarray:
@@ -101,8 +111,8 @@ def _jumps(features: Sequence[Feature], bounds: Bounds, axis: int) -> Float[np.n
 
     rule = SearchRule(may_change, _RULE.max_boxes, _MAX_JUMP_DEPTH)
     places = [np.zeros(0)]
-    for feature in features:
-        if feature.may_jump and feature.reads == (axis,):
+    for feature in switches:
+        if feature.reads == (axis,):
             with np.errstate(all="ignore"):
                 found = search(feature, _lattice(feature, bounds), rule, steep=np.inf)
             if found is not None:

@@ -31,7 +31,7 @@ class Plan:
     """How one kind of network is trained. A *round* is some draws of points, and then an estimate of the error.
 
     Attributes:
-        network: From the number of unknowns, and for each axis its period or None, to the Flax module.
+        network: From the number of outputs, and for each axis its period or None, to the Flax module.
         starts: From that module's shapes and a generator to the candidates for its first "params".
         damping: Gauss-Newton's first.
         window_counts: The numbers of windows to try, in a problem that evolves.
@@ -68,8 +68,8 @@ def sine_pairs(frequencies: np.ndarray, outputs: int, random: np.random.Generato
     return {"Dense_0": hidden, "Dense_1": {"kernel": np.zeros((phases.size, outputs)), "bias": np.zeros(outputs)}}
 
 
-def _sine_network(unknowns: int, periods: Sequence[float | None]) -> MLP:
-    return MLP((_SINE_UNITS if len(periods) in _SINE_REACHES else _SINE_UNITS_BEYOND,), unknowns, "sine")
+def _sine_network(outputs: int, periods: Sequence[float | None]) -> MLP:
+    return MLP((_SINE_UNITS if len(periods) in _SINE_REACHES else _SINE_UNITS_BEYOND,), outputs, "sine")
 
 
 def _sine_starts(shapes: PyTree, random: np.random.Generator) -> list[PyTree]:
@@ -85,8 +85,8 @@ def _sine_starts(shapes: PyTree, random: np.random.Generator) -> list[PyTree]:
     return [sine_pairs(directions * reach, outputs, random) for reach in reaches]
 
 
-def _deep_network(unknowns: int, periods: Sequence[float | None]) -> Any:
-    network = MLP(_DEEP_WIDTHS, unknowns, "tanh")
+def _deep_network(outputs: int, periods: Sequence[float | None]) -> Any:
+    network = MLP(_DEEP_WIDTHS, outputs, "tanh")
     return PeriodicInputs(network, periods) if any(periods) else network
 
 

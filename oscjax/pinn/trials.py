@@ -23,6 +23,7 @@ from oscjax.equations.derivatives import Field
 from oscjax.equations.problem import Params, as_vector
 from oscjax.networks import modules
 from oscjax.pinn.operators import DifferentialOperator, Function, Point
+from oscjax.pinn.singularities import Singularities
 
 # The residuals of some of the built-in conditions, for a function, at a point.
 ConditionRows = Callable[[Sequence[int], Function, Point], Float[jax.Array, " rows"]]
@@ -41,6 +42,7 @@ class Trial(Record):
         middle: P and F are functions of (x - middle) / half.
         stretch: The network is given that coordinate times this.
         layers: If not None, the coordinate is first crowded into boundary layers of these widths; see `crowded`.
+        singularities: If not None, the network has an output for each of their functions in each unknown.
         offset: The network's output N stands for offset + size * N.
     """
 
@@ -54,6 +56,7 @@ class Trial(Record):
     half: Float[AnyArray, " axes"]
     stretch: Scalar
     layers: Float[AnyArray, "axes 2"] | None = None
+    singularities: Singularities | None = None
     offset: Float[AnyArray, " unknowns"]
     size: Float[AnyArray, " unknowns"]
 
@@ -85,7 +88,7 @@ class Trial(Record):
             scaled = (jnp.stack(point) - self.middle) / self.half
             inputs = self.stretch * (scaled if self.layers is None else crowded(scaled, self.layers))
             vanishing = math.prod(scaled[axis] - root for axis, roots in enumerate(self.roots) for root in roots)
-            return lift(*point) + vanishing * self.size * network_outputs(self.network, variables, inputs, names)
+            return lift(*point) + vanishing * self.size * self._outputs(variables, inputs, jnp.stack(point), names)
 
         function: Function = with_network
         if self.trial is not None:
@@ -94,6 +97,15 @@ class Trial(Record):
             if rows and not len(self.roots[axis]):
                 function = self._corrected(function, axis, condition_rows)
         return function
+
+    def _outputs(
+        self, variables: modules.Variables, inputs: jax.Array, point: Point, names: tuple[str, ...]
+    ) -> Float[jax.Array, " unknowns"]:
+        """N for each unknown."""
+        if self.singularities is None:
+            return network_outputs(self.network, variables, inputs, names)
+        factors = modules.apply(self.network, variables, inputs).reshape(-1, len(names))
+        return self.singularities.functions(point) @ factors
 
     def _corrected(self, function: Function, axis: int, condition_rows: ConditionRows) -> Function:
         @jax.jit
