@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -35,7 +36,7 @@ def _sinusoid(x: jax.Array, parity: int) -> jax.Array:
     turns -= jax.lax.round(turns, jax.lax.RoundingMethod.TO_NEAREST_EVEN)
     square = turns * turns
     highest, *lower = _COEFFICIENTS[parity, 8 * x.dtype.itemsize]
-    total = jnp.full_like(x, highest)
+    total: Any = highest
     for coefficient in lower:
         total = total * square + coefficient
     return total * turns if parity else total

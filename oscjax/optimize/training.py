@@ -154,11 +154,13 @@ def train(
     )
     traced = precision.tracing()
     if traced:  # The optimiser may close over a traced learning rate, so it cannot key a cache.
-        start, run_stage = _start, _run_stage
+        first = _start(job, params)
+        run_stage = _run_stage
     else:
-        start = _jit_start
-        run_stage = _jit_run_pinn_stage if hasattr(loss, "linearize") else _jit_run_stage
         job = jax.device_put(precision.unshared(job))
+        first = _jit_start(job, params)
+        takes_jacobians = isinstance(first.optimizer_state, GaussNewtonState)
+        run_stage = _jit_stage_with_jacobians if takes_jacobians else _jit_stage_with_gradients
     stride = job.stride
     has_test = test is not None
 
@@ -177,7 +179,7 @@ def train(
     def history(state: _State, stages_done: int) -> dict[str, np.ndarray]:
         return {column: np.asarray(values)[:stages_done] for column, values in state.training.history.items()}
 
-    return resumable(name, advance, start(job, params), job.stages, describe, history=history, traceable=True).training
+    return resumable(name, advance, first, job.stages, describe, history=history, traceable=True).training
 
 
 def _why_diverged(training: Training, name: str, steps_per_epoch: int) -> str:
@@ -366,5 +368,5 @@ def _all_finite(params: PyTree) -> Flag:
 
 
 _jit_start = bounded_jit(_start)
-_jit_run_pinn_stage = jit_with_options(_run_stage, JACOBIANS)
-_jit_run_stage = jit_with_options(_run_stage, SMALL_NETWORKS)
+_jit_stage_with_jacobians = jit_with_options(_run_stage, JACOBIANS)
+_jit_stage_with_gradients = jit_with_options(_run_stage, SMALL_NETWORKS)

@@ -70,6 +70,14 @@ class ResidualGroup(NamedTuple):
         values = jax.vmap(lambda point: self.operator(function, point, params))(self.points)
         return self.factors * (values - self.targets)
 
+    def sum_of_squares(self, function: NetworkFunction, params: Parameters) -> Scalar:
+        """That of the residuals, in the way that is fastest to differentiate.
+
+        `residuals` goes point by point instead, so that it shares its tracing with the Jacobian and the error.
+        """
+        values = self.operator.at_points(function, self.points, params)
+        return jnp.sum((self.factors * (values - self.targets)) ** 2)
+
 
 class Loss(Record):
     """A pure function of the weights, for any optimiser, and a pytree. `oscjax.pinn.loss` builds it.
@@ -126,7 +134,9 @@ class Loss(Record):
         return {"network": start(network, len(self.axes), as_key(seed)), "constants": constants}
 
     def __call__(self, weights: Weights, points: Any = None) -> Scalar:
-        return sum(jnp.sum(residuals**2) for residuals in self._by_group(weights, self.as_batch(points)))
+        function = self.function(weights)
+        params = self.arguments(weights)
+        return sum(group.sum_of_squares(function, params) for group in self.groups(self.as_batch(points)))
 
     def terms(self, weights: Weights, points: Any = None) -> dict[str, Scalar]:
         """The parts of the loss by name: "equation", each soft condition as it was typed, and "data"."""

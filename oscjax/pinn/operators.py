@@ -11,10 +11,12 @@ from oscjax.core.arrays import Parameters
 from oscjax.core.records import Record, static
 from oscjax.equations.analysis.forms import Relation, Term
 from oscjax.equations.analysis.programs import Program
-from oscjax.equations.analysis.taylor_mode import partial_derivatives
+from oscjax.equations.analysis.taylor_mode import Orders, partial_derivatives
+from oscjax.pinn.points import Points
 
 Function = Callable[..., Float[jax.Array, " unknowns"]]  # Of one scalar for each axis.
 Point = Float[jax.Array, " axes"]
+PointOrColumns = Float[jax.Array, "axes *points"]  # One point, or one in each column.
 Place = tuple[float | None, ...]  # A point with None for each coordinate that runs.
 
 
@@ -53,25 +55,26 @@ class DifferentialOperator(Record):
     def __call__(self, function: Function, point: Point, params: Parameters) -> Float[jax.Array, " residuals"]:
         return self.of_values(self.term_values(function, point), point, params)
 
-    def term_values(self, function: Function, point: Point) -> list[jax.Array]:
+    def at_points(
+        self, function: Function, points: Points, params: Parameters
+    ) -> Float[jax.Array, "points residuals"]:
+        """The same as a call for each of `points`. All go through `function` together, which is twice as fast."""
+        values = self.term_values(function, points.T)
+        return jax.vmap(self.of_values, (0, 0, None))(values, points, params)
+
+    def term_values(self, function: Function, point: PointOrColumns) -> list[jax.Array]:
         """Each term of `function`, by its own method `terms_at` if it has one, and otherwise by `differentiate`."""
         if hasattr(function, "terms_at"):
             return function.terms_at(self.replace(programs={}), point)
         return self.differentiate(function, point)
 
-    def differentiate(self, function: Function, point: Point) -> list[jax.Array]:
+    def differentiate(self, function: Function, point: PointOrColumns) -> list[jax.Array]:
         """The terms, from one Taylor-mode pass for all their places. A term that nothing reads is zero."""
         used = {self.terms[index] for uses in self.uses for index in uses}
         places = sorted({term.point for term in used}, key=str)
         orders = sorted({term.orders for term in used})
-        if len(places) == 1:
-            found = partial_derivatives(function, moved(point, places[0]), orders)
-            at_place = {places[0]: found}
-        else:
-            points = jnp.stack([moved(point, place) for place in places])
-            found = jax.vmap(lambda point: partial_derivatives(function, point, orders))(points)
-            at_place = {place: {key: found[key][index] for key in orders} for index, place in enumerate(places)}
-        zero = jnp.zeros((), point.dtype)
+        at_place = dict(zip(places, _derivatives_at(function, point, places, orders), strict=True))
+        zero = jnp.zeros(point.shape[1:], point.dtype)
         return [at_place[term.point][term.orders][term.unknown] if term in used else zero for term in self.terms]
 
     def of_values(
@@ -91,12 +94,30 @@ class DifferentialOperator(Record):
         return jax.jacfwd(lambda values: self.of_values(list(values), point, params))(values)
 
 
-def moved(point: Point, place: Place) -> Point:
+def _derivatives_at(
+    function: Function, point: PointOrColumns, places: Sequence[Place], orders: Sequence[Orders]
+) -> list[dict[Orders, jax.Array]]:
+    """The derivatives with `point` moved to each of `places`."""
+    points = [moved(point, place) for place in places]
+    if len(places) == 1:
+        return [partial_derivatives(function, points[0], orders)]
+    if point.ndim > 1:
+        found = partial_derivatives(function, jnp.concatenate(points, axis=1), orders)
+        by_place = {key: jnp.split(values, len(places), axis=-1) for key, values in found.items()}
+    else:
+        found = jax.vmap(lambda point: partial_derivatives(function, point, orders))(jnp.stack(points))
+        by_place = {key: list(values) for key, values in found.items()}
+    return [{key: by_place[key][index] for key in orders} for index in range(len(places))]
+
+
+def moved(point: PointOrColumns, place: Place) -> PointOrColumns:
     """`point` with the coordinates that `place` fixes."""
     is_fixed = np.array([coordinate is not None for coordinate in place])
     if not is_fixed.any():
         return point
-    return jnp.where(is_fixed, jnp.array([coordinate or 0.0 for coordinate in place], point.dtype), point)
+    column = (-1,) + (1,) * (point.ndim - 1)
+    coordinates = jnp.array([coordinate or 0.0 for coordinate in place], point.dtype)
+    return jnp.where(is_fixed.reshape(column), coordinates.reshape(column), point)
 
 
 def _common_place(terms: Sequence[Term]) -> Place:

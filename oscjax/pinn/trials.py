@@ -22,7 +22,7 @@ from oscjax.equations import text
 from oscjax.equations.derivatives import Field
 from oscjax.equations.problem import Params, as_vector
 from oscjax.networks import modules
-from oscjax.pinn.operators import DifferentialOperator, Function, Point
+from oscjax.pinn.operators import DifferentialOperator, Function, Point, PointOrColumns
 from oscjax.pinn.singularities import Singularities
 
 # The residuals of some of the built-in conditions, for a function, at a point.
@@ -178,7 +178,7 @@ class NetworkFunction(Record):
 
         return self.trial.function(self.variables, self.params, self.axes, self.unknowns, condition_rows)(*point)
 
-    def terms_at(self, operator: DifferentialOperator, point: Point) -> list[jax.Array]:
+    def terms_at(self, operator: DifferentialOperator, point: PointOrColumns) -> list[jax.Array]:
         """An operator's terms. They are traced once, for the loss, its gradient, its Jacobian and the error alike."""
         return _differentiate(operator, self, point)
 

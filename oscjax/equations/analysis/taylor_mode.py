@@ -21,6 +21,7 @@ from jaxtyping import Float
 from oscjax.equations.analysis.code import Operation, perform
 from oscjax.equations.analysis.primitives import Trait, facts_of
 from oscjax.equations.analysis.programs import trace
+from oscjax.equations.analysis.vectorizing import with_points_last
 
 Orders = tuple[int, ...]  # A multi-index: how often to differentiate along each axis.
 
@@ -40,9 +41,11 @@ class _Expansion:
 
 
 def partial_derivatives(
-    function: Callable[..., jax.Array], point: Float[jax.Array, " axes"], wanted: Iterable[Orders]
+    function: Callable[..., jax.Array], point: Float[jax.Array, "axes *points"], wanted: Iterable[Orders]
 ) -> dict[Orders, jax.Array]:
     """The derivatives `wanted` of `function(*point)`, which returns one array.
+
+    If `point` has a second axis, of many points, the derivatives have that as their last. That is faster than `vmap`.
 
     >>> found = partial_derivatives(lambda x, t: x**3 * t, jnp.array([2.0, 5.0]), [(2, 0), (1, 1)])
     >>> float(found[2, 0]), float(found[1, 1])
@@ -51,6 +54,8 @@ def partial_derivatives(
     wanted = list(wanted)
     indices = sorted({lower for orders in wanted for lower in _up_to(orders) if any(lower)})
     coordinates = list(point)
+    if point.ndim > 1:
+        function = with_points_last(function)
     if not indices:
         return dict.fromkeys(wanted, function(*coordinates))
 
@@ -96,6 +101,8 @@ def _propagate(indices: list[Orders], operation: Operation, operands: list[Any])
         replaced = dict(zip(varying, changed, strict=True))
         return jax.tree.leaves(perform(operation, [replaced.get(*entry) for entry in enumerate(values)]))
 
+    if list(varying) == [1] and _multiplies_columns(operation, values[1]):
+        return _matrix_rule(operation, values[0], varying[1])
     expansions = list(varying.values())
     results = of_varying(*(expansion.value for expansion in expansions))
     is_scaling = operation.has(Trait.BILINEAR) and len(varying) == 1
@@ -129,6 +136,22 @@ def _linear_rule(function: Callable[..., list[Any]], operands: list[_Expansion],
     primals = [operands[position].value for position in moving]
     tangents = [operands[position].derivatives[orders] for position in moving]
     return jax.jvp(of_moving, primals, tangents)[1]
+
+
+def _multiplies_columns(operation: Operation, right: jax.Array) -> bool:
+    """Whether this is a matrix product that treats each column of the matrix `right` alike."""
+    if operation.name != "dot_general" or right.ndim != 2:
+        return False
+    (_, summed_axes), (_, batch_axes) = operation.options["dimension_numbers"]
+    return tuple(summed_axes) == (0,) and not batch_axes
+
+
+def _matrix_rule(operation: Operation, matrix: jax.Array, columns: _Expansion) -> _Expansion:
+    """One product takes the value and all its derivatives side by side, which is faster than one for each."""
+    parts = [columns.value, *columns.derivatives.values()]
+    product = perform(operation, [matrix, jnp.concatenate(parts, axis=1)])
+    value, *derivatives = jnp.split(product, len(parts), axis=-1)
+    return _Expansion(value, dict(zip(columns.derivatives, derivatives, strict=True)))
 
 
 def _product_rule(multiply: Callable[..., list[Any]], left: _Expansion, right: _Expansion, orders: Orders) -> list[Any]:
