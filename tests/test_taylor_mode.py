@@ -49,6 +49,21 @@ def test_any_function(name):
     check()
 
 
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_many_points_at_once(name, x64):
+    def function(x, t):  # With a matrix on either side, and a result that has an axis of its own.
+        return MATRIX @ (jnp.stack([FUNCTIONS[name](x, t), x]) @ MATRIX)
+
+    @jax.jit
+    def both(points):
+        one_by_one = jax.vmap(lambda point: partial_derivatives(function, point, WANTED), 1, -1)(points)
+        return partial_derivatives(function, points, WANTED), one_by_one
+
+    found, expected = both(np.random.default_rng(0).uniform(-1, 1, (2, 3)))
+    for orders in WANTED:
+        np.testing.assert_allclose(found[orders], expected[orders], rtol=1e-12, atol=1e-14)
+
+
 @pytest.mark.parametrize(
     "network",
     [

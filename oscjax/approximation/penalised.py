@@ -13,7 +13,6 @@ from jaxtyping import Float
 from oscjax.approximation.samples import Samples
 from oscjax.core import precision
 from oscjax.core.arrays import AnyArray, Integer, PyTree, Scalar
-from oscjax.core.threads import one_blas_thread
 from oscjax.networks.mlp import MLP
 from oscjax.optimize.levenberg import least_squares
 
@@ -31,7 +30,6 @@ class Linearisation(NamedTuple):
     gradient: Float[AnyArray, " weights"]
 
 
-@one_blas_thread()  # The verb's own limit misses SciPy's BLAS, which JAX loads at its first factorisation.
 def penalised_steps(
     compiled_together: tuple[MLP, ...],
     network: MLP,

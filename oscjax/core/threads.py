@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import sys
 from collections.abc import Iterator
 
 from threadpoolctl import ThreadpoolController
@@ -14,11 +13,13 @@ def one_blas_thread() -> Iterator[None]:
 
     Between small factorisations their idle threads spin, which slows down XLA's threads and every other process.
     """
-    with _thread_pools("scipy.linalg" in sys.modules).limit(limits=1, user_api="blas"):
+    with _thread_pools().limit(limits=1, user_api="blas"):
         yield
 
 
 @functools.cache
-def _thread_pools(with_scipy: bool) -> ThreadpoolController:
-    """Finding the pools is slow, so it is done again only once SciPy's own BLAS has been loaded."""
+def _thread_pools() -> ThreadpoolController:
+    """Finding the pools is slow, so it is done once. Only a library that is loaded can be found."""
+    import scipy.linalg  # noqa: F401  JAX uses SciPy's LAPACK, but loads it only at its first factorisation.
+
     return ThreadpoolController()

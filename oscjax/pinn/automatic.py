@@ -129,9 +129,7 @@ def _scaled_loss(problem: Problem, form: Form) -> Loss:
     half = np.ptp(bounds, axis=1) / 2
     scales = scales_of(form, spread(bounds, PROBES), half, np.zeros((0, len(problem.unknowns))))
     middle = bounds.mean(axis=1)
-    trial = Trial(
-        network=None, middle=middle, half=half, stretch=np.float64(1), offset=scales.offset, size=scales.size
-    )
+    trial = Trial(network=None, middle=middle, half=half, stretch=np.float64(1), offset=scales.offset, size=scales.size)
     loss = bare_loss(problem, form, trial, spread(bounds, PROBES)).replace(
         condition_names=condition_names(problem, len(form.conditions.uses)),
         equation_factors=1 / scales.equation,

@@ -30,10 +30,10 @@ from oscjax.pinn.conditions import (
     with_periodic_derivatives,
 )
 from oscjax.pinn.hard_conditions import with_conditions_built_in
-from oscjax.pinn.landmarks import landmarks_of, thinned
 from oscjax.pinn.losses import Loss, PinnBatch, Weights
 from oscjax.pinn.operators import DifferentialOperator
 from oscjax.pinn.points import collocation_points, face_count, measurements, spread
+from oscjax.pinn.traced_landmarks import loss_landmarks
 from oscjax.pinn.trials import Trial
 
 WIDTHS = (64,)
@@ -45,7 +45,6 @@ PROBES = 64  # Points at which the problem's scales are sampled.
 _STRETCH_RANGE = (8.0, 100.0)
 _NONLINEAR_STRETCH_RANGE = (8.0, 25.0)
 _STRETCH_MARGIN = 1.3  # Its frequencies reach this far past the equation's fastest.
-_LANDMARKS = 64  # Enough for a few dozen pulses, and few beside the other candidates for a point.
 _MET = 1e-9  # A scaled residual below this is rounding error.
 _STAND_IN_WIDTH = 3  # Of the network with which a trial solution is tested.
 
@@ -135,8 +134,6 @@ def bare_loss(problem: Problem, form: Form, trial: Any, points: np.ndarray) -> L
         with jax.enable_x64(False):
             forms[32] = form_of(problem)
     bounds = bounds_of(problem)
-    with jax.core.eval_context():  # The search is in float64, which a float32 trace does not have.
-        landmarks = landmarks_of(_with_made_up_values(form), bounds) if precision.x64() else bounds[:0]
     has_initial_values = len(bounds) > 1 or initial_point(form) is not None
     return Loss(
         axes=problem.axes,
@@ -150,7 +147,7 @@ def bare_loss(problem: Problem, form: Form, trial: Any, points: np.ndarray) -> L
         params=dict(problem.params),
         read=tuple(form.params),
         batch=batch_of(bounds, points),
-        landmarks=thinned(landmarks, _LANDMARKS) if len(landmarks) else None,
+        landmarks=loss_landmarks(form, bounds),
         needs_x64=precision.beyond_float32(*bounds.T),
     )
 

@@ -30,7 +30,7 @@ def landmarks_of(form: Form, bounds: Bounds) -> Points:
     The data are the functions of the coordinates inside an equation or a condition. A pulse may also be a narrow
     interval between two jumps.
     """
-    features = [feature for feature in _data_features(form, bounds) if len(feature.reads) in _LATTICE_BOXES]
+    features = [feature for feature in data_features(form, bounds) if len(feature.reads) in _LATTICE_BOXES]
     with np.errstate(all="ignore"):
         found = [_peaks(feature, bounds) for feature in features]
     for axis in range(len(bounds)):
@@ -43,7 +43,7 @@ def landmarks_of(form: Form, bounds: Bounds) -> Points:
 
 def jumps_of(form: Form, bounds: Bounds, axis: int) -> Float[np.ndarray, " jumps"]:
     """The rising places at which a switch that reads only this axis may make the problem's data jump."""
-    return _jumps(_data_features(form, bounds), bounds, axis)
+    return _jumps(data_features(form, bounds), bounds, axis)
 
 
 def switches_of(form: Form, row: int, bounds: Bounds, axis: int) -> Float[np.ndarray, " switches"]:
@@ -59,7 +59,8 @@ def thinned(points: Points, count: int) -> Points:
     return points[(golden_fractions(count) * len(points)).astype(int)]
 
 
-def _data_features(form: Form, bounds: Bounds) -> list[Feature]:
+def data_features(form: Form, bounds: Bounds) -> list[Feature]:
+    """The values inside the equations, and in a PDE's conditions, that depend on the coordinates alone."""
     relations = (form.equation, form.conditions) if len(bounds) > 1 else (form.equation,)
     residuals = [residual for relation in relations for residual in residuals_of(relation, form.params)]
     return [feature for residual in residuals for feature in features_of(residual) if feature.is_data]

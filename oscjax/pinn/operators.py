@@ -55,9 +55,7 @@ class DifferentialOperator(Record):
     def __call__(self, function: Function, point: Point, params: Parameters) -> Float[jax.Array, " residuals"]:
         return self.of_values(self.term_values(function, point), point, params)
 
-    def at_points(
-        self, function: Function, points: Points, params: Parameters
-    ) -> Float[jax.Array, "points residuals"]:
+    def at_points(self, function: Function, points: Points, params: Parameters) -> Float[jax.Array, "points residuals"]:
         """The same as a call for each of `points`. All go through `function` together, which is twice as fast."""
         values = self.term_values(function, points.T)
         return jax.vmap(self.of_values, (0, 0, None))(values, points, params)
