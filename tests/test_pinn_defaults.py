@@ -72,6 +72,12 @@ def test_a_pulse_moves_a_solution_from_rest_wherever_it_lies(centre, width):
     np.testing.assert_allclose(found(t), np.sqrt(np.pi) / 2 * (1 + erf((t - centre) / width)), atol=2e-7)
 
 
+def test_a_smooth_curve_that_the_solution_leaves_is_not_taken_for_it():
+    leaving = ("y' = 10*(y - sin(t)) + cos(t)", "y(0) = 1e-9", {"t": (0, 4)})  # The solution is sin t + 1e-9 exp(10 t).
+    sol = oscjax.solve(*leaving, method="pinn", throw=False)
+    assert abs(sol(4.0) / (np.sin(4) + 1e-9 * np.exp(40)) - 1) < 10 * sol.error
+
+
 def test_a_solution_that_blows_up_is_refused_with_its_time():
     with pytest.raises(oscjax.ConvergenceError, match=r"cannot be continued past t = (1\.00|0\.99)"):
         oscjax.solve("y' = y^2", "y(0) = 1", {"t": (0, 2)}, method="pinn")

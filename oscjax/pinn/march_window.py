@@ -49,6 +49,7 @@ _PEAK_SHARE = 1e-3  # An unknown that has died away is still followed to this sh
 # A solution that leaves its rest in the tail of a pulse passes through every magnitude. Below this one it is followed
 # in absolute terms, since the squares of its residuals, and their weights, would leave the range of float64.
 _MIN_MAGNITUDE = 1e-100
+_GROWTH_STRIDE = 10  # Eigenvalues are taken at one check point in this many.
 _INSET = 1e-9  # Of a window: keeps the checks off its ends, where the equation may be singular.
 
 _TRAINING_FRACTIONS = (1 + chebyshev.roots(_POINTS)) / 2
@@ -80,7 +81,7 @@ class MarchPlan:
 
 
 class _Samples(NamedTuple):
-    """A window's function at some points: its derivatives, its residuals, and their Jacobians' magnitudes."""
+    """A window's function at some points: its derivatives, its residuals, and their Jacobians by the terms."""
 
     jets: Float[AnyArray, "points derivatives unknowns"]
     residuals: Float[AnyArray, "points equations"]
@@ -96,6 +97,7 @@ class Window(NamedTuple):
         jets: Its derivatives there, and last at its end.
         allowed: The errors that those sizes allow; see `_allowed_errors`.
         residual: The largest scaled residual at the check points and at the landmarks.
+        growth: The logarithm of the factor by which the fastest mode of the linearised equation grows over it.
     """
 
     loss: Loss
@@ -107,6 +109,7 @@ class Window(NamedTuple):
     jets: Float[np.ndarray, "points derivatives unknowns"]
     allowed: PerUnknown
     residual: float
+    growth: float
 
     @property
     def sizes(self) -> Jet:
@@ -176,7 +179,18 @@ def train_window(plan: MarchPlan, start: float, length: float, state: Jet, sizes
     if len(landmarks):
         batch, at_landmarks = weighted(weights, thinned(landmarks, _POINTS), allowed)
         residual = np.maximum(residual, (abs(at_landmarks.residuals) * np.sqrt(batch.point_weights)).max())
-    return Window(loss, weights, int(steps), float(cost), training, check, samples.jets, allowed, float(residual))
+    return Window(
+        loss=loss,
+        weights=weights,
+        steps=int(steps),
+        cost=float(cost),
+        training=training,
+        check=check,
+        jets=samples.jets,
+        allowed=allowed,
+        residual=float(residual),
+        growth=_growth_exponent(loss, samples.coefficients[::_GROWTH_STRIDE], length),
+    )
 
 
 def window_error(window: Window, corrected_state: Jet) -> tuple[jax.Array, jax.Array, jax.Array]:
@@ -206,11 +220,32 @@ def _allowed_errors(plan: MarchPlan, sizes: Jet, peaks: PerUnknown, length: floa
     return np.where(powers < np.maximum(plan.orders, 1), by_order, np.inf).min(axis=0)
 
 
+def _growth_exponent(loss: Loss, coefficients: Float[np.ndarray, "points equations terms"], length: float) -> float:
+    """The window's length times the largest real part of an eigenvalue, with the coefficients frozen at each point.
+
+    The median over the points leaves out an end at which the equation is singular.
+    """
+    state = state_terms(loss.orders, 0)
+    highest = [Term(unknown, orders, (None,)) for unknown, orders in enumerate(loss.orders)]
+    if not state:
+        return 0.0
+
+    def columns(terms: list[Term]) -> np.ndarray:
+        selection = np.array([[own == term for term in terms] for own in loss.equation.terms], float)
+        return finite_or_zero(coefficients) @ selection
+
+    by_state = finite_or_zero(-np.linalg.pinv(columns(highest), rtol=0) @ columns(state))
+    identity = np.broadcast_to(np.eye(len(state)), (len(coefficients), len(state), len(state)))
+    rates = [(state + highest).index(term._replace(orders=(term.orders[0] + 1,))) for term in state]
+    companion = np.concatenate([identity, by_state], axis=1)[:, rates]
+    return float(np.median((length * np.linalg.eigvals(companion).real).max(axis=1)))
+
+
 def _equilibrated(loss: Loss, points: np.ndarray, samples: _Samples, allowed: PerUnknown) -> PinnBatch:
     """The batch in which each residual is divided by the one that errors of the size `allowed` would cause there."""
     length = float(np.ptp(loss.bounds))
     term_errors = np.array([allowed[term.unknown] / length ** term.orders[0] for term in loss.equation.terms])
-    scales = finite_or_zero(samples.coefficients) @ term_errors
+    scales = abs(finite_or_zero(samples.coefficients)) @ term_errors
     return PinnBatch(points=points, face_points=points[:1], point_weights=np.where(scales > 0, scales, 1) ** -2.0)
 
 
@@ -238,7 +273,7 @@ def _sample(loss: Loss, weights: Weights, points: jax.Array) -> _Samples:
         jet = _jet_at(loss, function, point, 1 + max(loss.orders)[0])
         values = jnp.stack([jet[term.orders[0], term.unknown] for term in loss.equation.terms])
         residuals, jacobian = value_and_jacobian(lambda x: loss.equation.of_values(list(x), point, params), values)
-        return _Samples(jet, residuals, abs(jacobian))
+        return _Samples(jet, residuals, jacobian)
 
     return jax.vmap(at_point)(points)
 

@@ -41,7 +41,7 @@ class _Expansion:
 
 
 def partial_derivatives(
-    function: Callable[..., jax.Array], point: Float[jax.Array, "axes *points"], wanted: Iterable[Orders]
+    function: Callable[..., jax.Array], point: Float[jax.Array, " axes *points"], wanted: Iterable[Orders]
 ) -> dict[Orders, jax.Array]:
     """The derivatives `wanted` of `function(*point)`, which returns one array.
 
