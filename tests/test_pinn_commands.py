@@ -12,7 +12,7 @@ DECAY = "--equation=y' = -k*y", "--conditions=y(0) = 1", "--domain=t=0:2", "--pa
 
 def test_a_sweep_is_vmapped_and_keeps_each_history(launch):
     recipe = "--network=fourier", "--fourier_scale=0.5", "--widths=8", "--optimizer=adam", "--steps=400", "--points=32"
-    done = launch("pinn", *DECAY, *recipe, "--sweep=seed=0..1; params.k=0.5,1")
+    done = launch("pinn", *DECAY, *recipe, "--float32", "--sweep=seed=0..1; params.k=0.5,1")
     assert done.status == 0, done.err
     assert "in turn" not in done.err
     runs = pd.read_csv(done.workdir / "sweep.csv")

@@ -127,6 +127,14 @@ def test_an_nnx_module_in_float32_with_a_sampler_of_ones_own(tmp_path):
     assert oscjax.load(tmp_path / "own.oscjax", network=network)(0.5) == found(0.5)
 
 
+def test_a_smooth_field_that_the_solution_leaves_is_not_taken_for_it():
+    equation = "u_t = u_xx/pi^2 + 26*(u - sin(pi*x)) + sin(pi*x)"  # Solved by (1 + 1e-9 exp(25 t)) sin πx.
+    conditions = "u(x,0) = (1 + 1e-9)*sin(pi*x); u(0,t) = 0; u(1,t) = 0"
+    sol = oscjax.solve(equation, conditions, {"x": (0, 1), "t": (0, 1)}, method="pinn", widths=(16,), steps=15)
+    assert sol(0.5, 1.0) == pytest.approx(1, abs=1e-2)
+    assert not sol.converged
+
+
 def test_only_params_are_trained():
     class Fixed(nn.Module):
         @nn.compact

@@ -1,5 +1,7 @@
 """Diffusions that start from a jump or a kink, and pulses whose place is traced."""
 
+from pathlib import Path
+
 import jax
 import numpy as np
 import pytest
@@ -12,12 +14,20 @@ from oscjax.pinn.initial_data import singularities_of
 BOX = {"x": (0, 2), "t": (0, 1)}
 
 
+def ogata_banks(x, t):
+    width = 2 * np.sqrt(t / 50)
+    return (erfc((x - t / 4) / width) + np.exp(12.5 * x) * erfc((x + t / 4) / width)) / 2
+
+
+def test_a_released_file_still_gives_its_values():
+    sol = oscjax.load(Path(__file__).parent / "saved" / "version_3" / "PinnSolution_singular.oscjax")
+    assert sol(0.01, 0.003) == pytest.approx(ogata_banks(0.01, 0.003), abs=1e-5)
+
+
 def test_a_wall_that_is_suddenly_heated_in_a_stream(tmp_path):
     sol = oscjax.solve("u_t + u_x/4 = u_xx/50", "u(x,0) = 0; u(0,t) = 1; u(2,t) = 0", BOX, method="pinn")
     x, t = np.meshgrid(np.geomspace(1e-5, 2, 60), np.geomspace(1e-8, 1, 30))
-    width = 2 * np.sqrt(t / 50)
-    ogata_banks = (erfc((x - t / 4) / width) + np.exp(12.5 * x) * erfc((x + t / 4) / width)) / 2
-    assert abs(sol(x, t) - ogata_banks).max() < min(10 * sol.error, 1e-4)
+    assert abs(sol(x, t) - ogata_banks(x, t)).max() < min(10 * sol.error, 1e-4)
     oscjax.save(tmp_path / "wall.oscjax", sol)
     np.testing.assert_array_equal(oscjax.load(tmp_path / "wall.oscjax")(x, t), sol(x, t))
 

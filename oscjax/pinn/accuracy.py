@@ -25,6 +25,7 @@ from oscjax.core.arrays import AnyArray, Scalar
 from oscjax.core.records import Record
 from oscjax.networks.activations import sine
 from oscjax.numerics.sampling import low_discrepancy
+from oscjax.pinn.growth import unseen_growth
 from oscjax.pinn.losses import Loss, PinnBatch, ResidualGroup, Weights, flat_rows
 from oscjax.pinn.operators import DifferentialOperator, Function, Point, moved
 
@@ -169,6 +170,7 @@ def estimate(
     # cautious, since it varies faster. Its values at the points also act on e as noise.
     left = jnp.where(before > 0, after / before, 0)
     remainder = correction * left / jnp.maximum(1 - left, _MIN_EXPLAINED) + scatter
+    remainder *= unseen_growth(loss, weights)
     sensitivity = (response / loss.trial.size).max()
     return Estimate(corrected(fit.solution), abs(all_values[0]).max(axis=0), correction, remainder, sensitivity)
 

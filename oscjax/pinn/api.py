@@ -1,5 +1,6 @@
 """`solve(..., method="pinn")`."""
 
+import contextlib
 import dataclasses
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +9,7 @@ import jax
 import numpy as np
 
 from oscjax.core import precision
-from oscjax.core.arrays import Scalar
+from oscjax.core.arrays import PyTree, Scalar
 from oscjax.core.checks import relative_tolerance, require_choice
 from oscjax.core.errors import Attempt, ConvergenceError
 from oscjax.core.keys import as_key
@@ -81,7 +82,13 @@ def solve_pinn(
     has_recipe = causal or float32 or any(part is not None for part in (*parts, *options.values()))
     watched = reference_of(reference, problem)
 
-    with one_blas_thread():
+    with one_blas_thread(), contextlib.ExitStack() as stack:
+        if float32 and precision.tracing():
+            seed = as_key(seed)
+            numbers = (dict(problem.params), learning_rate, causal, sampler, weighting, options)
+            params, learning_rate, causal, sampler, weighting, options = _traced_in_float32(numbers)
+            problem = problem.replace(params=params)
+            stack.enter_context(jax.enable_x64(False))
         if has_recipe:
             stages = recipes.stages_of("gauss_newton" if optimizer is None else optimizer, steps, learning_rate)
             has_points = options.get("points") is not None
@@ -95,6 +102,15 @@ def solve_pinn(
     if failure and throw:
         raise ConvergenceError(failure, solution)
     return solution
+
+
+def _traced_in_float32(tree: PyTree) -> PyTree:
+    """With x64 off JAX rounds concrete numbers itself, but not those that an outer float64 trace has made."""
+
+    def rounded(leaf: Any) -> Any:
+        return leaf.astype(np.float32) if isinstance(leaf, jax.core.Tracer) and leaf.dtype == np.float64 else leaf
+
+    return jax.tree.map(rounded, tree)
 
 
 def _automatically(problem: Problem, tol: float, seed: Any, reference: Reference | None) -> Attempt:
@@ -138,8 +154,6 @@ def _by_recipe(
         raise ValueError(f"{second_order[0]} needs float64. With float32, use optimizer='adam' or 'soap'.")
     if second_order:
         precision.require_x64(f"optimizer={second_order[0]!r}")
-    if float32 and precision.tracing() and precision.x64():
-        raise ValueError("A trace keeps its precision, so float32 needs jax_enable_x64 off inside jit, vmap or grad.")
     if recipe.windows > 1:
         if options.get("trial") not in (None, "soft") or options.get("data") is not None or options.get("learn"):
             raise ValueError("Windows hand over their state by soft conditions, and take no trial, data or learn.")

@@ -26,6 +26,7 @@ from oscjax.optimize.gauss_newton import GaussNewtonState, gauss_newton
 from oscjax.pinn import accuracy
 from oscjax.pinn.conditions import state_terms
 from oscjax.pinn.construction import bare_loss
+from oscjax.pinn.growth import ode_growth_exponent
 from oscjax.pinn.landmarks import jumps_of, landmarks_of, thinned
 from oscjax.pinn.losses import Handover, Loss, PinnBatch, Weights
 from oscjax.pinn.operators import DifferentialOperator
@@ -189,7 +190,7 @@ def train_window(plan: MarchPlan, start: float, length: float, state: Jet, sizes
         jets=samples.jets,
         allowed=allowed,
         residual=float(residual),
-        growth=_growth_exponent(loss, samples.coefficients[::_GROWTH_STRIDE], length),
+        growth=ode_growth_exponent(loss, samples.coefficients[::_GROWTH_STRIDE], length),
     )
 
 
@@ -218,27 +219,6 @@ def _allowed_errors(plan: MarchPlan, sizes: Jet, peaks: PerUnknown, length: floa
     # A derivative that is zero matters as far as its error would move the unknown over the whole domain.
     by_order = np.maximum(sizes, magnitudes / np.ptp(plan.whole.bounds) ** powers) * abs(length) ** powers
     return np.where(powers < np.maximum(plan.orders, 1), by_order, np.inf).min(axis=0)
-
-
-def _growth_exponent(loss: Loss, coefficients: Float[np.ndarray, "points equations terms"], length: float) -> float:
-    """The window's length times the largest real part of an eigenvalue, with the coefficients frozen at each point.
-
-    The median over the points leaves out an end at which the equation is singular.
-    """
-    state = state_terms(loss.orders, 0)
-    highest = [Term(unknown, orders, (None,)) for unknown, orders in enumerate(loss.orders)]
-    if not state:
-        return 0.0
-
-    def columns(terms: list[Term]) -> np.ndarray:
-        selection = np.array([[own == term for term in terms] for own in loss.equation.terms], float)
-        return finite_or_zero(coefficients) @ selection
-
-    by_state = finite_or_zero(-np.linalg.pinv(columns(highest), rtol=0) @ columns(state))
-    identity = np.broadcast_to(np.eye(len(state)), (len(coefficients), len(state), len(state)))
-    rates = [(state + highest).index(term._replace(orders=(term.orders[0] + 1,))) for term in state]
-    companion = np.concatenate([identity, by_state], axis=1)[:, rates]
-    return float(np.median((length * np.linalg.eigvals(companion).real).max(axis=1)))
 
 
 def _equilibrated(loss: Loss, points: np.ndarray, samples: _Samples, allowed: PerUnknown) -> PinnBatch:

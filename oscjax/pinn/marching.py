@@ -19,6 +19,7 @@ from oscjax.equations.analysis.structure import conditions_needed
 from oscjax.equations.analysis.system import state_from
 from oscjax.equations.problem import Problem
 from oscjax.pinn import accuracy, windows
+from oscjax.pinn.growth import MAX_EXPONENT
 from oscjax.pinn.histories import Row, as_columns
 from oscjax.pinn.landmarks import SAME_JUMP
 from oscjax.pinn.losses import Loss, Weights
@@ -41,9 +42,6 @@ _SHRINK = 0.6  # After one that was rejected.
 _LOOSEST_TARGET = 1e-6  # For a window's scaled residual. A looser one saves almost nothing.
 _TIGHTEST_TARGET = 1e-12  # The damped least-squares problems reach little further.
 _NEARLY_SOLVED = 1e-3  # A rejected window whose residual is below this has at least shown the solution's sizes.
-# A window in which errors grow by more than the exponential of this is too long. A smooth function would meet the target
-# there while the solution leaves it, and the second network could not follow that.
-_MAX_GROWTH_EXPONENT = 8.0
 _MIN_ROUNDINGS = 16  # Of the time: a shorter window has no distinct points.
 _PACE_WINDOWS = 500  # A march gives up early if, at the pace of this many last windows,
 _HOPELESS = 10  # it would need this many times its budget.
@@ -182,7 +180,7 @@ def _try_window(plan: MarchPlan, front: _MarchFront, end: float) -> _MarchFront:
     length = window_end - front.time
     window = train_window(plan, front.time, length, front.state, front.sizes, front.peaks)
     front = front.replace(tries=front.tries + 1, steps=front.steps + window.steps)
-    if window.residual <= plan.target and window.growth <= _MAX_GROWTH_EXPONENT:
+    if window.residual <= plan.target and window.growth <= MAX_EXPONENT:
         growth = _GROWTH if window.had_spare_steps else 1
         next_length = front.length if reaches_stop else growth * length
         return _after_window(plan, front, window).replace(time=window_end, length=next_length)
