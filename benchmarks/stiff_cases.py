@@ -7,9 +7,10 @@ Bari test set.
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
-from oscjax import Problem
+from oscjax import Problem, d
 
 
 class Case(NamedTuple):

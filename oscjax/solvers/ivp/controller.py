@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from oscjax.core.arrays import EPS, Flag, Scalar, namespace
+from oscjax.core.arrays import EPS, Flag, Integer, Scalar, namespace
 from oscjax.solvers.ivp.step import Step
 
 # The tolerance of one step is a fraction of the whole, since errors add up, within the range where its estimate holds.
@@ -24,6 +24,8 @@ _SAFETY = 0.88  # Aims below the tolerance, so that few steps are rejected.
 _MAX_GROWTH = 4.0  # These two keep the next step size in the range where the error's power law can be trusted.
 _MIN_FACTOR = 0.15
 _SHRINK_ON_FAILURE = 0.3  # A step that could not be solved has no error to go by.
+_MAX_PATIENT_REJECTIONS = 2
+_SHRINK_WHEN_LOST = 0.05  # At worst, two steps of the largest growth make up for it.
 _MIN_TREND = 0.3  # A steeper fall of the step size comes from one sudden feature, and is no trend.
 _MIN_OVERREACH = 0.1  # Guards a division. It allows more growth than _MAX_GROWTH does.
 
@@ -123,6 +125,15 @@ def judge(control: StepControl, step: Step, error_ratio: Scalar, last_limit: Sca
     shortest = is_shortest(control, step)
     accepted = (accurate | shortest) & jnp.isfinite(abs(step.end_jet).sum())
     return Verdict(accurate, shortest, accepted, step.size * factor, limit)
+
+
+def hastened(step: Step, verdict: Verdict, rejections: Integer) -> Verdict:
+    """`verdict`, with a far shorter next step if this one is rejected after several other `rejections` in a row.
+
+    The error of a step that spans a whole transient does not fall with its size, so it tells little of the size needed.
+    """
+    is_lost = ~verdict.accepted & (rejections >= _MAX_PATIENT_REJECTIONS)
+    return verdict._replace(next_size=jnp.where(is_lost, _SHRINK_WHEN_LOST * step.size, verdict.next_size))
 
 
 def next_stall_count(stall_count: Scalar, verdict: Verdict) -> Scalar:

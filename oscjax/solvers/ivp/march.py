@@ -99,7 +99,7 @@ def _attempt(
         end_sensitivities, error = sensitivities.through_step(state.sensitivities, record, trial.collocation.solve)
         # They may ask for shorter steps, but only the solution decides whether the march has stalled.
         ratio = jnp.where(controller.is_shortest(control, step), ratio, jnp.maximum(ratio, error / control.tol))
-    verdict = controller.judge(control, step, ratio, state.limit)
+    verdict = controller.hastened(step, controller.judge(control, step, ratio, state.limit), state.rejections)
     following = _state_after(state, trial, verdict)._replace(sensitivities=end_sensitivities)
 
     accepted = verdict.accepted
@@ -153,6 +153,7 @@ def _state_after(state: StepperState, trial: _Trial, verdict: Verdict) -> Steppe
         t=step.end,
         step_size=verdict.next_size,
         limit=verdict.limit,
+        rejections=jnp.where(verdict.accepted, np.int32(0), state.rejections + 1),
         jet=step.end_jet - zeroed,
         perturbations=step.end_perturbations[1:] + new_errors * signs,
         stall_count=controller.next_stall_count(state.stall_count, verdict),

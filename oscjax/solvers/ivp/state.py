@@ -43,6 +43,7 @@ class StepperState(NamedTuple):
         switching: None for an equation without switches.
         sensitivities: The derivatives of t and the state, if the march is being differentiated; see `sensitivities`.
         limit: That of the last accepted step's `Verdict`.
+        rejections: How many steps the controller has rejected since then.
     """
 
     t: Scalar
@@ -54,6 +55,7 @@ class StepperState(NamedTuple):
     switching: Switching | None
     sensitivities: PyTree = None
     limit: Scalar = np.float64(np.nan)
+    rejections: Integer = np.int32(0)
 
 
 def starting_state(system: System, t: Scalar, step_size: Scalar, jet: Jet) -> StepperState:
