@@ -1,7 +1,8 @@
-"""Band matrices in JAX: LU factors without pivoting (Golub and Van Loan, Matrix Computations, section 4.3).
+"""Complex band matrices in JAX: LU factors without pivoting (Golub and Van Loan, Matrix Computations, 4.3).
 
 XLA has no band solver of LAPACK's. Many matrices of one shape are handled at once, along a last axis. Without pivoting
-a factorisation can break down, so these suit a preconditioner, whose answer is checked.
+a factorisation can break down, so these suit a preconditioner, whose answer is checked. They have no
+derivatives.
 """
 
 from typing import NamedTuple
@@ -9,7 +10,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Inexact
+from jaxtyping import Complex
+
+from oscjax.core.arrays import Integer
+from oscjax.core.kernels import in_one_kernel
+
+_MAX_UNROLLED_WIDTH = 32  # A sum that is written out runs three times as fast as a reduction, but must be compiled.
 
 
 class BandFactors(NamedTuple):
@@ -21,12 +27,18 @@ class BandFactors(NamedTuple):
         upper: Row i of U, from column i + width down to the diagonal.
     """
 
-    lower: Inexact[jax.Array, "size width matrices"]
-    pivots: Inexact[jax.Array, "size matrices"]
-    upper: Inexact[jax.Array, "size width matrices"]
+    lower: Complex[jax.Array, "size width matrices"]
+    pivots: Complex[jax.Array, "size matrices"]
+    upper: Complex[jax.Array, "size width matrices"]
+
+    def transposed(self) -> "BandFactors":
+        """The factors of the transposed matrices."""
+        lower = _rows_of_columns(self.upper[:, ::-1])
+        upper = _rows_of_columns(self.lower[::-1, ::-1])[::-1]
+        return BandFactors(lower, self.pivots, upper)
 
 
-def factor_band(rows: Inexact[jax.Array, "size 2*width+1 matrices"]) -> BandFactors:
+def factor_band(rows: Complex[jax.Array, "size 2*width+1 matrices"]) -> BandFactors:
     """Factors matrices whose row i is given from column i - width to i + width, with zeros outside the matrix."""
     size, length, _ = rows.shape
     width = length // 2
@@ -38,12 +50,19 @@ def factor_band(rows: Inexact[jax.Array, "size 2*width+1 matrices"]) -> BandFact
     turns = np.arange(size + width + 1)[:, None]
     new_columns = padded[turns + 1 + offsets, 2 * width - offsets]
     columns_of_lower, pivots, upper = _eliminate(padded[width + 1 :, : width + 1], new_columns)
-    lower = columns_of_lower[turns[:size] + 1 + offsets, width - 1 - offsets]
+    lower = _rows_of_columns(columns_of_lower[width + 1 :])
     return BandFactors(lower, pivots[width + 1 :], upper[width + 1 :, ::-1])
 
 
+def _rows_of_columns(columns: Complex[jax.Array, "size width matrices"]) -> Complex[jax.Array, "size width matrices"]:
+    """The rows of a lower triangle up to the diagonal, given its columns from the diagonal down."""
+    size, width, _ = columns.shape
+    offsets = np.arange(width)[None]
+    return jnp.pad(columns, ((width, 0), (0, 0), (0, 0)))[np.arange(size)[:, None] + offsets, width - 1 - offsets]
+
+
 def _eliminate(
-    new_rows: Inexact[jax.Array, "turns width+1 matrices"], new_columns: Inexact[jax.Array, "turns width matrices"]
+    new_rows: Complex[jax.Array, "turns width+1 matrices"], new_columns: Complex[jax.Array, "turns width matrices"]
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """Slides the block that elimination can change down the diagonal. It starts as part of an identity matrix."""
 
@@ -57,26 +76,32 @@ def _eliminate(
 
     _, side, matrices = new_rows.shape
     first = jnp.broadcast_to(jnp.eye(side, dtype=new_rows.dtype)[..., None], (side, side, matrices))
-    return jax.lax.scan(turn, first, (new_rows, new_columns))[1]
+    return in_one_kernel(lambda: jax.lax.scan(turn, first, (new_rows, new_columns))[1])
 
 
 def solve_band(
-    factors: BandFactors, right_sides: Inexact[jax.Array, "size matrices sides"]
-) -> Inexact[jax.Array, "size matrices sides"]:
+    factors: BandFactors, right_sides: Complex[jax.Array, "size matrices sides"]
+) -> Complex[jax.Array, "size matrices sides"]:
     """The solutions, for each matrix and each of its right-hand sides."""
     halfway = _substitute(factors.lower, right_sides) * (1 / factors.pivots)[..., None]
     return _substitute(factors.upper[::-1], halfway[::-1])[::-1]
 
 
 def _substitute(
-    rows: Inexact[jax.Array, "size width matrices"], right_sides: Inexact[jax.Array, "size matrices sides"]
-) -> Inexact[jax.Array, "size matrices sides"]:
-    """Forward substitution with a unit lower triangular matrix."""
+    rows: Complex[jax.Array, "size width matrices"], right_sides: Complex[jax.Array, "size matrices sides"]
+) -> Complex[jax.Array, "size matrices sides"]:
+    """Forward substitution with a unit lower triangular matrix, in place."""
+    size, width, _ = rows.shape
 
-    def turn(latest: jax.Array, entering: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        row, right_side = entering
-        solution = right_side - jnp.sum(row[..., None] * latest, axis=0)
-        return jnp.concatenate([latest[1:], solution[None]]), solution
+    def turn(index: Integer, solutions: jax.Array) -> jax.Array:
+        row = jax.lax.dynamic_index_in_dim(rows, index, keepdims=False, allow_negative_indices=False)[..., None]
+        latest = jax.lax.dynamic_slice_in_dim(solutions, index, width + 1, allow_negative_indices=False)
+        if width <= _MAX_UNROLLED_WIDTH:
+            known = sum(row[column] * latest[column] for column in range(width))
+        else:
+            known = jnp.sum(row * latest[:-1], axis=0)
+        solution = latest[-1] - known
+        return jax.lax.dynamic_update_index_in_dim(solutions, solution, index + width, 0, allow_negative_indices=False)
 
-    before_first = jnp.zeros((rows.shape[1], *right_sides.shape[1:]), right_sides.dtype)
-    return jax.lax.scan(turn, before_first, (rows, right_sides))[1]
+    padded = jnp.pad(right_sides, ((width, 0), (0, 0), (0, 0)))
+    return in_one_kernel(lambda: jax.lax.fori_loop(0, size, turn, padded))[width:]

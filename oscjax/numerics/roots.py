@@ -45,8 +45,11 @@ def solve_linear(linear: Callable[[Vector], Vector], right_side: Vector) -> Vect
     return jnp.linalg.solve(matrix / row_scales[:, None], right_side / row_scales)
 
 
-def solve_by_richardson(precondition: LinearMap, linear: LinearMap, right_side: Vector) -> Vector:
-    """The same by Richardson's iteration, given a function that is near the inverse. NaN if that does not converge."""
+def solve_by_richardson(precondition: LinearMap, transposed: LinearMap, linear: LinearMap, right_side: Vector) -> Vector:
+    """The same by Richardson's iteration, or NaN if that does not converge.
+
+    `precondition` is near the inverse of `linear`, and `transposed` is its transpose.
+    """
 
     def iterated(precondition: LinearMap, linear: LinearMap, right_side: Vector) -> Vector:
         def step(iteration: _Iteration) -> _Iteration:
@@ -56,9 +59,6 @@ def solve_by_richardson(precondition: LinearMap, linear: LinearMap, right_side: 
 
         last = jax.lax.while_loop(_unfinished, step, _Iteration(jnp.zeros_like(right_side), jnp.bool(True), 0))
         return jnp.where(last.moving, jnp.nan, last.x)
-
-    def transposed(residuals: Vector) -> Vector:
-        return jax.linear_transpose(precondition, residuals)(residuals)[0]
 
     solve = functools.partial(iterated, precondition)
     return jax.lax.custom_linear_solve(linear, right_side, solve, functools.partial(iterated, transposed))

@@ -24,7 +24,7 @@ from oscjax.equations.analysis.coupling import Coupling, Pattern
 from oscjax.equations.analysis.jacobians import state_matrices
 from oscjax.equations.analysis.system import Jet, System, highest_pattern, is_permutation
 from oscjax.equations.problem import MAX_UNKNOWNS
-from oscjax.numerics.banded import factor_band, solve_band
+from oscjax.numerics.banded import BandFactors, factor_band, solve_band
 from oscjax.solvers.ivp.sliding import max_slides
 from oscjax.solvers.ivp.stability import growth_exponent
 from oscjax.solvers.ivp.stages import MAX_GROWTH_PER_NODE, Sides
@@ -42,22 +42,37 @@ class Frozen(NamedTuple):
 
     Attributes:
         solve: Applies its inverse.
+        solve_transposed: Applies the inverse of its transpose.
         instability: The step size over the largest that follows every instability of the frozen Jacobian.
     """
 
     solve: Callable[[Sides], Sides]
+    solve_transposed: Callable[[Sides], Sides]
     instability: Scalar
 
 
 class _Modes(NamedTuple):
-    """One of each conjugate pair of A's eigenvalues, and the real matrices that lead to its eigenvectors and back.
+    """One of each conjugate pair of A's eigenvalues, with its left and right eigenvectors as rows.
 
-    In the eigenvectors, the real parts of all pairs come first, and then the imaginary parts.
+    They are scaled so that A is the real part of `right.T @ diag(eigenvalues) @ left`.
     """
 
     eigenvalues: Complex[np.ndarray, " pairs"]
-    from_nodes: Float[np.ndarray, "2 pairs nodes"]
-    to_nodes: Float[np.ndarray, "nodes 2 pairs"]
+    left: Complex[np.ndarray, "pairs nodes"]
+    right: Complex[np.ndarray, "pairs nodes"]
+
+    @property
+    def from_nodes(self) -> Float[np.ndarray, "pairs 2 nodes"]:
+        """From real values at the nodes to the real and the imaginary part in each mode."""
+        return np.stack([self.left.real, self.left.imag], axis=1)
+
+    @property
+    def to_nodes(self) -> Float[np.ndarray, "nodes pairs 2"]:
+        """The way back."""
+        return np.stack([self.right.real.T, -self.right.imag.T], axis=2)
+
+    def transposed(self) -> "_Modes":
+        return _Modes(self.eigenvalues, self.right, self.left)
 
 
 class _Band(NamedTuple):
@@ -92,8 +107,8 @@ def _modes(rule: Rule) -> _Modes:
     eigenvalues, vectors = np.linalg.eig(rule.values[: rule.count, 1, : rule.count])
     is_upper = eigenvalues.imag > 0
     left = np.linalg.inv(vectors)[is_upper]
-    right = 2 * vectors[:, is_upper]  # The conjugate adds as much again to the real part.
-    return _Modes(eigenvalues[is_upper], np.stack([left.real, left.imag]), np.stack([right.real, -right.imag], axis=1))
+    right = 2 * vectors.T[is_upper]  # The conjugate adds as much again to the real part.
+    return _Modes(eigenvalues[is_upper], left, right)
 
 
 def _matrix_polynomial(
@@ -119,16 +134,18 @@ def _frozen_dense(
     row_scales = (1 / (abs(matrices.real) + abs(matrices.imag)).max(axis=2)).astype(complex)
     inverses = jnp.linalg.inv(matrices * row_scales[:, :, None]) * row_scales[:, None]
     real_inverses = jnp.block([[inverses.real, -inverses.imag], [inverses.imag, inverses.real]])
-    from_nodes = modes.from_nodes.transpose(1, 0, 2).reshape(rule.count, -1)
-    to_nodes = modes.to_nodes.transpose(0, 2, 1).reshape(rule.count, -1)
 
     def solve(right_sides: Sides) -> Sides:
-        in_modes = jnp.tensordot(from_nodes, right_sides, 1).reshape(len(inverses), -1, right_sides.shape[2])
-        return jnp.tensordot(to_nodes, (real_inverses @ in_modes).reshape(right_sides.shape), 1)
+        in_modes = jnp.tensordot(modes.from_nodes, right_sides, 1)
+        solutions = real_inverses @ in_modes.reshape(len(inverses), -1, right_sides.shape[2])
+        return jnp.tensordot(modes.to_nodes, solutions.reshape(in_modes.shape), 2)
+
+    def solve_transposed(right_sides: Sides) -> Sides:
+        return jax.linear_transpose(solve, right_sides)(right_sides)[0]
 
     unknowns = len(system.orders)
     growth = growth_exponent(step_size * state_matrices(system, jacobian[None, :unknowns, :, :unknowns]))
-    return Frozen(solve, growth / (MAX_GROWTH_PER_NODE * rule.count))
+    return Frozen(solve, solve_transposed, growth / (MAX_GROWTH_PER_NODE * rule.count))
 
 
 # ---- Band matrices
@@ -192,16 +209,24 @@ def _frozen_band(
     factors = factor_band(_matrix_polynomial(jacobians, shifts))
     of_modes = jax.tree.map(lambda factor: factor[..., :-1], factors)
 
-    def solve(right_sides: Sides) -> Sides:
-        real, imaginary = jnp.tensordot(modes.from_nodes, right_sides, 1)
-        in_modes = _reordered(jax.lax.complex(real, imaginary).transpose(1, 0, 2), band.equations)
-        solutions = _reordered(solve_band(of_modes, in_modes), np.argsort(band.columns)).transpose(1, 0, 2)
-        return jnp.tensordot(modes.to_nodes, jnp.stack([solutions.real, solutions.imag]), 2)
+    solve = functools.partial(_solve_in_band, modes, of_modes, band.equations, band.columns)
+
+    def solve_transposed(right_sides: Sides) -> Sides:
+        return _solve_in_band(modes.transposed(), of_modes.transposed(), band.columns, band.equations, right_sides)
 
     if not is_permutation(highest_pattern(system)):  # Then no pivot has a sign that is known for a short step.
-        return Frozen(solve, 0.0)
+        return Frozen(solve, solve_transposed, 0.0)
     relative_pivots = finite_or_zero(factors.pivots[:, -1].real / jacobians[0, :, band.width])
-    return Frozen(solve, jnp.minimum(1 - relative_pivots.min(), _MAX_PIVOT_OVERREACH))
+    return Frozen(solve, solve_transposed, jnp.minimum(1 - relative_pivots.min(), _MAX_PIVOT_OVERREACH))
+
+
+def _solve_in_band(
+    modes: _Modes, factors: BandFactors, equations: np.ndarray, columns: np.ndarray, right_sides: Sides
+) -> Sides:
+    parts = jnp.tensordot(modes.from_nodes, right_sides, 1)
+    in_modes = _reordered(jax.lax.complex(parts[:, 0], parts[:, 1]).transpose(1, 0, 2), equations)
+    solutions = _reordered(solve_band(factors, in_modes), np.argsort(columns)).transpose(1, 0, 2)
+    return jnp.tensordot(modes.to_nodes, jnp.stack([solutions.real, solutions.imag], axis=1), 2)
 
 
 def _reordered(array: jax.Array, order: Int[np.ndarray, " size"]) -> jax.Array:

@@ -46,6 +46,8 @@ _MIN_STEPS_TO_FORECAST = 20_000
 _MAX_EVEN_SPEEDUP = 1.05
 _FORECAST_MARGIN = 10
 
+_NEAR_MISS = 100  # A march that misses by less than this factor is repeated, aiming that much lower.
+
 # A missed tolerance is put down to a singularity if it begins just before a step this short and this wrong.
 _SINGULAR_STEP_OF_T = 1e-14
 _SINGULAR_ERROR = 1e-3
@@ -97,8 +99,8 @@ def solve_initial(
     jet = refusals.unique_first_jet(problem, form, system, start, guessed_jet)
     refusals.require_no_free_mode(problem, system, start, ends[-1], jet)
 
-    def run(careful: bool, spares: bool = True) -> _Run:
-        controls = [step_control(end, domain[1] - domain[0], tol, careful) for end in ends]
+    def run(careful: bool, aim: float = tol, spares: bool = True) -> _Run:
+        controls = [step_control(end, domain[1] - domain[0], aim, careful) for end in ends]
         controls = [control._replace(slack=control.slack * spares) for control in controls]
         legs = [_leg(system, start, jet, control, limit) for control in controls]
         return _joined(problem, system, jet, legs, limit, careful)
@@ -106,6 +108,8 @@ def solve_initial(
     result = run(careful=False)
     if _has_spared_too_much(result, tol):
         result = run(careful=False, spares=False)
+    elif not result.failure and tol < result.errors.max() < _NEAR_MISS * tol:
+        result = run(careful=False, aim=tol / _NEAR_MISS)
     if _care_may_help(system, result, tol):
         result = run(careful=True)
     solution = _solution(problem, system, result, tol)

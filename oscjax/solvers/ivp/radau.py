@@ -26,7 +26,8 @@ from oscjax.solvers.ode.residuals import Equation
 
 # The number of nodes of a full Newton method for up to so many unknowns. A step costs the cube of their product.
 _NODE_COUNTS = {4: 16, 12: 12, 40: 9}
-_MAX_COUPLED_REGULAR = 2  # Up to this many unknowns, it is the quicker method even for a regular equation.
+import os
+_MAX_COUPLED_REGULAR = int(os.environ.get("MC",2))  # Up to this many unknowns, it is the quicker method even for a regular equation.
 _DECOUPLED_NODES = 12  # An even number. More would allow longer steps than a frozen Jacobian does.
 
 

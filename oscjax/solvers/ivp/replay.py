@@ -6,6 +6,7 @@ its start, so the derivatives follow step by step on the same mesh. This is inte
 """
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -15,11 +16,12 @@ from jaxtyping import Bool, Float
 from oscjax.core.arrays import Flag, PyTree, Scalar
 from oscjax.equations.analysis.system import System
 from oscjax.numerics.derivatives import moving_jvp
-from oscjax.numerics.roots import LinearSolver, known_root, solve_by_richardson, solve_linear
+from oscjax.numerics.roots import LinearMap, LinearSolver, known_root, solve_by_richardson, solve_linear
 from oscjax.solvers.ivp.decoupling import frozen_at
 from oscjax.solvers.ivp.history import EULER_STEP, History
 from oscjax.solvers.ivp.radau import is_decoupled, rule_for
 from oscjax.solvers.ivp.sliding import equation_in_modes
+from oscjax.solvers.ivp.stages import Sides
 from oscjax.solvers.ode.collocation import END
 from oscjax.solvers.ode.residuals import collocation_residuals, edge_condition
 
@@ -88,10 +90,10 @@ def _linear_solver(system: System, step: History) -> LinearSolver:
     equation = equation_in_modes(system, step.modes)
     frozen = frozen_at(system, equation, rule, size, step.start + size * rule.points[middle], jet)
 
-    def precondition(residuals: jax.Array) -> jax.Array:
-        return jnp.append(frozen.solve(residuals[:-1].reshape(rule.count, -1, 1)), residuals[-1])
+    def with_fixed_end(solve: Callable[[Sides], Sides]) -> LinearMap:
+        return lambda residuals: jnp.append(solve(residuals[:-1].reshape(rule.count, -1, 1)), residuals[-1])
 
-    return functools.partial(solve_by_richardson, precondition)
+    return functools.partial(solve_by_richardson, with_fixed_end(frozen.solve), with_fixed_end(frozen.solve_transposed))
 
 
 def _replay(system: System, first: Edge, steps: History) -> Polynomials:
