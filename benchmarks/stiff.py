@@ -17,7 +17,9 @@ ATOL_SHARE = 1e-2  # odeint's absolute tolerance is this times rtol times each u
 
 
 def by_odeint(case, t, scales, tol, band):
-    values = odeint(case.slopes, case.start, t, rtol=tol, atol=ATOL_SHARE * tol * scales, ml=band, mu=band, mxstep=10**6)
+    values = odeint(
+        case.slopes, case.start, t, rtol=tol, atol=ATOL_SHARE * tol * scales, ml=band, mu=band, mxstep=10**6
+    )
     return values[:, case.columns]
 
 

@@ -82,7 +82,8 @@ class Problem:
         if isinstance(conditions, str):
             sources = conditions.from_params if isinstance(conditions, text.SubstitutedConditions) else ()
             also_read = tuple(name for name in sources if name in values)
-            conditions = text.relations(conditions, names, axes, tuple(values), True, also_read)
+            defining = equation if isinstance(equation, text.Relations) and equation.terms else None
+            conditions = text.relations(conditions, names, axes, tuple(values), True, also_read, defining)
 
         object.__setattr__(self, "equation", equation)  # This is how a frozen dataclass is filled.
         object.__setattr__(self, "conditions", conditions)

@@ -71,6 +71,9 @@ def _eliminate(
         reciprocal = 1 / block[0, :1]
         multipliers = block[1:, 0] * reciprocal
         remainder = block[1:, 1:] - multipliers[:, None] * block[:1, 1:]
+        remainder = jax.lax.optimization_barrier(
+            remainder
+        )  # Fused with the joins below, it would branch at each entry.
         following = jnp.concatenate([jnp.concatenate([remainder, column[:, None]], axis=1), row[None]])
         return following, (multipliers, block[0, 0], block[0, 1:] * reciprocal)
 

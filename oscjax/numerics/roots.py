@@ -45,7 +45,9 @@ def solve_linear(linear: Callable[[Vector], Vector], right_side: Vector) -> Vect
     return jnp.linalg.solve(matrix / row_scales[:, None], right_side / row_scales)
 
 
-def solve_by_richardson(precondition: LinearMap, transposed: LinearMap, linear: LinearMap, right_side: Vector) -> Vector:
+def solve_by_richardson(
+    precondition: LinearMap, transposed: LinearMap, linear: LinearMap, right_side: Vector
+) -> Vector:
     """The same by Richardson's iteration, or NaN if that does not converge.
 
     `precondition` is near the inverse of `linear`, and `transposed` is its transpose.

@@ -78,6 +78,8 @@ def evaluate_instrumented(
         used = live if modes is None else switches.held_modes(switch, modes)
         event_value = switches.event_value(switch, operands, used)
         roundoff = switches.event_roundoff(switch, operands, operand_bounds)
+        if system.has_arrays:  # An array is only as accurate as its largest entry, so no switch in its tail is clear.
+            roundoff = jnp.max(roundoff)
         live_modes += live
         event_values += [jnp.broadcast_to(event_value, mode.shape) for mode in live]
         event_roundoff += [jnp.broadcast_to(roundoff, mode.shape) for mode in live]

@@ -8,8 +8,8 @@ import numpy as np
 from oscjax.equations.analysis.code import MAX_CACHED_ANALYSES, Code, Operation, dependence
 from oscjax.equations.analysis.forms import Form, Relation, Term
 from oscjax.equations.analysis.primitives import Trait
+from oscjax.equations.vocabulary import is_named_time
 
-_TIME_NAMES = ("t", "time")
 _NUMBERS = ("no", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve")
 
 
@@ -56,11 +56,6 @@ def initial_point(form: Form) -> float | None:
     at_one_point = len({term.point for term in terms}) == 1
     within_state = all(term.orders < form.orders[term.unknown] for term in terms)
     return terms[0].point[0] if at_one_point and within_state else None
-
-
-def is_named_time(axis: str) -> bool:
-    """Whether an axis is called as time usually is."""
-    return axis.lower() in _TIME_NAMES
 
 
 def time_axis(form: Form, axes: Sequence[str]) -> int | None:

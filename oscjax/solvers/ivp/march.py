@@ -99,7 +99,7 @@ def _attempt(
         end_sensitivities, error = sensitivities.through_step(state.sensitivities, record, trial.collocation.solve)
         # They may ask for shorter steps, but only the solution decides whether the march has stalled.
         ratio = jnp.where(controller.is_shortest(control, step), ratio, jnp.maximum(ratio, error / control.tol))
-    verdict = controller.hastened(step, controller.judge(control, step, ratio, state.limit), state.rejections)
+    verdict = _judge(control, state, step, ratio)
     following = _state_after(state, trial, verdict)._replace(sensitivities=end_sensitivities)
 
     accepted = verdict.accepted
@@ -112,6 +112,14 @@ def _attempt(
             step_size=outcome.next_size, stall_count=outcome.stall_count, switching=outcome.switching
         )
     return _moved_if(accepted, following, state), accepted, record
+
+
+def _judge(control: StepControl, state: StepperState, step: Step, ratio: Scalar) -> Verdict:
+    """The controller's verdict. A step that was cut short at an event is no part of a trend in the step size."""
+    was_cut = False if state.switching is None else ~jnp.isnan(state.switching.target)
+    verdict = controller.judge(control, step, ratio, jnp.where(was_cut, jnp.nan, state.limit))
+    verdict = verdict._replace(limit=jnp.where(was_cut, jnp.nan, verdict.limit))
+    return controller.hastened(step, verdict, state.rejections)
 
 
 def _moved_if(accepted: Flag, following: StepperState, state: StepperState) -> StepperState:

@@ -1,7 +1,7 @@
 """One step of Radau IIA collocation (Hairer and Wanner II, sections IV.5 and IV.8).
 
-Its equations are solved by `full_newton` where there are few unknowns, or where the linearisation may change abruptly
-and their number allows. Otherwise they are solved by `simplified_newton`.
+Its equations are solved by `full_newton` if there is one unknown, or if the linearisation may change abruptly and the
+number of unknowns allows. Otherwise they are solved by `simplified_newton`.
 """
 
 from collections.abc import Callable
@@ -26,15 +26,13 @@ from oscjax.solvers.ode.residuals import Equation
 
 # The number of nodes of a full Newton method for up to so many unknowns. A step costs the cube of their product.
 _NODE_COUNTS = {4: 16, 12: 12, 40: 9}
-import os
-_MAX_COUPLED_REGULAR = int(os.environ.get("MC",2))  # Up to this many unknowns, it is the quicker method even for a regular equation.
 _DECOUPLED_NODES = 12  # An even number. More would allow longer steps than a frozen Jacobian does.
 
 
 def is_decoupled(system: System) -> bool:
     """Whether the system's steps are solved by the simplified Newton method."""
     unknowns = len(system.orders)
-    return unknowns > max(_NODE_COUNTS) or (unknowns > _MAX_COUPLED_REGULAR and _is_regular(system))
+    return unknowns > max(_NODE_COUNTS) or (unknowns > 1 and _is_regular(system))
 
 
 def _is_regular(system: System) -> bool:

@@ -29,6 +29,8 @@ _NOT_UNIQUE = "The conditions do not fix one solution"
 _state_from = jit_for_host(state_from, effort=0)
 _search_branches = jit_for_host(start_tests.search_branches)
 _linearized_matrices = jit_for_host(start_tests.linearized_matrices, effort=0)
+_slopes_at = jit_for_host(start_tests.slopes_at, effort=0)
+_slopes_beside_rest = jit_for_host(rest.slopes_beside_rest, effort=0)
 _matrices_beside_rest = jit_for_host(rest.matrices_beside_rest, effort=0)
 
 
@@ -60,6 +62,8 @@ def require_no_free_mode(problem: Problem, system: System, start: float, end: fl
     if not may_have_singular_point(system.program.code, system.highest):
         return
     times = start_tests.places_beside(start, end)
+    if system.has_arrays and start_tests.are_alike(*(_slopes_at(system, t, jet) for t in times)):
+        return
     exponent = start_tests.free_exponent(system, times - start, _linearized_matrices(system, times, jet))
     if exponent:
         raise ConvergenceError(
@@ -108,6 +112,8 @@ def can_leave_rest(system: System, rows: Float[np.ndarray, "steps width"]) -> bo
         return False
     first = rest.first_step(unpacked(system, rows))
     if not rest.resting_unknowns(system, first).any():
+        return False
+    if system.has_arrays and start_tests.are_alike(*_slopes_beside_rest(system, first)):
         return False
     return bool(rest.grows_without_bound(_matrices_beside_rest(system, first)))
 

@@ -6,6 +6,9 @@ the rate at which the linearised equation grows is read at two small distances f
 smooth equation, and greater at the nearer one if it is unbounded. A ratio of rates depends on no unit and no domain.
 """
 
+import functools
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,7 +21,7 @@ from oscjax.numerics.sampling import golden_fractions
 from oscjax.solvers.ivp.history import History
 from oscjax.solvers.ivp.radau import rule_for
 from oscjax.solvers.ivp.sliding import sliding_switches
-from oscjax.solvers.ivp.start import linearized_matrices
+from oscjax.solvers.ivp.start import linearized_matrices, slopes_at
 
 _NEAR_ROUNDOFFS = 16  # The nearer distance from a value that is not zero.
 _NEAR_ZERO = 1e-100  # That from zero. Its square does not underflow.
@@ -44,7 +47,23 @@ def resting_unknowns(system: System, step: History) -> Bool[AnyArray, " unknowns
 
 
 def matrices_beside_rest(system: System, step: History) -> Float[jax.Array, "2 probes n n"]:
-    """h times the linearised system's matrix, at the nearer and the farther distance from the resting unknowns.
+    """h times the linearised system's matrix, at the nearer and the farther distance from the resting unknowns."""
+
+    def matrix(t: Scalar, jet: Jet) -> jax.Array:
+        return (step.end - step.start) * linearized_matrices(system, t[None], jet)[0]
+
+    return _beside_rest(system, step, matrix)
+
+
+def slopes_beside_rest(system: System, step: History) -> Float[jax.Array, "2 probes unknowns"]:
+    """The same for `start.slopes_at`."""
+    return _beside_rest(system, step, functools.partial(slopes_at, system))
+
+
+def _beside_rest(
+    system: System, step: History, read: Callable[[Scalar, Jet], jax.Array]
+) -> Float[jax.Array, "2 probes ..."]:
+    """A function of a time and a jet, at the nearer and the farther distance from the resting unknowns.
 
     The probes are on both sides of rest, at the first, the middle and the last node of the step.
     """
@@ -61,12 +80,12 @@ def matrices_beside_rest(system: System, step: History) -> Float[jax.Array, "2 p
 
     def at_node(multiple: Scalar, t: Scalar, jet: Jet) -> jax.Array:
         distances = _NEAR_ROUNDOFFS * EPS * abs(jet) + _NEAR_ZERO
-        return linearized_matrices(system, t[None], jet + multiple * distances * direction)[0]
+        return read(t, jet + multiple * distances * direction)
 
     at_each_node = jax.vmap(at_node, (None, 0, 0))
     multiples = np.array([1.0, -1.0, _FAR_MULTIPLE, -_FAR_MULTIPLE])
-    matrices = jax.vmap(at_each_node, (0, None, None))(multiples, times, jets)
-    return size * matrices.reshape(2, -1, *matrices.shape[2:])
+    readings = jax.vmap(at_each_node, (0, None, None))(multiples, times, jets)
+    return readings.reshape(2, -1, *readings.shape[2:])
 
 
 def grows_without_bound(matrices: Float[AnyArray, "2 probes n n"]) -> Flag:

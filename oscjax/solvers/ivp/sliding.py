@@ -25,15 +25,21 @@ Modes: TypeAlias = Float[AnyArray, "1+slides switches"]
 # What a slide holds still is rounding error with no size of its own. It counts as this fraction of its earlier peak.
 HELD_FRACTION = 1e-4
 
+MAX_ARRAY_SLIDES = 32  # Each possible slide costs a further unknown, and a further evaluation of all the equations.
+
 # Pulls λ towards a half, too weakly to matter unless both sides agree, as those of sign(y)*sqrt(abs(y)) do at zero.
 _WEIGHT_REGULARIZATION = 1e-150
 
 
 def max_slides(system: System) -> int:
-    """How many slides there can be at once: one for each jump that depends on the unknowns, up to their number."""
+    """How many slides there can be at once: one for each jump that depends on the unknowns, up to their number.
+
+    Arrays that jump in more places get none, so that a solution which would slide is refused as chattering.
+    """
     switches = switches_of(system)
     surfaces = set(switches.event_group[switches.is_jump & ~switches.time_only])
-    return min(len(surfaces), len(system.orders))
+    slides = min(len(surfaces), len(system.orders))
+    return 0 if system.has_arrays and slides > MAX_ARRAY_SLIDES else slides
 
 
 def column_orders(system: System) -> tuple[int, ...]:

@@ -27,6 +27,7 @@ from oscjax.equations.analysis.system import (
     is_normal_form,
     state_indices,
 )
+from oscjax.numerics.sampling import golden_fractions
 from oscjax.solvers.ivp.history import History
 from oscjax.solvers.ivp.radau import rule_for
 
@@ -43,6 +44,8 @@ _NEAR_ROUNDOFFS = 1e3  # The distance from the start must keep a few digits.
 _FAR_MULTIPLE = 64
 _MAX_REGULAR_RATIO = 1.1  # The scaled matrix is constant near a regular singular point, and grows at an irregular one.
 _MIN_FREE_EXPONENT = 0.01  # A smaller one is a zero that was not read exactly.
+
+_MAX_SMOOTH_CHANGE = 1e-4  # Between the two places. A pole or a root changes a slope by a large share of itself.
 
 # A state that does not suit a singular point is left within the first few steps, which are then the shortest allowed.
 _JUMP_STEPS = 3
@@ -132,6 +135,20 @@ def places_beside(start: Scalar, end: Scalar) -> Float[AnyArray, " 2"]:
 def linearized_matrices(system: System, times: Float[AnyArray, " times"], jet: Jet) -> Float[jax.Array, "times n n"]:
     """The `state_matrices` about one jet at several times."""
     return state_matrices(system, jax.vmap(lambda t: _jacobian(system, t, jet))(times))
+
+
+def slopes_at(system: System, t: Scalar, jet: Jet) -> Float[jax.Array, " unknowns"]:
+    """The residuals' derivative in one generic direction. Where that does not change, nor does their Jacobian."""
+    direction = 1 + golden_fractions(jet.size).reshape(jet.shape)
+    return jax.jvp(lambda jet: evaluate_instrumented(system, t, jet).residual, (jet,), (direction,))[1]
+
+
+def are_alike(near: Float[np.ndarray, "..."], far: Float[np.ndarray, "..."]) -> bool:
+    """Whether the `slopes_at` two distances from a point agree, so that the equation is not singular there.
+
+    This spares a large system the eigenvalues of its full matrix.
+    """
+    return bool((abs(near - far) <= _MAX_SMOOTH_CHANGE * abs(far)).all())
 
 
 def free_exponent(system: System, distances: Float[AnyArray, " 2"], matrices: Float[AnyArray, "2 n n"]) -> Scalar:

@@ -1,6 +1,7 @@
 """The figure of an ODE's solution: its curves, its residual and its phase portrait."""
 
-from typing import TYPE_CHECKING, NamedTuple
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -12,7 +13,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _PANEL_INCHES = (4.4, 3.4)
-_MAX_LEGEND_ENTRIES = 10  # Matplotlib's colours repeat after this many curves.
+MAX_LEGEND_ENTRIES = 10  # Matplotlib's colours repeat after this many curves.
+_MAX_COLUMNS = 3
+_MIN_VISIBLE_SHARE = 0.01  # Of the largest value. A colour map shows no less.
 _RESIDUAL_RANGE = 1e-12  # Smaller residuals, zeros among them, are drawn at this fraction of the largest.
 
 
@@ -35,12 +38,10 @@ def solution_figure(
     for unknown in unknowns:
         panels[0].plot(axis.values, unknown.values, linewidth=1.2, label=plain(unknown.name))
     panels[0].set(xlabel=plain(axis.name), title=f"Solution (estimated error {error:.0e})")
-    if len(unknowns) <= _MAX_LEGEND_ENTRIES:
+    if len(unknowns) <= MAX_LEGEND_ENTRIES:
         panels[0].legend(frameon=False)
 
-    if residuals is not None:
-        _draw_residuals(panels[1], residuals)
-    panels[1].set(xlabel=plain(axis.name), title="Residual between collocation points")
+    _draw_residuals(panels[1], axis, residuals)
 
     if portrait:
         across, up = portrait
@@ -49,7 +50,45 @@ def solution_figure(
     return page
 
 
-def _draw_residuals(panel: "Axes", residuals: Float[np.ndarray, "places 2"]) -> None:
+def arrays_figure(
+    axis: Curve,
+    unknowns: dict[str, Float[np.ndarray, "points ..."]],
+    error: float,
+    residuals: Float[np.ndarray, "places 2"] | None,
+) -> "Figure":
+    """A panel for each unknown, and one for the residual. A long array is a colour map, along the even `axis`."""
+    count = len(unknowns) + 1
+    columns = min(count, _MAX_COLUMNS)
+    page, panels = figure(math.ceil(count / columns), columns, size=_PANEL_INCHES)
+    page.suptitle(f"Solution (estimated error {error:.0e})")
+    for panel, (name, values) in zip(panels, unknowns.items(), strict=False):
+        entries = values.reshape(len(values), -1)
+        if entries.shape[1] > MAX_LEGEND_ENTRIES:
+            _draw_map(panel, axis, entries)
+        else:
+            panel.plot(axis.values, entries, linewidth=1.2)
+        panel.set(xlabel=plain(axis.name), title=plain(name))
+    _draw_residuals(panels[count - 1], axis, residuals)
+    for panel in panels[count:]:
+        panel.remove()
+    return page
+
+
+def _draw_map(panel: "Axes", axis: Curve, entries: Float[np.ndarray, "points entries"]) -> None:
+    """Values of both signs get colours that are symmetric about zero."""
+    largest = np.nanmax(abs(entries))
+    has_both_signs = min(np.nanmax(entries), -np.nanmin(entries)) > _MIN_VISIBLE_SHARE * largest
+    colours: dict[str, Any] = {"cmap": "RdBu_r", "vmin": -largest, "vmax": largest} if has_both_signs else {}
+    extent = (axis.values[0], axis.values[-1], -0.5, entries.shape[1] - 0.5)
+    image = panel.imshow(entries.T, origin="lower", aspect="auto", extent=extent, **colours)
+    panel.set_ylabel("entry")
+    panel.figure.colorbar(image, ax=panel)
+
+
+def _draw_residuals(panel: "Axes", axis: Curve, residuals: Float[np.ndarray, "places 2"] | None) -> None:
+    panel.set(xlabel=plain(axis.name), title="Residual between collocation points")
+    if residuals is None:
+        return
     places, sizes = residuals.T
     panel.plot(places, np.maximum(sizes, _RESIDUAL_RANGE * np.nanmax(sizes)), ".", markersize=3, color="C3")
     panel.set_yscale("log" if (sizes > 0).any() else "linear")

@@ -15,7 +15,8 @@ from oscjax.core.formatting import counted
 from oscjax.core.records import static
 from oscjax.core.solutions import MAX_OVERHANG, Solution
 from oscjax.numerics import chebyshev
-from oscjax.solvers.ode.figure import Curve, solution_figure
+from oscjax.solvers.ode.entries import unknowns_among
+from oscjax.solvers.ode.figure import MAX_LEGEND_ENTRIES, Curve, arrays_figure, solution_figure
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -28,6 +29,7 @@ _WINDOWS_PER_ROW_BLOCK = 50
 _MAX_ROWS = 200_001
 _MIN_PLOTTED_PER_WINDOW = 4
 _MAX_PLOTTED_PER_WINDOW = 60
+_MAP_POINTS = 801  # Along the axis, in the colour map of a long array: about one for each pixel.
 
 # The residuals are kept only for the figure.
 _RESIDUALS_PER_WINDOW = 16
@@ -100,6 +102,19 @@ class OdeSolution(Solution):
         coefficients = differentiated * 2 / xp.where(lengths > 0, lengths, 1)
         return self.replace(names=tuple(f"{name}'" for name in self.names), coefficients=coefficients)
 
+    def by_name(self, t: AnyArray) -> dict[str, AnyArray]:
+        """Each unknown's values, with the axes of `t` followed by those of the unknown if it is an array."""
+        values = self(t)
+        columns = values[..., None] if len(self.names) == 1 else values
+        return {
+            unknown.name: columns[..., unknown.columns].reshape(columns.shape[:-1] + unknown.shape)
+            for unknown in unknowns_among(self.names)
+        }
+
+    def summary(self) -> str:
+        names = tuple(f"{name}{list(shape) if shape else ''}" for name, shape, _ in unknowns_among(self.names))
+        return Solution.summary(self.replace(names=names))
+
     def described(self) -> str:
         degree = self.coefficients.shape[-2] - 1
         return f"{counted(int(self.windows), 'window')} of Chebyshev series of degree {degree}"
@@ -111,7 +126,10 @@ class OdeSolution(Solution):
         return (np.linspace(low, high, min(_ROW_BLOCK * blocks + 1, _MAX_ROWS)),)
 
     def plot(self) -> "Figure":
-        """The solution, its residual and, for an oscillator or a system, its phase portrait."""
+        """The solution, its residual and, for an oscillator or a system, its phase portrait. Long arrays are maps."""
+        if any(math.prod(unknown.shape) > MAX_LEGEND_ENTRIES for unknown in unknowns_among(self.names)):
+            t = np.linspace(*self.bounds[0], _MAP_POINTS)
+            return arrays_figure(Curve(self.inputs[0], t), self.by_name(t), float(self.error), self.residuals)
         t = self._plotted_points()
         unknowns = self._curves(t)
         portrait = None
