@@ -201,8 +201,8 @@ def _narrowed(
     secant_offset = finite_or_zero(value_before / (value_before - value_after) - 1)
 
     is_earlier = ~found | (jnp.arange(len(times)) < first)
-    # A function that has just been crossed starts at zero, which is no sign of a graze.
-    usable = is_earlier[:, None] & (samples.unchanged | (fractions > 0)[:, None])
+    # A function that has just been crossed starts at zero, which is no sign of a graze. Nor is one lost in rounding.
+    usable = is_earlier[:, None] & samples.unchanged
     graze = first_hidden_root(fractions, samples.values, usable).min()
     return _Bracket(
         passes=bracket.passes + 1,

@@ -22,12 +22,14 @@ from oscjax.solvers.ode.collocation import START, Data
 from oscjax.solvers.ode.residuals import CONVERGED_ROUNDOFFS, PERTURBATIONS, beyond_rounding, linearize_at, node_times
 
 # A shorter step makes Newton's method converge sooner, so a slow iteration is given up. That does not hold for an
-# equation that is nonlinear in its highest derivatives, nor for the shortest step. There, as beside the pole of
-# y' = 1/y, each iteration may only double the solution.
+# equation that is nonlinear in its highest derivatives.
 _MAX_ITERATIONS = 10
 _MAX_IMPLICIT_ITERATIONS = 50
-_MAX_LAST_RESORT_ITERATIONS = 200
 _LABOURED_ITERATIONS = 7  # After a step that took more, the next is no longer.
+
+# Beside a pole, as in y' = 1/y, each iteration only multiplies the solution by a factor, until it nears the root. In a
+# step that cannot be shortened, iterations that do so by at least this much are not counted. Overflow ends them.
+_MIN_ESCAPING_GROWTH = 1.1
 
 _MIN_ROW_WEIGHT = 1e-6  # Small enough to steer the pivoting, and harmless if a rounding error was misjudged.
 
@@ -55,14 +57,19 @@ def solve_stages(task: StageEquations, control: StepControl) -> Stages:
     """Iterates until the residuals at the nodes are down to rounding."""
     max_iterations = _MAX_IMPLICIT_ITERATIONS if task.system.implicit else _MAX_ITERATIONS
     is_last_resort = cannot_be_shortened(control, task.start, task.end)
-    max_iterations = jnp.where(is_last_resort, _MAX_LAST_RESORT_ITERATIONS, np.int32(max_iterations))
     count = task.rule.count
     to_jets = task.rule.to_jets(task.end - task.start)[:START]
+    times = node_times(task.rule, task.start, task.end)
 
     def unfinished(iterate: _Iterate) -> Flag:
         return ~iterate.converged & (iterate.iterations < max_iterations)
 
-    iterate = functools.partial(_iterate, task, to_jets, node_times(task.rule, task.start, task.end), max_iterations)
+    def iterate(previous: _Iterate) -> _Iterate:
+        following = _iterate(task, to_jets, times, max_iterations, previous)
+        has_grown = abs(following.data[:count]).max() > _MIN_ESCAPING_GROWTH * abs(previous.data[:count]).max()
+        is_escaping = is_last_resort & has_grown & (following.iterations < max_iterations)
+        return following._replace(iterations=jnp.where(is_escaping, previous.iterations, following.iterations))
+
     last = jax.lax.while_loop(unfinished, iterate, _first_iterate(task))
 
     def solve(right_sides: Sides) -> Sides:
@@ -84,7 +91,7 @@ def _iterate(
     task: StageEquations,
     to_jets: Float[jax.Array, "2*nodes rows data"],
     times: tuple[jax.Array, jax.Array],
-    max_iterations: Integer,
+    max_iterations: int,
     previous: _Iterate,
 ) -> _Iterate:
     rule = task.rule

@@ -19,9 +19,11 @@ def pulse_risk(pulse_arguments: Float[AnyArray, "points ..."]) -> Float[AnyArray
     The points are in order along the axis. Above 1, a pulse could lie unseen between two of them.
     """
     xp = namespace(pulse_arguments)
-    distances = abs(pulse_arguments)
-    changes = abs(pulse_arguments[1:] - pulse_arguments[:-1])
-    allowed = _MAX_CHANGE_NEAR_ZERO + _MAX_CHANGE_PER_DISTANCE * xp.minimum(distances[1:], distances[:-1])
+    before = pulse_arguments[:-1]
+    after = pulse_arguments[1:]
+    distances = xp.where((before > 0) == (after > 0), xp.minimum(abs(before), abs(after)), 0)  # 0 if it passes zero.
+    changes = abs(after - before)
+    allowed = _MAX_CHANGE_NEAR_ZERO + _MAX_CHANGE_PER_DISTANCE * distances
     return finite_or_zero(changes / allowed).max(axis=0)
 
 
