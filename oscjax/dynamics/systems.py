@@ -20,6 +20,7 @@ from oscjax.equations.analysis.jacobians import state_matrices
 from oscjax.equations.analysis.screening import require_understood
 from oscjax.equations.analysis.system import Jet, System, state_indices, system_of
 from oscjax.equations.problem import Problem, Statements
+from oscjax.equations.settling import settled
 from oscjax.solvers import in_batches
 
 _TIME_DOMAIN = {"t": (0.0, 1.0)}  # A `Problem` must have a range, which nothing here reads.
@@ -65,6 +66,16 @@ class DynamicalSystem:
         """Whether the equations read the time. If not, they are autonomous."""
         return any(self.system.program.dependencies(1))
 
+    @property
+    def is_linear(self) -> bool:
+        """Whether the equations are plainly linear in the unknowns."""
+        return self.system.program.is_linear(frozenset(range(1, 1 + len(self.system.jet_indices))))
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """The present values of all parameters that were given."""
+        return {**self.problem.params, **self.system.params}
+
     @functools.cached_property
     def switch_count(self) -> int:
         return len(switches_of(self.system).time_only)
@@ -74,6 +85,11 @@ class DynamicalSystem:
         """A name such as y or y' for each entry of the state."""
         pairs = zip(self.problem.unknowns, self.orders, strict=True)
         return tuple(name + "'" * derivative for name, order in pairs for derivative in range(order))
+
+    def values_in(self, state: Float[np.ndarray, " state"]) -> Float[np.ndarray, " unknowns"]:
+        """The unknowns' own entries of a state. One without a derivative has none, and gets zero."""
+        orders = np.array(self.orders)
+        return np.where(orders > 0, state[np.minimum(orders.cumsum() - orders, len(state) - 1)], 0)
 
     def at(self, value: float) -> "DynamicalSystem":
         """The same with this value of the `varied` parameter."""
@@ -111,10 +127,10 @@ class DynamicalSystem:
 def time_problem(equation: Statements | Problem, params: Parameters | None) -> Problem:
     """The problem that equations in t state. A `Problem` keeps the name of its axis, and loses its conditions."""
     if not isinstance(equation, Problem):
-        return Problem(equation, None, _TIME_DOMAIN, params)
+        return settled(Problem(equation, None, _TIME_DOMAIN, params))
     if len(equation.axes) > 1:
         raise ValueError(f"This needs an ordinary differential equation, not one in {', '.join(equation.axes)}.")
-    return as_problem(equation, None, None, params).replace(conditions=None)
+    return settled(as_problem(equation, None, None, params).replace(conditions=None))
 
 
 def dynamical_system(problem: Problem, varied: str | None = None) -> DynamicalSystem:

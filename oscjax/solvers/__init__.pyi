@@ -2,7 +2,15 @@ from . import baselines as baselines
 from .api import solve_ode as solve_ode
 from .bvp.callback import call_on_host as call_on_host
 from .bvp.evaluation import in_batches as in_batches
+from .bvp.sparse import SparseBlock as SparseBlock
+from .bvp.sparse import factor_sparse as factor_sparse
 from .ivp.driver import solve_initial as solve_initial
 from .ivp.tracing import trajectory as trajectory
+from .ode.collocation import Rule as Rule
+from .ode.collocation import radau_rule as radau_rule
+from .ode.features import first_hidden_root as first_hidden_root
+from .ode.features import pulse_risk as pulse_risk
+from .ode.guess import jet_at as jet_at
+from .ode.guess import jets_of as jets_of
 from .ode.solution import OdeSolution as OdeSolution
 from .pde.api import solve_pde as solve_pde
