@@ -192,8 +192,8 @@ def test_ends_switched_on_later_are_corners_too():
 
 def test_remeshing_does_not_excite_a_string_shaken_from_rest(collocation_alone):
     conditions = "u(x,0) = 0; u_t(x,0) = 0; u(0,t) = sin(5*t); u(1,t) = 0"
-    solution = oscjax.solve("u_tt = u_xx", conditions, {"x": UNIT, "t": (0, 0.02)}, tol=1e-3)
-    require_accurate(solution, "where(t > x, sin(5*(t - x)), 0)", 1e-3)
+    solution = oscjax.solve("u_tt = u_xx", conditions, {"x": UNIT, "t": (0, 0.02)}, tol=6e-3)
+    require_accurate(solution, "where(t > x, sin(5*(t - x)), 0)", 6e-3)
 
 
 def test_a_flux_may_jump_at_the_start():

@@ -18,6 +18,7 @@ from oscjax.solvers.pde.corners import no_corners
 from oscjax.solvers.pde.data_mesh import data_meshes
 from oscjax.solvers.pde.error_estimate import PassResult
 from oscjax.solvers.pde.front_tracking import track_fronts
+from oscjax.solvers.pde.progress_check import WaveLimits
 from oscjax.solvers.pde.settings import PassSettings
 from oscjax.solvers.pde.solution import ModalSolution, MovingMeshSolution
 from oscjax.solvers.pde.validation import box_problem
@@ -163,6 +164,7 @@ def test_a_jump_in_a_displacement_is_named(equation, conditions):
 def test_the_tolerance_that_a_refusal_names_works(name, monkeypatch):
     for name_of_work in ("_ROUGH_WORK", "_CHEAP_WORK"):
         monkeypatch.setattr(passes, name_of_work, 0.3)
+    monkeypatch.setattr(passes, "_LAST_LIMITS", WaveLimits(0.3, 0.3, 0.3))
     case = waves.OUT_OF_REACH[name]
     with pytest.raises(oscjax.ConvergenceError, match="tol = 1e-08 is out of reach.*kink") as caught:
         solved(case)
