@@ -206,7 +206,8 @@ def _linearized(
     else:
         residuals = loss.residuals(weights, batch)
     if sines:
-        function, params = loss.function(weights), loss.arguments(weights)
+        function = loss.function(weights)
+        params = loss.arguments(weights)
         blocks.append(flat_rows([_on_sines(loss, group, function, params, sines) for group in loss.groups(batch)]))
     return residuals, jnp.concatenate(blocks, axis=1)
 

@@ -20,6 +20,7 @@ from oscjax.equations.analysis.forms import Form, form_of, parameters_of, requir
 from oscjax.equations.analysis.scales import Scales, scales_of
 from oscjax.equations.analysis.structure import conditions_needed, initial_point, is_linear, time_axis
 from oscjax.equations.problem import Problem
+from oscjax.equations.settling import settled
 from oscjax.equations.text import Relations
 from oscjax.networks.mlp import MLP
 from oscjax.networks.modules import require_module
@@ -88,6 +89,7 @@ def loss(
     if network is not None:
         require_module(network)
     stated, learnt = _with_starting_values(problem, learn)
+    stated = settled(stated)
     require_parameters_used(stated, trial=trial)
     bounds = bounds_of(stated)
     inside = collocation_points(bounds, points)
@@ -230,7 +232,7 @@ def _with_hard_conditions(soft: Loss, problem: Problem, form: Form) -> Loss | No
         trial = with_conditions_built_in(soft.trial, _with_made_up_values(form), spread(soft.bounds, PROBES))
     if trial is None or not _meets_conditions(soft.replace(trial=trial)):
         return None
-    source = problem.conditions.text if isinstance(problem.conditions, Relations) else problem.conditions
+    source = problem.conditions.understood if isinstance(problem.conditions, Relations) else problem.conditions
     return soft.replace(trial=trial, source=source, condition_names=())
 
 

@@ -176,7 +176,8 @@ class Loss(Record):
 
     def equation_residuals(self, weights: Weights, points: Points) -> Float[jax.Array, "points equations"]:
         """The equations' residuals at `points`, each divided by the typical size of its terms."""
-        function, params = self.function(weights), self.arguments(weights)
+        function = self.function(weights)
+        params = self.arguments(weights)
         residuals = jax.vmap(lambda point: self.equation(function, point, params))(points)
         return self._equation_factors_at(points) * residuals
 
@@ -303,7 +304,8 @@ class Loss(Record):
         )
 
     def _by_group(self, weights: Weights, batch: PinnBatch) -> list[jax.Array]:
-        function, params = self.function(weights), self.arguments(weights)
+        function = self.function(weights)
+        params = self.arguments(weights)
         return [group.residuals(function, params) for group in self.groups(batch)]
 
 
@@ -313,7 +315,8 @@ def flat_rows(by_group: Sequence[Float[jax.Array, "points rows ..."]]) -> Float[
 
 
 def _weights_by_rows(gradients: Float[jax.Array, "rows *weights points"]) -> Float[jax.Array, "weights rows*points"]:
-    rows, points = gradients.shape[0], gradients.shape[-1]
+    rows = len(gradients)
+    points = gradients.shape[-1]
     return gradients.reshape(rows, -1, points).swapaxes(0, 1).reshape(-1, rows * points)
 
 

@@ -71,7 +71,8 @@ def measurements(
     problem: Problem, data: Sequence[Any] | None, option: str = "data"
 ) -> tuple[Points, Float[np.ndarray, "points unknowns"]]:
     """The points and the values of an option such as `data`, with NaN for what was not measured or is a stand-in."""
-    axes, names = problem.axes, problem.unknowns
+    axes = problem.axes
+    names = problem.unknowns
     if data is None:
         return np.zeros((0, len(axes))), np.zeros((0, len(names)))
     if not isinstance(data, tuple | list) or len(data) != len(axes) + 1:

@@ -47,7 +47,8 @@ def in_window(loss: Loss, ends: tuple[float, float], previous: Any) -> Loss:
         ends: The window's start and end.
         previous: The solution in the window before, as a function that is a pytree. The first window ignores it.
     """
-    time, trial = loss.time, loss.trial
+    time = loss.time
+    trial = loss.trial
     assert time is not None and isinstance(trial, Trial)
     bounds = np.array(loss.bounds)
     bounds[time] = sorted(ends)
