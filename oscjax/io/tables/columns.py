@@ -13,7 +13,7 @@ from oscjax.io.tables.body import TableBody
 from oscjax.io.tables.cells import TEXT, UNCALCULATED, CellKind, cell_kind, is_words, sample_indices, tidy
 from oscjax.io.tables.clocks import read_dates, read_times
 from oscjax.io.tables.column import Column, clock_column, with_packed_dates, with_remark
-from oscjax.io.tables.names import folded, name_words, names_time, split_unit
+from oscjax.io.tables.names import folded, name_words, names_time, split_unit, unit_of
 from oscjax.io.tables.numerals import assumed_decimal_mark, parse_numbers, proved_decimal_mark
 from oscjax.io.tables.vectors import Cells, Values
 
@@ -129,6 +129,10 @@ class Columns:
             raise ValueError(f"{complaint}: the table has no header. Give a number: {self._listed_numeric()}.")
         raise ValueError(f"{complaint}. {self._suggestion(str(key))}")
 
+    def keys_in(self, text: str) -> list[str]:
+        """The names or numbers in a list such as "ax,ay,3". One name that holds commas stays whole."""
+        return [text] if self.match(text) is not None else [key.strip() for key in text.split(",")]
+
     def column(self, key: str | int, flag: str = "") -> Column:
         """The column with this name or number from 1, as numbers."""
         return self.column_at(self.find(key, flag))
@@ -232,7 +236,7 @@ class Columns:
     def _number_column(self, position: int) -> Column:
         name = self.names[position]
         cells = self._body.cells[position]
-        unit_in_name = split_unit(name).unit
+        unit_in_name = unit_of(name)
         if _is_parsed(cells):
             return Column(name, np.where(np.isfinite(cells), cells, np.nan), unit_in_name, (position,))
         with_units = self.kinds.get(position) is CellKind.QUANTITY

@@ -65,6 +65,16 @@ def split_unit(name: str) -> NameAndUnit:
     return NameAndUnit(bare_name, "".join(unit_by_form))
 
 
+def unit_of(name: str) -> str:
+    """The unit in a column's name, which a label may follow, or "".
+
+    >>> unit_of("Angle, Ch 1+2 (rad) Run #1")
+    'rad'
+    """
+    known = [text for text in re.findall(r"\(([^()]+)\)", name) if OTHER_UNIT.fullmatch(text) or text == "s"]
+    return split_unit(name).unit or "".join(known[-1:])
+
+
 def folded(name: str) -> str:
     """`name` as it is compared: without case or separators."""
     return re.sub(r"[\s_]+", "", tidy(name).casefold())

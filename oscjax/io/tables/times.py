@@ -115,7 +115,7 @@ def _row_numbers(table: Columns, positions: Sequence[int]) -> Column:
     if positions and is_surely_time(table, positions[0]):
         return whole_times(table, positions[0], ())
     remark = f"There is no column of times: the time is the row's number, from 0, {_IN_SAMPLES}"
-    return Column("row", table.sample_numbers, remark=remark)
+    return Column("row", table.sample_numbers, "sample", remark=remark)
 
 
 def _ordered_times(table: Columns, positions: list[int], taken: Collection[int]) -> list[Column]:
