@@ -7,6 +7,7 @@ NAMES = (
     "verbs",
     "oscillator",
     "solve",
+    "stiff",
     "pde",
     "pinn",
     "pinn_steps",

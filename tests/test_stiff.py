@@ -1,6 +1,7 @@
 import jax
 import numpy as np
 import pytest
+from scipy.integrate import quad
 
 from oscjax import ConvergenceError, Problem, solve
 from oscjax.numerics.banded import factor_band, solve_band
@@ -67,3 +68,9 @@ def test_a_high_index_is_named():
 
 def test_a_pulse_midway_between_two_points_is_a_risk():
     assert pulse_risk(np.array([-50.0, 50.0])) > 1 > pulse_risk(np.array([50.0, 150.0]))
+
+
+def test_a_source_that_saturates_at_a_pole():
+    solution = solve("y' = tanh(w^8*exp(t)/t^8)", "y(0) = 0", {"t": (0, 1)}, {"w": 0.1})
+    area, _ = quad(lambda t: np.tanh(1e-8 * np.exp(t) / t**8), 0, 1, points=[0.1], epsabs=1e-13)
+    assert solution(1.0) == pytest.approx(area, rel=1e-8)

@@ -18,6 +18,7 @@ from oscjax.equations.analysis.array_unknowns import with_scalar_unknowns, with_
 from oscjax.equations.analysis.closures import with_views
 from oscjax.equations.analysis.code import MAX_CACHED_ANALYSES
 from oscjax.equations.analysis.continuity import require_checkable, require_continuous
+from oscjax.equations.analysis.homogeneity import is_solved_by_zero
 from oscjax.equations.analysis.relations import Relation, Signature, relation_of, signature_of
 from oscjax.equations.analysis.terms import (
     ARRAY_ADVICE,
@@ -160,7 +161,7 @@ def _analyse(problem: Problem) -> Form:
     in_equations = observe(problem, conditions=False)
     require_local(problem, in_equations)
     in_conditions = observe(problem, conditions=True)
-    params = _values_of(_parameters_read(in_equations, in_conditions), problem.params)
+    params = _values_of(_parameters_read(in_equations, in_conditions), problem)
     require_fixed_places(problem, in_conditions)
 
     signature = signature_of(problem, in_equations, params)
@@ -181,11 +182,14 @@ def _parameters_read(equations: Observation, conditions: Observation) -> tuple[s
     return tuple(dict.fromkeys(equations.parameters + conditions.parameters))
 
 
-def _values_of(names: Sequence[str], params: Parameters) -> dict[str, Any]:
-    missing = [name for name in names if name not in params]
+def _values_of(names: Sequence[str], problem: Problem) -> dict[str, Any]:
+    missing = [name for name in names if name not in problem.params]
     if missing:
-        raise ValueError(f"{' '.join(map(no_value, missing))} Give values in params.")
-    return {name: params[name] for name in names}
+        message = f"{' '.join(map(no_value, missing))} Give values in params."
+        if len(missing) == 1 and is_solved_by_zero(problem):
+            message += f" To find the values of {missing[0]} that allow a solution other than zero, use eigen."
+        raise ValueError(message)
+    return {name: problem.params[name] for name in names}
 
 
 _text_relation = functools.lru_cache(maxsize=MAX_CACHED_ANALYSES)(relation_of)

@@ -198,7 +198,7 @@ def _is_elementwise(operation: Operation) -> bool:
     if any(result.shape for result in operation.types):
         return False
     if operation.name == "div":
-        return operation.types[0].dtype.kind == "f"
+        return operation.types[0].dtype.kind in "fc"
     if operation.name == "convert_element_type":
         return operation.options["new_dtype"].kind != "i"
     if operation.name == "integer_pow":

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from oscjax.core.arrays import PyTree
+from oscjax.core.callbacks import call_on_host
 from oscjax.core.errors import ConvergenceError
 from oscjax.core.threads import one_blas_thread
 from oscjax.equations.analysis.forms import Form
@@ -21,7 +22,6 @@ from oscjax.equations.analysis.system import System
 from oscjax.equations.guess import Guess
 from oscjax.equations.problem import Problem
 from oscjax.numerics.derivatives import moving_jvp, moving_leaves
-from oscjax.solvers.bvp.callback import call_on_host
 from oscjax.solvers.bvp.driver import best_outcome, local_tolerance
 from oscjax.solvers.bvp.evaluation import SplineEvaluation, evaluate
 from oscjax.solvers.bvp.implicit import PaddedSpline, as_implicit_function

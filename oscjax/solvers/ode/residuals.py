@@ -53,15 +53,12 @@ def evaluate_at(
 def linearize_at(
     equation: Equation, t: Scalar, shortfall: Scalar, jet: Jet, magnitudes: Jet
 ) -> tuple[Instrumented, Float[jax.Array, "unknowns rows unknowns"]]:
-    """What `evaluate_at` gives, and the residuals' Jacobian by the jet."""
+    """What `evaluate_at` gives, and the residuals' Jacobian by the jet.
 
-    def residual(t: Scalar, jet: Jet) -> jax.Array:
-        return equation(t, jet).residual
-
-    by_time, by_jet = jax.jacfwd(residual, (0, 1))(t, jet)
-    evaluated = equation(t, jet, magnitudes)
-    corrected = evaluated.residual + finite_or_zero(by_time * shortfall)
-    return evaluated._replace(residual=corrected), finite_or_zero(by_jet)
+    That is taken apart from the derivative by t, which may overflow where a source saturates, and would spoil it.
+    """
+    by_jet = jax.jacfwd(lambda jet: equation(t, jet).residual)(jet)
+    return evaluate_at(equation, t, shortfall, jet, magnitudes), finite_or_zero(by_jet)
 
 
 def beyond_rounding(defects: AnyArray, roundoff: AnyArray) -> AnyArray:
