@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from oscjax.core.arrays import EPS, TINY, Flag, Integer, Scalar, finite_or_zero
+from oscjax.core.arrays import EPS, TINY, AnyArray, Flag, Integer, Scalar, finite_or_zero
 from oscjax.equations.analysis.system import Jet
 from oscjax.solvers.ivp import stages
 from oscjax.solvers.ivp.controller import StepControl
@@ -48,13 +48,13 @@ class _Iterate(NamedTuple):
     Attributes:
         values: Those at the nodes.
         jets: What they give at the nodes.
-        change: The size of the latest correction.
-        rate: That over the size of the one before.
+        change: The size of the latest correction: of each entry of the jet, or one for all.
+        rate: By what factor the corrections fall.
     """
 
     values: jax.Array
     jets: jax.Array
-    change: jax.Array
+    change: AnyArray
     rate: Scalar
     count: Integer
     finished: Flag

@@ -109,7 +109,7 @@ def _only_state(solved_from: Callable[..., State], params: Parameters) -> State:
 def _unique_state(
     solved_from: Callable[..., State], guesses: Float[jax.Array, "searches state"], params: Parameters
 ) -> State:
-    search = functools.partial(*jax.lax.stop_gradient((solved_from, dict(params))))
+    search = functools.partial(jax.lax.stop_gradient(solved_from), jax.lax.stop_gradient(dict(params)))
     states = start_tests.compare_roots(jax.vmap(search)(guesses), None)
     # Only the chosen root is differentiated, since a failed search would make the derivatives NaN.
     return solved_from(dict(params), states.first) * jnp.where(states.differs.any(), jnp.nan, 1)

@@ -128,7 +128,8 @@ class OdeSolution(Solution):
     def plot(self) -> "Figure":
         """The solution, its residual and, for an oscillator or a system, its phase portrait. Long arrays are maps."""
         if any(math.prod(unknown.shape) > MAX_LEGEND_ENTRIES for unknown in unknowns_among(self.names)):
-            t = np.linspace(*self.bounds[0], _MAP_POINTS)
+            low, high = self.bounds[0]
+            t = np.linspace(low, high, _MAP_POINTS)
             return arrays_figure(Curve(self.inputs[0], t), self.by_name(t), float(self.error), self.residuals)
         t = self._plotted_points()
         unknowns = self._curves(t)
