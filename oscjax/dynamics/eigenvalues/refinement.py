@@ -18,11 +18,16 @@ _MAX_POINTS = {1: 24, 2: 30, 3: 22}
 _ADDED_POINTS = 4  # In each step towards those.
 # In the grid to compare with. With several axes it is close, since a pessimistic estimate would cost far more.
 _FEWER_POINTS = {1: 5, 2: 2, 3: 2}
-_POINTS_PER_MODE = 4  # Along one axis, for eight digits on that grid too.
+_POINTS_PER_MODE = 4.0  # Along the only axis, for eight digits on that grid too.
+# Many modes take fewer points each in elements of high degree. Not so where the mesh needs many small ones.
+_MANY_MODES = 30
+_POINTS_FOR_MANY = 64
+_POINTS_PER_MODE_FOR_MANY = 2.5
 _MAX_SIZE = {1: 30_000, 2: 300_000, 3: 600_000}  # Coefficients of one mode.
 _GRADING = 4.0  # The ratio of neighbouring widths in a geometric mesh.
 _OUTER_GRADING = 12.0  # The same towards infinity, where a mode that has not yet decayed is very smooth.
-_LAYER_CUTS = {1: 3, 2: 1, 3: 1}  # Made at once towards a singular point. Along one axis an element costs little.
+_SINGULAR_WIDTH = 0.1  # Of the only axis. A layer that so narrow an element misses is taken for a singular point...
+_SINGULAR_CUTS = 3  # ...and gets so many geometric cuts at once.
 _LAYER_LENGTHS = 10  # How many decay lengths of a surface mode the element at its end may span.
 _MIN_WIDTH_IN_FLOATS = 1e3  # With fewer floats in an element, its nodes cannot be placed.
 _MIN_RELATIVE_WIDTH = 1e-40  # Of an axis. Powers of narrower widths would overflow.
@@ -33,11 +38,14 @@ _POTENTIAL_SAMPLES = {1: 128, 2: 32, 3: 16}  # In each element along each axis.
 def first_grid(problem: EigenProblem, box: ModalBox, count: int) -> ModalGrid:
     """One that has breaks where the coefficients switch, misses none of their features, and has room for the modes."""
     dimension = len(box.axes)
-    points = _POINTS[dimension]
+    coarsest = [_with_breaks(mesh, _surface_layers(problem, box, axis)) for axis, mesh in enumerate(_data_meshes(box))]
+    modes = count / len(box.names) if dimension == 1 else 0
+    is_plain = coarsest[0].element_count == 1 and all(isinstance(own, StatedCondition) for own in box.conditions[0])
+    is_many = modes >= _MANY_MODES and is_plain and not box.is_open.any()
+    points = _POINTS_FOR_MANY if is_many else _POINTS[dimension]
+    elements = modes * (_POINTS_PER_MODE_FOR_MANY if is_many else _POINTS_PER_MODE) / points
     meshes = []
-    for axis, mesh in enumerate(_data_meshes(box)):
-        mesh = _with_breaks(mesh, _surface_layers(problem, box, axis))
-        elements = _POINTS_PER_MODE * count / len(box.names) / points if dimension == 1 else 1
+    for mesh in coarsest:
         pieces = np.maximum(np.round(elements * mesh.widths / mesh.length), 1).astype(int)
         even = [
             low + width * np.arange(1, own) / own
@@ -136,7 +144,8 @@ def finer(grid: ModalGrid, tails: Sequence[np.ndarray], threshold: float, marks:
         places = [(mesh.breaks[:-1] + mesh.widths / 2)[fractions == 0.5]]
         for element in np.flatnonzero((fractions > 0) & (fractions != 0.5)):
             is_low = fractions[element] < 0.5
-            distances = mesh.widths[element] * _GRADING ** -np.arange(1.0, _LAYER_CUTS[grid.dimension] + 1)
+            is_singular = grid.dimension == 1 and mesh.widths[element] < _SINGULAR_WIDTH * mesh.length
+            distances = mesh.widths[element] * _GRADING ** -np.arange(1.0, 1 + (_SINGULAR_CUTS if is_singular else 1))
             places.append(mesh.breaks[element] + distances if is_low else mesh.breaks[element + 1] - distances)
 
         floats = np.spacing(np.abs(box.anchor[axis]) + np.abs(mesh.breaks[1:]))

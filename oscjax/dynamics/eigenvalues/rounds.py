@@ -20,10 +20,12 @@ from oscjax.solvers.pde import Breakdown, Budget
 
 _MAX_ROUNDS = 80
 _SAFETY = 2.0  # At a singular point the finer grid's error is a good part of the coarser one's.
-_WORTH_COMPARING = 1e-3  # With a larger tail no value is near the tolerance, so the second grid is saved.
+_NEARLY_RESOLVED = 1e-3  # With a larger tail no value is near the tolerance.
+_FAST_FALL = 0.01  # A tail that falls by this factor in one round belongs to a smooth mode.
 _SHAPE_TOLERANCE = 10.0  # Times tol: the tail to aim for. An eigenvalue's error is about the square of that.
 _SHAPE_ROUNDS = {1: 3, 2: 1, 3: 0}  # Spent on the shapes alone, once the values are good enough...
 _MAX_WORK_FOR_SHAPES = 0.1  # ...unless there are several axes and the search has been costly.
+_ROUNDING_TAIL = 1e-10  # With one so small, the coarser grid too resolves the modes.
 _CUT_SHARE = 0.02  # An element with a tail below this share of the largest waits, since that may be only an echo.
 _PATIENCE = 4  # Comparisons in a row that may fail to halve the error.
 _SINGULAR_WIDTH = 0.01  # Of the widest element. If the worst is narrower, the mesh has been closing in on a point.
@@ -79,6 +81,7 @@ class _State:
         unit: A typical eigenvalue of the first box.
         best: The most accurate modes so far.
         errors: That of each comparison so far.
+        last_tail: The largest in the round before.
         widenings: Each time that the open ends moved out because a mode had not decayed.
         is_undecayed: Whether the last round was such a time.
         has_continuum: Whether the target's count was cut down to the bound states.
@@ -89,6 +92,7 @@ class _State:
     unit: float
     best: Modes | None = None
     errors: tuple[float, ...] = ()
+    last_tail: float = np.inf
     widenings: tuple[_Widening, ...] = ()
     is_undecayed: bool = False
     has_continuum: bool = False
@@ -114,12 +118,12 @@ def resolve(
             look = _look_at(state, spectrum, tol)
             state, grid = _widened(state, spectrum, look)
             if grid is None:
-                if look.tail <= _WORTH_COMPARING and not any(own.any() for own in look.hidden_wells):
+                if _is_worth_comparing(state, look, tol):
                     state = _compared(state, spectrum, look.tail, tol, budget)
                     if _is_finished(state, look, tol, budget):
                         return _outcome(state, tol, None)
                 grid = _refined(state, look, tol)
-            state = state.on(grid)
+            state = state.on(grid).replace(last_tail=look.tail)
             spectrum = _solve(state, spectrum.values, budget)
     except Breakdown as breakdown:
         return _outcome(state, tol, str(breakdown))
@@ -144,6 +148,10 @@ class _Look(NamedTuple):
     def tail(self) -> float:
         return max(float(own.max()) for own in self.tails)
 
+    @property
+    def is_nearly_resolved(self) -> bool:
+        return self.tail <= _NEARLY_RESOLVED and not any(own.any() for own in self.hidden_wells)
+
 
 def _look_at(state: _State, spectrum: Spectrum, tol: float) -> _Look:
     grid = state.pencil.grid
@@ -157,7 +165,7 @@ def _look_at(state: _State, spectrum: Spectrum, tol: float) -> _Look:
 
 def _refined(state: _State, look: _Look, tol: float) -> ModalGrid:
     grid = state.pencil.grid
-    if look.tail <= _WORTH_COMPARING and not any(own.any() for own in look.hidden_wells):
+    if look.is_nearly_resolved:
         higher = refinement.of_higher_degree(grid)
         if higher is not None:
             return higher
@@ -182,7 +190,7 @@ def _widened(state: _State, spectrum: Spectrum, look: _Look) -> tuple[_State, Mo
         new_reaches = truncation.reaches_for_all_wells(state.pencil.problem, grid.problem, values)
     if np.all(new_reaches == reaches):
         return state, None
-    return state, refinement.wider(refinement.finer(grid, look.tails, _WORTH_COMPARING, look.hidden_wells), new_reaches)
+    return state, refinement.wider(refinement.finer(grid, look.tails, _NEARLY_RESOLVED, look.hidden_wells), new_reaches)
 
 
 def _without_continuum(state: _State, spectrum: Spectrum, tol: float) -> _State:
@@ -206,13 +214,19 @@ def _without_continuum(state: _State, spectrum: Spectrum, tol: float) -> _State:
 # ---- The verdict
 
 
+def _is_worth_comparing(state: _State, look: _Look, tol: float) -> bool:
+    """Along one axis it is not yet, if the shapes need another round anyway and are converging quickly."""
+    is_underway = _SHAPE_TOLERANCE * tol < look.tail < _FAST_FALL * state.last_tail
+    return look.is_nearly_resolved and not (is_underway and state.pencil.grid.dimension == 1)
+
+
 def _compared(state: _State, spectrum: Spectrum, tail: float, tol: float, budget: Budget) -> _State:
     """Estimates the errors from a coarser grid, and keeps the modes if they are the best so far."""
     coarse_state = state.on(refinement.coarser(state.pencil.grid))
     coarse = _solve(coarse_state, spectrum.values, budget)
     modes = _with_errors(state, spectrum, coarse, tail)
-    is_resolved = tail <= _SHAPE_TOLERANCE * tol and state.pencil.grid.dimension == 1
-    if is_resolved and modes.eigenvalues.error > tol:  # Then rounding is to blame.
+    is_resolved = tail <= _ROUNDING_TAIL or (tail <= _SHAPE_TOLERANCE * tol and bool(state.errors))
+    if is_resolved and state.pencil.grid.dimension == 1 and modes.eigenvalues.error > tol:  # Then rounding is to blame.
         spectrum = with_polished_values(state.pencil, spectrum, budget)
         coarse = with_polished_values(coarse_state.pencil, coarse, budget)
         modes = min(modes, _with_errors(state, spectrum, coarse, tail), key=lambda own: own.eigenvalues.error)

@@ -22,7 +22,8 @@ from oscjax.solvers.pde import Breakdown, Budget, fixed_mesh
 _MAX_WORK = 40.0  # Roughly seconds. A refusal should come within a minute.
 
 _SURVEY_POINTS = {1: 24, 2: 9, 3: 5}  # In each element, by the number of axes.
-_MIN_SURVEY_POINTS = 4
+_SURVEY_SIZES = {1: 160, 2: 400, 3: 400}  # For a larger pencil it takes fewer points...
+_MIN_SURVEY_POINTS = 4  # ...down to these, with which it may have this size.
 _MAX_SURVEY_SIZE = 600
 _ONE_SIDED = 0.9  # The share of a survey's outer half that lies on one side, if the spectrum ends on the other.
 _RESOLVED_VALUES = 6  # So many of a survey's smallest values are roughly right...
@@ -99,7 +100,8 @@ def _survey_pencil(pencil: Pencil) -> Pencil:
     degree = pencil.problem.degree or 1
     for points in range(_SURVEY_POINTS[grid.dimension], _MIN_SURVEY_POINTS - 1, -1):
         small = ModalGrid(grid.problem, grid.meshes, points)
-        if small.size * degree <= _MAX_SURVEY_SIZE:
+        most = _MAX_SURVEY_SIZE if points == _MIN_SURVEY_POINTS else _SURVEY_SIZES[grid.dimension]
+        if small.size * degree <= most:
             return pencil if points == grid.points else Pencil(pencil.problem, small)
     meshes = tuple(fixed_mesh(mesh.breaks[[0, -1]]) for mesh in grid.meshes)
     points = _SURVEY_POINTS[grid.dimension] if len(grid.shapes) == 1 else _MIN_SURVEY_POINTS

@@ -14,7 +14,8 @@ INNER_SHARE = 0.85  # Of the way to an open end. The modes must have decayed bey
 
 # Distances at which to look at the coefficients: 1% apart, from far below a nucleus to beyond a galaxy in SI units.
 _PROBES = np.geomspace(1e-25, 1e25, 10_001)
-_DECAYED = 2000.0  # A value of x^2 V(x) at which the first few modes have decayed by about e^-15.
+# By the number of axes, a value of x^2 V(x) at which the first few modes have decayed as far as `rounds` asks.
+_DECAYED = {1: 1e4, 2: 3e3, 3: 2e3}
 _BEYOND_WELL = 4.0  # The first cut for a well of short range, in its widths.
 _MARGIN = 1.5  # A cut lies this much farther out than the last place where a mode could live.
 
@@ -47,11 +48,12 @@ def _first_reach(problem: EigenProblem, axis: int, side: int) -> float:
     """The distance to the first cut, or 0 if the coefficients set no length."""
     start = _line_start(problem)
     line = along_line(start, axis, start[axis] + OUTWARD[side] * _PROBES)
+    decayed = _DECAYED[len(start)]
     reaches = []
     for strength in _strengths(problem, line, axis):
-        change = np.nan_to_num(np.abs(strength - strength[0]), posinf=_DECAYED)
-        if change.max() >= _DECAYED:
-            reaches.append(_PROBES[np.argmax(change >= _DECAYED)])
+        change = np.nan_to_num(np.abs(strength - strength[0]), posinf=decayed)
+        if change.max() >= decayed:
+            reaches.append(_PROBES[np.argmax(change >= decayed)])
         elif change.max() > np.sqrt(np.finfo(float).eps) * np.abs(strength[0]):
             reaches.append(_BEYOND_WELL * _PROBES[np.argmax(change >= change.max() / 2)])
     reach = min(reaches, default=0.0)
