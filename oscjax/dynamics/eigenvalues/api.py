@@ -15,7 +15,7 @@ from oscjax.dynamics.eigenvalues.boundary import BoundaryJob
 from oscjax.dynamics.eigenvalues.equilibrium import EquilibriumJob
 from oscjax.dynamics.eigenvalues.jobs import Job, Request
 from oscjax.dynamics.eigenvalues.result import Eigenmodes
-from oscjax.dynamics.eigenvalues.statement import eigen_problem
+from oscjax.dynamics.eigenvalues.statement import eigen_problem, statements_of
 from oscjax.dynamics.eigenvalues.tracing import solve_traced
 from oscjax.dynamics.systems import dynamical_system, time_problem
 from oscjax.equations.analysis.forms import parameters_of, require_parameters_used
@@ -43,7 +43,7 @@ def eigen(
     positive one is given. Under `jit`, `vmap` and `grad` the result has values alone, with first derivatives.
 
     Args:
-        equation: Text, a Python function or a `Problem`, as for `solve`. A bare `i` without a value is √-1.
+        equation: Text, a Python function or a `Problem`, as for `solve`. A bare `i` or `j` without a value is √-1.
         conditions: As for `solve`. A singular end needs none, and at an infinite one the modes decay.
         domain: `{axis: (low, high)}` for one to three axes. An end may be infinite.
         params: `{name: value}`, real or complex. The eigenvalue is the one name without a value.
@@ -109,8 +109,8 @@ def _job(
     unknowns = None
     if isinstance(equation, Problem):
         stated = equation
-        equation = getattr(stated.equation, "text", stated.equation)
-        conditions = getattr(stated.conditions, "text", stated.conditions) if conditions is None else conditions
+        equation, own_conditions = statements_of(stated)
+        conditions = own_conditions if conditions is None else conditions
         domain = stated.domain if domain is None else domain
         params = {**stated.params, **params}
         unknowns = dict(zip(stated.unknowns, stated.shapes, strict=True))

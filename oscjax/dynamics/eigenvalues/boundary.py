@@ -89,6 +89,6 @@ def _packed(modes: Modes, converged: bool) -> Eigenmodes:
         converged=np.bool_(converged),
         breaks=tuple(mesh.breaks for mesh in grid.meshes),
         origin=box.anchor,
-        is_open=box.is_open,
+        is_open=box.is_open & ~box.may_grow,
         coefficients=cell_series(modes.pencil, modes.spectrum, has_real_shapes),
     )

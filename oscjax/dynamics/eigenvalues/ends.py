@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy.sparse import csr_array
 
-from oscjax.dynamics.eigenvalues.potential import along_line, pure_derivative
+from oscjax.dynamics.eigenvalues.potential import along_line, drift, pure_derivative
 from oscjax.dynamics.eigenvalues.statement import EigenProblem
 from oscjax.equations.analysis.forms import Term
 from oscjax.equations.analysis.pointwise import PointwiseResidual, residual_of, residuals_of
@@ -33,6 +33,7 @@ from oscjax.solvers.pde import (
 # distances from the end, in lengths of the axis, it then grows a thousandfold or more. An integrable one grows less.
 _POLE_DISTANCES = np.array([1e-6, 1e-9])
 _POLE_GROWTH = 300
+_WEIGHT_DECAY = 10.0  # A weight that falls faster than the distance to twice this power falls exponentially.
 _PLATE_ORDER = 4
 
 
@@ -45,9 +46,13 @@ class StatedCondition(PointwiseResidual):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class ModalBox(BoxProblem):
-    """A steady problem on a finite box, of which the ends that are `is_open` stand for infinity."""
+    """A steady problem on a finite box, of which the ends that are `is_open` stand for infinity.
+
+    At those of them that `may_grow`, no solution decays, as in Hermite's equation. They count as singular ends.
+    """
 
     is_open: Bool[np.ndarray, "axes 2"]
+    may_grow: Bool[np.ndarray, "axes 2"]
     anchor: Float[np.ndarray, " axes"]
 
     @property
@@ -124,11 +129,22 @@ def modal_box(
         orders=np.array(form.orders),
         time_axis=None,
         is_open=np.isinf(problem.bounds),
+        may_grow=np.zeros(bounds.shape, bool),
         anchor=anchor,
     ).resized(bounds)
+    box = dataclasses.replace(box, may_grow=_growing_ends(problem, box))
     _require_boundary_problem(problem, box)
     _require_supported_corners(box)
     return dataclasses.replace(box, conditions=tuple(_completed(problem, box, axis) for axis in range(len(bounds))))
+
+
+def _growing_ends(problem: EigenProblem, box: ModalBox) -> Bool[np.ndarray, "axes 2"]:
+    """The open ends without a condition at which the weight of a Sturm-Liouville problem dies away."""
+    if not box.is_open[0].any():
+        return box.may_grow
+    is_bare = [not _conditions_at(box.conditions[0], 0, end) for end in box.bounds[0]]
+    exponents = drift(problem, box.bounds[0]) * (box.bounds[0] - box.anchor[0])
+    return box.is_open & is_bare & (exponents < -_WEIGHT_DECAY)
 
 
 def _require_boundary_problem(problem: EigenProblem, box: ModalBox) -> None:
@@ -206,7 +222,7 @@ def _implied_condition(
 ) -> PointwiseResidual:
     """Zeroes the lowest derivative that is still free at infinity, or the highest coefficient at a singular end."""
     taken = {term.orders[axis] for condition in given for term in condition.terms if term.unknown == unknown}
-    candidates = itertools.count(0) if box.is_open[axis, side] else itertools.count(-1, -1)
+    candidates = itertools.count(0) if (box.is_open & ~box.may_grow)[axis, side] else itertools.count(-1, -1)
     order = next(order for order in candidates if order not in taken)
     axes = range(len(box.axes))
     term = Term(

@@ -61,10 +61,10 @@ class EquilibriumJob:
         rest = equilibrium(model, self.guess)
         whole, balance = _spectrum_of(rest.matrix)
         target = Target(len(whole.values), complex(near or 0), is_mirrored=is_mirrored(whole.values, whole.values))
-        spectrum = ranked(whole, target)
-        errors = spectrum.errors + _rounding_errors(model, rest, spectrum.values, target)
-        wanted = slice(count)
-        exponents = reported(spectrum.values[wanted], errors[wanted], relative_scales(spectrum.values)[wanted], target)
+        whole = whole._replace(errors=whole.errors + _rounding_errors(model, rest, whole.values))
+        spectrum = ranked(whole, target, knows_sensitivity=True)
+        wanted = spectrum.take(slice(count))
+        exponents = reported(wanted.values, wanted.errors, relative_scales(spectrum.values)[:count], target, tol)
         states = spectrum.vectors[:, exponents.order] * balance[:, None]
 
         failure = None
@@ -97,17 +97,13 @@ def _spectrum_of(matrix: Float[np.ndarray, "state state"]) -> tuple[Spectrum, Fl
     return Spectrum(values.astype(complex), vectors.astype(complex), _ROUNDINGS * EPS * np.abs(values)), units
 
 
-def _rounding_errors(model: DynamicalSystem, rest: Equilibrium, values: np.ndarray, target: Target) -> np.ndarray:
+def _rounding_errors(model: DynamicalSystem, rest: Equilibrium, values: np.ndarray) -> np.ndarray:
     """How far the exponents move with the equilibrium's uncertainty, and with a few roundings of each entry."""
     random = np.random.default_rng(0)
     places = rest.values + rest.uncertainty * random.uniform(-1, 1, (_TRIALS, len(rest.values)))
     matrices = model.state_matrices(linearize_at_rest(model, places).residuals.by_jet)
     matrices = matrices * (1 + _ROUNDINGS * EPS * random.uniform(-1, 1, matrices.shape))
-    moves = []
-    for matrix in matrices:
-        others = ranked(_spectrum_of(matrix)[0], dataclasses.replace(target, is_real=False, is_mirrored=False))
-        moves.append(np.abs(values - matched(values, others.values)))
-    return np.max(moves, axis=0)
+    return np.max([np.abs(values - matched(values, np.linalg.eigvals(matrix))) for matrix in matrices], axis=0)
 
 
 def _shapes(model: DynamicalSystem, rest: Equilibrium, states: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 from scipy.sparse.linalg import splu
 
 from oscjax.dynamics.eigenvalues.pencil import Factors, Pencil, Vectors, is_real_array
@@ -63,7 +63,9 @@ def lu_inverse(pencil: Pencil, factors: Factors, budget: Budget) -> Inverse:
     row_norms = abs(matrix).sum(axis=1)[:, None]
     if not np.all((row_norms > 0) & np.isfinite(row_norms)):
         raise SingularMatrix
-    solve_scaled, entries = _dense_lu(matrix / row_norms) if is_dense else _sparse_lu((matrix / row_norms).tocsr())
+    solve_scaled, entries = (
+        _dense_lu(matrix / row_norms) if is_dense else _sparse_lu(sparse.csr_array(matrix / row_norms))
+    )
 
     def solve(rows: Vectors, transposed: bool = False) -> Vectors:
         if np.iscomplexobj(rows) and not np.iscomplexobj(matrix):
@@ -82,9 +84,19 @@ def _dense_lu(matrix: np.ndarray) -> tuple[Callable[[Vectors, bool], Vectors], i
     return lambda rows, transposed: linalg.lu_solve(factors, rows, int(transposed), check_finite=False), matrix.size
 
 
-def _sparse_lu(matrix: np.ndarray) -> tuple[Callable[[Vectors, bool], Vectors], int]:
+def _sparse_lu(matrix: sparse.csr_array) -> tuple[Callable[[Vectors, bool], Vectors], int]:
+    """With one step of iterative refinement, which makes the errors small in each entry (Skeel, 1980).
+
+    The rows of high derivatives need that, since their largest entries multiply the smallest coefficients.
+    """
     try:
         factors = splu(matrix.T)  # The fill then follows the rows, of which only the continuity rows join cells.
     except RuntimeError:  # How SciPy reports a zero pivot.
         raise SingularMatrix from None
-    return lambda rows, transposed: factors.solve(rows, "N" if transposed else "T"), factors.nnz
+
+    def solve(rows: Vectors, transposed: bool) -> Vectors:
+        own, option = (matrix.T, "N") if transposed else (matrix, "T")
+        first = factors.solve(rows, option)
+        return first + factors.solve(rows - own @ first, option)
+
+    return solve, 2 * factors.nnz

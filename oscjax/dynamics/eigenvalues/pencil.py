@@ -25,6 +25,8 @@ Factors: TypeAlias = list[Inexact[np.ndarray, "*points operands"]]
 Series: TypeAlias = list[Inexact[np.ndarray, "powers *points operands"]]  # Several matrices, on a first axis.
 Vectors: TypeAlias = Inexact[np.ndarray, "size columns"]
 
+_TYPICAL_POINTS = 9  # Along each axis, at which to take the typical size of a coefficient.
+
 
 class Source(NamedTuple):
     """Where a block's factors come from: residual `number` of `relation`, at `coordinates`."""
@@ -68,9 +70,7 @@ class Pencil:
         design = []
         logarithms = []
         for row, (terms, series) in enumerate(stated):
-            typical = np.sort(np.abs(series).reshape(len(series), -1, len(terms)), axis=1)
-            middle = typical[:, typical.shape[1] // 2]
-            sizes = np.where(middle > 0, middle, typical[:, -1]) * [np.prod(wavenumbers**term.orders) for term in terms]
+            sizes = self._typical(series) * [np.prod(wavenumbers**term.orders) for term in terms]
             by_unknown = np.zeros((unknowns, len(series)))
             np.maximum.at(by_unknown, [term.unknown for term in terms], sizes.T)
             for unknown, power in np.argwhere(np.isfinite(by_unknown) & (by_unknown > 0)):
@@ -80,6 +80,18 @@ class Pencil:
         scales = np.linalg.lstsq(np.array(design, float), np.array(logarithms))[0]
         of_unknowns = scales[1 : 1 + unknowns]
         return Balance(np.exp(of_unknowns - of_unknowns.max()), math.exp(scales[0]))
+
+    def _typical(self, series: Inexact[np.ndarray, "powers *points terms"]) -> Float[np.ndarray, "powers terms"]:
+        """The median magnitudes over the box, not over the points, which crowd at singularities; or else the largest."""
+        magnitudes = np.abs(series)
+        largest = magnitudes.reshape(len(series), -1, series.shape[-1]).max(axis=1)
+        for axis, (mesh, places) in enumerate(zip(self.grid.meshes, self.grid.gauss_coordinates, strict=True), start=1):
+            if magnitudes.shape[axis] > 1:
+                evenly = places.min() + mesh.length * (np.arange(_TYPICAL_POINTS) + 0.5) / _TYPICAL_POINTS
+                magnitudes = magnitudes.take(np.searchsorted(places.ravel(), evenly), axis, mode="clip")
+        rising = np.sort(magnitudes.reshape(len(series), -1, series.shape[-1]), axis=1)
+        medians = rising[:, rising.shape[1] // 2]
+        return np.where(medians > 0, medians, largest)
 
     def expansion(self, centre: complex, unit: float = 1.0) -> Series:
         """The Taylor coefficients of T(centre + unit ν) in ν: all of them for a polynomial, and else the first two."""

@@ -23,7 +23,9 @@ _OWN_NEIGHBOURHOOD = 0.25  # Of the distance to the next value. One that moves f
 
 def polished(pencil: Pencil, spectrum: Spectrum, scale: float, budget: Budget) -> Spectrum:
     """Each pair after Newton's method, with its last step as its error. `scale` is the size of a typical value."""
-    values, vectors, errors = (np.array(part) for part in spectrum)
+    values = spectrum.values.astype(complex)
+    vectors = spectrum.vectors.astype(complex)
+    errors = np.zeros(len(values))
     for index, estimate in enumerate(spectrum.values):
         size = max(abs(estimate), scale)
         values[index], vectors[:, index], step = _newton(pencil, estimate, vectors[:, index], size, budget)

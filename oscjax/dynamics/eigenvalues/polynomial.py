@@ -18,15 +18,17 @@ from oscjax.dynamics.eigenvalues.krylov import all_pairs, dominant_pairs
 from oscjax.dynamics.eigenvalues.pencil import Pencil, Vectors, coefficient, unit_columns
 from oscjax.dynamics.eigenvalues.potential import potentials
 from oscjax.dynamics.eigenvalues.selection import GUARDS, Spectrum, Target, ranked, relative_scales
-from oscjax.solvers.pde import Budget
+from oscjax.solvers.pde import Breakdown, Budget
 
 _MAX_DENSE_SIZE = 200  # Up to here the QR algorithm is quicker than Arnoldi's method...
 _DENSE_SIZE_PER_VALUE = 8  # ...as it is wherever so large a share of the spectrum is wanted.
 _MAX_DENSE_SIZE_FOR_CLUSTER = 1000  # Arnoldi's method cannot tell apart the values at the edge of a continuum.
 _BLOCK_WIDTHS = {1: 3, 2: 4, 3: 7}  # By the number of axes: one more than the multiplicities that symmetry often gives.
 _INFINITE = 1e-13  # A θ below this share of the largest is zero.
+_ON_SHIFT = 1e9  # A larger θ puts a value right on the shift, which was chosen to be clear of them all.
 _ROUNDINGS = 16  # The error of each θ, in roundings of the largest.
 _RESOLVED_TAIL = 1e-2  # A vector with a smaller tail is no artefact of the grid.
+_RETREAT = 10.0  # By how much farther a shift moves out each time that a value is found beyond it.
 _GENERIC_SHARES = np.array([0.37, 0.29, 0.21, 0.13])  # No eigenvalue lies at such a distance by design.
 
 
@@ -75,7 +77,11 @@ def wanted_spectrum(pencil: Pencil, target: Target, shift: Shift, budget: Budget
         wanted = ranked(found, target).take(slice(kept))
         if len(found.values) < count or _is_complete(wanted, found, target, shift):
             return wanted
-        count *= 2
+        if target.direction and len(wanted.values) >= target.count:  # The spectrum goes on beyond the shift.
+            unit = _RETREAT * max(shift.unit, abs(wanted.values[0] - shift.place))
+            shift = Shift(shift.place - target.direction * unit, unit)
+        else:
+            count *= 2
     return wanted_among(whole_spectrum(pencil, shift, budget), pencil, target, shift)
 
 
@@ -111,7 +117,7 @@ def _is_complete(wanted: Spectrum, found: Spectrum, target: Target, shift: Shift
     if len(wanted.values) < target.count:
         return False
     if target.direction:
-        return True
+        return target.direction * (wanted.values[0] - shift.place).real > 0
     distance = target.distances(wanted.values[: target.count]).max()
     reach = (abs(target.near) + distance) ** target.exponent - abs(target.near) ** target.exponent
     return reach + abs(shift.place - target.centre) <= np.abs(found.values - shift.place).max()
@@ -147,6 +153,8 @@ def _nearest(pencil: Pencil, shift: Shift, count: int | None, budget: Budget) ->
             pairs = dominant_pairs(operator, degree * size, count, _BLOCK_WIDTHS[pencil.grid.dimension], budget)
 
     magnitudes = np.abs(pairs.values)
+    if magnitudes.max() > _ON_SHIFT:
+        raise Breakdown("the values are so sensitive that rounding alone makes one of any number")
     values = shift.place + shift.unit / pairs.values.astype(complex)
     errors = shift.unit * (pairs.residuals + _ROUNDINGS * EPS * magnitudes.max()) / magnitudes**2
     errors += _ROUNDINGS * EPS * np.abs(values)

@@ -82,6 +82,19 @@ def allowed_places(
     return np.concatenate(allowed)
 
 
+def drift(problem: EigenProblem, places: Float[np.ndarray, " places"]) -> Float[np.ndarray, " places"]:
+    """b/(2a) for one equation a y'' + b y' + ... along one axis, and zero for any other problem.
+
+    By Liouville's transformation, y times the exponential of its integral solves an equation without y'.
+    """
+    slope = pure_derivative(problem, 0, 0, 1)
+    if problem.form.orders != ((2,),) or slope is None:
+        return np.zeros(len(places))
+    coefficients = problem.coefficients(problem.form.equation, [places[:, None]])[0, 0]
+    ratios = coefficients[:, slope] / coefficients[:, pure_derivative(problem, 0, 0, 2)]
+    return np.broadcast_to(ratios.real / 2, places.shape)
+
+
 def pure_derivative(problem: EigenProblem, unknown: int, axis: int, order: int) -> int | None:
     """Which of the equations' terms is this derivative along one axis alone, if any is."""
     for index, term in enumerate(problem.form.equation.terms):

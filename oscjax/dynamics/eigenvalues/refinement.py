@@ -19,11 +19,14 @@ _ADDED_POINTS = 4  # In each step towards those.
 # In the grid to compare with. With several axes it is close, since a pessimistic estimate would cost far more.
 _FEWER_POINTS = {1: 5, 2: 2, 3: 2}
 _POINTS_PER_MODE = 4.0  # Along the only axis, for eight digits on that grid too.
-# Many modes take fewer points each in elements of high degree. Not so where the mesh needs many small ones.
+# Many modes take fewer points each in elements of high degree.
+# Not so where the mesh needs many small ones, or where derivatives above the second would lose their digits.
 _MANY_MODES = 30
 _POINTS_FOR_MANY = 64
 _POINTS_PER_MODE_FOR_MANY = 2.5
-_MAX_SIZE = {1: 30_000, 2: 300_000, 3: 600_000}  # Coefficients of one mode.
+_MANY_ELEMENTS = 100  # So many, as between the knots of a table, are short, and get half the points.
+_MAX_KNOTS = 2000  # Along the only axis, each knot of a table with no more gets a break.
+_MAX_SIZE = {1: 50_000, 2: 300_000, 3: 600_000}  # Coefficients of one mode.
 _GRADING = 4.0  # The ratio of neighbouring widths in a geometric mesh.
 _OUTER_GRADING = 12.0  # The same towards infinity, where a mode that has not yet decayed is very smooth.
 _SINGULAR_WIDTH = 0.1  # Of the only axis. A layer that so narrow an element misses is taken for a singular point...
@@ -38,11 +41,16 @@ _POTENTIAL_SAMPLES = {1: 128, 2: 32, 3: 16}  # In each element along each axis.
 def first_grid(problem: EigenProblem, box: ModalBox, count: int) -> ModalGrid:
     """One that has breaks where the coefficients switch, misses none of their features, and has room for the modes."""
     dimension = len(box.axes)
-    coarsest = [_with_breaks(mesh, _surface_layers(problem, box, axis)) for axis, mesh in enumerate(_data_meshes(box))]
+    coarsest = []
+    for axis, mesh in enumerate(_data_meshes(box)):
+        at_conditions = np.array(box.condition_places(axis)) - box.anchor[axis]
+        coarsest.append(_with_breaks(mesh, np.r_[at_conditions, _surface_layers(problem, box, axis)]))
     modes = count / len(box.names) if dimension == 1 else 0
     is_plain = coarsest[0].element_count == 1 and all(isinstance(own, StatedCondition) for own in box.conditions[0])
-    is_many = modes >= _MANY_MODES and is_plain and not box.is_open.any()
+    is_many = modes >= _MANY_MODES and is_plain and not box.is_open.any() and box.orders.max() <= 2
     points = _POINTS_FOR_MANY if is_many else _POINTS[dimension]
+    if dimension == 1 and coarsest[0].element_count > _MANY_ELEMENTS:
+        points //= 2
     elements = modes * (_POINTS_PER_MODE_FOR_MANY if is_many else _POINTS_PER_MODE) / points
     meshes = []
     for mesh in coarsest:
@@ -57,7 +65,7 @@ def first_grid(problem: EigenProblem, box: ModalBox, count: int) -> ModalGrid:
 
 def _data_meshes(box: ModalBox) -> tuple[AxisMesh, ...]:
     try:
-        return data_meshes(box).permanent
+        return (data_meshes(box, max_knots=_MAX_KNOTS) if len(box.axes) == 1 else data_meshes(box)).permanent
     except ConvergenceError:
         raise Breakdown("the coefficients vary too quickly for a mesh") from None
 

@@ -160,7 +160,7 @@ def _look_at(state: _State, spectrum: Spectrum, tol: float) -> _Look:
     tails = grid.tails(vectors)
     allowed = max(_DECAYED[grid.dimension] * np.sqrt(tol), _TAIL_ECHO * max(own.max() for own in tails))
     hidden_wells = refinement.hidden_wells(state.pencil.problem, grid, wanted.values)
-    return _Look(tails, hidden_wells, truncation.outer_amplitudes(grid, vectors) > allowed)
+    return _Look(tails, hidden_wells, truncation.outer_amplitudes(state.pencil.problem, grid, vectors) > allowed)
 
 
 def _refined(state: _State, look: _Look, tol: float) -> ModalGrid:
@@ -224,24 +224,24 @@ def _compared(state: _State, spectrum: Spectrum, tail: float, tol: float, budget
     """Estimates the errors from a coarser grid, and keeps the modes if they are the best so far."""
     coarse_state = state.on(refinement.coarser(state.pencil.grid))
     coarse = _solve(coarse_state, spectrum.values, budget)
-    modes = _with_errors(state, spectrum, coarse, tail)
+    modes = _with_errors(state, spectrum, coarse, tail, tol)
     is_resolved = tail <= _ROUNDING_TAIL or (tail <= _SHAPE_TOLERANCE * tol and bool(state.errors))
     if is_resolved and state.pencil.grid.dimension == 1 and modes.eigenvalues.error > tol:  # Then rounding is to blame.
         spectrum = with_polished_values(state.pencil, spectrum, budget)
         coarse = with_polished_values(coarse_state.pencil, coarse, budget)
-        modes = min(modes, _with_errors(state, spectrum, coarse, tail), key=lambda own: own.eigenvalues.error)
+        modes = min(modes, _with_errors(state, spectrum, coarse, tail, tol), key=lambda own: own.eigenvalues.error)
     error = modes.eigenvalues.error
     is_best = state.best is None or error <= max(state.best.eigenvalues.error, tol)
     return state.replace(best=modes if is_best else state.best, errors=(*state.errors, error))
 
 
-def _with_errors(state: _State, spectrum: Spectrum, coarse: Spectrum, tail: float) -> Modes:
+def _with_errors(state: _State, spectrum: Spectrum, coarse: Spectrum, tail: float, tol: float) -> Modes:
     wanted = spectrum.take(slice(state.target.count))
     errors = wanted.errors + _SAFETY * np.abs(wanted.values - matched(wanted.values, coarse.values))
     scales = relative_scales(spectrum.values)[: state.target.count]
     if np.all(np.abs(spectrum.values) <= errors.max()):  # No value has a size of its own.
         scales = np.maximum(scales, state.unit)
-    eigenvalues = reported(wanted.values, errors, scales, state.target)
+    eigenvalues = reported(wanted.values, errors, scales, state.target, tol)
     in_order = wanted._replace(errors=errors).take(eigenvalues.order)
     return Modes(state.pencil, in_order, scales[eigenvalues.order], eigenvalues, tail)
 
@@ -262,8 +262,8 @@ def _is_finished(state: _State, look: _Look, tol: float, budget: Budget) -> bool
     axis = int(np.argmax([own.max() for own in look.tails]))
     element = look.tails[axis].argmax()
     mesh = grid.meshes[axis]
-    if mesh.widths[element] > _SINGULAR_WIDTH * mesh.widths.max():
-        raise Breakdown("a finer mesh does not help: the values are so sensitive that rounding limits them")
+    if mesh.widths[element] > _SINGULAR_WIDTH * mesh.widths.max() or look.tail < _ROUNDING_TAIL:
+        raise Breakdown("a finer mesh does not help: rounding limits such sensitive values, or a coefficient is rough")
     place = grid.problem.point_text({axis: grid.problem.anchor[axis] + mesh.breaks[element]})
     raise Breakdown(f"the modes are singular at {place}")
 
@@ -275,7 +275,8 @@ def _outcome(state: _State, tol: float, cause: str | None) -> Outcome:
         cause = f"the modes do not decay towards infinity, as in a continuous spectrum, and {cause}"
     if best is None:
         if cause:
-            return Outcome(None, f"The eigenvalues did not settle, since {cause}.")
+            advice = "" if state.is_undecayed else " If they crowd towards a point or have no end, give near another."
+            return Outcome(None, f"The eigenvalues did not settle, since {cause}.{advice}")
         return Outcome(None, f"No eigenvalue was found: {_shortage(state)}.")
     shortage = _shortage(state) if state.has_continuum or len(best.scales) < state.target.count else None
     if best.eigenvalues.error <= tol:

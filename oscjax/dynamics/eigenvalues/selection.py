@@ -18,6 +18,8 @@ _VANISHING = 1e-4  # A value below this share of the next larger one is measured
 _ON_AXIS = 1e-9  # A relatively smaller real or imaginary part comes from rounding, which may split a repeated value.
 _MIRRORED = 1e-5  # How closely a value must match the image of another to be its partner.
 _DEFECT_ROUNDING = 1e4 * EPS  # Rounding of this size splits a Jordan block of size m by its mth root.
+_SPLIT_IN_ERRORS = 30.0  # A few random trials may move a value by much less than the worst case.
+_NOISE_IN_ERRORS = 1e3  # The bound from the algebra leaves out the rounding of the matrices, and their conditioning.
 _MAX_DEFECT_SPLIT = 1e-3  # That root for m = 4.
 _PARALLEL = 1e-5  # One minus the cosine between the eigenvectors that come from one Jordan block.
 
@@ -111,9 +113,12 @@ def is_mirrored(values: Complex[np.ndarray, " modes"], among: Complex[np.ndarray
     return any(np.all(np.abs(images[:, None] - among).min(axis=1) <= slack) for images in mirrors)
 
 
-def ranked(spectrum: Spectrum, target: Target) -> Spectrum:
-    """One value of each pair, the most wanted first."""
-    spectrum = _with_defects_merged(spectrum)
+def ranked(spectrum: Spectrum, target: Target, knows_sensitivity: bool = False) -> Spectrum:
+    """One value of each pair, the most wanted first.
+
+    `knows_sensitivity` says that the errors already hold all that rounding can do, such as splitting a Jordan block.
+    """
+    spectrum = _with_defects_merged(spectrum, knows_sensitivity)
     if target.is_real:
         spectrum = _with_real_repeats(spectrum)
     values = spectrum.values
@@ -135,7 +140,7 @@ def _is_right_of_axis(values: Complex[np.ndarray, " modes"]) -> Bool[np.ndarray,
     return (values.real > slack) | ((values.real >= -slack) & ~is_lower_partner)
 
 
-def _with_defects_merged(spectrum: Spectrum) -> Spectrum:
+def _with_defects_merged(spectrum: Spectrum, knows_sensitivity: bool) -> Spectrum:
     """Rounding splits a Jordan block, as at critical damping, but leaves its mean accurate.
 
     The double zero of a rigid motion is a ± pair, and so is given once.
@@ -143,6 +148,7 @@ def _with_defects_merged(spectrum: Spectrum) -> Spectrum:
     values = spectrum.values.astype(complex)
     scales = relative_scales(values)
     is_close = np.abs(values[:, None] - values) <= _MAX_DEFECT_SPLIT * scales
+    errors = spectrum.errors.copy()
     is_kept = np.ones(len(values), bool)
     is_merged = np.zeros(len(values), bool)
     for index in np.flatnonzero(is_close.sum(axis=1) > 1):
@@ -155,17 +161,22 @@ def _with_defects_merged(spectrum: Spectrum) -> Spectrum:
         if len(block) < 2:
             continue
         mean = values[block].mean()
-        if np.abs(values[block] - mean).max() <= _DEFECT_ROUNDING ** (1 / len(block)) * scales[index]:
+        widest_split = _DEFECT_ROUNDING ** (1 / len(block)) * scales[index]
+        if knows_sensitivity:
+            widest_split = min(widest_split, _SPLIT_IN_ERRORS * errors[block].max())
+        if np.abs(values[block] - mean).max() <= widest_split:
+            errors[block] = np.minimum(errors[block], _DEFECT_ROUNDING * scales[index])
             values[block] = mean if abs(mean.imag) > _ON_AXIS * scales[index] else mean.real
             is_merged[block] = True
             is_kept[block[1::2]] = abs(mean) > _ON_AXIS * scales[index]
-    return spectrum._replace(values=values).take(is_kept)
+    return spectrum._replace(values=values, errors=errors).take(is_kept)
 
 
 def _with_real_repeats(spectrum: Spectrum) -> Spectrum:
     """A repeated real value that came out as a conjugate pair has that pair's real and imaginary part as vectors."""
     values, vectors, errors = spectrum
-    is_real = np.abs(values.imag) <= _ON_AXIS * relative_scales(values)
+    is_converged = errors <= _ON_AXIS * relative_scales(values)
+    is_real = np.abs(values.imag) <= np.maximum(_ON_AXIS * np.abs(values), _NOISE_IN_ERRORS * errors * is_converged)
     peaks = np.take_along_axis(vectors, np.abs(vectors).argmax(axis=0)[None], axis=0)
     turned = vectors / peaks
     real_vectors = np.where(values.imag < 0, turned.imag, turned.real)
@@ -195,19 +206,24 @@ class Eigenvalues(NamedTuple):
     order: np.ndarray  # The place of each in the spectrum that it came from.
 
 
-def reported(values: np.ndarray, errors: np.ndarray, scales: np.ndarray, target: Target) -> Eigenvalues:
-    """From values of μ. A real or imaginary part that is within its error is zero, and a real spectrum is sorted."""
-    relative_errors = errors / np.where(scales > 0, scales, 1.0)
-    cleaned = np.where(np.abs(values.real) > errors, values.real, 0) + 1j * np.where(
-        np.abs(values.imag) > errors, values.imag, 0
-    )
-    cleaned = np.where(np.isfinite(errors), cleaned, values)
+def reported(values: np.ndarray, errors: np.ndarray, scales: np.ndarray, target: Target, tol: float) -> Eigenvalues:
+    """From values of μ. A real or imaginary part that is within its error is zero, and a real spectrum is sorted.
+
+    An error is relative to its own value, unless that is too near zero for `tol`. Then it is relative to `scales`.
+    """
+    real, imaginary = (np.where(np.abs(part) > errors, part, 0) for part in (values.real, values.imag))
+    cleaned = np.where(np.isfinite(errors), real + 1j * imaginary, values)
     roots = target.eigenvalues(cleaned)
-    root_errors = relative_errors * scales ** (1 / target.exponent)
-    if target.exponent > 1:  # A root near zero, but not at it, loses digits.
-        slopes = np.abs(roots) / np.where(cleaned == 0, np.inf, target.exponent * np.abs(cleaned))
-        root_errors = np.maximum(root_errors / target.exponent, errors * slopes)
-        relative_errors = root_errors / np.where(scales > 0, scales, 1.0) ** (1 / target.exponent)
+
+    scales = np.where(scales > 0, scales, 1.0)
+    root_scales = scales ** (1 / target.exponent)
+    is_zero = cleaned == 0
+    slopes = np.where(is_zero, root_scales / scales, np.abs(roots / np.where(is_zero, 1, cleaned)) / target.exponent)
+    root_errors = errors * slopes
+    relative_errors = root_errors / np.where(
+        ~is_zero & (root_errors <= tol * np.abs(roots)), np.abs(roots), root_scales
+    )
+
     is_real = not roots.imag.any()
     order = np.argsort(roots.real, kind="stable") if is_real and not target.direction else np.arange(len(roots))
     final = roots.real if is_real else roots

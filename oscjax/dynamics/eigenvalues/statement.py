@@ -16,16 +16,18 @@ from jaxtyping import Float, Inexact
 from oscjax.core.arrays import Parameters, Scalar
 from oscjax.core.checks import nearest, open_range
 from oscjax.equations.analysis import linear_coefficients as linear
+from oscjax.equations.analysis.array_unknowns import with_scalar_unknowns
 from oscjax.equations.analysis.forms import Form, Relation, form_of, parameters_of
 from oscjax.equations.analysis.pointwise import Values
 from oscjax.equations.analysis.screening import require_understood
 from oscjax.equations.derivatives import Stub
 from oscjax.equations.problem import Problem, RecordedParams, Statements, require_known_parameters
+from oscjax.equations.settling import hidden_factors, settled
 from oscjax.equations.text import Relations
 from oscjax.solvers.pde import MAX_AXES
 
 _INFINITY = "inf"  # In text it is a parameter, whose value is the stand-in.
-_IMAGINARY_UNIT = "i"
+_IMAGINARY_UNITS = ("i", "j")
 _STAND_IN_REACH = 1e3  # How many times farther out than any finite end the stand-in for infinity lies.
 _GENERIC_EIGENVALUE = 0.7371  # For the analyses that need some value. No coefficient has a pole at it by chance.
 
@@ -117,15 +119,17 @@ def eigen_problem(
     if not isinstance(domain, Mapping) or not 1 <= len(domain) <= MAX_AXES:
         raise ValueError("domain must give a range for each of one to three axes, such as {'x': (0, 1)}.")
     ranges = {axis: open_range(f"The range of {axis}", ends) for axis, ends in domain.items()}
-    stated_with = functools.partial(_real_finite_problem, equation, conditions, ranges, unknowns)
     values = {name: value for name, value in params.items() if name != eigenvalue}
+    if isinstance(conditions, str):
+        conditions = conditions.replace("∞", _INFINITY)
+    plain = _finite_problem(equation, conditions, ranges, unknowns, values)
+    stated_with = functools.partial(_real_finite_problem, *_understood(plain, eigenvalue), ranges, unknowns)
 
     used = parameters_of(stated_with(values))
     require_known_parameters(values, used)
     free = [name for name in used if name not in {*values, *map(imaginary_part, values), _INFINITY}]
     name = _eigenvalue_name(free, eigenvalue)
-    if _IMAGINARY_UNIT in free and name != _IMAGINARY_UNIT:
-        values[_IMAGINARY_UNIT] = 1j
+    values |= {unit: 1j for unit in free if unit != name}
 
     problem = stated_with(values | {name: _GENERIC_EIGENVALUE})
     form = form_of(problem)
@@ -139,8 +143,35 @@ def eigen_problem(
     return EigenProblem(problem, form, name, np.array(list(ranges.values())), powers, is_real)
 
 
+def _understood(problem: Problem, eigenvalue: str | None) -> tuple[Statements, Statements]:
+    """The equations and conditions with products such as λy written out, and Euler's number for a bare e.
+
+    Text stays as it is if that would leave no name to be the eigenvalue.
+    """
+    kept = [*hidden_factors(problem), *([eigenvalue] if eigenvalue else [])]
+    special = {*_IMAGINARY_UNITS, _INFINITY}
+    free = {name for name in _text_parameters(problem) if name not in problem.params} - special
+    if kept or len(free) > 1:
+        taken = {*problem.unknowns, *problem.axes}
+        stand_ins = {name: 1.0 for name in (*kept, *special) if name not in taken}
+        closed = settled(problem.replace(params=stand_ins | dict(problem.params)))
+        if not _text_parameters(closed) <= {*problem.params, *special}:
+            problem = closed
+    return statements_of(problem)
+
+
+def _text_parameters(problem: Problem) -> set[str]:
+    texts = [own for own in (problem.equation, problem.conditions) if isinstance(own, Relations)]
+    return {name for text in texts for name in text.parameters}
+
+
+def statements_of(problem: Problem) -> tuple[Statements, Statements]:
+    """Its equations and conditions, as text where they were given so."""
+    return getattr(problem.equation, "text", problem.equation), getattr(problem.conditions, "text", problem.conditions)
+
+
 def _eigenvalue_name(free: Sequence[str], chosen: str | None) -> str:
-    """The one of the names without a value that is the eigenvalue."""
+    """The one of the names without a value that is the eigenvalue. Any others are imaginary units."""
     if chosen is not None and chosen not in free:
         raise ValueError(f"The problem has no parameter {chosen!r} to be its eigenvalue. {nearest(chosen, free)}")
     if not free:
@@ -148,7 +179,7 @@ def _eigenvalue_name(free: Sequence[str], chosen: str | None) -> str:
             "Every name has a value, so none is the eigenvalue. Leave it out of params, or name it with eigenvalue=. "
             "For the exponents about an equilibrium, give no domain and no conditions."
         )
-    candidates = [name for name in free if name != _IMAGINARY_UNIT or name == chosen] or list(free)
+    candidates = [name for name in free if name not in _IMAGINARY_UNITS or name == chosen] or list(free)
     if len(candidates) > 1:
         raise ValueError(
             f"{', '.join(candidates)} have no value, but only one of them can be the eigenvalue. "
@@ -188,6 +219,41 @@ def _powers_of_eigenvalue(form: Form, axes: int, name: str) -> linear.Powers:
 # ---- A real and finite problem
 
 
+def _far(ranges: Mapping[str, tuple[float, float]]) -> float:
+    """The stand-in for infinity, or infinity itself if the domain needs none."""
+    ends = np.abs(list(ranges.values()))
+    return _STAND_IN_REACH * float(ends[np.isfinite(ends)].max(initial=1.0)) if np.isinf(ends).any() else math.inf
+
+
+def _finite_problem(
+    equation: Statements,
+    conditions: Statements | None,
+    ranges: Mapping[str, tuple[float, float]],
+    unknowns: Mapping[str, Sequence[int]] | None,
+    params: Parameters,
+) -> Problem:
+    """With the stand-in for each infinite end, and with real parameters. Its functions are still the user's."""
+    far = _far(ranges)
+    domain = {axis: (max(low, -far), min(high, far)) for axis, (low, high) in ranges.items()}
+    reals = dict(params)
+    for name in _complex_names(params):
+        reals[name] = np.real(params[name])
+        reals[imaginary_part(name)] = np.imag(params[name])
+    problem = Problem(equation, conditions, domain, reals, unknowns)
+
+    if _INFINITY in params or _INFINITY not in _text_parameters(problem):
+        return problem
+    if _INFINITY in getattr(problem.equation, "parameters", ()):
+        raise ValueError("A coefficient cannot be inf. For an infinite wall, end the domain there, with y = 0.")
+    if math.isinf(far):
+        raise ValueError("A condition is at inf, but the domain is finite. Give it an end at inf too.")
+    return problem.replace(params=reals | {_INFINITY: far})
+
+
+def _complex_names(params: Parameters) -> frozenset[str]:
+    return frozenset(name for name, value in params.items() if np.iscomplexobj(value))
+
+
 def _real_finite_problem(
     equation: Statements,
     conditions: Statements | None,
@@ -195,27 +261,12 @@ def _real_finite_problem(
     unknowns: Mapping[str, Sequence[int]] | None,
     params: Parameters,
 ) -> Problem:
-    finite_ends = [abs(end) for ends in ranges.values() for end in ends if math.isfinite(end)]
-    far = _STAND_IN_REACH * max([1.0, *finite_ends])
-    domain = {axis: (max(low, -far), min(high, far)) for axis, (low, high) in ranges.items()}
-
-    complex_names = frozenset(name for name, value in params.items() if np.iscomplexobj(value))
-    reals = dict(params)
-    for name in complex_names:
-        reals[name] = np.real(params[name])
-        reals[imaginary_part(name)] = np.imag(params[name])
-    problem = Problem(equation, conditions, domain, reals, unknowns)
-
-    if _INFINITY in getattr(problem.equation, "parameters", ()) and _INFINITY not in params:
-        raise ValueError("A coefficient cannot be inf. For an infinite wall, end the domain there, with y = 0.")
-    if _INFINITY in getattr(problem.conditions, "parameters", ()) and _INFINITY not in params:
-        if domain == ranges:
-            raise ValueError("A condition is at inf, but the domain is finite. Give it an end at inf too.")
-        problem = problem.replace(params=reals | {_INFINITY: far})
-
+    """A `_finite_problem` that the analysis can take. Real text needs nothing more, and so is analysed only once."""
+    problem = with_scalar_unknowns(_finite_problem(equation, conditions, ranges, unknowns, params))
+    complex_names = _complex_names(params)
     functions = {"equation": problem.equation, "conditions": problem.conditions}
     adapted = {
-        part: _adapted(function, complex_names, far if domain != ranges else math.inf)
+        part: _adapted(function, complex_names, _far(ranges))
         for part, function in functions.items()
         if complex_names or not isinstance(function, Relations)
     }
@@ -229,8 +280,7 @@ def _adapted(function: Callable[..., Any], complex_names: frozenset[str], far: f
         *fields_and_coordinates, reals = args
         arguments = [_cut_off(part, far) if isinstance(part, Stub) else part for part in fields_and_coordinates]
         params = RecordedParams(reals, functools.partial(_whole_value, reals, complex_names))
-        residuals = function(*arguments, params)
-        return None if residuals is None else linear.real_parts(residuals)  # type: ignore[return-value]
+        return linear.real_parts(function(*arguments, params))
 
     return adapted
 

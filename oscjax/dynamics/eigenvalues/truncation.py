@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 from oscjax.dynamics.eigenvalues.ends import ModalBox, ModalGrid
-from oscjax.dynamics.eigenvalues.potential import allowed_places, along_line, potentials, pure_derivative
+from oscjax.dynamics.eigenvalues.potential import allowed_places, along_line, drift, potentials, pure_derivative
 from oscjax.dynamics.eigenvalues.statement import EigenProblem
 
 OUTWARD = np.array([-1.0, 1.0])  # At the low and the high end.
@@ -65,9 +65,9 @@ def _first_reach(problem: EigenProblem, axis: int, side: int) -> float:
 
 
 def _strengths(problem: EigenProblem, line: list[np.ndarray], axis: int) -> Iterator[Float[np.ndarray, " probes"]]:
-    """Each lower coefficient over its unknown's highest, made a pure number by a power of the distance: x^2 V(x), say.
+    """Each lower coefficient over its unknown's highest, as a wavenumber times the distance, squared: x^2 V(x), say.
 
-    The value far out is taken off first where there is one, since a constant only shifts the spectrum.
+    A potential's value far out is taken off first, if it has one, since a constant only shifts the spectrum.
     """
     equation = problem.form.equation
     coefficients = problem.coefficients(equation, line)[0]
@@ -78,15 +78,15 @@ def _strengths(problem: EigenProblem, line: list[np.ndarray], axis: int) -> Iter
             continue
         for ratio in coefficients[..., index] / coefficients[..., highest]:
             levels_off = np.isclose(ratio[-1], ratio[len(ratio) * 9 // 10], atol=0)
-            varying = ratio - ratio[-1] if levels_off and np.isfinite(ratio[-1]) else ratio
-            strength = np.abs(varying) * _PROBES ** (order - term.orders[axis])
+            varying = ratio - ratio[-1] if levels_off and np.isfinite(ratio[-1]) and not any(term.orders) else ratio
+            strength = (np.abs(varying) ** (1 / (order - term.orders[axis])) * _PROBES) ** 2
             is_known = np.isfinite(strength)
             if is_known.any():
                 strength[: is_known.argmax()] = strength[is_known.argmax()]
                 yield strength
 
 
-def outer_amplitudes(grid: ModalGrid, vectors: np.ndarray) -> Float[np.ndarray, "axes 2 modes"]:
+def outer_amplitudes(problem: EigenProblem, grid: ModalGrid, vectors: np.ndarray) -> Float[np.ndarray, "axes 2 modes"]:
     """For each end, each mode's largest magnitude beyond the `INNER_SHARE`, over its peak. It is 0 at a finite end."""
     box = grid.problem
     amplitudes = np.zeros((grid.dimension, 2, vectors.shape[1]))
@@ -96,9 +96,18 @@ def outer_amplitudes(grid: ModalGrid, vectors: np.ndarray) -> Float[np.ndarray, 
     magnitudes = np.max([np.abs(grid.gauss_values(unknown, tensor)) for unknown, tensor in tensors], axis=0)
     for axis, side in np.argwhere(box.is_open):
         profiles = np.moveaxis(magnitudes, axis, 0).reshape(magnitudes.shape[axis], -1, vectors.shape[1]).max(axis=1)
+        if box.may_grow[axis, side]:
+            profiles = profiles * _root_weights(problem, grid.gauss_coordinates[axis].ravel())[:, None]
         shares = (grid.gauss_coordinates[axis].ravel() - box.anchor[axis]) / (box.bounds[axis, side] - box.anchor[axis])
         amplitudes[axis, side] = profiles[shares > INNER_SHARE].max(axis=0) / profiles.max(axis=0)
     return amplitudes
+
+
+def _root_weights(problem: EigenProblem, places: Float[np.ndarray, " places"]) -> Float[np.ndarray, " places"]:
+    """The factor of Liouville's transformation, with a peak of 1. A mode that grows must decay when it is applied."""
+    rates = drift(problem, places)
+    exponents = np.cumsum(np.r_[0, np.diff(places) * (rates[1:] + rates[:-1]) / 2])
+    return np.exp(exponents - exponents.max())
 
 
 def reaches_of(box: ModalBox) -> Float[np.ndarray, "axes 2"]:
