@@ -120,6 +120,7 @@ CASES = {
     "associated Legendre": Case(
         "(1 - x^2)*y'' - 2*x*y' + (lambda - 1/(1 - x^2))*y = 0", None, {"x": (-1, 1)}, lambda: N * (N + 1)
     ),
+    "Hermite": Case("y'' - 2*x*y' + lambda*y = 0", None, LINE, lambda: 2 * (N - 1)),
     "Mathieu": Case("y'' + (a - 10*cos(2*t))*y = 0", "y(0) = y(pi); y'(0) = y'(pi)", {"t": (0, pi)}, mathieu),
     "Bloch waves": Case(
         "y'' + lambda*y = 0",
@@ -165,6 +166,9 @@ CASES = {
         "y''(0) = 0; y'''(0) = 0; y''(1) = 0; y'''(1) = 0",
         UNIT,
         lambda: np.r_[0, 0, roots(lambda b: 1 / cosh(b) - cos(b), 1, 30, 4) ** 2],
+    ),
+    "beam, 80 values": Case(
+        "y'''' = w^2*y", f"{ENDS}; y''(0) = 0; y''(1) = 0", UNIT, lambda: (pi * np.arange(1, 81)) ** 2
     ),
     "buckling": Case(
         "EI*y'''' + P*y'' = 0",

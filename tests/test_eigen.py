@@ -67,7 +67,8 @@ def test_a_far_well_and_a_thin_surface_mode_are_not_skipped():
         ("u' = w*v; v' = -w*u", "u(0) = 0; v(1) = 0", {}, pi * (N[:3] - 0.5)),
         ("y'' = (s^2 + 2*pi*s)*y", ENDS, {}, pi * np.array([-1, -1, -1 + 3**0.5 * 1j])),
         ("y'' + i*y = 0", ENDS, {}, (pi * N[:3]) ** 2),
-        ("y'' - 40*y' + lambda*y = 0", ENDS, {"tol": 1e-11}, 400 + (pi * N[:3]) ** 2),
+        ("y'' - 100*y' + lambda*y = 0", ENDS, {}, 2500 + (pi * N[:3]) ** 2),
+        ("y'' + λy = 0", "y(0) = 0; y(0.5) = 0", {}, (2 * pi * N[:3]) ** 2),
     ],
 )
 def test_which_values_come_and_in_what_order(equation, conditions, options, values):
@@ -123,6 +124,12 @@ def test_a_short_spectrum_is_given_whole_unless_more_is_asked_for():
         eigen(STRING, "y(0) = 0", HALF_LINE)
 
 
+def test_a_spectrum_without_a_lowest_value_needs_near():
+    assert_allclose(
+        eigen("lambda*y'' + y = 0", ENDS, UNIT, count=2, near=1).values, 1 / (pi * N[1::-1]) ** 2, rtol=1e-9
+    )
+
+
 def test_a_tolerance_out_of_reach_is_a_miss():
     with pytest.raises(ConvergenceError, match="rounding"):
         eigen(STRING, ENDS, UNIT, tol=1e-17)
@@ -138,6 +145,10 @@ def test_exponents_about_an_equilibrium():
     assert_allclose(inverted.equilibrium, [pi])
     assert_allclose(inverted.values, [-2, 0.5], rtol=1e-12)
     assert_allclose(eigen("a'' = b - a; b'' = a - b").values, [0, 2**0.5 * 1j], rtol=1e-12)
+
+
+def test_the_slow_exponents_of_a_stiff_chain_stay_apart():
+    assert_allclose(eigen("a' = -a; b' = 1e6*a - 2*b; c' = b - 1e9*c").values, [-1e9, -2, -1], rtol=1e-12)
 
 
 FREE_CORNER = (

@@ -15,6 +15,7 @@ from jaxtyping import Float, Inexact
 from scipy import sparse
 
 from oscjax.dynamics.eigenvalues.ends import ModalGrid, StatedCondition
+from oscjax.dynamics.eigenvalues.potential import liouville_factors
 from oscjax.dynamics.eigenvalues.statement import EigenProblem
 from oscjax.equations.analysis.forms import Relation
 from oscjax.equations.analysis.pointwise import Values
@@ -26,6 +27,8 @@ Series: TypeAlias = list[Inexact[np.ndarray, "powers *points operands"]]  # Seve
 Vectors: TypeAlias = Inexact[np.ndarray, "size columns"]
 
 _TYPICAL_POINTS = 9  # Along each axis, at which to take the typical size of a coefficient.
+_STRONG_WEIGHT = 1e-3  # Weights that vary less are not worth applying.
+_LEAST_WEIGHT = 1e-140  # Its square must not underflow.
 
 
 class Source(NamedTuple):
@@ -81,8 +84,18 @@ class Pencil:
         of_unknowns = scales[1 : 1 + unknowns]
         return Balance(np.exp(of_unknowns - of_unknowns.max()), math.exp(scales[0]))
 
+    @functools.cached_property
+    def weights(self) -> Float[np.ndarray, "size 1"]:
+        """Factors for the coefficients under which the pencil is nearer to normal, where convection is strong."""
+        grid = self.grid
+        if grid.dimension > 1 or len(grid.shapes) > 1:
+            return np.ones((grid.size, 1))
+        factors = liouville_factors(self.problem, grid.gauss_coordinates[0].ravel())
+        by_element = np.maximum(factors.reshape(-1, grid.points).max(axis=1), _LEAST_WEIGHT)
+        return np.repeat(by_element if by_element.min() < _STRONG_WEIGHT else by_element**0, grid.modes[0, 0])[:, None]
+
     def _typical(self, series: Inexact[np.ndarray, "powers *points terms"]) -> Float[np.ndarray, "powers terms"]:
-        """The median magnitudes over the box, not over the points, which crowd at singularities; or else the largest."""
+        """The median magnitudes over the box (not the points, which crowd at singularities), or else the largest."""
         magnitudes = np.abs(series)
         largest = magnitudes.reshape(len(series), -1, series.shape[-1]).max(axis=1)
         for axis, (mesh, places) in enumerate(zip(self.grid.meshes, self.grid.gauss_coordinates, strict=True), start=1):

@@ -129,11 +129,14 @@ def _nearest(pencil: Pencil, shift: Shift, count: int | None, budget: Budget) ->
     degree = len(series[0]) - 1
     size = pencil.grid.size
     leading = coefficient(series, 0)
+    weights = pencil.weights  # They are 1 wherever there is a preconditioner.
 
     def companion(solve: Inverse, stacked: Vectors) -> Vectors:
         parts = stacked.reshape(degree, size, -1)
-        rows = sum(pencil.product(coefficient(series, power), part) for power, part in enumerate(parts, start=1))
-        return np.concatenate([-solve(rows), *parts[:-1]])
+        rows = sum(
+            pencil.product(coefficient(series, power), part) for power, part in enumerate(parts / weights, start=1)
+        )
+        return np.concatenate([-solve(rows) * weights, *parts[:-1]])
 
     def preconditioned(solve: Inverse, stacked: Vectors) -> Vectors:
         return np.concatenate([solve(pencil.product(leading, stacked[:size])), stacked[size:]])
@@ -158,4 +161,4 @@ def _nearest(pencil: Pencil, shift: Shift, count: int | None, budget: Budget) ->
     values = shift.place + shift.unit / pairs.values.astype(complex)
     errors = shift.unit * (pairs.residuals + _ROUNDINGS * EPS * magnitudes.max()) / magnitudes**2
     errors += _ROUNDINGS * EPS * np.abs(values)
-    return Spectrum(values, pairs.vectors[:size], errors).take(magnitudes > _INFINITE * magnitudes.max())
+    return Spectrum(values, pairs.vectors[:size] / weights, errors).take(magnitudes > _INFINITE * magnitudes.max())

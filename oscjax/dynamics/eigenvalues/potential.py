@@ -95,6 +95,13 @@ def drift(problem: EigenProblem, places: Float[np.ndarray, " places"]) -> Float[
     return np.broadcast_to(ratios.real / 2, places.shape)
 
 
+def liouville_factors(problem: EigenProblem, places: Float[np.ndarray, " places"]) -> Float[np.ndarray, " places"]:
+    """The exponential of the integral of the `drift` at rising places, with a peak of 1."""
+    rates = drift(problem, places)
+    exponents = np.cumsum(np.r_[0, np.diff(places) * (rates[1:] + rates[:-1]) / 2])
+    return np.exp(exponents - exponents.max())
+
+
 def pure_derivative(problem: EigenProblem, unknown: int, axis: int, order: int) -> int | None:
     """Which of the equations' terms is this derivative along one axis alone, if any is."""
     for index, term in enumerate(problem.form.equation.terms):

@@ -9,8 +9,9 @@ from jaxtyping import Bool, Float
 from oscjax.core.errors import ConvergenceError
 from oscjax.dynamics.eigenvalues import truncation
 from oscjax.dynamics.eigenvalues.ends import ModalBox, ModalGrid, StatedCondition
-from oscjax.dynamics.eigenvalues.potential import allowed_places, along_line, potentials
+from oscjax.dynamics.eigenvalues.potential import allowed_places, along_line, drift, potentials
 from oscjax.dynamics.eigenvalues.statement import EigenProblem
+from oscjax.numerics.sampling import golden_fractions
 from oscjax.solvers.pde import AxisMesh, Breakdown, cuts_for, data_meshes, fixed_mesh, operators
 
 _POINTS = {1: 24, 2: 18, 3: 14}  # Gauss points in each element, by the number of axes.
@@ -24,6 +25,8 @@ _POINTS_PER_MODE = 4.0  # Along the only axis, for eight digits on that grid too
 _MANY_MODES = 30
 _POINTS_FOR_MANY = 64
 _POINTS_PER_MODE_FOR_MANY = 2.5
+_DRIFT_PER_ELEMENT = 6.0  # Under convection, a mode's envelope changes by the exponential of this across an element.
+_DRIFT_SAMPLES = 9
 _MANY_ELEMENTS = 100  # So many, as between the knots of a table, are short, and get half the points.
 _MAX_KNOTS = 2000  # Along the only axis, each knot of a table with no more gets a break.
 _MAX_SIZE = {1: 50_000, 2: 300_000, 3: 600_000}  # Coefficients of one mode.
@@ -40,27 +43,40 @@ _POTENTIAL_SAMPLES = {1: 128, 2: 32, 3: 16}  # In each element along each axis.
 
 def first_grid(problem: EigenProblem, box: ModalBox, count: int) -> ModalGrid:
     """One that has breaks where the coefficients switch, misses none of their features, and has room for the modes."""
-    dimension = len(box.axes)
-    coarsest = []
+    meshes = []
     for axis, mesh in enumerate(_data_meshes(box)):
         at_conditions = np.array(box.condition_places(axis)) - box.anchor[axis]
-        coarsest.append(_with_breaks(mesh, np.r_[at_conditions, _surface_layers(problem, box, axis)]))
-    modes = count / len(box.names) if dimension == 1 else 0
-    is_plain = coarsest[0].element_count == 1 and all(isinstance(own, StatedCondition) for own in box.conditions[0])
-    is_many = modes >= _MANY_MODES and is_plain and not box.is_open.any() and box.orders.max() <= 2
-    points = _POINTS_FOR_MANY if is_many else _POINTS[dimension]
-    if dimension == 1 and coarsest[0].element_count > _MANY_ELEMENTS:
-        points //= 2
-    elements = modes * (_POINTS_PER_MODE_FOR_MANY if is_many else _POINTS_PER_MODE) / points
-    meshes = []
-    for mesh in coarsest:
-        pieces = np.maximum(np.round(elements * mesh.widths / mesh.length), 1).astype(int)
-        even = [
-            low + width * np.arange(1, own) / own
-            for low, width, own in zip(mesh.breaks, mesh.widths, pieces, strict=False)
-        ]
-        meshes.append(_with_breaks(mesh, np.concatenate(even)))
-    return _checked(ModalGrid(box, tuple(meshes), points))
+        meshes.append(_with_breaks(mesh, np.r_[at_conditions, _surface_layers(problem, box, axis)]))
+    if len(meshes) > 1:
+        return _checked(ModalGrid(box, tuple(meshes), _POINTS[len(meshes)]))
+
+    (mesh,) = meshes
+    modes = count / len(box.names)
+    is_plain = mesh.element_count == 1 and all(isinstance(own, StatedCondition) for own in box.conditions[0])
+    if modes >= _MANY_MODES and is_plain and not box.is_open.any() and box.orders.max() <= 2:
+        points = _POINTS_FOR_MANY
+        elements = modes * _POINTS_PER_MODE_FOR_MANY / points
+    else:
+        points = _POINTS[1] // 2 if mesh.element_count > _MANY_ELEMENTS else _POINTS[1]
+        elements = modes * _POINTS_PER_MODE / points
+    return _checked(ModalGrid(box, (_subdivided(mesh, max(elements, _elements_for_drift(problem, box))),), points))
+
+
+def _elements_for_drift(problem: EigenProblem, box: ModalBox) -> float:
+    if box.is_open.any():
+        return 0.0
+    rates = drift(problem, box.bounds[0, 0] + box.lengths[0] * golden_fractions(_DRIFT_SAMPLES))
+    exponent = np.nan_to_num(np.median(np.abs(rates))) * box.lengths[0]
+    return min(exponent / _DRIFT_PER_ELEMENT, _MANY_ELEMENTS)
+
+
+def _subdivided(mesh: AxisMesh, elements: float) -> AxisMesh:
+    """With each element cut evenly into its share of so many."""
+    counts = np.maximum(np.round(elements * mesh.widths / mesh.length), 1)
+    pieces = zip(mesh.breaks[:-1], mesh.widths, counts, strict=True)
+    return _with_breaks(
+        mesh, np.concatenate([low + width * np.arange(1, count) / count for low, width, count in pieces])
+    )
 
 
 def _data_meshes(box: ModalBox) -> tuple[AxisMesh, ...]:

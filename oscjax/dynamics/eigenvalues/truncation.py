@@ -6,7 +6,13 @@ import numpy as np
 from jaxtyping import Float
 
 from oscjax.dynamics.eigenvalues.ends import ModalBox, ModalGrid
-from oscjax.dynamics.eigenvalues.potential import allowed_places, along_line, drift, potentials, pure_derivative
+from oscjax.dynamics.eigenvalues.potential import (
+    allowed_places,
+    along_line,
+    liouville_factors,
+    potentials,
+    pure_derivative,
+)
 from oscjax.dynamics.eigenvalues.statement import EigenProblem
 
 OUTWARD = np.array([-1.0, 1.0])  # At the low and the high end.
@@ -96,18 +102,11 @@ def outer_amplitudes(problem: EigenProblem, grid: ModalGrid, vectors: np.ndarray
     magnitudes = np.max([np.abs(grid.gauss_values(unknown, tensor)) for unknown, tensor in tensors], axis=0)
     for axis, side in np.argwhere(box.is_open):
         profiles = np.moveaxis(magnitudes, axis, 0).reshape(magnitudes.shape[axis], -1, vectors.shape[1]).max(axis=1)
-        if box.may_grow[axis, side]:
-            profiles = profiles * _root_weights(problem, grid.gauss_coordinates[axis].ravel())[:, None]
+        if box.may_grow[axis, side]:  # Then the mode must decay once it is weighted.
+            profiles = profiles * liouville_factors(problem, grid.gauss_coordinates[axis].ravel())[:, None]
         shares = (grid.gauss_coordinates[axis].ravel() - box.anchor[axis]) / (box.bounds[axis, side] - box.anchor[axis])
         amplitudes[axis, side] = profiles[shares > INNER_SHARE].max(axis=0) / profiles.max(axis=0)
     return amplitudes
-
-
-def _root_weights(problem: EigenProblem, places: Float[np.ndarray, " places"]) -> Float[np.ndarray, " places"]:
-    """The factor of Liouville's transformation, with a peak of 1. A mode that grows must decay when it is applied."""
-    rates = drift(problem, places)
-    exponents = np.cumsum(np.r_[0, np.diff(places) * (rates[1:] + rates[:-1]) / 2])
-    return np.exp(exponents - exponents.max())
 
 
 def reaches_of(box: ModalBox) -> Float[np.ndarray, "axes 2"]:
