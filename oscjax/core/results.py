@@ -97,12 +97,12 @@ class Result(Record):
         values = _evaluate(self, points)
         if not is_bounded:
             return values
-        is_outside = _are_outside(points, jnp.asarray(self.bounds, points.dtype))
+        is_outside = are_outside(points, jnp.asarray(self.bounds, points.dtype))
         return nan_where(is_outside.any(axis=1), values)
 
     def _require_inside(self, points: Float[np.ndarray, "points inputs"]) -> None:
         bounds = np.asarray(self.bounds, float)
-        is_outside = _are_outside(points, bounds)
+        is_outside = are_outside(points, bounds)
         if is_outside.any():
             row, column = np.unravel_index(is_outside.argmax(), is_outside.shape)
             raise ValueError(
@@ -129,7 +129,7 @@ def _evaluate(result: Result, points: Float[jax.Array, "points inputs"]) -> Floa
     return result.evaluate(points)
 
 
-def _are_outside(
+def are_outside(
     points: Float[AnyArray, "points inputs"], bounds: Float[AnyArray, "inputs 2"]
 ) -> Bool[AnyArray, "points inputs"]:
     """Which coordinates are out of bounds by more than rounding."""

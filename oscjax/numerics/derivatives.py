@@ -9,7 +9,7 @@ from oscjax.core.arrays import AnyArray, PyTree
 
 # The entries of a short array may have different units, so each has a direction. A longer array, such as a table or a
 # layer's weights, has one random direction, whose sensitivity has the scales of all its entries.
-_MAX_SEPARATE_ENTRIES = 8
+MAX_SEPARATE_ENTRIES = 8
 
 
 def moving_leaves(tangents: PyTree) -> tuple[int, ...]:
@@ -71,7 +71,7 @@ def leaf_directions(leaves: dict[int, AnyArray]) -> dict[int, np.ndarray]:
 
 
 def _directions_of_size(size: int) -> np.ndarray:
-    if size <= _MAX_SEPARATE_ENTRIES:
+    if size <= MAX_SEPARATE_ENTRIES:
         return np.eye(size)
     random = np.random.RandomState(0)  # Fixed, so that the same problem is always discretised alike.
     return random.choice([-1, 1], (1, size)) * random.uniform(1, 2, (1, size))  # No entry is left out by chance.

@@ -1,6 +1,6 @@
 """`solve` for a problem with one axis."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from oscjax.core import precision
 from oscjax.core.checks import whole_number
 from oscjax.core.errors import ConvergenceError
 from oscjax.equations.analysis.array_unknowns import with_scalar_unknowns
+from oscjax.equations.analysis.explicit_form import is_smooth_and_explicit
 from oscjax.equations.analysis.forms import Form, form_of
 from oscjax.equations.analysis.screening import require_understood
 from oscjax.equations.analysis.structure import initial_point, is_linear, require_ode_conditions
@@ -15,7 +16,9 @@ from oscjax.equations.analysis.system import system_of
 from oscjax.equations.guess import Guess, as_guess
 from oscjax.equations.problem import Problem
 from oscjax.solvers.ivp import tracing
+from oscjax.solvers.ivp.deferred import DeferredSolution
 from oscjax.solvers.ivp.driver import solve_initial
+from oscjax.solvers.ivp.statement import InitialValueProblem, state_function
 from oscjax.solvers.ode.solution import OdeSolution
 
 
@@ -61,6 +64,11 @@ def _initial_value(
     system = system_of(form)
     if guess and not system.implicit and is_linear(form.conditions):
         raise ValueError("This initial-value problem has only one solution, so it has no use for guess.")
-    if precision.tracing():
+    if not precision.tracing():
+        return solve_initial(problem, form, system, start, tol, guess, windows)
+    if guess or not is_smooth_and_explicit(system):
         return tracing.solve_traced(problem, form, system, start, tol, guess, windows), None
-    return solve_initial(problem, form, system, start, tol, guess, windows)
+    stated = InitialValueProblem(system, start, state_function(form, None))
+    ((axis, domain),) = problem.domain.items()
+    deferred = DeferredSolution(stated, domain, problem.entry_names, axis, tol, windows or tracing.WINDOWS)
+    return cast(OdeSolution, deferred), None

@@ -8,28 +8,28 @@ import enum
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg  # noqa: F401  XLA would load this LAPACK only once `one_blas_thread` had looked for it.
 from jaxtyping import Float
 
 from oscjax.core.arrays import EPS
 from oscjax.core.compiling import jit_for_host
 from oscjax.core.errors import ConvergenceError
 from oscjax.core.threads import one_blas_thread
+from oscjax.equations.analysis.explicit_form import is_smooth_and_explicit
 from oscjax.equations.analysis.forms import Form
 from oscjax.equations.analysis.system import Jet, System
 from oscjax.equations.guess import Guess
 from oscjax.equations.problem import Problem
 from oscjax.solvers.ivp import history, refusals
 from oscjax.solvers.ivp.controller import MAX_STALLS, SLACK, StepControl, step_control
+from oscjax.solvers.ivp.explicit.host import MAX_NUMBERS, solve_explicitly
 from oscjax.solvers.ivp.history import History
 from oscjax.solvers.ivp.march import march
 from oscjax.solvers.ivp.radau import rule_for
 from oscjax.solvers.ivp.rest import may_rest_at_root
 from oscjax.solvers.ivp.state import starting_state
+from oscjax.solvers.ivp.statement import state_function
 from oscjax.solvers.ode.guess import jet_at
 from oscjax.solvers.ode.solution import OdeSolution, assemble_solution, relative_errors
-
-MAX_NUMBERS = 1 << 26  # Half a gigabyte. The default limit on steps is this over the numbers that each one takes.
 
 # A longer batch makes fewer calls, but its array is cleared and copied even for a solve of one step.
 _NUMBERS_PER_BATCH = 16_384
@@ -84,7 +84,6 @@ class _Run(NamedTuple):
     astray: bool
 
 
-@one_blas_thread()
 def solve_initial(
     problem: Problem, form: Form, system: System, start: float, tol: float, guess: Guess | None, limit: int | None
 ) -> tuple[OdeSolution, str | None]:
@@ -92,6 +91,20 @@ def solve_initial(
 
     Raises `ConvergenceError` if there is no single solution, or not even one step of it can be found.
     """
+    if guess is None and is_smooth_and_explicit(system):
+        (domain,) = problem.domain.values()
+        labels = {"inputs": problem.axes, "names": problem.entry_names, "orders": system.orders}
+        stated = system.replace(params=form.params | system.params)
+        solution = solve_explicitly(stated, state_function(form, None), start, domain, tol, limit, labels)
+        if solution is not None:
+            return solution, None
+    return _solve_implicitly(problem, form, system, start, tol, guess, limit)
+
+
+@one_blas_thread()
+def _solve_implicitly(
+    problem: Problem, form: Form, system: System, start: float, tol: float, guess: Guess | None, limit: int | None
+) -> tuple[OdeSolution, str | None]:
     (axis,) = problem.axes
     domain = problem.domain[axis]
     ends = [end for end in domain if end != start]

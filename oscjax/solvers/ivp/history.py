@@ -79,15 +79,23 @@ def piecewise(
     ends: Float[AnyArray, " steps"],
     data: Float[AnyArray, "steps data columns"],
 ) -> Piecewise:
+    """The polynomials of a march's steps, as `sorted_steps`."""
+    return sorted_steps(starts, ends, rule_for(system).coefficients(system.orders, ends - starts, data))
+
+
+def sorted_steps(
+    starts: Float[AnyArray, " steps"],
+    ends: Float[AnyArray, " steps"],
+    coefficients: Float[AnyArray, "steps terms unknowns"],
+) -> Piecewise:
     """Sorts steps that run in either direction along the axis. Those of zero length come last."""
-    xp = namespace(data)
+    xp = namespace(coefficients)
     sizes = ends - starts
     is_leftward = sizes < 0
     is_empty = sizes == 0
 
-    coefficients = rule_for(system).coefficients(system.orders, sizes, data)
     reflection = (-1.0) ** np.arange(coefficients.shape[1])  # T_k(-x) = (-1)^k T_k(x)
-    coefficients *= xp.where(is_leftward[:, None], reflection[None], 1)[..., None]
+    coefficients = coefficients * xp.where(is_leftward[:, None], reflection[None], 1)[..., None]
 
     highs = xp.where(is_leftward, starts, ends)
     last_edge = highs[xp.argmax(xp.where(is_empty, -xp.inf, highs))]

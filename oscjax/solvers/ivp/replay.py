@@ -117,7 +117,7 @@ def _replay(system: System, first: Edge, steps: History) -> Polynomials:
         step, is_root, is_needed = inputs
         return jax.lax.cond(is_needed, replayed, passed_over, edge, step, is_root)
 
-    _, polynomials = jax.lax.scan(advance, first, (steps, are_roots, _any_in_batch(are_roots)))
+    _, polynomials = jax.lax.scan(advance, first, (steps, are_roots, any_in_batch(are_roots)))
     return polynomials
 
 
@@ -126,11 +126,11 @@ def _select(condition: Flag, if_true: PyTree, if_false: PyTree) -> PyTree:
 
 
 @jax.custom_batching.custom_vmap
-def _any_in_batch(flags: Bool[jax.Array, " steps"]) -> Bool[jax.Array, " steps"]:
+def any_in_batch(flags: Bool[jax.Array, " steps"]) -> Bool[jax.Array, " steps"]:
     """`flags`, or under `vmap` those that any member has set, as one array that is not batched."""
     return flags
 
 
-@_any_in_batch.def_vmap
+@any_in_batch.def_vmap
 def _any_in_batch_vmap(size: int, are_batched: list[bool], flags: jax.Array) -> tuple[jax.Array, bool]:
-    return _any_in_batch(flags.any(axis=0) if are_batched[0] else flags), False
+    return any_in_batch(flags.any(axis=0) if are_batched[0] else flags), False

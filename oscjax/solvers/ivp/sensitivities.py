@@ -11,7 +11,7 @@ directions: each level adds a first axis, which holds the value and then its der
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
 import jax
@@ -60,7 +60,7 @@ class Sensitivities(NamedTuple):
 
     def at_start(self) -> Edge:
         """Those of the initial values."""
-        return _differentiated(lambda problem, _: problem.first_edge(), self.levels)(self.problem, None)
+        return differentiated(lambda problem, _: problem.first_edge(), self.levels)(self.problem, None)
 
     def through_step(self, edge: Edge, step: History, solve: Callable[[Sides], Sides]) -> tuple[Edge, Scalar]:
         """Takes them from `edge` to the end of a trial step, and gives their largest relative local error in it.
@@ -68,7 +68,7 @@ class Sensitivities(NamedTuple):
         `solve` is that of the step's `Collocation`. A sensitivity that is not finite is left out
         of the error, since no step would resolve it.
         """
-        linearized = _differentiated(functools.partial(_linearized, step), self.levels)(self.problem, edge)
+        linearized = differentiated(functools.partial(_linearized, step), self.levels)(self.problem, edge)
         in_one_axis = jax.tree.map(lambda field: field.reshape(-1, *field.shape[len(self.levels) :]), linearized)
         error = _relative_error(self.problem.system, step, solve, in_one_axis)
         is_root = step.event != EULER_STEP
@@ -76,13 +76,18 @@ class Sensitivities(NamedTuple):
         return end, jnp.where(is_root, error, 0)
 
 
-def _differentiated(
-    function: Callable[[InitialValueProblem, PyTree], PyTree], levels: Levels
+def differentiated(
+    function: Callable[[InitialValueProblem, PyTree], PyTree],
+    levels: Levels,
+    shapes: Sequence[tuple[int, ...]] | None = None,
 ) -> Callable[[InitialValueProblem, PyTree], PyTree]:
-    """`function`, for a second argument and a result that have the axes of `levels`."""
+    """`function`, for a second argument and a result that have the axes of `levels`.
+
+    If the problem is a batch, `shapes` are those of one member's leaves, and all members move in the same directions.
+    """
     if not levels:
         return function
-    inner = _differentiated(function, levels[:-1])
+    inner = differentiated(function, levels[:-1], shapes)
 
     def with_derivatives(problem: InitialValueProblem, stacked: PyTree) -> PyTree:
         leaves = jax.tree.leaves(problem)
@@ -94,9 +99,11 @@ def _differentiated(
             return inner(with_leaves(problem, moving), argument)
 
         def along(direction: dict[int, AnyArray], tangent: PyTree) -> tuple[PyTree, PyTree]:
-            return jax.jvp(of_moving, (moving, argument), (direction, tangent))
+            for_all = {index: jnp.broadcast_to(direction[index], leaf.shape) for index, leaf in moving.items()}
+            return jax.jvp(of_moving, (moving, argument), (for_all, tangent))
 
-        value, derivatives = jax.vmap(along, out_axes=(None, 0))(leaf_directions(moving), argument_tangents)
+        of_one = moving if shapes is None else {index: np.zeros(shapes[index]) for index in moving}
+        value, derivatives = jax.vmap(along, out_axes=(None, 0))(leaf_directions(of_one), argument_tangents)
         return jax.tree.map(lambda one, many: jnp.concatenate([one[None], many]), value, derivatives)
 
     return with_derivatives

@@ -1,13 +1,18 @@
 """An initial-value problem as one pytree, whose leaves are all the numbers that a solution depends on."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Float
 
 from oscjax.core.arrays import Parameters, Scalar
-from oscjax.equations.analysis.system import State, System, as_jet
+from oscjax.equations.analysis.forms import Form
+from oscjax.equations.analysis.structure import conditions_needed, is_linear, uses_whole_state
+from oscjax.equations.analysis.system import State, System, as_jet, state_from, state_layout
+from oscjax.solvers.ivp import start as start_tests
 from oscjax.solvers.ivp.replay import Edge
 from oscjax.solvers.ivp.state import with_weight_columns
 
@@ -40,3 +45,26 @@ def given_state(state: State) -> Callable[[Parameters], State]:
 
 def _ignore_parameters(state: State, params: Parameters) -> State:
     return state
+
+
+def state_function(form: Form, guess: State | None) -> Callable[[Parameters], State]:
+    """From the parameters to the state that the conditions give. That is NaN unless they give exactly one."""
+    if not uses_whole_state(form):
+        return given_state(jnp.full(conditions_needed(form), jnp.nan))
+    solved_from = jax.tree_util.Partial(state_from, form.conditions.program, layout=state_layout(form))
+    if is_linear(form.conditions):
+        return jax.tree_util.Partial(_only_state, solved_from)
+    return jax.tree_util.Partial(_unique_state, solved_from, jnp.array(start_tests.state_guesses(form, guess)))
+
+
+def _only_state(solved_from: Callable[..., State], params: Parameters) -> State:
+    return solved_from(dict(params), None)
+
+
+def _unique_state(
+    solved_from: Callable[..., State], guesses: Float[jax.Array, "searches state"], params: Parameters
+) -> State:
+    search = functools.partial(jax.lax.stop_gradient(solved_from), jax.lax.stop_gradient(dict(params)))
+    states = start_tests.compare_roots(jax.vmap(search)(guesses), None)
+    # Only the chosen root is differentiated, since a failed search would make the derivatives NaN.
+    return solved_from(dict(params), states.first) * jnp.where(states.differs.any(), jnp.nan, 1)

@@ -4,18 +4,18 @@ A trace cannot raise. Where the host would refuse a problem, the solution is NaN
 """
 
 import functools
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Float
 
-from oscjax.core.arrays import AnyArray, Flag, Parameters, PyTree, Scalar
+from oscjax.core.arrays import AnyArray, Flag, PyTree, Scalar
 from oscjax.core.compiling import bounded_jit
 from oscjax.equations.analysis.forms import Form
-from oscjax.equations.analysis.structure import conditions_needed, is_linear, may_have_singular_point, uses_whole_state
-from oscjax.equations.analysis.system import Jet, State, System, as_jet, state_from, state_indices, state_layout
+from oscjax.equations.analysis.structure import may_have_singular_point
+from oscjax.equations.analysis.system import Jet, State, System, as_jet, state_indices
 from oscjax.equations.guess import Guess
 from oscjax.equations.problem import Problem
 from oscjax.numerics.derivatives import moving_leaves
@@ -27,7 +27,7 @@ from oscjax.solvers.ivp.march import march
 from oscjax.solvers.ivp.replay import Polynomials, differentiable
 from oscjax.solvers.ivp.sensitivities import Levels, Sensitivities
 from oscjax.solvers.ivp.state import starting_state
-from oscjax.solvers.ivp.statement import InitialValueProblem, given_state
+from oscjax.solvers.ivp.statement import InitialValueProblem, given_state, state_function
 from oscjax.solvers.ode.guess import jet_at
 from oscjax.solvers.ode.solution import OdeSolution, relative_errors
 
@@ -47,12 +47,38 @@ class _Leg(NamedTuple):
     can_leave_rest: Flag
 
 
-class _Marched(NamedTuple):
+class Marched(NamedTuple):
     """The arrays of a solution."""
 
     edges: Float[jax.Array, " steps+1"]
     coefficients: Float[jax.Array, "steps terms unknowns"]
     error: Scalar
+
+
+class Plan(NamedTuple):
+    """What fixes the shapes of a traced march: the direction of each leg, and the room for steps in it."""
+
+    signs: tuple[int, ...]
+    capacity: int
+
+
+class Goal(NamedTuple):
+    """Where each leg is to end, and within what tolerance."""
+
+    ends: Float[AnyArray, " legs"]
+    tol: Scalar
+
+
+def goal_of(start: float, domain: tuple[float, float], tol: float, windows: int) -> tuple[Plan, Goal]:
+    """The marches from `start` that cover a domain."""
+    ends = [end for end in domain if end != start]
+    return Plan(tuple(1 if end > start else -1 for end in ends), windows), Goal(np.array(ends), tol)
+
+
+def marched_implicitly(plan: Plan, problem: InitialValueProblem, goal: Goal) -> Marched:
+    """The solution of an equation with one branch."""
+    span = abs(goal.ends - problem.start).sum()
+    return _march_to_ends(problem, goal.ends, span, goal.tol, None, plan.capacity)
 
 
 def solve_traced(
@@ -65,7 +91,7 @@ def solve_traced(
         guessed_jet = jet_at(guess, system.orders, start, domain) if guess else None
     guessed_state = None if guessed_jet is None else guessed_jet[state_indices(system.orders)]
     highest = None if guessed_jet is None else guessed_jet[0]
-    stated = InitialValueProblem(system, start, _state_function(form, guessed_state))
+    stated = InitialValueProblem(system, start, state_function(form, guessed_state))
     return _solution(stated, domain, problem.entry_names, axis, tol, windows or WINDOWS, highest)
 
 
@@ -92,29 +118,6 @@ def trajectory(
     return _solution(stated, domain, names, axis, tol, windows, highest)
 
 
-def _state_function(form: Form, guess: State | None) -> Callable[[Parameters], State]:
-    """From the parameters to the state that the conditions give. That is NaN unless they give exactly one."""
-    if not uses_whole_state(form):
-        return given_state(jnp.full(conditions_needed(form), jnp.nan))
-    solved_from = jax.tree_util.Partial(state_from, form.conditions.program, layout=state_layout(form))
-    if is_linear(form.conditions):
-        return jax.tree_util.Partial(_only_state, solved_from)
-    return jax.tree_util.Partial(_unique_state, solved_from, jnp.array(start_tests.state_guesses(form, guess)))
-
-
-def _only_state(solved_from: Callable[..., State], params: Parameters) -> State:
-    return solved_from(dict(params), None)
-
-
-def _unique_state(
-    solved_from: Callable[..., State], guesses: Float[jax.Array, "searches state"], params: Parameters
-) -> State:
-    search = functools.partial(jax.lax.stop_gradient(solved_from), jax.lax.stop_gradient(dict(params)))
-    states = start_tests.compare_roots(jax.vmap(search)(guesses), None)
-    # Only the chosen root is differentiated, since a failed search would make the derivatives NaN.
-    return solved_from(dict(params), states.first) * jnp.where(states.differs.any(), jnp.nan, 1)
-
-
 def _solution(
     problem: InitialValueProblem,
     domain: tuple[Scalar, Scalar],
@@ -127,6 +130,13 @@ def _solution(
     low, high = domain
     ends = jnp.array([end for end in domain if not _is_known_equal(end, problem.start)], float)
     marched = _march_to_ends(problem, ends, high - low, tol, highest, windows)
+    return as_solution(marched, problem, names, axis, tol)
+
+
+def as_solution(
+    marched: Marched, problem: InitialValueProblem, names: tuple[str, ...], axis: str, tol: Scalar
+) -> OdeSolution:
+    """The arrays of a traced march, with their labels."""
     return OdeSolution(
         inputs=(axis,),
         names=names,
@@ -152,7 +162,7 @@ def _march_to_ends(
     tol: Scalar,
     highest: Float[AnyArray, " unknowns"] | None,
     capacity: int,
-) -> _Marched:
+) -> Marched:
     ends, span, tol, highest = jax.lax.stop_gradient((ends, span, tol, highest))
     fixed = jax.lax.stop_gradient(problem)
     jet, has_one_branch = _first_jet(fixed, highest)
@@ -168,7 +178,7 @@ def _march_to_ends(
     is_unique = has_one_branch & ~has_free_mode & ~legs.can_leave_rest.any()
     is_well_posed = is_unique & ~legs.jumps_at_start.any() & (edges[0] < edges[-1])
     error = relative_errors(legs.errors, legs.magnitudes).max()
-    return _Marched(
+    return Marched(
         edges=edges,
         coefficients=coefficients * jnp.where(is_well_posed, 1, jnp.nan),
         error=jnp.where(is_well_posed & legs.arrived.all(), error, jnp.inf),

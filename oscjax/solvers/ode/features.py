@@ -18,13 +18,18 @@ def pulse_risk(pulse_arguments: Float[AnyArray, "points ..."]) -> Float[AnyArray
 
     The points are in order along the axis. Above 1, a pulse could lie unseen between two of them.
     """
+    return pulse_risks(pulse_arguments).max(axis=0)
+
+
+def pulse_risks(pulse_arguments: Float[AnyArray, "points ..."]) -> Float[AnyArray, "points-1 ..."]:
+    """The same for each pair of neighbouring points."""
     xp = namespace(pulse_arguments)
     before = pulse_arguments[:-1]
     after = pulse_arguments[1:]
     distances = xp.where((before > 0) == (after > 0), xp.minimum(abs(before), abs(after)), 0)  # 0 if it passes zero.
     changes = abs(after - before)
     allowed = _MAX_CHANGE_NEAR_ZERO + _MAX_CHANGE_PER_DISTANCE * distances
-    return finite_or_zero(changes / allowed).max(axis=0)
+    return finite_or_zero(changes / allowed)
 
 
 def first_hidden_root(

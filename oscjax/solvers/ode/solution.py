@@ -69,20 +69,7 @@ class OdeSolution(Solution):
         return xp.stack([lengths[0], lengths[self.windows - 1]])[None]
 
     def evaluate(self, points: Float[AnyArray, "points 1"]) -> Float[AnyArray, "points ..."]:
-        xp = namespace(points)
-        t = points[:, 0]
-        edges = xp.asarray(self.edges)
-        in_use = xp.maximum((edges < edges[-1]).sum(), 1)
-        window = xp.clip(xp.searchsorted(edges, t, side="right"), 1, in_use) - 1
-
-        low = edges[window]
-        high = edges[window + 1]
-        x = 2 * (t - low) / xp.where(high > low, high - low, 1) - 1
-        x = xp.clip(x, -1 - 2 * MAX_OVERHANG, 1 + 2 * MAX_OVERHANG)  # Even a rounded end may be many windows away.
-        coefficients = xp.asarray(self.coefficients)[window]
-        values = chebyshev.series(coefficients.transpose(1, 0, 2), x[:, None])
-        if xp is jnp:  # Where a traced solve found no value, it has no derivative either.
-            values *= jnp.where(jnp.isnan(coefficients[:, 0]), jnp.nan, 1)
+        values = piecewise_values(self.edges, self.coefficients, points[:, 0])
         return values[:, 0] if len(self.names) == 1 else values
 
     def at(self, point: jax.Array) -> jax.Array:
@@ -150,6 +137,28 @@ class OdeSolution(Solution):
     def _curves(self, t: Float[np.ndarray, " points"]) -> list[Curve]:
         values = self(t).reshape(len(t), -1)
         return [Curve(name, column) for name, column in zip(self.names, values.T, strict=True)]
+
+
+def piecewise_values(
+    edges: Float[AnyArray, " windows+1"],
+    coefficients: Float[AnyArray, "windows terms unknowns"],
+    t: Float[AnyArray, " points"],
+) -> Float[AnyArray, "points unknowns"]:
+    """The values of the series that an `OdeSolution` holds, in JAX if `t` is."""
+    xp = namespace(t)
+    edges = xp.asarray(edges)
+    in_use = xp.maximum((edges < edges[-1]).sum(), 1)
+    window = xp.clip(xp.searchsorted(edges, t, side="right"), 1, in_use) - 1
+
+    low = edges[window]
+    high = edges[window + 1]
+    x = 2 * (t - low) / xp.where(high > low, high - low, 1) - 1
+    x = xp.clip(x, -1 - 2 * MAX_OVERHANG, 1 + 2 * MAX_OVERHANG)  # Even a rounded end may be many windows away.
+    coefficients = xp.asarray(coefficients)[window]
+    values = chebyshev.series(coefficients.transpose(1, 0, 2), x[:, None])
+    if xp is jnp:  # Where a traced solve found no value, it has no derivative either.
+        values *= jnp.where(jnp.isnan(coefficients[:, 0]), jnp.nan, 1)
+    return values
 
 
 def relative_errors(
