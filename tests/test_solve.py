@@ -99,7 +99,7 @@ def test_the_march_keeps_lapack_to_one_thread(monkeypatch):
 
     monkeypatch.setattr(driver, "_march", watched)
     with threadpoolctl.threadpool_limits(2, "blas"):
-        solve(*SPRING, UNIT, {"k": 1, "a": 1})
+        solve("exp(y') = 1 + t", "y(0) = 0", UNIT)
     assert threads == {1}
 
 

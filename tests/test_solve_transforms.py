@@ -122,5 +122,5 @@ def test_the_command_writes_its_files(launch):
 def test_the_command_fails_plainly(launch):
     run = launch("solve", "--equation=y' = y^2", "--conditions=y(0) = 1", "--domain=t=0:2")
     assert run.status == 1 and "cannot be continued past t = 1" in run.err and "Traceback" not in run.err
-    run = launch("solve", "--equation=y' = 2y", "--conditions=y(0) = 1", "--domain=t=0:2")
-    assert run.status == 2 and "write 2*y" in run.err
+    run = launch("solve", "--equation=y' = 1/2y", "--conditions=y(0) = 1", "--domain=t=0:2")
+    assert run.status == 2 and "1/(2*y)" in run.err

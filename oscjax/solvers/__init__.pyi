@@ -14,3 +14,4 @@ from .ode.guess import jet_at as jet_at
 from .ode.guess import jets_of as jets_of
 from .ode.solution import OdeSolution as OdeSolution
 from .pde.api import solve_pde as solve_pde
+from .repeats import as_repeat as as_repeat

@@ -15,15 +15,18 @@ from oscjax.equations.analysis.structure import initial_point, is_linear, requir
 from oscjax.equations.analysis.system import system_of
 from oscjax.equations.guess import Guess, as_guess
 from oscjax.equations.problem import Problem
+from oscjax.equations.settling import understood_equation
 from oscjax.solvers.ivp import tracing
 from oscjax.solvers.ivp.deferred import DeferredSolution
-from oscjax.solvers.ivp.driver import solve_initial
+from oscjax.solvers.ivp.driver import solve_implicitly, solve_initial
 from oscjax.solvers.ivp.statement import InitialValueProblem, state_function
 from oscjax.solvers.ode.solution import OdeSolution
 
 
-def solve_ode(problem: Problem, *, tol: float, guess: Any, throw: bool, windows: int | None) -> OdeSolution:
-    """Solves an initial- or boundary-value problem by adaptive collocation. See `oscjax.solve`."""
+def solve_ode(
+    problem: Problem, *, tol: float, guess: Any, throw: bool, windows: int | None, explicit: bool = True
+) -> OdeSolution:
+    """Solves an initial- or boundary-value problem; see `oscjax.solve`. Without `explicit`, that path is skipped."""
     if windows is not None:
         windows = whole_number("windows", windows)
     precision.require_x64("solve")
@@ -36,7 +39,9 @@ def solve_ode(problem: Problem, *, tol: float, guess: Any, throw: bool, windows:
         if start is None:
             solution, failure = _boundary_value(problem, form, tol, checked_guess, windows)
         else:
-            solution, failure = _initial_value(problem, form, start, tol, checked_guess, windows)
+            solution, failure = _initial_value(problem, form, start, tol, checked_guess, windows, explicit)
+    if not isinstance(solution, DeferredSolution):
+        solution = solution.replace(equation=understood_equation(problem))
     if failure and throw:
         raise ConvergenceError(failure, solution)
     return solution
@@ -58,17 +63,16 @@ def _boundary_value(
 
 
 def _initial_value(
-    problem: Problem, form: Form, start: float, tol: float, guess: Guess | None, windows: int | None
+    problem: Problem, form: Form, start: float, tol: float, guess: Guess | None, windows: int | None, explicit: bool
 ) -> tuple[OdeSolution, str | None]:
     """The solution, and why it fails, if that can be told."""
     system = system_of(form)
     if guess and not system.implicit and is_linear(form.conditions):
         raise ValueError("This initial-value problem has only one solution, so it has no use for guess.")
     if not precision.tracing():
-        return solve_initial(problem, form, system, start, tol, guess, windows)
+        return (solve_initial if explicit else solve_implicitly)(problem, form, system, start, tol, guess, windows)
     if guess or not is_smooth_and_explicit(system):
         return tracing.solve_traced(problem, form, system, start, tol, guess, windows), None
     stated = InitialValueProblem(system, start, state_function(form, None))
-    ((axis, domain),) = problem.domain.items()
-    deferred = DeferredSolution(stated, domain, problem.entry_names, axis, tol, windows or tracing.WINDOWS)
+    deferred = DeferredSolution(problem, stated, tol, windows or tracing.WINDOWS)
     return cast(OdeSolution, deferred), None

@@ -16,6 +16,8 @@ from oscjax.core import precision
 from oscjax.core.arrays import AnyArray, Flag, Scalar, namespace
 from oscjax.core.measurements import real_array
 from oscjax.core.results import are_outside, in_order, nan_where
+from oscjax.equations.problem import Problem
+from oscjax.equations.settling import understood_equation
 from oscjax.solvers.ivp.explicit import dense, sampling
 from oscjax.solvers.ivp.statement import InitialValueProblem
 from oscjax.solvers.ivp.tracing import as_solution, goal_of
@@ -31,20 +33,14 @@ class DeferredSolution:
     the error which it gives is that of the values which it gave.
     """
 
-    def __init__(
-        self,
-        problem: InitialValueProblem,
-        domain: tuple[float, float],
-        names: tuple[str, ...],
-        axis: str,
-        tol: float,
-        windows: int,
-    ) -> None:
-        self.inputs = (axis,)
-        self.names = names
+    def __init__(self, stated: Problem, problem: InitialValueProblem, tol: float, windows: int) -> None:
+        self.inputs = stated.axes
+        self.names = stated.entry_names
+        self.orders = problem.system.orders
+        self.equation = understood_equation(stated)
         self._problem = problem
-        self._domain = domain
-        self._plan, self._goal = goal_of(problem.start, domain, tol, windows)
+        (self._domain,) = stated.domain.values()
+        self._plan, self._goal = goal_of(problem.start, self._domain, tol, windows)
         self._trace = precision.current_trace()
         self._errors: list[Scalar] = []
 
@@ -58,7 +54,8 @@ class DeferredSolution:
         with jax.extend.core.set_current_trace(self._trace):
             marched = dense.marched(self._plan, self._problem, self._goal)
             self._errors.append(marched.error)
-            return as_solution(marched, self._problem, self.names, self.inputs[0], self._goal.tol)
+            whole = as_solution(marched, self._problem, self.names, self.inputs[0], self._goal.tol)
+        return whole.replace(equation=self.equation)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or not (hasattr(OdeSolution, name) or name in OdeSolution.__dataclass_fields__):

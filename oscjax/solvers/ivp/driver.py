@@ -21,7 +21,7 @@ from oscjax.equations.guess import Guess
 from oscjax.equations.problem import Problem
 from oscjax.solvers.ivp import history, refusals
 from oscjax.solvers.ivp.controller import MAX_STALLS, SLACK, StepControl, step_control
-from oscjax.solvers.ivp.explicit.host import MAX_NUMBERS, solve_explicitly
+from oscjax.solvers.ivp.explicit.host import MAX_NUMBERS, marcher_of, solve_explicitly
 from oscjax.solvers.ivp.history import History
 from oscjax.solvers.ivp.march import march
 from oscjax.solvers.ivp.radau import rule_for
@@ -94,17 +94,20 @@ def solve_initial(
     if guess is None and is_smooth_and_explicit(system):
         (domain,) = problem.domain.values()
         labels = {"inputs": problem.axes, "names": problem.entry_names, "orders": system.orders}
-        stated = system.replace(params=form.params | system.params)
-        solution = solve_explicitly(stated, state_function(form, None), start, domain, tol, limit, labels)
+        params = form.params | system.params
+        marcher = marcher_of(system.replace(params=params), state_function(form, None))
+        values = [params[name] for name in marcher.names]
+        solution = solve_explicitly(marcher, values, start, domain, tol, limit, labels)
         if solution is not None:
             return solution, None
-    return _solve_implicitly(problem, form, system, start, tol, guess, limit)
+    return solve_implicitly(problem, form, system, start, tol, guess, limit)
 
 
 @one_blas_thread()
-def _solve_implicitly(
+def solve_implicitly(
     problem: Problem, form: Form, system: System, start: float, tol: float, guess: Guess | None, limit: int | None
 ) -> tuple[OdeSolution, str | None]:
+    """The same by Radau collocation alone."""
     (axis,) = problem.axes
     domain = problem.domain[axis]
     ends = [end for end in domain if end != start]

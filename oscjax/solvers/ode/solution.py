@@ -1,5 +1,6 @@
 """The solution of an ODE: a Chebyshev series in each of a row of intervals, which a user knows as windows."""
 
+import functools
 import math
 from typing import TYPE_CHECKING, Any
 
@@ -41,6 +42,8 @@ _FLOAT32_RANGE = 1e30  # Values above this, or below its reciprocal, come near f
 
 _SIGNIFICANT_RATIO = 10.0  # An unknown is told from zero where it is this many times its own error.
 _EVALUATION_ERROR = 4e-16  # The rounding of summing a series, which no solution is free of.
+
+_beyond_float32 = functools.lru_cache(maxsize=1)(precision.beyond_float32)  # It takes as long as a short march.
 
 
 class OdeSolution(Solution):
@@ -198,16 +201,19 @@ def assemble_solution(
     padded_coefficients = np.zeros((size, *coefficients.shape[1:]))
     padded_coefficients[:count] = coefficients
 
-    magnitudes = abs(coefficients).max(axis=(0, 1))
-    too_large = magnitudes > _FLOAT32_RANGE
-    too_small = (magnitudes > 0) & (magnitudes < 1 / _FLOAT32_RANGE)
+    padded_edges = np.full(size + 1, edges[-1])
+    padded_edges[:count] = edges[:count]
+
+    low, high = float(edges[0]), float(edges[-1])
+    magnitudes = abs(coefficients).max(axis=(0, 1)).tolist()
+    is_out_of_range = any(value > _FLOAT32_RANGE or 0 < value < 1 / _FLOAT32_RANGE for value in magnitudes)
     return OdeSolution(
         **labels,
-        bounds=np.array([[edges[0], edges[-1]]]),
-        needs_x64=bool((too_large | too_small).any()) or precision.beyond_float32(edges[0], edges[-1]),
+        bounds=np.array([[low, high]]),
+        needs_x64=is_out_of_range or _beyond_float32(low, high),
         error=np.float64(error),
         converged=np.bool_(error <= tol),
-        edges=np.append(edges, np.full(size - count, edges[-1])),
+        edges=padded_edges,
         coefficients=padded_coefficients,
         residuals=_worst_of_groups(residuals.reshape(-1, 2), min(_RESIDUALS_PER_WINDOW * size, _MAX_RESIDUALS)),
     )
@@ -215,6 +221,8 @@ def assemble_solution(
 
 def _worst_of_groups(residuals: Float[np.ndarray, "_ 2"], count: int) -> Float[np.ndarray, "count 2"]:
     """Exactly `count` rows: the worst of each group of neighbours, with the last row repeated to fill the groups."""
+    if len(residuals) <= count:
+        return residuals.take(np.arange(count), axis=0, mode="clip")
     group_size = math.ceil(len(residuals) / count)
     rows = np.minimum(np.arange(count * group_size), len(residuals) - 1)
     groups = residuals[rows].reshape(count, group_size, 2)

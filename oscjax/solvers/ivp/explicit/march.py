@@ -84,6 +84,7 @@ class _Judged(NamedTuple):
     """A step as the controller sees it; see `ivp.step.Step`. One that is not finite does not count as solved."""
 
     start: Scalar
+    end: Scalar
     size: Scalar
     solved: Flag
     overreach: Scalar
@@ -118,6 +119,7 @@ def starting(field: Field, state: State, companion: State, control: StepControl)
         peaks=field.pooled(abs(field.of_unknowns(state))),
         errors=jnp.zeros_like(state[0]),
         stiff_steps=zero,
+        limit=zero + np.nan,
         attempts=zero,
     )
 
@@ -200,8 +202,8 @@ def _attempt(
         end = jnp.where(is_cut_short, stop, end)
     h = end - marching.t
     trial = method.trial(field, marching, control, end, is_running)
-    judged = _Judged(marching.t, h, trial.solved, trial.overreach, method.order)
-    verdict = controller.judge(control, judged, trial.error_ratio)  # type: ignore[arg-type]
+    judged = _Judged(marching.t, end, h, trial.solved, trial.overreach, method.order)
+    verdict = controller.judge(control, judged, trial.error_ratio, marching.limit)  # type: ignore[arg-type]
     accepted = is_running & verdict.accurate
 
     is_held_back = ~jnp.asarray(is_cut_short) & (abs(verdict.next_size) < _LENGTHENING * abs(h))
@@ -212,6 +214,7 @@ def _attempt(
         peaks=jnp.maximum(marching.peaks, field.pooled(trial.magnitudes)),
         errors=jnp.maximum(marching.errors, trial.errors),
         stiff_steps=trial.is_quiet * (marching.stiff_steps + is_held_back),
+        limit=jnp.where(is_cut_short, np.nan, verdict.limit),
     )
     following = jax.tree.map(lambda new, old: old if new is old else jnp.where(accepted, new, old), moved, marching)
     gives_up = verdict.forced | _is_hopeless(field, following, control)

@@ -23,6 +23,7 @@ class Marching(NamedTuple):
         peaks: Each unknown's largest magnitude so far.
         errors: The estimate of its largest error so far.
         stiff_steps: How many steps in a row have looked stiff.
+        limit: As in the `Verdict` on the last step accepted.
         attempts: The number of steps tried.
     """
 
@@ -34,6 +35,7 @@ class Marching(NamedTuple):
     peaks: Entries
     errors: Entries
     stiff_steps: Scalar
+    limit: Scalar
     attempts: Scalar
 
 
