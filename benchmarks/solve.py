@@ -107,46 +107,22 @@ def draws(folder):
 
 def quickest(run, reference, goal):
     """The time of `run(tol)` at the loosest tolerance, in half decades, whose error is within `goal`; or infinity."""
-    for tol in np.maximum(goal * 10 ** np.arange(2, -6.1, -0.5), 3e-14):
+    for tol in np.maximum(goal * 10 ** np.arange(3, -6.1, -0.5), 3e-14):
         if (missed := error(run(tol), reference) / goal) <= 1:
-            return best(functools.partial(run, tol), 0.15)
+            return best(functools.partial(run, tol), 0.1)
         if tol == 3e-14 or not np.isfinite(missed):
             break
     return math.inf
 
 
-def peers(name, t):
-    """For SciPy's solve_ivp, its odeint and Diffrax: their runs, each from a tolerance to the values at `t`."""
-    import diffrax
-
-    (state, rates), stiff = systems()[name], "stiff" in name
+def by_odeint(name, t, tol):
+    """The first unknown at `t`, from SciPy's LSODA."""
+    state, rates = systems()[name]
     floor = abs(state[0]) if 0 < abs(state[0]) < 1e-3 else 1.0
-    sides = [side for side in (t[t < 0][::-1], t[t >= 0]) if len(side)]
-
-    def both_ways(one_way):
-        return lambda tol: np.concatenate(
-            [np.asarray(one_way(side, tol))[:: 1 if side[-1] > 0 else -1] for side in sides]
-        )
-
-    def by_ivp(method, t, tol):
-        return solve_ivp(rates, (0, t[-1]), state, method, t, rtol=tol, atol=tol * floor).y[0]
-
-    def by_odeint(t, tol):
-        return odeint(rates, state, np.append(0, t), tfirst=True, rtol=tol, atol=tol * floor, mxstep=10**7)[1:, 0]
-
-    def by_diffrax(solver, t, tol):
-        term = diffrax.ODETerm(lambda t, y, _: jax.numpy.stack(systems(jax.numpy)[name][1](t, y)))
-        control = diffrax.PIDController(rtol=tol, atol=tol * floor)
-        options = {"saveat": diffrax.SaveAt(ts=t), "stepsize_controller": control, "max_steps": 10**6, "throw": False}
-        return diffrax.diffeqsolve(term, solver, 0.0, t[-1], None, jax.numpy.array(state, float), **options).ys[:, 0]
-
-    methods = ("LSODA", "Radau") if stiff else ("DOP853", "LSODA")
-    solvers = [diffrax.Kvaerno5()] if stiff else [diffrax.Dopri8(), diffrax.Tsit5()]
-    return (
-        [both_ways(functools.partial(by_ivp, method)) for method in methods],
-        [both_ways(by_odeint)],
-        [both_ways(jax.jit(functools.partial(by_diffrax, solver))) for solver in solvers],
-    )
+    options = {"tfirst": True, "rtol": tol, "atol": tol * floor, "mxstep": 10**7}
+    left, right = (np.append(0, side) for side in (t[t < 0][::-1], t[t >= 0]))
+    values = odeint(rates, state, right, **options)[1:, 0]
+    return np.append(odeint(rates, state, left, **options)[:0:-1, 0], values) if len(left) > 1 else values
 
 
 def classical(folder):
@@ -156,15 +132,12 @@ def classical(folder):
             t, goal = np.linspace(*span(case), 201), case.get("tol", 1e-8)
             reference = truth(name, case, t)[:, :1]
             ours = quickest(lambda tol, case=case, t=t: solved(case, tol)(t), reference, goal)
-            times = [min(quickest(run, reference, goal) for run in runs) for runs in peers(name, t)]
-            rows.append(
-                (name, 1e3 * ours, 1e3 * best(lambda case=case, t=t: solved(case)(t), 0.15), *(1e3 * np.array(times)))
-            )
+            default = best(lambda case=case, t=t: solved(case)(t), 0.1)
+            peer = quickest(functools.partial(by_odeint, name, t), reference, goal)
+            rows.append((name, 1e3 * ours, 1e3 * default, 1e3 * best(functools.partial(solved, case), 0.1), 1e3 * peer))
     times = np.array([row[1:] for row in rows])
     rows.append(("geometric mean, against oscjax", *np.exp(np.log(times / times[:, :1]).mean(axis=0))))
-    table(
-        "Milliseconds at equal error", ("Case", "oscjax", "oscjax, default tol", "solve_ivp", "odeint", "Diffrax"), rows
-    )
+    table("Milliseconds at equal error", ("Case", "oscjax", "Default tol", "Without the values", "odeint"), rows)
 
 
 def jinns(folder):

@@ -22,14 +22,21 @@ _FLOAT64 = np.finfo(np.float64)
 def in_one_kernel(function: Callable[[], PyTree]) -> PyTree:
     """`function()`, under a trace that is compiled for a CPU and is not differentiated."""
     traced, shapes = jax.make_jaxpr(function, return_shape=True)()
-    tracers = {index: value for index, value in enumerate(traced.consts) if isinstance(value, jax.core.Tracer)}
+    is_traced = [isinstance(value, jax.core.Tracer) for value in traced.consts]
+    tracers = {index: value for index, value in enumerate(traced.consts) if is_traced[index] and value.size}
+    constants = [
+        np.zeros(value.shape, value.dtype) if is_traced[index] and not value.size else value
+        for index, value in enumerate(traced.consts)
+    ]
 
+    # XLA aborts on a kernel with an argument that it has no use for. So none is empty, each is returned too, and
+    # barriers hide which are constant and which results are wanted.
     def kernel(arguments: dict[int, jax.Array]) -> tuple[list[jax.Array], dict[int, jax.Array]]:
-        constants = [arguments.get(index, value) for index, value in enumerate(traced.consts)]
-        # XLA aborts on a kernel with an argument that it has found no use for. So each is returned too.
-        return jax.lax.optimization_barrier((jax.core.eval_jaxpr(traced.jaxpr, constants), arguments))
+        given = [arguments.get(index, value) for index, value in enumerate(constants)]
+        return jax.lax.optimization_barrier((jax.core.eval_jaxpr(traced.jaxpr, given), arguments))
 
-    marked = set_xla_metadata(jax.jit(kernel)(tracers), xla_cpu_small_call="true", inlineable="false")
+    returned = jax.jit(kernel)(jax.lax.optimization_barrier(tracers))
+    marked = set_xla_metadata(returned, xla_cpu_small_call="true", inlineable="false")
     results, _ = jax.lax.optimization_barrier(marked)
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
 

@@ -146,7 +146,7 @@ def _leg(marcher: Marcher, values: Sequence[float], request: _Request, limit: in
         is_hopeless = count > _MIN_STEPS_TO_FORECAST and count > _FORECAST_MARGIN * max_steps * covered
         if is_hopeless or not report.is_under_way:
             return None
-        given = np.concatenate([request._replace(resumes=1.0), values, returned[len(report) : first_row]])
+        given = np.concatenate([request._replace(resumes=1.0), values, returned[len(report) : first_row]], dtype=float)
 
 
 def _sizes(orders: tuple[int, ...]) -> tuple[int, int]:
