@@ -1,4 +1,4 @@
-"""The Duffing family: training, and scattered queries beside Diffrax and plain RK4 at the same accuracy."""
+"""The Duffing family: training, and scattered queries beside `solve`, Diffrax and plain RK4 at the same accuracy."""
 
 import bisect
 import functools
@@ -42,6 +42,20 @@ def rk4(steps, t, c, b, y0):
     return jax.lax.fori_loop(0, steps, step, (y0, 0 * y0))[0]
 
 
+def solved(tol, t, c, b, y0):
+    """`solve`, which needs float64, with each query's time scaled to 1."""
+    params = {"T": t, "c": c, "b": b, "y0": y0}
+    equation = "y'' + T*c*y' + T^2*(y + b*y^3) = 0"
+    return oscjax.solve(equation, "y(0) = y0; y'(0) = 0", {"t": (0, 1)}, params, tol=tol)(1.0)
+
+
+def by_solve(tol, points, truth):
+    """Its error and its time."""
+    with jax.enable_x64(True):
+        query = functools.partial(batched(jax.vmap(functools.partial(solved, tol)), QUERIES), np.asarray(points, float))
+        return rms(query(), truth), best(query)
+
+
 def batched(function, size):
     """`function` of columns, compiled to take `size` rows at a time."""
     return jax.jit(lambda points: jax.lax.map(lambda part: function(*part.T), points.reshape(-1, size, 4)).ravel())
@@ -67,6 +81,7 @@ def main():
         truth = np.asarray(batched(jax.vmap(functools.partial(tsit5, 1e-11)), 2000)(points.astype(float)))
     points, rows, (axis, *names) = jnp.asarray(points), [], RANGES
     problem = "y'' + c*y' + y + b*y^3 = 0", "y(0) = y0; y'(0) = 0", {axis: RANGES[axis]}, {n: RANGES[n] for n in names}
+    by_tol = {tol: by_solve(tol, points, truth) for tol in (1e-3, 1e-8)}
     for name, options in {"defaults": {}, "width=64, windows=8": {"width": 64, "windows": 8}}.items():
         training, family = timed(functools.partial(oscjax.surrogate, *problem, **options))
         query = batched(family, QUERIES)
@@ -75,6 +90,8 @@ def main():
         rows.append(["surrogate, under `jit`", about, error, ours * 1e3, 1.0])
         plain = functools.partial(family, *np.asarray(points).T)
         rows.append(["surrogate, a plain call", "float64", rms(plain(), truth), best(plain) * 1e3, best(plain) / ours])
+        for tol, (reached, seconds) in by_tol.items():
+            rows.append(["`solve` under `vmap`", f"float64, tol={tol:g}", reached, seconds * 1e3, seconds / ours])
         peers = [
             ("Diffrax Tsit5", tsit5, range(16, 64), "{} even steps"),
             ("Diffrax Tsit5", tsit5, error * np.geomspace(8, 1 / 8, 15), "adaptive, tolerance {:.1g}"),

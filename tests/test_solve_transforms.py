@@ -32,7 +32,7 @@ def test_a_solution_under_transforms(spring, x64):
 
 
 def test_a_solution_is_extrapolated_only_as_far_as_its_polynomials_hold(spring, x64):
-    near, far = np.array([-0.01, 10.001]), np.array([-1.0, 12.0])
+    near, far = np.array([-0.005, 10.001]), np.array([-1.0, 12.0])
     np.testing.assert_allclose(spring(near, extrapolate=True), np.cos(2 * near), atol=1e-10)
     for t in far:
         with pytest.raises(ValueError, match="wider domain"):

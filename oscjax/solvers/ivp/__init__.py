@@ -1,5 +1,7 @@
 """Initial-value problems, by Radau collocation with adaptive steps.
 
+A smooth equation tries the package `explicit` first, from `driver` or, under a trace, from `deferred`.
+
 `march` is the compiled loop. Each attempt in it passes through parts with one contract each:
 
     radau       takes a trial `step.Step`; it is the only one of these parts that knows of collocation. It finds its

@@ -33,7 +33,7 @@ _SMALLEST_SENSITIVITY = 1e-3  # Of the largest in its direction. No march is rep
 
 _MIN_STEP_OF_SPAN = 1e-15  # What needs shorter steps is as good as singular, which the implicit march knows more about.
 
-# A problem is stiff if its steps do not lengthen although the solution is quiet in them.
+# A problem is stiff if its steps are rejected or do not lengthen, although the solution is quiet in them.
 _LENGTHENING = 1.5
 _STIFF_STEPS = 10  # So many in a row are no accident.
 _MIN_STEPS_SAVED = 500  # With fewer left to go, starting again with implicit steps would take longer.
@@ -217,20 +217,22 @@ def _attempt(
         limit=jnp.where(is_cut_short, np.nan, verdict.limit),
     )
     following = jax.tree.map(lambda new, old: old if new is old else jnp.where(accepted, new, old), moved, marching)
-    gives_up = verdict.forced | _is_hopeless(field, following, control)
+    gives_up = verdict.forced | (accepted & _is_stiff(following, control)) | _is_endless(field, following, control)
     keeps_size = ~is_running | (is_cut_short & accepted & (abs(verdict.next_size) < abs(marching.step_size)))
     following = following._replace(
         step_size=jnp.where(gives_up & is_running, 0, jnp.where(keeps_size, marching.step_size, verdict.next_size)),
         roundoff=trial.roundoff,
+        stiff_steps=following.stiff_steps + ~accepted,
         attempts=marching.attempts + is_running,
     )
     return following, Attempt(marching.t, end, marching.state, trial, accepted)
 
 
-def _is_hopeless(field: Field, marching: Marching, control: StepControl) -> Flag:
-    """Whether the problem has turned stiff, or will never be finished."""
-    remaining = abs(control.end - marching.t)
-    covered = abs(marching.t - field.problem.start)
-    is_stiff = (marching.stiff_steps >= _STIFF_STEPS) & (remaining > _MIN_STEPS_SAVED * abs(marching.step_size))
-    is_endless = marching.attempts * (covered + remaining) > _MAX_STEPS * covered
-    return is_stiff | (is_endless & (marching.attempts > _MIN_STEPS_TO_FORECAST))
+def _is_stiff(marching: Marching, control: StepControl) -> Flag:
+    is_far = abs(control.end - marching.t) > _MIN_STEPS_SAVED * abs(marching.step_size)
+    return (marching.stiff_steps >= _STIFF_STEPS) & is_far
+
+
+def _is_endless(field: Field, marching: Marching, control: StepControl) -> Flag:
+    covered = abs((marching.t - field.problem.start) / (control.end - field.problem.start))
+    return (marching.attempts > _MIN_STEPS_TO_FORECAST) & (marching.attempts > _MAX_STEPS * covered)

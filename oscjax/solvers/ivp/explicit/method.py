@@ -22,7 +22,7 @@ class Marching(NamedTuple):
         roundoff: The equation's rounding error in the last attempt.
         peaks: Each unknown's largest magnitude so far.
         errors: The estimate of its largest error so far.
-        stiff_steps: How many steps in a row have looked stiff.
+        stiff_steps: How many attempts were held back since the last step that was not quiet.
         limit: As in the `Verdict` on the last step accepted.
         attempts: The number of steps tried.
     """
