@@ -27,7 +27,7 @@ from oscjax.solvers.ivp.march import march
 from oscjax.solvers.ivp.radau import rule_for
 from oscjax.solvers.ivp.rest import may_rest_at_root
 from oscjax.solvers.ivp.state import starting_state
-from oscjax.solvers.ivp.statement import state_function
+from oscjax.solvers.ivp.statement import fixed_state_function
 from oscjax.solvers.ode.guess import jet_at
 from oscjax.solvers.ode.solution import OdeSolution, assemble_solution, relative_errors
 
@@ -94,9 +94,8 @@ def solve_initial(
     if guess is None and is_smooth_and_explicit(system):
         (domain,) = problem.domain.values()
         labels = {"inputs": problem.axes, "names": problem.entry_names, "orders": system.orders}
-        params = form.params | system.params
-        marcher = marcher_of(system.replace(params=params), state_function(form, None))
-        values = [params[name] for name in marcher.names]
+        marcher = marcher_of(system, fixed_state_function(form))
+        values = [system.params[name] for name in marcher.names]
         solution = solve_explicitly(marcher, values, start, domain, tol, limit, labels)
         if solution is not None:
             return solution, None

@@ -57,6 +57,15 @@ def state_function(form: Form, guess: State | None) -> Callable[[Parameters], St
     return jax.tree_util.Partial(_unique_state, solved_from, jnp.array(start_tests.state_guesses(form, guess)))
 
 
+def fixed_state_function(form: Form) -> Callable[[Parameters], State]:
+    """The same at the form's own parameters, which may be others than a system's."""
+    return jax.tree_util.Partial(_at_own_parameters, state_function(form, None), form.params)
+
+
+def _at_own_parameters(state_of: Callable[[Parameters], State], own: Parameters, params: Parameters) -> State:
+    return state_of(own)
+
+
 def _only_state(solved_from: Callable[..., State], params: Parameters) -> State:
     return solved_from(dict(params), None)
 
