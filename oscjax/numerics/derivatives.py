@@ -10,6 +10,7 @@ from oscjax.core.arrays import AnyArray, PyTree
 # The entries of a short array may have different units, so each has a direction. A longer array, such as a table or a
 # layer's weights, has one random direction, whose sensitivity has the scales of all its entries.
 MAX_SEPARATE_ENTRIES = 8
+_MAX_SEPARATE_ARRAYS = 2  # More long arrays than this are taken for layers of a network, and share that direction.
 
 
 def moving_leaves(tangents: PyTree) -> tuple[int, ...]:
@@ -53,20 +54,25 @@ def value_and_jacobian(function: Callable[[jax.Array], jax.Array], x: AnyArray) 
 
 
 def leaf_directions(leaves: dict[int, AnyArray]) -> dict[int, np.ndarray]:
-    """Tangents, along a first axis, that probe how a solution depends on these leaves. Each changes only one leaf.
+    """Tangents, along a first axis, that probe how a solution depends on these leaves. Most change only one leaf.
 
     >>> leaf_directions({3: np.float64(5), 4: np.ones(2)})[4].tolist()
     [[0.0, 0.0], [1.0, 0.0], [0.0, 1.0]]
     """
     own = {index: _directions_of_size(leaf.size) for index, leaf in leaves.items()}
-    total = sum(map(len, own.values()))
+    long = [index for index, leaf in leaves.items() if leaf.size > MAX_SEPARATE_ENTRIES]
+    followers = long[1:] if len(long) > _MAX_SEPARATE_ARRAYS else []
+    firsts: dict[int, int] = {}
+    total = 0
+    for index in leaves:
+        firsts[index] = firsts[long[0]] if index in followers else total
+        total += 0 if index in followers else len(own[index])
+
     directions = {}
-    first = 0
     for index, leaf in leaves.items():
         rows = np.zeros((total, leaf.size), leaf.dtype)
-        rows[first : first + len(own[index])] = own[index]
+        rows[firsts[index] : firsts[index] + len(own[index])] = own[index]
         directions[index] = rows.reshape(total, *leaf.shape)
-        first += len(own[index])
     return directions
 
 

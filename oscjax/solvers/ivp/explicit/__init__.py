@@ -5,7 +5,7 @@ hands the problem over to the implicit march, which also makes every refusal.
 
     field        the equation, with its sensitivities, at many points and for many members
     method       the contract of a step: its end, its local error and the global error so far
-    gauss        meets it with `picard`'s collocation step (from `tables`) and the perturbations of `growth`
+    gauss        meets it with `picard`'s collocation step (from `tables`) and the perturbation of `growth`
     runge_kutta  meets it with the steps of `dop853`, and a second solution
     error_norm   what both measure a step against, and `rounding` what both add to it
     march        the loop, in which `ivp.controller` judges each step; and when to hand over

@@ -8,7 +8,6 @@ steps and so gets only a share of it.
 from typing import NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 
 from oscjax.core.arrays import EPS, TINY, Flag, Scalar
 from oscjax.core.kernels import fused_max, fused_sum
@@ -65,6 +64,7 @@ def _trial(field: Field, marching: Marching, control: StepControl, end: Scalar, 
     is_promising = is_wanted & (step.iterated.iterations <= _AIMED_ITERATIONS) & (errors.ratio <= 1)
     grown = growth.grown(field, step, errors.lasting, marching.companion, fraction, marching.attempts, is_promising)
     iterations = jnp.maximum(step.iterated.iterations, jnp.where(is_promising, grown.iterations, 0))
+    passing = field.of_unknowns(errors.passing)
     return Trial(
         solved=jnp.isfinite(iterations + fused_sum(step.defects, [0, 1, POINTS])),
         error_ratio=errors.ratio,
@@ -73,15 +73,11 @@ def _trial(field: Field, marching: Marching, control: StepControl, end: Scalar, 
         companion=grown.end,
         roundoff=step.roundoff,
         magnitudes=field.of_unknowns(step.magnitudes[1:]),
-        errors=growth.SAFETY * (field.of_unknowns(errors.passing) + grown.largest * _is_solution(field, step)),
+        errors=growth.SAFETY * jnp.concatenate([passing[:1] + grown.largest, passing[1:]]),
         is_quiet=error_norm.is_quiet(h, _variation(step.iterated.highest), step.magnitudes[0], errors.allowed[0]),
         series=picard.series(field, step, marching.state),
         details=Details(step.iterated.highest, step.defects, iterations),
     )
-
-
-def _is_solution(field: Field, step: Step) -> Entries:
-    return field.shaped(np.arange(len(step.defects))[:, None] == 0)
 
 
 def _variation(highest: Values) -> Entries:

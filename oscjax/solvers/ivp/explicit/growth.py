@@ -1,17 +1,15 @@
-"""The global error, from two perturbations of the state that follow the linearised equation; see `ivp.perturbations`.
+"""The global error, from a perturbation of the state that follows the linearised equation; see `ivp.perturbations`.
 
-The first takes up the error that Picard's iteration leaves, with its true sign. The second takes up bounds on all
-lasting errors, each with the sign that makes it grow, as in LINPACK's estimate of a condition number (Cline, Moler,
-Stewart and Wilkinson, 1979). Both take up rounding errors with random signs.
+In each step it takes up three errors. That which Picard's iteration leaves has its true sign. A bound on the lasting
+truncation error gets the sign that makes the perturbation grow, as in LINPACK's estimate of a condition number (Cline,
+Moler, Stewart and Wilkinson, 1979). Rounding errors get random signs.
 
-They need few digits, so they are collocated at the check points, where the step has linearised the equation.
+It needs few digits, so it is collocated at the check points, where the step has linearised the equation.
 """
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 
 from oscjax.core.arrays import EPS, Flag, Scalar
 from oscjax.core.kernels import fused_max, fused_sum
@@ -21,7 +19,7 @@ from oscjax.solvers.ivp.explicit.field import POINTS, Entries, Field, State
 from oscjax.solvers.ivp.explicit.picard import Accuracy, Step, iterate
 from oscjax.solvers.ivp.explicit.tables import tables_of
 
-SAFETY = 2.0  # The errors are estimates, not bounds, so they are enlarged by this.
+SAFETY = 4.0  # The errors are estimates, not bounds, so they are enlarged by this.
 
 # Where a period depends on the amplitude, a relative error e in each of n steps makes a perturbation grow by a false
 # factor of exp(n sqrt(e)). So e is held to the square of the step's fraction of the span, within these limits.
@@ -30,10 +28,10 @@ _MAX_TOL = 1e-3
 
 
 class Growth(NamedTuple):
-    """What a step does to the perturbations.
+    """What a step does to the perturbation.
 
     Attributes:
-        end: The perturbations at its end, with its own errors taken up.
+        end: The perturbation at its end, with its own errors taken up.
         largest: Each unknown's largest perturbation in the step.
         iterations: As for `picard.Iterated`. A step must follow even what the solution itself does not excite.
     """
@@ -44,33 +42,29 @@ class Growth(NamedTuple):
 
 
 def grown(
-    field: Field, step: Step, lasting: State, perturbations: State, fraction: Scalar, attempt: Scalar, is_wanted: Flag
+    field: Field, step: Step, lasting: State, perturbation: State, fraction: Scalar, attempt: Scalar, is_wanted: Flag
 ) -> Growth:
-    """Carries `perturbations` through a step, which is this `fraction` of the span and has the number `attempt`.
+    """Carries a `perturbation` through a step, which is this `fraction` of the span and has the number `attempt`.
 
     `lasting` bounds the truncation error at its end.
     """
-    tables = tables_of(len(perturbations))
+    tables = tables_of(len(perturbation))
     h = step.size
 
-    def linearized(rows: list[jax.Array]) -> jax.Array:
-        return jax.vmap(lambda rows: step.linearized([row[None] for row in rows])[0])(rows)
-
     accuracy = Accuracy(jnp.clip(fraction**2, _MIN_TOL, _MAX_TOL), SLACK, 0.0)
-    iterated = iterate(field, linearized, tables.among_checks, h, perturbations, accuracy, is_wanted)
-    rows = field.rows_at(tables.among_checks, h, iterated.following, perturbations)
+    iterated = iterate(field, step.linearized, tables.among_checks, h, perturbation, accuracy, is_wanted)
+    rows = field.rows_at(tables.among_checks, h, iterated.following, perturbation)
 
     unfinished = step.iterated.highest[:1] - step.iterated.following[:1]
-    is_signed = field.shaped(np.arange(rounding.SAMPLES)[:, None]) == 0
     random = rounding.of_step(field, h, step.end_state, step.roundoff, attempt)
     end = []
     for index, (row, weights) in enumerate(zip(rows, rounding.weights_of(field), strict=True)):
         carried = row[:, :, -1]
         of_iteration = field.integrated(tables.to_end, index + 1, h, unfinished)[:, :, 0]
-        bound = weights * (abs(of_iteration) + lasting[index][:1] + EPS / 2 * abs(step.end_state[index][:1]))
-        systematic = jnp.where(is_signed, of_iteration, jnp.where(carried < 0, -bound, bound))
-        end.append((carried + systematic + random[index]) * field.is_in_state(index + 1))
+        bound = weights * (lasting[index][:1] + EPS / 2 * abs(step.end_state[index][:1]))
+        taken_up = of_iteration + jnp.where(carried < 0, -bound, bound) + random[index]
+        end.append((carried + taken_up) * field.is_in_state(index + 1))
 
     largest = jnp.maximum(fused_max(abs(field.of_unknowns(rows)), [POINTS]), abs(field.of_unknowns(end)))
     is_finite = jnp.isfinite(fused_sum(jnp.concatenate(end), [0, 1]))
-    return Growth(end, fused_max(largest, [0]), jnp.where(is_finite, iterated.iterations, jnp.inf))
+    return Growth(end, largest, jnp.where(is_finite, iterated.iterations, jnp.inf))

@@ -18,7 +18,7 @@ from oscjax.core.arrays import AnyArray, Parameters, Scalar
 from oscjax.core.compiling import MAX_COMPILED_VARIANTS, TINY_OPERATIONS, supported
 from oscjax.core.kernels import fused_max
 from oscjax.equations.analysis.system import State, System
-from oscjax.solvers.ivp.explicit import gauss, march, rounding
+from oscjax.solvers.ivp.explicit import gauss, march
 from oscjax.solvers.ivp.explicit.field import Field
 from oscjax.solvers.ivp.explicit.tables import CHECKS, NODES, tables_of
 from oscjax.solvers.ivp.statement import InitialValueProblem
@@ -152,7 +152,7 @@ def _leg(marcher: Marcher, values: Sequence[float], request: _Request, limit: in
 def _sizes(orders: tuple[int, ...]) -> tuple[int, int]:
     """How many numbers a step's row holds, and how many a `Marching`: five scalars, and the rest for each unknown."""
     order = max(orders)
-    return _FIRST_TERM + (NODES + order) * len(orders), 5 + ((1 + rounding.SAMPLES) * order + 3) * len(orders)
+    return _FIRST_TERM + (NODES + order) * len(orders), 5 + (2 * order + 3) * len(orders)
 
 
 @functools.lru_cache(maxsize=MAX_COMPILED_VARIANTS)

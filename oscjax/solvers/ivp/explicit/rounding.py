@@ -1,4 +1,4 @@
-"""Samples of the rounding errors of the state, for a method to carry along. In shapes, the samples come first."""
+"""A sample of the rounding errors of the state, without its sensitivities, for a method to carry along."""
 
 import math
 
@@ -11,14 +11,13 @@ from oscjax.core.arrays import EPS, TINY, Scalar
 from oscjax.numerics.sampling import golden_fractions
 from oscjax.solvers.ivp.explicit.field import Entries, Field, State
 
-SAMPLES = 2
 _MEAN_ROUNDING = 0.25  # The mean of the rounding errors at a step's nodes, as a share of their bound.
 _SEED = 1e20 * TINY  # Even a solution at rest is perturbed, so that no instability or singularity passes unseen.
 
 
-def weights_of(field: Field) -> Float[np.ndarray, "rows-1 samples unknowns *members"]:
-    """Unequal numbers from 1 to 2, so that no symmetry of the equation can hide a mode from the samples."""
-    shape = (max(field.orders), SAMPLES, len(field.orders))
+def weights_of(field: Field) -> Float[np.ndarray, "rows-1 1 unknowns *members"]:
+    """Unequal numbers from 1 to 2, so that no symmetry of the equation can hide a mode from the sample."""
+    shape = (max(field.orders), 1, len(field.orders))
     return field.shaped(1 + golden_fractions(math.prod(shape)).reshape(shape))
 
 

@@ -6,7 +6,6 @@ far, with its true signs and its true growth. It needs a fifth as many evaluatio
 """
 
 import functools
-from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -34,8 +33,7 @@ def _first_companion(field: Field, state: State) -> State:
     t = jnp.broadcast_to(field.problem.start, own[0].shape[POINTS:])
     _, slopes = jax.jvp(lambda rows: field.alone().highest(t, {}, rows), (own,), ([jnp.ones_like(row) for row in own],))
     is_regular = jnp.isfinite(fused_sum(slopes, [0, 1, POINTS]))
-    shifts = [shift[:1] for shift in rounding.of_initial_values(field, state)]
-    return [jnp.where(is_regular, row, np.nan) for row in _shifted(state, shifts)]
+    return [jnp.where(is_regular, row, np.nan) for row in _shifted(state, rounding.of_initial_values(field, state))]
 
 
 def _trial(field: Field, marching: Marching, control: StepControl, end: Scalar, is_wanted: Flag) -> Trial:
@@ -54,9 +52,8 @@ def _trial(field: Field, marching: Marching, control: StepControl, end: Scalar, 
     sizes = [jnp.maximum(abs(before), abs(after)) for before, after in zip(marching.companion, coarse, strict=True)]
     coarse_slopes = slopes[:, :, :, :, _COARSE]
     highest = jnp.maximum(abs(coarse_slopes[0, 0]), abs(coarse_slopes[-1, 0]))
-    at_ends = zip([coarse_slopes[0, 0], *marching.companion], [coarse_slopes[-1, 0], *coarse], strict=True)
-    jets = [jnp.stack(pair, axis=POINTS) for pair in at_ends]
-    roundoff = _roundoff(field, jnp.stack([marching.t, end]), jets, [highest, *sizes])
+    jet = [coarse_slopes[0, 0], *marching.companion]
+    roundoff = _roundoff(field, jnp.stack([marching.t, end]), jet, [highest, *sizes])
     noise = error_norm.noise_of(field, marching.t, h, [highest, *sizes], roundoff, marching.peaks)
     tolerated = error_norm.tolerated(field, control._replace(tol=_COARSE_TOL * control.tol), sizes, marching.peaks)
     allowed = [part + abs(h) ** row * noise + TINY for row, part in enumerate(tolerated, start=1)]
@@ -64,8 +61,7 @@ def _trial(field: Field, marching: Marching, control: StepControl, end: Scalar, 
     value = field.of_unknowns(state)
     before = field.of_unknowns(marching.state)
     magnitudes = jnp.maximum(abs(value), abs(field.of_unknowns(list(halfway))[:, :, 0]))
-    shifts = rounding.of_step(field, h, state, roundoff, marching.attempts)
-    companion = _shifted(coarse, [shift[:1] for shift in shifts])
+    companion = _shifted(coarse, rounding.of_step(field, h, state, roundoff, marching.attempts))
     difference = abs(value - field.of_unknowns(companion))
     # Once the two have parted for good, their difference says no more than that.
     parted = jnp.minimum(difference / (jnp.maximum(marching.peaks, magnitudes) + TINY), 1)
@@ -107,9 +103,10 @@ def _error_ratio(field: Field, h: Scalar, slopes: jax.Array, allowed: State) -> 
     return fifth / jnp.sqrt(1 + _THIRD_ORDER_WEIGHT * (third / (fifth + TINY)) ** 2)
 
 
-def _roundoff(field: Field, t: Times, jet: Sequence[Values], sizes: State) -> Entries:
-    """The larger of the equation's rounding errors at the two ends of a step."""
-    bounds = field.alone().roundoff(t, {}, [row[:1] for row in jet], [row[:1] for row in sizes])
+def _roundoff(field: Field, t: Times, jet: State, sizes: State) -> Entries:
+    """The equation's largest rounding error at times t. The `jet` is a step's first, since its last may be wild."""
+    at_each = [jnp.stack([row[:1]] * len(t), axis=POINTS) for row in jet]
+    bounds = field.alone().roundoff(t, {}, at_each, [row[:1] for row in sizes])
     return EPS * fused_max(finite_or_zero(bounds), [POINTS])
 
 
