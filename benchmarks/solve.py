@@ -19,7 +19,7 @@ from scipy.integrate import odeint, solve_ivp
 import oscjax
 from benchmarks import solve_draws
 from benchmarks.solve_cases import systems
-from benchmarks.timing import ROOT, best, fresh, table
+from benchmarks.timing import ROOT, best, fresh, table, timed
 
 NEURAL = {"oscillator20": "osc20", "oscillator80": "osc80", "predator_prey": "lotka"}
 CHILD = """
@@ -109,7 +109,7 @@ def quickest(run, reference, goal):
     """The time of `run(tol)` at the loosest tolerance, in half decades, whose error is within `goal`; or infinity."""
     for tol in np.maximum(goal * 10 ** np.arange(3, -6.1, -0.5), 3e-14):
         if (missed := error(run(tol), reference) / goal) <= 1:
-            return best(functools.partial(run, tol), 0.1)
+            return best(functools.partial(run, tol), 0.05)
         if tol == 3e-14 or not np.isfinite(missed):
             break
     return math.inf
@@ -131,13 +131,17 @@ def classical(folder):
         if name in systems():
             t, goal = np.linspace(*span(case), 201), case.get("tol", 1e-8)
             reference = truth(name, case, t)[:, :1]
+            first, _ = timed(functools.partial(solved, case))
             ours = quickest(lambda tol, case=case, t=t: solved(case, tol)(t), reference, goal)
-            default = best(lambda case=case, t=t: solved(case)(t), 0.1)
+            default = best(lambda case=case, t=t: solved(case)(t), 0.05)
             peer = quickest(functools.partial(by_odeint, name, t), reference, goal)
-            rows.append((name, 1e3 * ours, 1e3 * default, 1e3 * best(functools.partial(solved, case), 0.1), 1e3 * peer))
+            rows.append(
+                (name, 1e3 * ours, 1e3 * default, 1e3 * best(functools.partial(solved, case), 0.05), 1e3 * peer, first)
+            )
     times = np.array([row[1:] for row in rows])
-    rows.append(("geometric mean, against oscjax", *np.exp(np.log(times / times[:, :1]).mean(axis=0))))
-    table("Milliseconds at equal error", ("Case", "oscjax", "Default tol", "Without the values", "odeint"), rows)
+    rows.append(("geometric mean", *np.exp(np.log(times).mean(axis=0))))
+    header = ("Case", "oscjax", "Default tol", "Without the values", "odeint", "First call (s)")
+    table("Milliseconds at equal error", header, rows)
 
 
 def jinns(folder):

@@ -54,8 +54,9 @@ def series(coefficients: Float[AnyArray, "terms ..."], x: AnyArray) -> AnyArray:
     """
     one_above = 0 * x  # The recurrence's b_(k+1) and b_(k+2).
     two_above = one_above
+    twice_x = 2 * x
     for k in range(len(coefficients) - 1, 0, -1):
-        current = coefficients[k] + 2 * x * one_above - two_above
+        current = coefficients[k] + twice_x * one_above - two_above
         two_above = one_above
         one_above = current
     return coefficients[0] + x * one_above - two_above

@@ -41,3 +41,9 @@ NODES = np.array(
 # fmt: on
 
 MATRIX = np.array([row + [0] * (STAGES - len(row)) for row in _BELOW_DIAGONAL], float)
+
+# The second and third slopes are dead after the fifth stage, so they borrow the places of the last two.
+SLOTS = np.array([0, 8, 9, *range(1, 10)], np.uint32)
+_TO_SLOTS = np.eye(SLOTS.max() + 1)[SLOTS]
+MATRIX_BY_SLOT = MATRIX @ _TO_SLOTS
+WEIGHTS_BY_SLOT = WEIGHTS @ _TO_SLOTS

@@ -16,6 +16,7 @@ OWN_ROUNDOFFS = 4.0  # Times their own size, for what a method does with them.
 SENSITIVITY_ROUNDOFFS = 64.0  # Times `term_sizes`. Nothing tighter is known of the variational equations.
 
 _QUIET_CHANGE = 0.05  # Of the highest derivatives. An implicit step, at fifty times the cost, would be so much longer.
+_QUIET_PULSE_RISK = 0.1
 _QUIET_ERRORS = 100.0  # A change that moves the state by fewer times the error allowed is no change.
 
 
@@ -57,9 +58,13 @@ def slack_of(control: StepControl, peaks: Entries, directions: int) -> Entries |
     return control.slack * jnp.where(is_solution, 1, _relative_sizes(peaks))
 
 
-def is_quiet(h: Scalar, changes: Entries, highest: Entries, allowed: Entries) -> Flag:
-    """Whether highest derivatives of these sizes hardly change, given the error `allowed` in their integrals."""
-    return fused_max(changes[:1] / (_QUIET_CHANGE * highest[:1] + _QUIET_ERRORS * allowed[:1] / abs(h)), [0, 1]) <= 1
+def is_quiet(h: Scalar, changes: Entries, highest: Entries, allowed: Entries, pulse_risk: Scalar) -> Flag:
+    """Whether highest derivatives of these sizes hardly change, given the error `allowed` in their integrals.
+
+    The calm before a pulse does not count, since any method must take short steps there.
+    """
+    negligible = _QUIET_CHANGE * highest[:1] + _QUIET_ERRORS * allowed[:1] / abs(h)
+    return (fused_max(changes[:1] / negligible, [0, 1]) <= 1) & (pulse_risk < _QUIET_PULSE_RISK)
 
 
 def pulse_risk(argument: jax.Array, kept_axes: int) -> jax.Array:

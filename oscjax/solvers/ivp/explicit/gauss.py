@@ -74,7 +74,9 @@ def _trial(field: Field, marching: Marching, control: StepControl, end: Scalar, 
         roundoff=step.roundoff,
         magnitudes=field.of_unknowns(step.magnitudes[1:]),
         errors=growth.SAFETY * jnp.concatenate([passing[:1] + grown.largest, passing[1:]]),
-        is_quiet=error_norm.is_quiet(h, _variation(step.iterated.highest), step.magnitudes[0], errors.allowed[0]),
+        is_quiet=error_norm.is_quiet(
+            h, _variation(step.iterated.highest), step.magnitudes[0], errors.allowed[0], step.pulse_risk
+        ),
         series=picard.series(field, step, marching.state),
         details=Details(step.iterated.highest, step.defects, iterations),
     )

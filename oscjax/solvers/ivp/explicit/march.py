@@ -19,8 +19,8 @@ from oscjax.solvers.ivp.explicit.method import Marching, Method, Trial
 
 T = TypeVar("T")
 
-MAX_MARCHES = 3  # A march that misses the tolerance is repeated with a tighter one, which costs less than handing over.
-_RETRY_MARGIN = 0.1  # It aims at this fraction of the tolerance.
+MAX_MARCHES = 4  # A march that misses the tolerance is repeated with a tighter one, which costs less than handing over.
+_RETRY_MARGIN = 0.2  # It aims at this fraction of the tolerance.
 _MAX_TIGHTENING = 1e-15
 
 # The tolerance of one step is a fraction of the whole, within the range where its estimate holds. Rounding is allowed
@@ -78,6 +78,15 @@ class Outcome(NamedTuple):
     kept: PyTree
     error: Scalar
     factor: Scalar
+
+
+class _Retrying(NamedTuple):
+    """The marches so far, the factor for the next, whether one is needed, and the outcome of the last."""
+
+    marches: int
+    factor: Scalar
+    is_missed: Flag
+    outcome: Outcome
 
 
 class _Judged(NamedTuple):
@@ -157,21 +166,23 @@ def within_tolerance(method: Method, field: Field, end: Scalar, tol: Scalar, fac
         state = field.first_state()
         companion = method.first_companion(field, state)
 
-    def again(carry: tuple[int, Outcome, Flag]) -> tuple[int, Outcome, Flag]:
-        count, previous, _ = carry
-        control = step_control(field.problem.start, end, tol, previous.factor)
+    def again(carry: _Retrying) -> _Retrying:
+        control = step_control(field.problem.start, end, tol, carry.factor)
         first = starting(field, state, companion, control)
         last, kept = march(method, field, first, control, keeper, keeper.nothing(state))
         has_arrived = last.t == end
         error = relative_error(last)
         worst = jnp.maximum(error, _relative(last.errors[1:], last.peaks[1:], _SMALLEST_SENSITIVITY))
-        factor = jnp.where(has_arrived, next_factor(previous.factor, tol, worst), previous.factor)
-        return count + 1, Outcome(kept, jnp.where(has_arrived, error, np.inf), factor), has_arrived & (worst > tol)
+        is_missed = has_arrived & (worst > tol)
+        outcome = Outcome(kept, jnp.where(has_arrived, error, np.inf), next_factor(carry.factor, tol, worst))
+        return _Retrying(carry.marches + 1, jnp.where(is_missed, outcome.factor, carry.factor), is_missed, outcome)
 
     def run() -> Outcome:
         ones = jnp.ones(jnp.shape(end))
-        first = (0, Outcome(keeper.nothing(state), ones, factor * ones), ones > 0)
-        return jax.lax.while_loop(lambda carry: (carry[0] < MAX_MARCHES) & any_member(carry[2]), again, first)[1]
+        first = _Retrying(0, factor * ones, ones > 0, Outcome(keeper.nothing(state), ones, ones))
+        return jax.lax.while_loop(
+            lambda carry: (carry.marches < MAX_MARCHES) & any_member(carry.is_missed), again, first
+        ).outcome
 
     return compiled(field, run)
 

@@ -19,8 +19,9 @@ from oscjax.solvers.ivp.explicit.field import POINTS, Entries, Field, State, Tim
 from oscjax.solvers.ivp.explicit.method import Marching, Method, Trial
 
 # The solution's error is taken for the difference over this. At these long steps the true factor is seldom 255.
+# Where the solution is not smooth, halving may gain next to nothing. So the error of any one step counts in full.
 _LEAST_GAIN = 24.0
-_COARSE_TOL = 5.0  # Times the usual tolerance of a step. Even where halving gains nothing, that is within `tol`.
+_COARSE_TOL = 2.0  # Times the usual tolerance of a step.
 _THIRD_ORDER_WEIGHT = 0.01  # Of the square of that estimate, as in Hairer's code.
 
 _COARSE = 0  # The first pass takes the coarse step and the first half side by side, as two points.
@@ -42,10 +43,10 @@ def _trial(field: Field, marching: Marching, control: StepControl, end: Scalar, 
     both = jnp.stack([jnp.stack(marching.companion), jnp.stack(marching.state)], axis=1 + POINTS)
     first_sizes = jnp.stack([h, middle - marching.t])
     slopes, first_risks = _stages(field, jnp.stack([marching.t, marching.t]), first_sizes, both)
-    both = both + first_sizes * field.combined(dop853.WEIGHTS[0], slopes)
+    both = both + first_sizes * field.combined(dop853.WEIGHTS_BY_SLOT[0], slopes)
     halfway = both[:, :, :, _HALF:]
     later_slopes, later_risks = _stages(field, middle[None], (end - middle)[None], halfway)
-    fine = halfway + (end - middle) * field.combined(dop853.WEIGHTS[0], later_slopes)
+    fine = halfway + (end - middle) * field.combined(dop853.WEIGHTS_BY_SLOT[0], later_slopes)
 
     state = _in_state(field, fine[:, :, :, 0])
     coarse = _in_state(field, both[:, :, :, _COARSE])
@@ -65,33 +66,38 @@ def _trial(field: Field, marching: Marching, control: StepControl, end: Scalar, 
     difference = abs(value - field.of_unknowns(companion))
     # Once the two have parted for good, their difference says no more than that.
     parted = jnp.minimum(difference / (jnp.maximum(marching.peaks, magnitudes) + TINY), 1)
+    error_ratio = _error_ratio(field, h, coarse_slopes, allowed)
+    of_this_step = jnp.minimum(difference, error_ratio * field.of_unknowns(allowed))
+    pulse_risk = functools.reduce(jnp.maximum, [risk[-1] for risk in (*first_risks, *later_risks)], 0.0)
     return Trial(
         solved=jnp.isfinite(fused_sum(jnp.concatenate([*state, *coarse]), [0, 1])),
-        error_ratio=_error_ratio(field, h, coarse_slopes, allowed),
-        overreach=functools.reduce(jnp.maximum, [risk[-1] for risk in (*first_risks, *later_risks)], 0.0),
+        error_ratio=error_ratio,
+        overreach=pulse_risk,
         state=state,
         companion=companion,
         roundoff=roundoff,
         magnitudes=magnitudes,
-        errors=difference * (1 / _LEAST_GAIN + parted),
-        is_quiet=error_norm.is_quiet(h, abs(coarse_slopes[-1, 0] - coarse_slopes[0, 0]), highest, allowed[0]),
+        errors=difference * (1 / _LEAST_GAIN + parted) + of_this_step,
+        is_quiet=error_norm.is_quiet(
+            h, abs(coarse_slopes[-1, 0] - coarse_slopes[0, 0]), highest, allowed[0], pulse_risk
+        ),
         series=jnp.stack([value + before, value - before], axis=POINTS) / 2,
     )
 
 
 def _stages(field: Field, t: Times, h: Times, rows: jax.Array) -> tuple[jax.Array, list[Times]]:
-    """The slopes of `rows` of the state at each stage of steps side by side, and those steps' `pulse_risks`."""
+    """The slopes of `rows` of the state in each of `dop853.SLOTS`, for steps side by side, and their pulse risks."""
 
     def stage(slopes: jax.Array, inputs: tuple[jax.Array, ...]) -> tuple[jax.Array, list[jax.Array]]:
-        index, node, weights = inputs
+        slot, node, weights = inputs
         state: list[Values] = list(rows + h * field.combined(weights, slopes))
         highest = field.highest(t + node * h, {}, state)
         arguments = field.alone().pulse_arguments(t + node * h, [row[:1] for row in (highest, *state)])
         slope = jnp.stack([highest, *state[:-1]])
-        return jax.lax.dynamic_update_index_in_dim(slopes, slope, index, 0), arguments
+        return jax.lax.dynamic_update_index_in_dim(slopes, slope, slot, 0), arguments
 
-    tableau = (np.arange(dop853.STAGES, dtype=np.uint32), dop853.NODES, dop853.MATRIX)
-    slopes, arguments = jax.lax.scan(stage, jnp.zeros((dop853.STAGES, *rows.shape)), tableau)
+    tableau = (dop853.SLOTS, dop853.NODES, dop853.MATRIX_BY_SLOT)
+    slopes, arguments = jax.lax.scan(stage, jnp.zeros((dop853.SLOTS.max() + 1, *rows.shape)), tableau)
     rising = np.argsort(dop853.NODES).astype(np.int32)
     return slopes, [error_norm.pulse_risk(argument[rising], h.ndim) for argument in arguments]
 
@@ -99,7 +105,9 @@ def _stages(field: Field, t: Times, h: Times, rows: jax.Array) -> tuple[jax.Arra
 def _error_ratio(field: Field, h: Scalar, slopes: jax.Array, allowed: State) -> Scalar:
     """The two embedded estimates, combined so as to vary as the eighth power of h."""
     scales = jnp.stack([field.is_in_state(row) * abs(h) / part for row, part in enumerate(allowed, start=1)])
-    fifth, third = (fused_max(abs(field.combined(row, slopes)) * scales, [0, 1, 2]) for row in dop853.WEIGHTS[1:])
+    fifth, third = (
+        fused_max(abs(field.combined(row, slopes)) * scales, [0, 1, 2]) for row in dop853.WEIGHTS_BY_SLOT[1:]
+    )
     return fifth / jnp.sqrt(1 + _THIRD_ORDER_WEIGHT * (third / (fifth + TINY)) ** 2)
 
 
