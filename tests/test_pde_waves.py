@@ -120,6 +120,13 @@ def test_a_narrow_source_that_moves_from_the_start():
     require_within_error(string, lambda x, t: released(pluck)(x, t) + np.exp(-(((x - t / 2 - 0.4) / 0.05) ** 2)), 1e-6)
 
 
+def test_a_short_knock_on_a_plucked_string():
+    """The knock enters a cell that is far wider than it is."""
+    conditions = f"u(x,0) = {PLUCK}; u_t(x,0) = 0; u(0,t) = exp(-((t - 0.2)/0.004)^2); u(1,t) = 0"
+    string = oscjax.solve("u_tt = u_xx", conditions, {"x": UNIT, "t": (0, 0.21)})
+    require_within_error(string, lambda x, t: released(pluck)(x, t) + np.exp(-(((t - x - 0.2) / 0.004) ** 2)))
+
+
 def test_a_damped_beam_with_a_load_switched_on_and_a_moving_hinge():
     def response(k, t):
         frequency = np.sqrt(k**4 - 1)

@@ -157,7 +157,8 @@ def _controlled_step(setup: TrackingSetup, control: _Control, stop: float) -> tu
         paths = line_paths.with_breaks(control.regions)
         step = solved_step(setup, control.amplitudes, paths, control.state, settings.points)
         reached = setup.amplitudes(step.field) if step else control.amplitudes
-        errors = local_errors(setup, step, np.maximum(control.amplitudes, reached)) if step else FAILED_STEP
+        amplitudes = np.maximum(control.amplitudes, reached)
+        errors = local_errors(setup, step, amplitudes, control.regions.is_fixed) if step else FAILED_STEP
         factor = controller.ideal_factor(errors, settings.points - 2)
         size = line_paths.span.length
         control = control._replace(amplitudes=np.maximum(control.amplitudes, reached / _TRIAL_DISCOUNT))
@@ -170,7 +171,7 @@ def _controlled_step(setup: TrackingSetup, control: _Control, stop: float) -> tu
             control = control._replace(regions=control.regions.split(is_cut / 2))
             remeshings += 1
         else:
-            control = control._replace(amplitudes=np.maximum(control.amplitudes, reached))
+            control = control._replace(amplitudes=amplitudes)
             if size >= _SHORT_STEP * control.step_size:
                 step_size = controller.size_after_acceptance(size, factor, rejections, cut_from=control.step_size)
                 control = control._replace(step_size=step_size)

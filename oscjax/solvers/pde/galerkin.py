@@ -125,10 +125,21 @@ class StepEquations:
         low_lift, high_lift = _lifts(self.points)
         from_start = field @ self._to(ENDS)[0] - self.start
         rows += (self._start_weights[:, None] * from_start)[..., None] * low_lift
-        jumps = self._jumps(field)
+        jumps = self.jumps(field)
         rows += _product(self._upwinding.upward, jumps)[:, :-1, None] * low_lift[:, None]
         rows += _product(self._upwinding.downward, jumps)[:, 1:, None] * high_lift[:, None]
         return rows
+
+    def jumps(self, field: Field) -> OnBreaks:
+        """The value above each break less that below.
+
+        Beyond an end lies the state that meets the conditions, and differs only by waves that enter.
+        """
+        sides = self._to(ENDS) @ field
+        inner = sides[:, 1:, 0] - sides[:, :-1, 1]
+        excess = np.einsum("tac,ct->at", self._boundary_gains, self._boundary_residuals(field))
+        at_low_end, at_high_end = np.split(excess[:, None], 2)
+        return np.concatenate([at_low_end, inner, -at_high_end], axis=1)
 
     def displacement_errors(self, field: Field) -> Float[np.ndarray, " unknowns"]:
         """By how much in all each unknown misses those conditions that are imposed only by their derivatives."""
@@ -277,14 +288,6 @@ class StepEquations:
             entering=np.array([own[:, is_chosen] for own, is_chosen in zip(at_ends, enters, strict=True)]),
             greatest_speed=greatest_speed,
         )
-
-    def _jumps(self, field: Field) -> OnBreaks:
-        """Beyond an end lies the state that meets the conditions, and differs only by waves that enter."""
-        sides = self._to(ENDS) @ field
-        inner = sides[:, 1:, 0] - sides[:, :-1, 1]
-        excess = np.einsum("tac,ct->at", self._boundary_gains, self._boundary_residuals(field))
-        at_low_end, at_high_end = np.split(excess[:, None], 2)
-        return np.concatenate([at_low_end, inner, -at_high_end], axis=1)
 
     @functools.cached_property
     def _end_coordinates(self) -> list:

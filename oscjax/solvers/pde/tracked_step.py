@@ -5,7 +5,7 @@ import functools
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from oscjax.numerics.sampling import golden_fractions
 from oscjax.solvers.pde import operators
@@ -172,12 +172,15 @@ def initial_wave(setup: TrackingSetup, paths: Paths, points: int) -> tuple[WaveS
     return WaveState(component_grid, np.concatenate(components)[:, None], np.array(anchors)), jumps
 
 
-def local_errors(setup: TrackingSetup, step: WaveStep, amplitudes: PerUnknown) -> LocalErrors:
-    """The tails of the components and of the paths."""
+def local_errors(
+    setup: TrackingSetup, step: WaveStep, amplitudes: PerUnknown, is_line: Bool[np.ndarray, " breaks"]
+) -> LocalErrors:
+    """The tails of the components and of the paths, and the jumps that open where none should be."""
     equations = step.equations
     scales = setup.scales(amplitudes)[:, None, None, None]
     to_last_modes = operators.reference_interpolation(equations.nodes)[-2:]
     in_space = np.abs(to_last_modes @ step.field / scales).max(axis=(0, 2, 3))
+    in_space = np.maximum(in_space, (_opened_jumps(step, is_line) / scales[:, :, 0, 0]).max(axis=0))
     in_time = np.abs(step.field @ to_last_modes.T * LAST_TWO_MODES / scales).max()
     of_paths = np.abs(equations.paths.displacements[:, -2:]).max() * equations.points**2 / setup.system.length
     if setup.settings.data_meshes.watched:
@@ -187,6 +190,23 @@ def local_errors(setup: TrackingSetup, step: WaveStep, amplitudes: PerUnknown) -
         in_space = np.maximum(in_space, (_hidden_effects(step, _EDGES, equations.nodes) / scales).max(axis=(0, 2, 3)))
         in_time = max(in_time, (_hidden_effects(step, equations.nodes, _EDGES) / scales).max())
     return LocalErrors(max(in_time, of_paths) / setup.settings.local_tol, [in_space])
+
+
+def _opened_jumps(step: WaveStep, is_line: Bool[np.ndarray, " breaks"]) -> Float[np.ndarray, "components cells"]:
+    """How much the step widens the jump at each end, and at each break that is no line. The wider cell is blamed.
+
+    A short wave that enters a wide cell barely shows in its tail. It leaves a jump, which no later mesh could resolve.
+    """
+    equations = step.equations
+    jumps = np.abs(equations.jumps(step.field))
+    may_jump = np.r_[False, is_line[1:-1], False]
+    opened = np.where(may_jump, 0, jumps[..., -1] - jumps[..., 0])
+
+    widths = np.pad(equations.paths.gaps(equations.nodes)[:, -1], 1)
+    wider_cells = np.arange(len(is_line)) - (widths[:-1] > widths[1:])
+    by_cell = np.zeros(step.field.shape[:2])
+    np.maximum.at(by_cell.T, wider_cells, opened.T)
+    return by_cell
 
 
 def _hides_peak_of_unknowns(setup: TrackingSetup, step: WaveStep) -> bool:
