@@ -2,6 +2,7 @@ import jax
 import numpy as np
 import pytest
 from scipy.integrate import quad
+from scipy.optimize import brentq
 
 from oscjax import ConvergenceError, Problem, solve
 from oscjax.numerics.banded import factor_band, solve_band
@@ -74,3 +75,13 @@ def test_a_source_that_saturates_at_a_pole():
     solution = solve("y' = tanh(w^8*exp(t)/t^8)", "y(0) = 0", {"t": (0, 1)}, {"w": 0.1})
     area, _ = quad(lambda t: np.tanh(1e-8 * np.exp(t) / t**8), 0, 1, points=[0.1], epsabs=1e-13)
     assert solution(1.0) == pytest.approx(area, rel=1e-8)
+
+
+@pytest.mark.parametrize("end", [0.42, 0.5, 1.0])
+def test_a_boundary_value_problem_that_jumps_at_a_level(end):
+    solution = solve("y'' = where(y > 0.3, 1, -2)", "y(0) = 0; y(1) = b", {"x": (0, 1)}, {"b": end})
+    place = brentq(lambda s: 0.3 + (0.3 / s - s) * (1 - s) + (1 - s) ** 2 / 2 - end, 0.01, 0.999, xtol=1e-15)
+    slope = 0.3 / place - place
+    x = np.linspace(0, 1, 50) - place
+    exact = 0.3 + slope * x + np.where(x > 0, 0.5, -1) * x**2
+    np.testing.assert_allclose(solution(x + place), exact, atol=1e-10)

@@ -13,12 +13,12 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
-from oscjax.core.arrays import EPS, TINY, Parameters, PyTree
+from oscjax.core.arrays import EPS, TINY, Parameters, PyTree, Scalar
 from oscjax.core.compiling import jit_for_host
 from oscjax.equations.analysis.instrumented import Instrumented, evaluate_instrumented
 from oscjax.equations.analysis.jacobians import linearize_terms
 from oscjax.equations.analysis.programs import Program
-from oscjax.equations.analysis.system import System, state_indices
+from oscjax.equations.analysis.system import Jet, System, state_indices
 from oscjax.solvers.bvp.problem import BoundaryProblem, TermIndices
 from oscjax.solvers.bvp.spline import SAMPLES, DataColumns, Spline
 from oscjax.solvers.ode.collocation import END, START
@@ -133,8 +133,9 @@ def evaluate(problem: BoundaryProblem, spline: Spline) -> SplineEvaluation:
     offsets = spline.widths[:, None] * rule.points[SAMPLES]
     places = starts + offsets
     shortfalls = (starts - places) + offsets  # What the sum lost to rounding, as in `ode.residuals.node_times`.
+    held = None if problem.held_modes is None else np.repeat(problem.held_modes[:, None], places.shape[1], axis=1)
     equation, jacobians = sample_equation(
-        problem.system, places, shortfalls, jets[:, SAMPLES] * row_factors, jet_sizes[:, SAMPLES] * row_factors
+        problem.system, places, shortfalls, jets[:, SAMPLES] * row_factors, jet_sizes[:, SAMPLES] * row_factors, held
     )
 
     terms = problem.term_indices(spline.edges)
@@ -192,9 +193,15 @@ def sample_equation(
     shortfalls: Float[np.ndarray, "intervals samples"],
     jets: Float[np.ndarray, "intervals samples rows unknowns"],
     jet_sizes: Float[np.ndarray, "intervals samples rows unknowns"],
+    modes: Float[np.ndarray, "intervals samples switches"] | None = None,
 ) -> tuple[Instrumented, Float[np.ndarray, "intervals samples unknowns rows unknowns"]]:
-    """The ODE and its Jacobian by the jet at many places, which rounding has left `shortfalls` before their aims."""
-    return in_batches(functools.partial(_linearize_equation, system), system, places, shortfalls, jets, jet_sizes)
+    """The ODE and its Jacobian by the jet at many places, which rounding has left `shortfalls` before their aims.
+
+    The switches are held in `modes`, if those are given.
+    """
+    held = () if modes is None else (modes,)
+    linearize = functools.partial(_linearize_equation, system)
+    return in_batches(linearize, system, places, shortfalls, jets, jet_sizes, *held)
 
 
 def in_batches(
@@ -219,8 +226,10 @@ def in_batches(
 
 @jit_for_host
 def _linearize_equation(system: System, *batch: jax.Array) -> tuple[Instrumented, jax.Array]:
-    equation = functools.partial(evaluate_instrumented, system)
-    return jax.vmap(functools.partial(linearize_at, equation))(*batch)
+    def at_point(t: Scalar, shortfall: Scalar, jet: Jet, sizes: Jet, modes: jax.Array | None = None) -> PyTree:
+        return linearize_at(functools.partial(evaluate_instrumented, system, modes=modes), t, shortfall, jet, sizes)
+
+    return jax.vmap(at_point)(*batch)
 
 
 @functools.partial(jit_for_host, effort=0)

@@ -12,6 +12,7 @@ from oscjax.core.arrays import TINY
 from oscjax.equations.guess import Guess
 from oscjax.numerics.newton import gauss_newton_step
 from oscjax.solvers.bvp.evaluation import evaluate
+from oscjax.solvers.bvp.free_boundaries import with_free_boundaries
 from oscjax.solvers.bvp.problem import BoundaryProblem
 from oscjax.solvers.bvp.refinement import solution_error_ratios, solve_adaptively
 from oscjax.solvers.bvp.spline import ENDS, DataColumns, Spline, coarse_rule, data_fractions, spline_from_jets
@@ -59,7 +60,8 @@ _HOMOTOPY = _HomotopySettings()
 def starting_splines(problem: BoundaryProblem, guess: Guess | None, max_intervals: int) -> Iterator[Spline]:
     """Splines from which to try Newton's method, the most natural first. Each is made only when it is asked for."""
     if guess is not None:
-        yield from guessed_splines(problem, guess, max_intervals)
+        for guessed in guessed_splines(problem, guess, max_intervals):
+            yield from _and_with_free_boundaries(problem, guessed, max_intervals)
         return
 
     zero = _interpolate(problem, _as_guess(problem, _Arch(0, 0)), min(_INTERVALS_FOR_ZERO, max_intervals))
@@ -68,13 +70,20 @@ def starting_splines(problem: BoundaryProblem, guess: Guess | None, max_interval
         return
 
     straight = _fit_conditions(problem, zero)
-    yield straight
+    yield from _and_with_free_boundaries(problem, straight, max_intervals)
     continued = _continue_in_homotopy(problem, straight, min(max_intervals, _HOMOTOPY.max_intervals))
     if continued is not None:
         yield continued
     for arch in _ARCHES:
         arched = _interpolate(problem, _as_guess(problem, arch), min(_INTERVALS_FOR_ARCH, max_intervals))
         yield _fit_conditions(problem, arched)
+
+
+def _and_with_free_boundaries(problem: BoundaryProblem, spline: Spline, max_intervals: int) -> Iterator[Spline]:
+    yield spline
+    placed = with_free_boundaries(problem, spline)
+    if placed is not None and len(placed.data) <= max_intervals:
+        yield placed
 
 
 def guessed_splines(problem: BoundaryProblem, guess: Guess, max_intervals: int) -> Iterator[Spline]:

@@ -40,6 +40,7 @@ class BoundaryProblem:
         is_linear: Whether both the equations and the conditions are linear in the unknowns.
         homotopy: The factor by which the equations see the highest derivatives multiplied. At 1 this is the user's
             problem. A larger one widens layers and weakens nonlinear terms.
+        held_modes: If given, the modes in which the switches are held in each interval of one mesh.
     """
 
     system: System
@@ -49,6 +50,7 @@ class BoundaryProblem:
     term_jet_indices: tuple[tuple[int, int], ...] = static()
     is_linear: bool = static()
     homotopy: float = static(default=1.0)
+    held_modes: Float[np.ndarray, "intervals switches"] | None = None
 
     @property
     def orders(self) -> tuple[int, ...]:
