@@ -66,15 +66,19 @@ def test_the_program_does_not_grow_with_the_array():
 
 
 def test_a_gradient_through_a_ring_that_must_be_reordered(x64):
-    start = np.cos(2 * np.pi * np.arange(32) / 32)
-    rate = 4 * np.sin(np.pi / 32) ** 2
+    start = np.cos(2 * np.pi * np.arange(40) / 40)
+    rate = 16 * np.sin(np.pi / 40) ** 4
+
+    def curvature(u):
+        return jnp.roll(u, 1) + jnp.roll(u, -1) - 2 * u
+
     ring = Problem(
-        lambda u, t, p: d(u, "t")(t) - p["k"] * (jnp.roll(u(t), 1) + jnp.roll(u(t), -1) - 2 * u(t)),
+        lambda u, t, p: d(u, "t")(t) + p["k"] * curvature(curvature(u(t))),
         lambda u, p: [u(0.0) - start],
-        {"t": (0, 1e-2)},
+        {"t": (0, 1)},
     )
-    slope = jax.jit(jax.grad(lambda k: solve(ring, params={"k": k}, windows=32)(1e-2)[0]))(1e4)
-    assert slope == pytest.approx(-1e-2 * rate * np.exp(-100 * rate), rel=1e-7)
+    slope = jax.jit(jax.grad(lambda k: solve(ring, params={"k": k}, windows=32)(1.0)[0]))(1e3)
+    assert slope == pytest.approx(-rate * np.exp(-1e3 * rate), rel=1e-7)
 
 
 def test_a_stiff_instability_is_not_damped_away():
