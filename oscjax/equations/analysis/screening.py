@@ -5,8 +5,10 @@ a pulse could lie between them. So each operation on a varying value must be one
 the table of primitives, a search in a sorted table, or a loop inside one of JAX's special functions.
 """
 
-from oscjax.equations.analysis.code import Operation, is_sorted_search, sources_of
-from oscjax.equations.analysis.forms import Form, Relation
+import functools
+
+from oscjax.equations.analysis.code import MAX_CACHED_ANALYSES, Code, Operation, is_sorted_search, sources_of
+from oscjax.equations.analysis.forms import Form
 from oscjax.equations.analysis.lowering import MAX_UNROLLED_OPERATIONS, is_special_function
 from oscjax.equations.analysis.primitives import TABLE, Trait
 from oscjax.equations.analysis.switches import varying_slots
@@ -22,14 +24,14 @@ _GENERAL_ADVICE = "Write that part with arithmetic, elementary functions, min, m
 def require_understood(form: Form) -> None:
     """Raises `ValueError`, with the operation's name, if a solver could step over something that the problem does."""
     axes = len(form.orders[0])
-    _require_understood("The equation", form.equation, axes)
+    _require_understood("The equation", form.equation.program.code, axes + len(form.equation.terms))
     if axes > 1:  # An ODE's conditions hold at single points, between which nothing can hide.
-        _require_understood("A condition", form.conditions, axes)
+        _require_understood("A condition", form.conditions.program.code, axes + len(form.conditions.terms))
 
 
-def _require_understood(subject: str, relation: Relation, axes: int) -> None:
-    code = relation.program.code
-    varying = varying_slots(code, axes + len(relation.terms))
+@functools.lru_cache(maxsize=MAX_CACHED_ANALYSES)
+def _require_understood(subject: str, code: Code, arguments: int) -> None:
+    varying = varying_slots(code, arguments)
     for operation in code.operations:
         if operation.writes and sources_of(operation, varying) and not _is_understood(operation):
             advice = _ADVICE.get(operation.name, _GENERAL_ADVICE)

@@ -1,8 +1,8 @@
 """A start for a problem whose equation jumps where an unknown crosses a level.
 
 Newton's method sees no slope in a jump, and may swing between its two sides for ever. So the places of the jumps are
-made unknowns, as free boundaries (Ascher, Mattheij and Russell, chapter 11). Between them the switches are held in their
-modes, which makes the equation smooth, and an outer Newton method moves each to the zero of its event function.
+made unknowns, as free boundaries (Ascher, Mattheij and Russell, chapter 11). Between them the switches are held in
+their modes, which makes the equation smooth, and an outer Newton method moves each to the zero of its event function.
 """
 
 import dataclasses

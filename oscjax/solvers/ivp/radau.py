@@ -4,7 +4,9 @@ Its equations are solved by `full_newton` if there is one unknown, or if the lin
 number of unknowns allows. Otherwise they are solved by `simplified_newton`.
 """
 
+import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +14,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from oscjax.core.arrays import EPS, Scalar
+from oscjax.equations.analysis.code import MAX_CACHED_ANALYSES
 from oscjax.equations.analysis.structure import has_root_of_unknowns
 from oscjax.equations.analysis.system import Jet, System, is_normal_form
 from oscjax.solvers.ivp import full_newton, simplified_newton
@@ -31,6 +34,13 @@ _DECOUPLED_NODES = 12  # An even number. More would allow longer steps than a fr
 
 def is_decoupled(system: System) -> bool:
     """Whether the system's steps are solved by the simplified Newton method."""
+    return _is_decoupled(jax.tree.structure(system))
+
+
+@functools.lru_cache(maxsize=MAX_CACHED_ANALYSES)
+def _is_decoupled(structure: Any) -> bool:
+    """This is asked many times in each solve, and no number in the system has a part in the answer."""
+    system = jax.tree.unflatten(structure, [None] * structure.num_leaves)
     unknowns = len(system.orders)
     return unknowns > max(_NODE_COUNTS) or (unknowns > 1 and _is_regular(system))
 
