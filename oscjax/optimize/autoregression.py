@@ -15,6 +15,7 @@ from oscjax.numerics.periodogram import power
 
 MIN_SAMPLES = 16  # Fewer degrees of freedom show nothing of the noise but its variance.
 _MAX_ORDER = 32  # Enough for a moving average of about ten samples. The work grows with its cube.
+_MAX_SERIAL_ORDER = 8  # To compare models, the outline of the spectrum is enough. More lags would imitate their modes.
 _SAMPLES_PER_LAG = 8  # With more lags than that allows, Akaike's criterion overfits.
 _EM_STEPS = 3  # Each shrinks the bias by the fit's share of the noise's power, which is seldom above a half.
 _RIDGE = 100  # Rounding errors' worth of white noise, which keep the Toeplitz matrix positive definite.
@@ -43,6 +44,39 @@ class _Predictors(NamedTuple):
 
     filters: Float[AnyArray, "orders orders"]
     variances: Float[AnyArray, " orders"]
+
+
+class SerialFit(NamedTuple):
+    """An autoregression for each of some series.
+
+    Attributes:
+        filters: The prediction-error filters, in reverse, padded with zeros.
+        gain: How far they lower the deviance of all the series, after Schwarz's penalty. It is 0 for white noise.
+        predictability: The largest ratio of a series' variance to that of its prediction errors.
+    """
+
+    filters: Float[np.ndarray, "series orders"]
+    gain: float
+    predictability: float
+
+    def innovations(self, series: Float[np.ndarray, "series samples"]) -> Float[np.ndarray, "series samples"]:
+        """The prediction errors, which are white. Those of the first samples, which have no past, are 0."""
+        order = self.filters.shape[-1] - 1
+        errors = [np.correlate(row, taps) for row, taps in zip(series, self.filters, strict=True)]
+        return np.pad(errors, ((0, 0), (order, 0)))
+
+
+def serial_fit(series: Float[np.ndarray, "series samples"], white: Float[np.ndarray, " series"]) -> SerialFit:
+    """The Yule-Walker fits, as if white noise of the variance `white` had been added to each series."""
+    count = series.shape[-1]
+    orders = np.arange(min(count // _SAMPLES_PER_LAG, _MAX_SERIAL_ORDER) + 1 if count >= MIN_SAMPLES else 1)
+    autocovariance = np.array([np.vecdot(series[:, lag:], series[:, : count - lag]) for lag in orders]).T / count
+    autocovariance[:, 0] += white
+    predictors = _yule_walker(autocovariance)
+    ratios = predictors.variances[:, :1] / predictors.variances
+    gains = count * np.log(ratios) - np.log(count) * orders
+    best = (np.arange(len(series)), gains.argmax(axis=1))
+    return SerialFit(predictors.filters[best], float(gains[best].sum()), float(ratios[best].max()))
 
 
 def student_widening(log_variance: Float[AnyArray, "..."]) -> Float[AnyArray, "..."]:
@@ -118,15 +152,15 @@ def _transform_size(samples: int) -> int:
     return three_quarters if three_quarters >= 2 * samples else power_of_two
 
 
-def _yule_walker(autocovariance: Float[AnyArray, " orders"]) -> _Predictors:
+def _yule_walker(autocovariance: Float[AnyArray, "*batch orders"]) -> _Predictors:
     """The inverse of the Toeplitz matrix's Cholesky factor holds what Levinson's recursion gives, with no loop."""
     xp = namespace(autocovariance)
-    lags = np.arange(len(autocovariance))
+    lags = np.arange(autocovariance.shape[-1])
     limits = np.finfo(autocovariance.dtype)
-    ridge = _RIDGE * limits.eps * autocovariance[0] + limits.tiny
-    toeplitz = autocovariance[np.abs(lags[:, None] - lags)] + ridge * xp.eye(len(lags), dtype=autocovariance.dtype)
-    factor = xp.linalg.cholesky(toeplitz)
-    return _Predictors(xp.linalg.inv(factor), xp.diagonal(factor) ** 2)
+    ridge = _RIDGE * limits.eps * autocovariance[..., :1, None] + limits.tiny
+    toeplitz = autocovariance[..., np.abs(lags[:, None] - lags)]
+    factor = xp.linalg.cholesky(toeplitz + ridge * xp.eye(len(lags), dtype=autocovariance.dtype))
+    return _Predictors(xp.linalg.inv(factor), xp.linalg.diagonal(factor) ** 2)
 
 
 def _density(predictors: _Predictors, order: Scalar, size: int) -> Float[AnyArray, " frequencies"]:

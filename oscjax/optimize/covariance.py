@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from oscjax.core.arrays import AnyArray, Flag, Scalar, namespace
+from oscjax.core.arrays import EPS, AnyArray, Flag, Scalar, namespace
 from oscjax.optimize.autoregression import MIN_SAMPLES, cosine_taper, noise_spectrum, projected_correlation
 from oscjax.optimize.variance_function import relative_deviations
 
@@ -81,6 +81,17 @@ def covariance(
     xp = namespace(jacobian)
     _, root, free = whitening(jacobian, rcond)
     return Covariance(xp.asarray(variance)[..., None, None] * (root @ xp.matrix_transpose(root)), free)
+
+
+def inverse_root(gram: Float[np.ndarray, "parameters parameters"]) -> Float[np.ndarray, "parameters parameters"]:
+    """A `root` as that of `whitening`, from JᵀJ alone, for a Jacobian that is too large to form.
+
+    A parameter that has no effect at all gets a row of zeros. Any other null direction gets a huge column.
+    """
+    norms = np.sqrt(abs(gram.diagonal()))
+    reciprocals = 1 / np.where(norms > 0, norms, np.inf)
+    eigenvalues, axes = np.linalg.eigh(gram * np.outer(reciprocals, reciprocals) + np.diag(norms == 0))
+    return reciprocals[:, None] * axes / np.sqrt(np.maximum(eigenvalues, EPS))
 
 
 def noise_gain(

@@ -1,0 +1,195 @@
+"""What the results of fits to several channels share: named values with one covariance, `band` and `derive`."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from oscjax.core import precision
+from oscjax.core.arrays import TINY, AnyArray, namespace
+from oscjax.core.measurements import real_array, seconds
+from oscjax.core.records import static
+from oscjax.core.results import Result, in_order
+from oscjax.equations.derived import derive
+from oscjax.numerics.propagation import Estimate, confidence_band
+
+Named = Mapping[str, AnyArray]
+
+# Central differences over this share of a standard error, but within these limits for parameters of about unit size.
+_STEP = 1e-2
+_STEP_LIMITS = (1e-9, 1e-5)
+
+
+class ChannelFit(Result):
+    """A subclass lists its fitted fields in `FITTED`, holds their errors in `stderr`, and defines `formula`.
+
+    A complex field's error has that of each part as its own parts. Where there is one sensor and `shared` is not set,
+    arrays have no axis for the sensors.
+    """
+
+    FITTED: ClassVar[tuple[str, ...]] = ()
+    QUANTITIES: ClassVar[tuple[str, ...]] = ()  # The real fields and properties that `derive` knows.
+
+    stderr: Any
+    correlation: Float[AnyArray, "*batch parameters parameters"]
+    modes: Int[AnyArray, "*batch"]
+    converged: Bool[AnyArray, "*batch"]
+    r_squared: Float[AnyArray, "*batch *sensors"]
+    noise: Float[AnyArray, "*batch *sensors"]
+    chi_squared: Float[AnyArray, "*batch"]
+    samples: Int[AnyArray, "*batch"]
+    dof: Int[AnyArray, "*batch"]
+    snr: Float[AnyArray, "*batch modes"]
+    structured: Bool[AnyArray, "*batch"]
+    correlated: Bool[AnyArray, "*batch"]
+    heteroscedastic: Bool[AnyArray, "*batch"]
+    shared_noise: Bool[AnyArray, "*batch"]
+    outliers: Int[AnyArray, "*batch"]
+    faults: Int[AnyArray, "*batch"]
+    data: tuple[Float[AnyArray, " samples"], AnyArray] | None = None
+    sensors: tuple[str, ...] = static(default=("y",))
+    unit: str = static(default="")
+    shared: bool = static(default=False)
+    weighted: bool = static(default=False)
+    robust: bool = static(default=False)
+
+    def formula(self, x: AnyArray) -> AnyArray:
+        """The values, with the axes of the batch and of the sensors before those of x."""
+        raise NotImplementedError
+
+    def __call__(self, /, *args: Any, extrapolate: bool = False, **named: Any) -> Any:
+        """The values, with the axes of the batch and of the sensors first."""
+        (x,) = in_order(self.inputs, args, named)
+        with np.errstate(all="ignore"):
+            return self._evaluable().formula(self._positions(x))[()]
+
+    def at(self, point: jax.Array) -> jax.Array:
+        return self.formula(jnp.asarray(point[0]))
+
+    def output_names(self) -> tuple[str, ...]:
+        return self.sensors
+
+    def band(self, x: Any, level: float = 0.95) -> tuple[AnyArray, AnyArray]:
+        """`(low, high)`, which hold the true curve at each x with the probability `level`.
+
+        For complex values, the real parts bound the real part, and the imaginary parts the imaginary one.
+        """
+        result = self._evaluable()
+        positions = self._positions(x)
+        return confidence_band(lambda vector: result._at(vector).formula(positions), result._estimate(), level)
+
+    def derive(self, formula: str, **constants: float) -> tuple[AnyArray, AnyArray]:
+        """`(value, stderr)` of a formula in the fitted quantities, such as "frequency[1]/frequency[0]"."""
+        result = self._evaluable()
+
+        def quantities(vector: AnyArray) -> Named:
+            moved = result._at(vector)
+            return {name: getattr(moved, name) for name in self.QUANTITIES}
+
+        return derive(formula, quantities, result._estimate(), constants)
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        """The names of the rows of `covariance`."""
+        names = []
+        for name, field in self._fields(self).items():
+            places = [list(place) or "" for place in np.ndindex(np.shape(field)[np.ndim(self.modes) :])]
+            parts = (".real", ".imag") if np.iscomplexobj(field) else ("",)
+            names += [f"{name}{place}{part}" for part in parts for place in places]
+        return tuple(names)
+
+    @property
+    def covariance(self) -> Float[AnyArray, "*batch parameters parameters"]:
+        """In the order of `parameters`."""
+        errors = self._estimate().errors
+        return self.correlation * errors[..., :, None] * errors[..., None, :]
+
+    def _fields(self, record: Any) -> Named:
+        return {name: getattr(record, name) for name in self.FITTED}
+
+    def _estimate(self) -> Estimate:
+        values, errors = (_as_vector(self._fields(record), np.shape(self.modes)) for record in (self, self.stderr))
+        return Estimate(values, errors, self.correlation, np.inf if self.weighted else self.dof)
+
+    def _at(self, vector: AnyArray) -> Self:
+        """The result with other values of its `parameters`."""
+        changes = {}
+        for name, field in self._fields(self).items():
+            size = math.prod(np.shape(field)[np.ndim(self.modes) :])
+            flat, vector = vector[..., :size], vector[..., size:]
+            if np.iscomplexobj(field):
+                flat, vector = flat + 1j * vector[..., :size], vector[..., size:]
+            changes[name] = flat.reshape(np.shape(field))
+        return self.replace(**changes)
+
+    def _evaluable(self) -> Self:
+        """With JAX's arrays under a transform, and else with NumPy's."""
+        if not precision.tracing():
+            return precision.on_host(self)
+        if self.needs_x64:
+            precision.require_x64(f"This {type(self).__name__}, whose numbers are too fine for float32,")
+        return jax.tree.map(jnp.asarray, precision.unshared(self.replace(data=None)))
+
+    def _positions(self, x: Any) -> AnyArray:
+        if precision.tracing():
+            return jnp.asarray(precision.unshared(x), float)
+        if self.origins is not None:
+            x, _ = seconds(x, float(np.ravel(self.origins)[0]))
+        return real_array(x, self.inputs[0])
+
+    def by_sensor(self, field: AnyArray) -> AnyArray:
+        """A field whose last axis is the sensors, with that axis even if there is only one."""
+        return field if self.shared else namespace(field).asarray(field)[..., None]
+
+
+def _as_vector(fields: Named, batch_shape: tuple[int, ...]) -> AnyArray:
+    xp = namespace(*fields.values())
+
+    def pieces() -> Iterator[AnyArray]:
+        for field in fields.values():
+            flat = xp.reshape(field, (*batch_shape, math.prod(np.shape(field)[len(batch_shape) :])))
+            yield from (flat.real, flat.imag) if xp.iscomplexobj(flat) else (flat,)
+
+    return xp.concatenate(list(pieces()), axis=-1)
+
+
+class Propagated(NamedTuple):
+    """Named quantities, their standard errors, and the correlation matrix of some of them."""
+
+    values: dict[str, np.ndarray]
+    errors: dict[str, np.ndarray]
+    correlation: Float[np.ndarray, "parameters parameters"]
+
+
+def propagated(
+    quantities: Callable[[Float[np.ndarray, "points fitted"]], Named],
+    optimum: Float[np.ndarray, " fitted"],
+    root: Float[np.ndarray, "fitted fitted"],
+    correlated: tuple[str, ...],
+) -> Propagated:
+    """From the parameters that were fitted, with the covariance `root` `root`ᵀ, to those that a result holds.
+
+    `quantities` takes many points at once, the first of which is the `optimum`.
+    """
+    lengths = abs(root).max(axis=0, initial=0) + TINY
+    steps = np.clip(_STEP * lengths, *_STEP_LIMITS) / lengths
+    shifts = (root * steps).T
+    found = quantities(optimum + np.concatenate([np.zeros((1, len(optimum))), shifts, -shifts]))
+    slopes = {}
+    for name, values in found.items():
+        above, below = np.split(values[1:], 2)
+        slopes[name] = np.where(above == below, 0, ((above - below).T / (2 * steps)).T)
+
+    def error(slope: np.ndarray) -> np.ndarray:
+        if np.iscomplexobj(slope):
+            return error(slope.real) + 1j * error(slope.imag)
+        return np.hypot.reduce(slope, axis=0, initial=0)
+
+    errors = {name: error(slope) for name, slope in slopes.items()}
+    vectors = _as_vector({name: slopes[name] for name in correlated}, (len(steps),))
+    unit_vectors = vectors / (error(vectors) + TINY)
+    return Propagated({name: values[0].copy() for name, values in found.items()}, errors, unit_vectors.T @ unit_vectors)
