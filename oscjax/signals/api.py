@@ -10,9 +10,11 @@ from oscjax.core import precision
 from oscjax.core.errors import ConvergenceError
 from oscjax.signals.batches import fit_batch
 from oscjax.signals.estimates import Estimates, as_oscillation
-from oscjax.signals.inputs import RawSignal, raw_batch, window_in_seconds
-from oscjax.signals.options import checked_options
+from oscjax.signals.inputs import RawSignal, is_complex, raw_batch, window_in_seconds
+from oscjax.signals.options import FitOptions, checked_options
 from oscjax.signals.oscillation import Oscillation
+from oscjax.signals.sensors import SharedOscillation
+from oscjax.signals.sensors.api import fit_shared
 from oscjax.signals.time_axis import in_window
 from oscjax.signals.traced import fit_traced, is_traced
 
@@ -25,6 +27,7 @@ def fit(
     y: Any,
     *,
     sigma: Any = None,
+    shared: bool = False,
     modes: int | None = None,
     damped: bool | None = None,
     trend: int | None = None,
@@ -35,13 +38,15 @@ def fit(
     onset: bool = True,
     noise: str = "auto",
     throw: bool = True,
-) -> Oscillation:
+) -> Any:
     """Fits offset + trend + Σ amplitude · exp(-decay (t - t0)) · cos(2π frequency (t - t0) + phase) to samples.
 
     Args:
         t: The times, in any order and spacing: numbers, or dates and durations, which count in seconds.
         y: The values, NaN where missing. Leading axes make a batch of signals, against which `t` broadcasts.
+            Complex values are a sum of complex exponentials, whose frequencies have signs.
         sigma: The standard deviation of each value, taken as absolute. Without it, the residuals set the noise.
+        shared: The rows of `y` are sensors with the same frequencies and decays. Any further leading axes are a batch.
         modes: The number of modes, those of `frequencies` included. By default the data decide.
         damped: Whether all modes decay or grow, or none does. By default the data decide for each.
         trend: The degree of the polynomial trend, 0 for an offset alone. By default the data decide.
@@ -55,29 +60,52 @@ def fit(
             residuals show that. "white" gives the classical errors of least squares.
         throw: Raise `ConvergenceError` if a single signal's fit ends short of its optimum. Else see `converged`.
 
+    Returns:
+        An `Oscillation`; with `shared` or complex values, a `SharedOscillation`.
+
     >>> t = np.linspace(0, 5, 200)
     >>> ring = fit(t, 0.4 + 1.5 * np.exp(-0.35 * t) * np.cos(2 * np.pi * 1.7 * t + 0.6))
     >>> int(ring.modes), ring.frequency.round(9).tolist(), ring.decay.round(9).tolist()
     (1, [1.7], [0.35])
     """
-    options = checked_options(
-        modes=modes,
-        damped=damped,
-        trend=trend,
-        frequency_range=frequency_range,
-        frequencies=frequencies,
-        window=window_in_seconds(window, t),
-        robust=robust,
-        onset=onset,
-        noise=noise,
-    )
-    if is_traced(t, y, sigma):
+    given = {
+        "modes": modes,
+        "damped": damped,
+        "trend": trend,
+        "frequency_range": frequency_range,
+        "frequencies": frequencies,
+        "window": window_in_seconds(window, t),
+        "robust": robust,
+        "onset": onset,
+        "noise": noise,
+    }
+    if shared not in (True, False):
+        raise ValueError(f"shared must be True or False, not {shared!r}.")
+    ring: Oscillation | SharedOscillation
+    if shared or is_complex(y):
+        if is_traced(t, y, sigma):
+            raise ValueError("A fit to shared modes or complex samples cannot run inside jit, vmap or grad. Its result can.")
+        ring = fit_shared(t, y, sigma, given, shared=bool(shared))
+    elif is_traced(t, y, sigma):
+        options = checked_options(**given)
         return fit_traced(t, y, sigma, options).replace(weighted=sigma is not None, robust=options.robust)
+    else:
+        ring = _fit_each(t, y, sigma, checked_options(**given))
+    if throw and not np.ndim(ring.converged) and not ring.converged:
+        raise ConvergenceError(
+            "The fit did not settle at an optimum: the data do not determine so many parameters. "
+            "Lower modes or trend, pass damped=False, or pass throw=False to take the best fit found.",
+            ring,
+        )
+    return ring
 
+
+def _fit_each(t: Any, y: Any, sigma: Any, options: FitOptions) -> Oscillation:
+    """Real signals, each with modes of its own."""
     batch = raw_batch(t, y, sigma)
     estimates = fit_batch(batch, options, inside_trace=precision.tracing())
     is_single = not batch.batch_shape
-    ring = as_oscillation(
+    return as_oscillation(
         _with_batch_axes(estimates, batch.batch_shape),
         origins=None if math.isnan(batch.origin) else np.full((*batch.batch_shape, 1), batch.origin),
         needs_x64=_is_beyond_float32(batch.t, estimates),
@@ -86,13 +114,6 @@ def fit(
         weighted=sigma is not None,
         robust=options.robust,
     )
-    if throw and is_single and not ring.converged:
-        raise ConvergenceError(
-            "The fit did not settle at an optimum: the data do not determine so many parameters. "
-            "Lower modes or trend, pass damped=False, or pass throw=False to take the best fit found.",
-            ring,
-        )
-    return ring
 
 
 def _with_batch_axes(estimates: Estimates, batch_shape: tuple[int, ...]) -> Estimates:

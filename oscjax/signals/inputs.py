@@ -45,6 +45,14 @@ class RawBatch(NamedTuple):
         return RawSignal(self.t[row % len(self.t)], self.y[row], sigma, self.t_eps, self.y_eps)
 
 
+def is_complex(y: Any) -> bool:
+    """Whether the values are complex. What is no array at all is left for `raw_batch` to refuse."""
+    try:
+        return np.iscomplexobj(y)
+    except ValueError:
+        return False
+
+
 def raw_batch(t: Any, y: Any, sigma: Any) -> RawBatch:
     """Checks the shapes, and turns dates and durations into seconds."""
     given_t, origin = seconds(t)

@@ -132,6 +132,12 @@ class Candidate(Generic[AnyModel]):
         """The score if the noise may not be correlated in time, so that it cannot take up what the model lacks."""
         return self.score + self.noise.serial.gain
 
+    @property
+    def doubt(self) -> float:
+        """The most by which a linearised χ² of white noise may overstate what a part of the model is worth."""
+        serial = self.noise.serial
+        return _SCREENING_MARGIN * (_PEAK_PER_PREDICTABILITY * serial.predictability if serial.gain else 1)
+
     @functools.cached_property
     def reweighted(self) -> Projection[AnyModel]:
         """The model under the weights of its own noise, with which a changed model starts."""
@@ -185,9 +191,7 @@ def refitted_if_promising(model: AnyModel, reference: Candidate[AnyModel]) -> Ca
         return None
     ratio = (start.cost - _OPTIMISM * start.normal_equations.promise()) / max(before, size)
     rise = size * math.log(ratio + max(size - before, 0) / size) if ratio > 0 else -math.inf
-    serial = reference.noise.serial
-    margin = _SCREENING_MARGIN * (_PEAK_PER_PREDICTABILITY * serial.predictability if serial.gain else 1)
-    hopeful_rise = rise / margin if rise > 0 else rise * _SCREENING_MARGIN
+    hopeful_rise = rise / reference.doubt if rise > 0 else rise * _SCREENING_MARGIN
     return fitted(start) if hopeful_rise + model.penalty - reference.model.penalty < 0 else None
 
 

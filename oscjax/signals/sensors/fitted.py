@@ -25,21 +25,20 @@ _STEP_LIMITS = (1e-9, 1e-5)
 
 
 class ChannelFit(Result):
-    """A subclass lists its fitted fields in `FITTED`, holds their errors in `stderr`, and defines `formula`.
+    """A subclass lists its fitted fields in `FITTED`, holds their errors in `stderr`, and defines two methods.
 
     A complex field's error has that of each part as its own parts. Where there is one sensor and `shared` is not set,
     arrays have no axis for the sensors.
     """
 
     FITTED: ClassVar[tuple[str, ...]] = ()
-    QUANTITIES: ClassVar[tuple[str, ...]] = ()  # The real fields and properties that `derive` knows.
 
     stderr: Any
     correlation: Float[AnyArray, "*batch parameters parameters"]
     modes: Int[AnyArray, "*batch"]
     converged: Bool[AnyArray, "*batch"]
-    r_squared: Float[AnyArray, "*batch *sensors"]
-    noise: Float[AnyArray, "*batch *sensors"]
+    r_squared: Float[AnyArray, "*batch sensors"]
+    noise: Float[AnyArray, "*batch sensors"]
     chi_squared: Float[AnyArray, "*batch"]
     samples: Int[AnyArray, "*batch"]
     dof: Int[AnyArray, "*batch"]
@@ -59,6 +58,10 @@ class ChannelFit(Result):
 
     def formula(self, x: AnyArray) -> AnyArray:
         """The values, with the axes of the batch and of the sensors before those of x."""
+        raise NotImplementedError
+
+    def quantities(self) -> dict[str, AnyArray]:
+        """The real values that `derive` knows, by name."""
         raise NotImplementedError
 
     def __call__(self, /, *args: Any, extrapolate: bool = False, **named: Any) -> Any:
@@ -85,12 +88,7 @@ class ChannelFit(Result):
     def derive(self, formula: str, **constants: float) -> tuple[AnyArray, AnyArray]:
         """`(value, stderr)` of a formula in the fitted quantities, such as "frequency[1]/frequency[0]"."""
         result = self._evaluable()
-
-        def quantities(vector: AnyArray) -> Named:
-            moved = result._at(vector)
-            return {name: getattr(moved, name) for name in self.QUANTITIES}
-
-        return derive(formula, quantities, result._estimate(), constants)
+        return derive(formula, lambda vector: result._at(vector).quantities(), result._estimate(), constants)
 
     @property
     def parameters(self) -> tuple[str, ...]:
@@ -144,6 +142,40 @@ class ChannelFit(Result):
     def by_sensor(self, field: AnyArray) -> AnyArray:
         """A field whose last axis is the sensors, with that axis even if there is only one."""
         return field if self.shared else namespace(field).asarray(field)[..., None]
+
+    def samples_or(self, x: Any, y: Any) -> tuple[Float[np.ndarray, " samples"], np.ndarray]:
+        """The samples that are given, or else the result's own, with a row for each sensor."""
+        if x is not None and y is not None:
+            return self._positions(x), np.reshape(y, (len(self.sensors), -1))
+        if self.data is None:
+            raise ValueError(f"This result does not hold its samples. Pass them: plot({self.inputs[0]}, y).")
+        return self.data
+
+    def table_of(self, names: tuple[str, ...], by_sensor: tuple[str, ...]) -> dict[str, AnyArray]:
+        """Columns of these quantities of each mode, and of their errors."""
+        table = {}
+        for name in names:
+            table |= {name: getattr(self, name), f"{name}_stderr": getattr(self.stderr, name)}
+        for sensor, suffix in enumerate(self._suffixes()):
+            for name in by_sensor:
+                table[f"{name}{suffix}"] = self.by_sensor(getattr(self, name))[..., sensor]
+                table[f"{name}{suffix}_stderr"] = self.by_sensor(getattr(self.stderr, name))[..., sensor]
+        return table
+
+    def table_of_samples(self, position_name: str) -> dict[str, AnyArray]:
+        x, y = self.samples_or(None, None)
+        table = {position_name: x}
+        for suffix, data, fit in zip(self._suffixes(), y, self.formula(x).reshape(y.shape), strict=True):
+            for kind, values in {"data": data, "fit": fit, "residual": data - fit}.items():
+                parts = {"_real": values.real, "_imag": values.imag} if np.iscomplexobj(values) else {"": values}
+                table |= {f"{kind}{suffix}{part}": column for part, column in parts.items()}
+        return table
+
+    def _suffixes(self) -> list[str]:
+        """For the names of each sensor's columns. Sensors of the same name are numbered instead."""
+        are_distinct = len(set(self.sensors)) == len(self.sensors)
+        names = self.sensors if are_distinct else range(1, len(self.sensors) + 1)
+        return [f"_{name}" for name in names] if self.shared else [""]
 
 
 def _as_vector(fields: Named, batch_shape: tuple[int, ...]) -> AnyArray:

@@ -11,9 +11,10 @@ import numpy as np
 from jaxtyping import Float, Inexact
 
 from oscjax.core.arrays import TINY
+from oscjax.optimize.channel_noise import real_rows
 from oscjax.optimize.covariance import inverse_root, noise_gain
 from oscjax.optimize.separable import Mixing, information
-from oscjax.signals.sensors.candidates import AnyModel, Candidate
+from oscjax.signals.sensors.candidates import AnyModel, Candidate, Model
 from oscjax.signals.whiteness import residual_tests
 
 _MIN_ELLIPTICITY_CHI_SQUARED = 10.0  # Circular noise reaches it once in 150 records.
@@ -34,6 +35,20 @@ class _RealPart(NamedTuple):
     rotation: Inexact[np.ndarray, " #samples"]
     residuals: Float[np.ndarray, " samples"]
     level: Float[np.ndarray, " samples"]
+
+
+def parameters_of(best: Candidate[AnyModel]) -> Float[np.ndarray, " parameters"]:
+    """The optimum, in the order of the covariance."""
+    return np.concatenate([best.model.rates, real_rows(best.projection.coefficients).ravel()])
+
+
+def coefficients_in(
+    points: Float[np.ndarray, "points parameters"], model: Model
+) -> Inexact[np.ndarray, "points channels linear"]:
+    """The coefficients in some vectors of that order."""
+    shape = (len(points), model.channels.parts, len(model.target), model.basis.shape[1])
+    parts = points[:, len(model.rates) :].reshape(shape)
+    return parts[:, 0] + 1j * parts[:, 1] if model.channels.parts == 2 else parts[:, 0]
 
 
 def uncertainty_of(best: Candidate[AnyModel], positions: Float[np.ndarray, " samples"]) -> Uncertainty:
