@@ -5,10 +5,11 @@ A fit removes the residuals' power exactly where its parameters are sensitive to
 is too low there. An autoregression bridges such gaps, and the lost power is put back by the EM algorithm.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Inexact
 
 from oscjax.core.arrays import AnyArray, Flag, Scalar, namespace
 from oscjax.numerics.periodogram import power
@@ -59,22 +60,31 @@ class SerialFit(NamedTuple):
     gain: float
     predictability: float
 
-    def innovations(self, series: Float[np.ndarray, "series samples"]) -> Float[np.ndarray, "series samples"]:
+    @property
+    def highest_density(self) -> float:
+        """The highest spectral density over the variance, if the autoregression were of first order."""
+        return (math.sqrt(self.predictability) + math.sqrt(max(self.predictability - 1, 0))) ** 2
+
+    def innovations(self, series: Inexact[np.ndarray, "series samples"]) -> Inexact[np.ndarray, "series samples"]:
         """The prediction errors, which are white. Those of the first samples, which have no past, are 0."""
         order = self.filters.shape[-1] - 1
         errors = [np.correlate(row, taps) for row, taps in zip(series, self.filters, strict=True)]
         return np.pad(errors, ((0, 0), (order, 0)))
 
 
-def serial_fit(series: Float[np.ndarray, "series samples"], white: Float[np.ndarray, " series"]) -> SerialFit:
-    """The Yule-Walker fits, as if white noise of the variance `white` had been added to each series."""
+def serial_fit(series: Inexact[np.ndarray, "series samples"], floors: Float[np.ndarray, " series"]) -> SerialFit:
+    """The Yule-Walker fits, which gain nothing by predicting to a variance below the `floors`.
+
+    The two parts of a complex series share one real filter.
+    """
     count = series.shape[-1]
+    parts = 2 if np.iscomplexobj(series) else 1
     orders = np.arange(min(count // _SAMPLES_PER_LAG, _MAX_SERIAL_ORDER) + 1 if count >= MIN_SAMPLES else 1)
-    autocovariance = np.array([np.vecdot(series[:, lag:], series[:, : count - lag]) for lag in orders]).T / count
-    autocovariance[:, 0] += white
+    autocovariance = np.array([np.vecdot(series[:, lag:], series[:, : count - lag]).real for lag in orders]).T / count
     predictors = _yule_walker(autocovariance)
-    ratios = predictors.variances[:, :1] / predictors.variances
-    gains = count * np.log(ratios) - np.log(count) * orders
+    variances = np.maximum(predictors.variances, floors[:, None])
+    ratios = variances[:, :1] / variances
+    gains = parts * count * np.log(ratios) - np.log(parts * count) * orders
     best = (np.arange(len(series)), gains.argmax(axis=1))
     return SerialFit(predictors.filters[best], float(gains[best].sum()), float(ratios[best].max()))
 

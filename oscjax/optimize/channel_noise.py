@@ -84,7 +84,7 @@ def channel_noise(
         levels: The signal's magnitude; one row gives all channels one variance function. None asks for white noise
             that is independent between channels.
     """
-    channels, length = residuals.shape
+    channels = len(residuals)
     parts = 2 if np.iscomplexobj(residuals) else 1
     counts = np.broadcast_to(is_present.sum(axis=1), channels)
     deviations = np.ones((1, 1))
@@ -99,14 +99,15 @@ def channel_noise(
     weighting = Weighting(deviations, mixing, parts * float(counts @ np.log(variances)))
     if levels is not None and channels > 1:
         standardised = residuals / np.sqrt(variances * counts)[:, None]
-        weighting, for_factors = _with_factors(weighting, standardised, parts, int(counts.min()))
+        least = max(float(np.min(least_variances / variances)), _MIN_EIGENVALUE)
+        weighting, for_factors = _with_factors(weighting, standardised, parts, int(counts.min()), least)
         penalty += for_factors
 
     whitened = weighting.mixing @ residuals
     if levels is None:
-        return ChannelNoise(weighting, penalty, whitened, SerialFit(np.ones((parts * channels, 1)), 0.0, 1.0))
-    below_floor = np.maximum(counts.min() - np.vecdot(whitened, whitened).real, 0) / length
-    return ChannelNoise(weighting, penalty, whitened, serial_fit(real_rows(whitened), np.tile(below_floor, parts)))
+        return ChannelNoise(weighting, penalty, whitened, SerialFit(np.ones((channels, 1)), 0.0, 1.0))
+    whitened_floors = power(weighting.mixing) @ least_variances
+    return ChannelNoise(weighting, penalty, whitened, serial_fit(whitened, whitened_floors))
 
 
 def _variance_function(
@@ -157,14 +158,14 @@ def _knee(
 
 
 def _with_factors(
-    independent: Weighting, standardised: Inexact[np.ndarray, "channels samples"], parts: int, count: int
+    independent: Weighting, standardised: Inexact[np.ndarray, "channels samples"], parts: int, count: int, least: float
 ) -> tuple[Weighting, float]:
-    """The weighting with the likeliest number of shared factors, and their penalty."""
+    """The weighting with the likeliest number of shared factors, and their penalty. No eigenvalue is below `least`."""
     channels = len(standardised)
     correlation = standardised @ standardised.conj().T
     np.fill_diagonal(correlation, 1)  # What a channel lacks of its floor counts as noise of its own.
     eigenvalues, axes = np.linalg.eigh(correlation)
-    eigenvalues = np.maximum(eigenvalues[::-1], _MIN_EIGENVALUE)
+    eigenvalues = np.maximum(eigenvalues[::-1], least)
 
     factors = np.arange(min(channels - 1, count // _SAMPLES_PER_FACTOR) + 1)
     means_of_rest = np.cumsum(eigenvalues[::-1])[::-1][factors] / (channels - factors)

@@ -67,8 +67,8 @@ def raw_batch(t: Any, y: Any, sigma: Any) -> RawBatch:
         t=_shared_or_own_rows(t, shape),
         y=_rows(y, shape),
         sigma=None if sigma is None else _shared_or_own_rows(sigma, shape),
-        t_eps=_machine_epsilon(given_t),
-        y_eps=_machine_epsilon(given_y),
+        t_eps=machine_epsilon(given_t),
+        y_eps=machine_epsilon(given_y),
         batch_shape=shape[:-1],
         origin=origin,
     )
@@ -84,7 +84,7 @@ def _shared_or_own_rows(array: np.ndarray, shape: tuple[int, ...]) -> Float[np.n
     return _rows(array, shape[-1:] if array.ndim < 2 else shape)
 
 
-def _machine_epsilon(array: np.ndarray) -> float:
+def machine_epsilon(array: np.ndarray) -> float:
     return max(float(np.finfo(array.dtype).eps), EPS) if array.dtype.kind == "f" else EPS
 
 

@@ -21,7 +21,6 @@ Coefficients = Inexact[np.ndarray, "channels linear"]
 _MAX_REWEIGHTINGS = 4
 _OPTIMISM = 1.2  # On the fall in cost that a linearisation promises, since it is not exact.
 _SCREENING_MARGIN = 2.0  # A model is refined unless it promises to miss by this factor.
-_PEAK_PER_PREDICTABILITY = 4.0  # A first-order autoregression's highest density, over its variance, is at most so many.
 _NEWTON_STEPS = 4  # For a threshold of χ². The function is nearly straight.
 
 
@@ -135,8 +134,7 @@ class Candidate(Generic[AnyModel]):
     @property
     def doubt(self) -> float:
         """The most by which a linearised χ² of white noise may overstate what a part of the model is worth."""
-        serial = self.noise.serial
-        return _SCREENING_MARGIN * (_PEAK_PER_PREDICTABILITY * serial.predictability if serial.gain else 1)
+        return _SCREENING_MARGIN * self.noise.serial.highest_density
 
     @functools.cached_property
     def reweighted(self) -> Projection[AnyModel]:

@@ -83,12 +83,12 @@ class ChannelFit(Result):
         """
         result = self._evaluable()
         positions = self._positions(x)
-        return confidence_band(lambda vector: result._at(vector).formula(positions), result._estimate(), level)
+        return confidence_band(lambda vector: result.at_parameters(vector).formula(positions), result.estimate(), level)
 
     def derive(self, formula: str, **constants: float) -> tuple[AnyArray, AnyArray]:
         """`(value, stderr)` of a formula in the fitted quantities, such as "frequency[1]/frequency[0]"."""
         result = self._evaluable()
-        return derive(formula, lambda vector: result._at(vector).quantities(), result._estimate(), constants)
+        return derive(formula, lambda vector: result.at_parameters(vector).quantities(), result.estimate(), constants)
 
     @property
     def parameters(self) -> tuple[str, ...]:
@@ -103,17 +103,17 @@ class ChannelFit(Result):
     @property
     def covariance(self) -> Float[AnyArray, "*batch parameters parameters"]:
         """In the order of `parameters`."""
-        errors = self._estimate().errors
+        errors = self.estimate().errors
         return self.correlation * errors[..., :, None] * errors[..., None, :]
 
     def _fields(self, record: Any) -> Named:
         return {name: getattr(record, name) for name in self.FITTED}
 
-    def _estimate(self) -> Estimate:
+    def estimate(self) -> Estimate:
         values, errors = (_as_vector(self._fields(record), np.shape(self.modes)) for record in (self, self.stderr))
         return Estimate(values, errors, self.correlation, np.inf if self.weighted else self.dof)
 
-    def _at(self, vector: AnyArray) -> Self:
+    def at_parameters(self, vector: AnyArray) -> Self:
         """The result with other values of its `parameters`."""
         changes = {}
         for name, field in self._fields(self).items():

@@ -8,7 +8,6 @@ import numpy as np
 from jaxtyping import Float
 
 from oscjax.numerics.periodogram import power
-from oscjax.optimize.channel_noise import real_rows
 from oscjax.optimize.covariance import inverse_root
 from oscjax.signals.inputs import Unfittable
 from oscjax.signals.model import Mode, SignalModel
@@ -237,9 +236,7 @@ def _views(candidate: Fit) -> Iterator[tuple[str, Residuals]]:
         yield "sensors", projection.residuals / deviations[:, None]
         yield "whitened", noise.whitened
     if noise.serial.gain:
-        rows = noise.serial.innovations(real_rows(noise.whitened))
-        sensors = len(noise.whitened)
-        yield "innovations", (rows[:sensors] + 1j * rows[sensors:]) / np.sqrt(2) if len(rows) > sensors else rows
+        yield "innovations", noise.serial.innovations(noise.whitened)
 
 
 def _energies(candidate: Fit) -> Float[np.ndarray, " modes"]:

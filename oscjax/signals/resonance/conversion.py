@@ -1,0 +1,126 @@
+"""From a fit to a sweep, in scaled coordinates, to its result in the caller's units."""
+
+import numpy as np
+from jaxtyping import Float
+
+from oscjax.core import precision
+from oscjax.core.arrays import TINY
+from oscjax.optimize.covariance import inverse_root
+from oscjax.signals.conversion import _legendre_to_powers as legendre_to_powers
+from oscjax.signals.resonance.model import MagnitudeModel, ResonanceModel
+from oscjax.signals.resonance.result import Resonance, ResonanceErrors
+from oscjax.signals.resonance.search import Fit, Moves
+from oscjax.signals.sensors.candidates import project
+from oscjax.signals.sensors.diagnostics import diagnostics
+from oscjax.signals.sensors.fitted import Named, propagated
+from oscjax.signals.sensors.uncertainty import coefficients_in, parameters_of, uncertainty_of
+
+_DERIVED = ("quality", "damping_ratio", "amplitude", "baseline")
+
+
+def result_of(best: Fit, *, shared: bool) -> Resonance:
+    """Without `shared`, the one sensor has no axis."""
+    model = best.model
+    sweep = model.sweep
+    by_frequency = np.argsort(model.poles[0])
+    resonant = by_frequency[model.is_resonant[by_frequency]]
+    others = by_frequency[~model.is_resonant[by_frequency]]
+    uncertainty = uncertainty_of(best, sweep.u)
+    optimum = parameters_of(best)
+
+    def fields(points: np.ndarray) -> Named:
+        named = _fields(model, points, resonant, others)
+        if shared:
+            return named
+        return named | {name: named[name].squeeze(axis) for name, axis in Resonance.SENSOR_AXES.items()}
+
+    found = diagnostics(best, uncertainty, (model.contribution(best.projection.coefficients, line) for line in resonant))
+    if not shared:
+        found |= {name: found[name][0] for name in ("noise", "r_squared")}
+    searched = sweep.centre + sweep.half_span * np.array([-1.0, 1.0])
+    result = Resonance(
+        **{name: values[0] for name, values in fields(optimum[None]).items()},
+        **found,
+        stderr=None,  # type: ignore[arg-type]
+        correlation=None,
+        modes=np.int64(len(resonant)),
+        searched=searched,
+        faults=np.int64(sweep.faults + len(model.form.glitches)),
+        scale=sweep.scale,
+        line=model.form.shape,
+        sign=model.form.sign,
+        inputs=("f",),
+        sensors=tuple(f"h{sensor}" for sensor in range(len(model.local))) if shared else ("h",),
+        shared=shared,
+        robust=sweep.options.robust,
+        needs_x64=precision.beyond_float32(*searched),
+    )
+
+    def quantities(points: np.ndarray) -> Named:
+        named = fields(points)
+        moved = result.replace(**named)
+        return {**named, **{name: getattr(moved, name) for name in _DERIVED}}
+
+    root = np.column_stack([uncertainty.root, *_doubts_of_form(best, len(optimum))])
+    _, errors, correlation = propagated(quantities, optimum, root, Resonance.FITTED)
+    return result.replace(stderr=ResonanceErrors(**errors), correlation=correlation)
+
+
+def _doubts_of_form(best: Fit, parameters: int) -> list[Float[np.ndarray, " parameters"]]:
+    """Further columns for the covariance's root: how far each kind of term that was left out would move the poles.
+
+    A background or a delay that is too weak to earn its penalty can still bias a line. As in model averaging (Buckland,
+    Burnham and Augustin, 1997), its shift counts with the odds that it is real. These are even where its gain lies half
+    way between what noise gains on average and the penalty.
+    """
+    model = best.model
+    reference = best.projection
+    variance = reference.cost / max(best.dof, 1) * best.noise.serial.highest_density + TINY
+    columns = []
+    for changes in Moves(model.sweep).extensions(model):
+        start = project(model.changed(reference, **changes), reference.weighting)
+        equations = start.normal_equations
+        root = inverse_root(equations.matrix)
+        gain = (reference.cost - start.cost + equations.promise()) / variance
+        even_odds = (start.model.penalty - model.penalty + start.model.parameter_count - model.parameter_count) / 2
+        weight = 1 / (1 + np.exp((even_odds - gain) / 2))
+        shift = (root @ (root.T @ equations.gradient))[: model.poles.size]
+        if np.isfinite(weight * shift).all():
+            columns.append(np.pad(np.sqrt(weight) * shift, (0, parameters - len(shift))))
+    return columns
+
+
+def _fields(
+    model: ResonanceModel, points: Float[np.ndarray, "points fitted"], resonant: np.ndarray, others: np.ndarray
+) -> Named:
+    """The fitted fields of a `Resonance` for each vector of parameters."""
+    sweep = model.sweep
+    form = model.form
+    scales = model.channels.scales
+    positions, log_half_widths = np.split(points[:, : model.poles.size], 2, axis=1)
+    frequencies = sweep.centre + sweep.half_span * positions
+    linewidths = 2 * sweep.half_span * np.exp(log_half_widths)
+    local = points[:, model.poles.size : len(model.rates)].reshape(len(points), *model.local.shape)
+    if isinstance(model, MagnitudeModel):
+        strengths = local[..., : len(model.terms)] * scales[:, None] ** 2
+    else:
+        strengths = coefficients_in(points, model) * scales[:, None]
+    terms = form.degree + 1
+    shapes = strengths[..., terms : terms + model.count].mT + 0j
+    if form.asymmetric:
+        shapes += 1j * strengths[..., terms + model.count :].mT
+    background = strengths[..., :terms]
+    if terms:  # The matrix is for powers of x - 1/2, which is u / 2.
+        background = background @ legendre_to_powers(form.degree, 0.5).T / 2.0 ** np.arange(terms)
+    nothing = np.zeros((len(points), len(scales)))
+    return {
+        "frequency": frequencies[:, resonant],
+        "linewidth": linewidths[:, resonant],
+        "shapes": shapes[:, resonant],
+        "background": background,
+        "delay": local[..., 0] / (2 * np.pi * sweep.half_span) if form.delayed else nothing,
+        "offset": local[..., -1] * scales if form.raised else nothing,
+        "outer_frequency": frequencies[:, others],
+        "outer_linewidth": linewidths[:, others],
+        "outer_shapes": shapes[:, others],
+    }
