@@ -15,6 +15,7 @@ import numpy as np
 from jaxtyping import Complex, Float, Inexact
 
 from oscjax.core.arrays import EPS, TINY
+from oscjax.numerics.linalg import triangular_factor
 from oscjax.numerics.periodogram import fast_size, power
 
 _MAX_VALUES = 1 << 14  # Samples times channels. This bounds the work, at about a millisecond for each exponent.
@@ -112,7 +113,7 @@ def _hankel_svd(
     start = np.random.default_rng(0).standard_normal((rank, len(channels), columns))  # Fixed, so that fits repeat.
     basis = np.linalg.qr(times_hankel(start).T).Q
     basis = np.linalg.qr(times_gram(basis.T).T).Q  # One step of subspace iteration lifts weak modes out of the noise.
-    projected = np.linalg.qr(times_adjoint(basis.T).reshape(rank, -1).T, mode="r")
+    projected = triangular_factor([times_adjoint(basis.T).reshape(rank, -1).T])
     rotation, singular_values, _ = np.linalg.svd(projected.conj().T, full_matrices=False)
     return basis @ rotation, singular_values
 

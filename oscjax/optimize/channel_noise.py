@@ -11,7 +11,6 @@ a penalty:
 The first two give the weights of a fit. The third only keeps coloured noise from passing for a part of the model.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -119,32 +118,36 @@ def _variance_function(
     """The relative deviations for the likeliest knees, and the penalty for these."""
     present = np.broadcast_to(is_present, squares.shape)
     groups = [slice(None)] if len(levels) == 1 else [slice(row, row + 1) for row in range(len(levels))]
-    squared_levels = (levels / (levels.max(axis=1, keepdims=True) + TINY)) ** 2
-    knees = np.array(
-        [_knee(squares[rows], present[rows], level, parts) for rows, level in zip(groups, squared_levels, strict=True)]
-    )
-    if np.isinf(knees).all():
+    shapes = [
+        _variance_shape(squares[rows], present[rows], level, parts) for rows, level in zip(groups, levels, strict=True)
+    ]
+    varying = sum(shape is not None for shape in shapes)
+    if not varying:
         return np.ones((1, 1)), 0.0
-    logarithms = np.log1p(squared_levels / knees[:, None] ** 2) / 2
+    logarithms = np.array([np.zeros(squares.shape[1]) if shape is None else np.log(shape) / 2 for shape in shapes])
     shares = present.mean(axis=0, keepdims=True) if len(levels) == 1 else present
     means = np.vecdot(logarithms, shares) / shares.sum(axis=1)
-    return np.exp(logarithms - means[:, None]), _KNEE_PENALTY * np.isfinite(knees).sum()
+    return np.exp(logarithms - means[:, None]), _KNEE_PENALTY * varying
 
 
-def _knee(
+def _variance_shape(
     squares: Float[np.ndarray, "channels samples"],
     is_present: Bool[np.ndarray, "channels samples"],
-    squared_level: Float[np.ndarray, " samples"],
+    level: Float[np.ndarray, " samples"],
     parts: int,
-) -> float:
-    """The level at which the variance has doubled; infinite if it does not grow."""
+) -> Float[np.ndarray, " samples"] | None:
+    """1 + (level / knee)² for the likeliest knee, or None if the variance does not follow the level.
+
+    Where the variance falls instead, as under error bars that grow too fast, the level's reciprocal takes its place.
+    """
     counts = is_present.sum(axis=1)
     presence = is_present.sum(axis=0)
-    centred = np.sqrt(squared_level)
-    centred = centred - centred @ presence / presence.sum()
+    level = np.maximum(level / (level.max() + TINY), _KNEES[-1] ** 2)
+    centred = level - level @ presence / presence.sum()
     score = np.sum(counts * (squares @ centred) / squares.sum(axis=1))
-    if score <= 0 or parts * score**2 <= 2 * _MIN_LEVEL_SCORE * (centred**2 @ presence):
-        return math.inf
+    if not parts * score**2 > 2 * _MIN_LEVEL_SCORE * (centred**2 @ presence):
+        return None
+    squared_level = level**2 if score > 0 else (level.min() / level) ** 2
 
     # Neighbouring samples are pooled, since the level changes slowly.
     starts = np.arange(0, len(centred), 1 + len(centred) // _MAX_KNEE_SAMPLES)
@@ -154,7 +157,7 @@ def _knee(
     variances = 1 + pooled_level / _KNEES[:, None] ** 2
     shrinkage = (1 / variances) @ sums.T / sums.sum(axis=1)
     gains = -parts * (np.log(shrinkage) @ counts + np.log(variances) @ pooled)
-    return float(_KNEES[gains.argmax()]) if gains.max() > _KNEE_PENALTY else math.inf
+    return 1 + squared_level / _KNEES[gains.argmax()] ** 2 if gains.max() > _KNEE_PENALTY else None
 
 
 def _with_factors(

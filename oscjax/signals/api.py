@@ -84,7 +84,9 @@ def fit(
     ring: Oscillation | SharedOscillation
     if shared or is_complex(y):
         if is_traced(t, y, sigma):
-            raise ValueError("A fit to shared modes or complex samples cannot run inside jit, vmap or grad. Its result can.")
+            raise ValueError(
+                "A fit to shared modes or complex samples cannot run inside jit, vmap or grad. Its result can."
+            )
         ring = fit_shared(t, y, sigma, given, shared=bool(shared))
     elif is_traced(t, y, sigma):
         options = checked_options(**given)

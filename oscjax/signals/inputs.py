@@ -53,6 +53,14 @@ def is_complex(y: Any) -> bool:
         return False
 
 
+def real_or_complex_array(values: Any, what: str) -> np.ndarray:
+    """`real_array`, of both parts if the values are complex."""
+    if not is_complex(values):
+        return real_array(values, what)
+    parts = [real_array(part, what) for part in (np.real(values), np.imag(values))]
+    return np.stack(parts, axis=-1).view(complex)[..., 0]
+
+
 def raw_batch(t: Any, y: Any, sigma: Any) -> RawBatch:
     """Checks the shapes, and turns dates and durations into seconds."""
     given_t, origin = seconds(t)

@@ -9,7 +9,7 @@ from oscjax.core.errors import ConvergenceError
 from oscjax.core.measurements import real_array
 from oscjax.core.threads import one_blas_thread
 from oscjax.numerics.residual_statistics import robust_deviation
-from oscjax.signals.inputs import is_complex, machine_epsilon
+from oscjax.signals.inputs import machine_epsilon, real_or_complex_array
 from oscjax.signals.resonance.conversion import result_of
 from oscjax.signals.resonance.readings import select_reading
 from oscjax.signals.resonance.result import Resonance
@@ -77,10 +77,7 @@ def fit_resonance(
 
 def _raw_sweep(f: Any, h: Any, sigma: Any) -> RawSweep:
     frequencies = real_array(f, "f")
-    if is_complex(h):
-        values = real_array(np.real(h), "h") + 1j * real_array(np.imag(h), "h")
-    else:
-        values = real_array(h, "h")
+    values = real_or_complex_array(h, "h")
     if frequencies.ndim != 1 or values.ndim not in (1, 2) or values.shape[-1:] != frequencies.shape or not values.size:
         hint = " Frequency runs along the last axis: transpose h." if values.shape[:1] == frequencies.shape else ""
         raise ValueError(

@@ -10,10 +10,12 @@ from oscjax.signals.conversion import _legendre_to_powers as legendre_to_powers
 from oscjax.signals.resonance.model import MagnitudeModel, ResonanceModel
 from oscjax.signals.resonance.result import Resonance, ResonanceErrors
 from oscjax.signals.resonance.search import Fit, Moves
+from oscjax.signals.resonance.sweep import NEPERS_PER_DECIBEL
 from oscjax.signals.sensors.candidates import project
 from oscjax.signals.sensors.diagnostics import diagnostics
 from oscjax.signals.sensors.fitted import Named, propagated
 from oscjax.signals.sensors.uncertainty import coefficients_in, parameters_of, uncertainty_of
+from oscjax.signals.whiteness import residual_tests
 
 _DERIVED = ("quality", "damping_ratio", "amplitude", "baseline")
 
@@ -34,7 +36,11 @@ def result_of(best: Fit, *, shared: bool) -> Resonance:
             return named
         return named | {name: named[name].squeeze(axis) for name, axis in Resonance.SENSOR_AXES.items()}
 
-    found = diagnostics(best, uncertainty, (model.contribution(best.projection.coefficients, line) for line in resonant))
+    found = diagnostics(
+        best, uncertainty, (model.contribution(best.projection.coefficients, line) for line in resonant)
+    )
+    if sweep.scale == "db":
+        found |= _diagnostics_in_decibels(best)
     if not shared:
         found |= {name: found[name][0] for name in ("noise", "r_squared")}
     searched = sweep.centre + sweep.half_span * np.array([-1.0, 1.0])
@@ -64,6 +70,25 @@ def result_of(best: Fit, *, shared: bool) -> Resonance:
     root = np.column_stack([uncertainty.root, *_doubts_of_form(best, len(optimum))])
     _, errors, correlation = propagated(quantities, optimum, root, Resonance.FITTED)
     return result.replace(stderr=ResonanceErrors(**errors), correlation=correlation)
+
+
+def _diagnostics_in_decibels(best: Fit) -> Named:
+    """Those that depend on the scale, which the fit itself has made linear."""
+    channels = best.model.channels
+    is_fitted = np.broadcast_to(best.model.weights > 0, channels.values.shape)
+    levels = np.log(best.model.levels(best.projection.coefficients) + TINY) / NEPERS_PER_DECIBEL
+    data = np.where(is_fitted, np.log(channels.values) / NEPERS_PER_DECIBEL, 0)
+    residuals = np.where(is_fitted, data - levels, 0)
+    variances = np.mean(residuals**2, axis=1, where=is_fitted)
+    found = {
+        "noise": np.sqrt(variances * channels.size / max(best.dof, 1)),
+        "r_squared": np.maximum(1 - variances / (np.var(data, axis=1, where=is_fitted) + TINY), 0),
+    }
+    if channels.sigmas is not None:
+        return found
+    tests = residual_tests(residuals, is_fitted.sum(axis=1), [levels * is_fitted])
+    varies = not channels.is_white and tests.fails_whiteness.any()
+    return found | {"chi_squared": np.sum(residuals**2), "heteroscedastic": np.bool_(varies)}
 
 
 def _doubts_of_form(best: Fit, parameters: int) -> list[Float[np.ndarray, " parameters"]]:

@@ -19,6 +19,7 @@ _CURVE_POINTS = 800
 _POINTS_ON_LINE = 101  # Spread evenly round its circle, so that the narrowest line is drawn smoothly.
 _DETAIL_LINEWIDTHS = 3
 _LOGARITHMIC_RATIO = 30  # Values that span more than this get a logarithmic axis.
+_MAX_TICKS = 6  # The frequencies of a narrow sweep have long labels.
 _LABELS = {"complex": "magnitude", "linear": "magnitude", "db": "dB", "power": "power"}
 
 
@@ -63,23 +64,31 @@ def plot(
             _draw_phase(beside, f, without_delay(h, f)[sensor], dense, without_delay(curves, dense)[sensor])
         elif len(lines.frequencies):
             strongest = int(np.argmax(found.snr))
-            beside.set_xlim(np.clip(
-                lines.frequencies[strongest] + _DETAIL_LINEWIDTHS * lines.linewidths[strongest] * np.array([-1, 1]),
-                dense[0], dense[-1]))
+            beside.set_xlim(
+                np.clip(
+                    lines.frequencies[strongest] + _DETAIL_LINEWIDTHS * lines.linewidths[strongest] * np.array([-1, 1]),
+                    dense[0],
+                    dense[-1],
+                )
+            )
     axes[0].set(title="Data and fit" if count == len(h) else f"Data and fit, the first {count} sensors")
     axes[1].set(title=("Phase, without the delay" if lines.delays.any() else "Phase") if is_complex else "Detail")
     axes[0].legend(frameon=False, loc="best")
 
-    for row, residuals in enumerate(real_rows((h - found.formula(f).reshape(h.shape))[:count])):
-        draw_dots(axes[-2], f, residuals, f"C{row}")
+    residuals = real_rows((h - found.formula(f).reshape(h.shape))[:count])
+    for row, values in enumerate(residuals):
+        draw_dots(axes[-2], f, values, f"C{row}")
     axes[-2].set(xlabel=plain(found.inputs[0]), ylabel="data - fit", title="Residuals", xscale=axes[0].get_xscale())
     if len(h) > 1:
         draw_shapes(axes[-1], found, lines.frequencies, lines.shapes, lines.errors)
     elif is_complex:
         _draw_circle(axes[-1], without_delay(h, f)[0], without_delay(curves, dense)[0])
     else:
-        axes[1].set(xlabel=plain(found.inputs[0]))
-        axes[-1].remove()
+        draw_dots(axes[-1], f, residuals[0], "C0")
+        axes[-1].set(xlabel=plain(found.inputs[0]), xlim=axes[1].get_xlim(), title="Residuals, in detail")
+    for panel in axes[:-1]:
+        if panel.get_xscale() == "linear":
+            panel.locator_params(axis="x", nbins=_MAX_TICKS)
     return page
 
 

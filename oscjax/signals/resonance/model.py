@@ -25,6 +25,7 @@ _MAX_HALF_WIDTH = 10.0  # Likewise.
 _MAX_RESONANT_HALF_WIDTH = 4.0  # A sweep that covers less of a line shows only a background.
 _MIN_HALF_WIDTH = 0.01  # Of the finest step.
 _MIN_NATURAL = 1e-6  # In u, for an oscillator's frequency, by which its line is divided.
+_WIDE_SWEEP = 3.0  # The centre over the half span of an octave, where an oscillator is as likely as a Lorentzian.
 _FALSE_ALARM_RATE = 0.002  # The share of sweeps of pure noise in which a line is found.
 _TRIALS_PER_SAMPLE = 6.0  # The independent chances that noise has of a line, over all positions and widths.
 _MIN_MAGNITUDE = 1e-7  # Of the largest. No instrument sees further down.
@@ -88,7 +89,7 @@ class ResonanceModel:
 
     @property
     def is_resonant(self) -> Bool[np.ndarray, " lines"]:
-        """The lines that peak inside the sweep. The others are background, as is one wider than it beside a narrower."""
+        """The lines that peak inside the sweep. The rest are background, as is one wider than it beside a narrower."""
         positions, half_widths = self.poles[0], np.exp(self.poles[1])
         is_overdamped = (self.form.shape != LORENTZIAN) & (half_widths > positions + self.sweep.carrier)
         peaks = (abs(positions) <= 1) & (half_widths < _MAX_RESONANT_HALF_WIDTH) & ~is_overdamped
@@ -118,7 +119,7 @@ class ResonanceModel:
         if self.form.shape != LORENTZIAN:
             lowest = max(lowest, _MIN_NATURAL - self.sweep.carrier)
         log_widths = np.log([_MIN_HALF_WIDTH * self.sweep.finest_step, _MAX_HALF_WIDTH])
-        ranges = [(lowest, _MAX_POSITION), log_widths, (-np.inf, np.inf)]
+        ranges = np.array([(lowest, _MAX_POSITION), log_widths, (-np.inf, np.inf)])
         low, high = np.repeat(ranges, [self.count, self.count, self.local.size], axis=0).T
         return low, high
 
@@ -219,7 +220,7 @@ class ResonanceModel:
         penalty += len(form.glitches) * widened(outlier_threshold(self.channels.size) ** 2, 1, width)
         penalty += for_one * int(self.is_unresolved.sum())  # Other things being equal, such a line is a glitch.
         if form.shape != LORENTZIAN:  # The narrower a sweep, the less reason there is to look beyond the Lorentzian.
-            penalty += 2 * math.log(self.sweep.carrier)
+            penalty += 2 * math.log(self.sweep.carrier / _WIDE_SWEEP)
         if form.asymmetric and self.count:
             penalty += widened(for_one, 1, width * self.count)
         if form.delayed:  # A long delay was picked from many.

@@ -153,7 +153,17 @@ class Resonance(ChannelFit):
         return values.reshape(np.shape(self.delay) + x.shape)
 
     def quantities(self) -> dict[str, AnyArray]:
-        names = ("frequency", "quality", "linewidth", "omega", "decay", "damping_ratio", "amplitude", "baseline", "delay")
+        names = (
+            "frequency",
+            "quality",
+            "linewidth",
+            "omega",
+            "decay",
+            "damping_ratio",
+            "amplitude",
+            "baseline",
+            "delay",
+        )
         return {name: getattr(self, name) for name in names}
 
     def modes_table(self) -> dict[str, AnyArray]:
@@ -170,7 +180,9 @@ class Resonance(ChannelFit):
         found = precision.on_host(self)
         shapes = found.by_sensor(found.shapes if found.scale == "complex" else found.amplitude)
         errors = found.by_sensor(found.stderr.amplitude)
-        lines = figures.Shown(found.frequency, found.linewidth, shapes, errors, found.by_sensor(found.delay), found.scale)
+        lines = figures.Shown(
+            found.frequency, found.linewidth, shapes, errors, found.by_sensor(found.delay), found.scale
+        )
         return figures.plot(found, lines, *found.samples_or(f, h))
 
     def summary(self) -> str:

@@ -149,7 +149,7 @@ class Moves:
             variants.append({"degree": -1, "raised": True})
         others = [refitted_if_promising(_changed(candidate, **changes), candidate) for changes in variants]
         candidate = _best_first([candidate, *others])[0]
-        return _best_first([candidate, *self._with_other_shapes(candidate, candidate.model.form.degree)])[0]
+        return _best_first([candidate, *self._with_other_shapes(candidate)])[0]
 
     def _with_glitch(self, candidate: Fit, proposal: Proposal) -> Fit | None:
         glitches = candidate.model.form.glitches
@@ -177,8 +177,7 @@ class Moves:
             return
         if model.form.degree + 2 in self.degrees and not model.form.raised:
             yield refitted_if_promising(_changed(candidate, degree=model.form.degree + 2), candidate)
-        for degree in sorted({self.degrees[0], model.form.degree}):
-            yield from self._with_other_shapes(candidate, degree)
+        yield from self._reshaped(candidate)
         yield from self._with_plain_background(candidate)
 
     def simplifications(self, model: ResonanceModel) -> Iterator[dict[str, Any]]:
@@ -237,7 +236,7 @@ class Moves:
         """The degree of a background that has at least a constant, if the caller allows one."""
         return min(max(form.degree, 0), self.degrees[-1])
 
-    def _with_other_shapes(self, candidate: Fit, degree: int) -> Iterator[Fit | None]:
+    def _with_other_shapes(self, candidate: Fit, poles: np.ndarray | None = None, **form: Any) -> Iterator[Fit | None]:
         """They differ by about 1 / Q of a line's height, which the noise may hide."""
         model = candidate.model
         projection = candidate.reweighted
@@ -246,7 +245,17 @@ class Moves:
         if 1 <= self.sweep.carrier < difference and (model.poles[0] + self.sweep.carrier > 0).all():
             for shape in ORDERS:
                 if shape != model.form.shape:
-                    yield refitted_if_promising(_changed(candidate, shape=shape, degree=degree), candidate)
+                    yield refitted_if_promising(_changed(candidate, poles, shape=shape, **form), candidate)
+
+    def _reshaped(self, candidate: Fit) -> Iterator[Fit | None]:
+        """With another shape, and without the background or the broad lines that may have made up for a wrong one."""
+        model = candidate.model
+        yield from self._with_other_shapes(candidate)
+        is_sharp = model.is_resonant & (model.poles[1] <= max(np.log(_BROAD_HALF_WIDTH), model.poles[1].min()))
+        highest = model.form.degree - 1 if is_sharp.all() else max(model.form.degree, 1)
+        for degree in self.degrees if is_sharp.any() else ():
+            if degree <= min(highest, _DEGREES_FOR_BROAD_LINE):
+                yield from self._with_other_shapes(candidate, model.poles[:, is_sharp], degree=degree, raised=False)
 
     def _with_plain_background(self, candidate: Fit) -> Iterator[Fit | None]:
         """The terms beside the resonances may only make up for a wrong delay, sign or shape."""

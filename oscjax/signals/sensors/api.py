@@ -9,10 +9,9 @@ import jax
 import numpy as np
 from jaxtyping import Bool
 
-from oscjax.core.measurements import real_array
 from oscjax.core.threads import one_blas_thread
 from oscjax.numerics.residual_statistics import robust_deviation
-from oscjax.signals.inputs import Unfittable, raw_batch
+from oscjax.signals.inputs import Unfittable, raw_batch, real_or_complex_array
 from oscjax.signals.options import FitOptions, checked_options
 from oscjax.signals.penalties import outlier_threshold
 from oscjax.signals.sensors.channels import rounding_of
@@ -38,10 +37,7 @@ def fit_shared(t: Any, y: Any, sigma: Any, given: dict[str, Any], *, shared: boo
     shape = (math.prod(batch_shape), batch.batch_shape[-1] if shared else 1, y.shape[-1])
     if not math.prod(shape):
         raise ValueError(f"y holds no signal: its shape is {y.shape}.")
-    values = batch.y
-    if is_complex:
-        imaginary = np.broadcast_to(real_array(y.imag, "y"), (*batch.batch_shape, y.shape[-1]))
-        values = values + 1j * imaginary.reshape(values.shape)
+    values = np.broadcast_to(real_or_complex_array(y, "y"), (*batch.batch_shape, y.shape[-1]))
     times = np.broadcast_to(batch.t, batch.y.shape).reshape(shape)
     sigmas = [None] * shape[0] if batch.sigma is None else np.broadcast_to(batch.sigma, batch.y.shape).reshape(shape)
     raws = [

@@ -149,7 +149,9 @@ def project(model: AnyModel, weighting: Weighting) -> Projection[AnyModel]:
     coefficients = separable.best_coefficients(basis, target, weighting.mixing)
     residuals = target - separable.combination(coefficients, basis)
     whitened = weighting.mixing @ residuals
-    return Projection(model, weighting, weights, basis, coefficients, residuals, float(np.vdot(whitened, whitened).real))
+    return Projection(
+        model, weighting, weights, basis, coefficients, residuals, float(np.vdot(whitened, whitened).real)
+    )
 
 
 def even_weighting(channels: Channels) -> Weighting:

@@ -88,7 +88,9 @@ def plot(
         draw_shapes(axes[-1], ring, ringing.frequencies, ringing.shapes, ringing.errors)
     else:
         axes[-1].vlines(ringing.frequencies, 0, abs(ringing.shapes[:, 0]), color=FIT_COLOUR)
-        axes[-1].errorbar(ringing.frequencies, abs(ringing.shapes[:, 0]), ringing.errors[:, 0], fmt="o", color=FIT_COLOUR)
+        axes[-1].errorbar(
+            ringing.frequencies, abs(ringing.shapes[:, 0]), ringing.errors[:, 0], fmt="o", color=FIT_COLOUR
+        )
         axes[-1].set(xlabel="frequency", ylabel="amplitude", title="Modes", ylim=(0, None))
     return page
 

@@ -1,7 +1,7 @@
 """What the results of fits to several channels share: named values with one covariance, `band` and `derive`."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
@@ -17,7 +17,7 @@ from oscjax.core.results import Result, in_order
 from oscjax.equations.derived import derive
 from oscjax.numerics.propagation import Estimate, confidence_band
 
-Named = Mapping[str, AnyArray]
+Named = dict[str, AnyArray]
 
 # Central differences over this share of a standard error, but within these limits for parameters of about unit size.
 _STEP = 1e-2
@@ -153,7 +153,7 @@ class ChannelFit(Result):
 
     def table_of(self, names: tuple[str, ...], by_sensor: tuple[str, ...]) -> dict[str, AnyArray]:
         """Columns of these quantities of each mode, and of their errors."""
-        table = {}
+        table: dict[str, AnyArray] = {}
         for name in names:
             table |= {name: getattr(self, name), f"{name}_stderr": getattr(self.stderr, name)}
         for sensor, suffix in enumerate(self._suffixes()):
@@ -192,8 +192,8 @@ def _as_vector(fields: Named, batch_shape: tuple[int, ...]) -> AnyArray:
 class Propagated(NamedTuple):
     """Named quantities, their standard errors, and the correlation matrix of some of them."""
 
-    values: dict[str, np.ndarray]
-    errors: dict[str, np.ndarray]
+    values: Named
+    errors: Named
     correlation: Float[np.ndarray, "parameters parameters"]
 
 

@@ -5,7 +5,9 @@ from typing import Protocol
 
 from oscjax.signals.sensors.candidates import AnyModel, Candidate
 
-_PATIENCE = 3  # Additions that only the white score favours. Until the last mode is in, the rest pass for coloured noise.
+_PATIENCE = (
+    3  # Additions that only the white score favours. Until the last mode is in, the rest pass for coloured noise.
+)
 _MIN_IMPROVEMENT = 0.5  # In χ². Descents are not more exact than this.
 _MAX_ROUNDS = 6
 _MAX_STEPS = 60  # Of additions, and of revisions, in one round.
@@ -68,7 +70,7 @@ def _grown(best: Candidate[AnyModel], moves: Moves[AnyModel]) -> Candidate[AnyMo
 
 
 def _next_addition(current: Candidate[AnyModel], moves: Moves[AnyModel]) -> Candidate[AnyModel] | None:
-    """The first that lowers the score. Failing that, the best of those that are called for, or lower the white score."""
+    """The first that lowers the score. Else the best of those that are called for, or lower the white score."""
     reserves = []
     for larger in _fitted(moves.additions(current)):
         if larger.score < current.score:

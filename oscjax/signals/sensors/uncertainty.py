@@ -1,6 +1,6 @@
-"""The covariance of a fit to several channels: classical for the whitened residuals, unless these prove not to be white.
+"""The covariance of a fit to several channels: classical for the whitened residuals, if these prove to be white.
 
-Then it is the sandwich estimator, with a term for each real part of each whitened channel.
+Otherwise it is the sandwich estimator, with a term for each real part of each whitened channel.
 """
 
 import math
@@ -17,6 +17,7 @@ from oscjax.optimize.separable import Mixing, information
 from oscjax.signals.sensors.candidates import AnyModel, Candidate, Model
 from oscjax.signals.whiteness import residual_tests
 
+_EXACT_SHARE = 0.25  # Whitened residuals have a smaller variance only where rounding has set their weights.
 _MIN_ELLIPTICITY_CHI_SQUARED = 10.0  # Circular noise reaches it once in 150 records.
 
 
@@ -60,9 +61,10 @@ def uncertainty_of(best: Candidate[AnyModel], positions: Float[np.ndarray, " sam
     root = inverse_root(information(linearised, mixing))
     variance = projection.cost / max(best.dof, 1)  # Of each real part of a whitened residual.
     correlated = False
-    heteroscedastic = projection.weighting.varies
+    is_exact = projection.cost < _EXACT_SHARE * channels.size
+    heteroscedastic = projection.weighting.varies and not is_exact
 
-    doubtful = [] if channels.is_white else list(_parts_that_are_not_white(best, positions))
+    doubtful = [] if channels.is_white or is_exact else list(_parts_that_are_not_white(best, positions))
     if doubtful:
         middle = np.eye(len(root))
         columns = linearised.columns()
