@@ -85,6 +85,10 @@ def _outputs(model: "oscjax.Result", points: np.ndarray, extrapolate: bool) -> d
         raise ValueError(str(error).replace("extrapolate=True", "--extrapolate")) from error
     if isinstance(model, oscjax.Oscillation) and values.ndim > 1:
         return {f"{model.output}{list(index)}": values[index] for index in np.ndindex(values.shape[:-1])}
+    if isinstance(model, oscjax.SharedOscillation | oscjax.Resonance):
+        if np.ndim(model.modes):
+            raise ValueError("This result is a batch of fits. Save one of them on its own.")
+        return model.columns_of(values)
     by_output = values.reshape(points.shape[1], -1).T
     return dict(zip(model.output_names(), by_output, strict=True))
 

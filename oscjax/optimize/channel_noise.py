@@ -18,11 +18,13 @@ from jaxtyping import Bool, Float, Inexact
 
 from oscjax.core.arrays import TINY
 from oscjax.numerics.periodogram import power
+from oscjax.numerics.residual_statistics import lag_one_correlation
 from oscjax.optimize.autoregression import SerialFit, serial_fit
 from oscjax.optimize.separable import Mixing
 
 _KNEES = 3.0 ** -np.arange(-1, 9)  # Of the highest level. One is always near enough to lose under 2% of efficiency.
 _KNEE_PENALTY = 10.0  # Even noise gains as much about once in 1,000 records.
+_MAX_REDUNDANCY = 5.0  # Squares of correlated residuals say less, which raises that penalty by up to so many times.
 _MIN_LEVEL_SCORE = 4.0  # Breusch and Pagan's χ², below which no knee is tried.
 _MAX_KNEE_SAMPLES = 1000  # Enough to choose among so few knees.
 _FACTOR_PENALTY = 3.0  # For each parameter of a shared factor. Independent noise gains about 2.
@@ -90,7 +92,9 @@ def channel_noise(
     penalty = 0.0
     if levels is not None:
         squares = power(residuals) + floors[:, None] ** 2 * is_present
-        deviations, penalty = _variance_function(squares, is_present, levels, parts)
+        rho_squared = np.mean([lag_one_correlation(row) ** 2 for row in real_rows(residuals)])
+        redundancy = min((1 + rho_squared) / (1 - rho_squared), _MAX_REDUNDANCY)
+        deviations, penalty = _variance_function(squares, is_present, levels, parts, redundancy * _KNEE_PENALTY)
     residuals = residuals / deviations
     least_variances = floors**2 * np.mean(deviations**-2, axis=1)
     variances = np.maximum(np.vecdot(residuals, residuals).real / counts, least_variances)
@@ -114,12 +118,13 @@ def _variance_function(
     is_present: Bool[np.ndarray, "#channels samples"],
     levels: Float[np.ndarray, "#channels samples"],
     parts: int,
+    penalty: float,
 ) -> tuple[Float[np.ndarray, "#channels #samples"], float]:
     """The relative deviations for the likeliest knees, and the penalty for these."""
     present = np.broadcast_to(is_present, squares.shape)
     groups = [slice(None)] if len(levels) == 1 else [slice(row, row + 1) for row in range(len(levels))]
     shapes = [
-        _variance_shape(squares[rows], present[rows], level, parts) for rows, level in zip(groups, levels, strict=True)
+        _variance_shape(squares[rows], present[rows], level, parts, penalty) for rows, level in zip(groups, levels, strict=True)
     ]
     varying = sum(shape is not None for shape in shapes)
     if not varying:
@@ -127,7 +132,7 @@ def _variance_function(
     logarithms = np.array([np.zeros(squares.shape[1]) if shape is None else np.log(shape) / 2 for shape in shapes])
     shares = present.mean(axis=0, keepdims=True) if len(levels) == 1 else present
     means = np.vecdot(logarithms, shares) / shares.sum(axis=1)
-    return np.exp(logarithms - means[:, None]), _KNEE_PENALTY * varying
+    return np.exp(logarithms - means[:, None]), penalty * varying
 
 
 def _variance_shape(
@@ -135,6 +140,7 @@ def _variance_shape(
     is_present: Bool[np.ndarray, "channels samples"],
     level: Float[np.ndarray, " samples"],
     parts: int,
+    penalty: float,
 ) -> Float[np.ndarray, " samples"] | None:
     """1 + (level / knee)² for the likeliest knee, or None if the variance does not follow the level.
 
@@ -157,7 +163,7 @@ def _variance_shape(
     variances = 1 + pooled_level / _KNEES[:, None] ** 2
     shrinkage = (1 / variances) @ sums.T / sums.sum(axis=1)
     gains = -parts * (np.log(shrinkage) @ counts + np.log(variances) @ pooled)
-    return 1 + squared_level / _KNEES[gains.argmax()] ** 2 if gains.max() > _KNEE_PENALTY else None
+    return 1 + squared_level / _KNEES[gains.argmax()] ** 2 if gains.max() > penalty else None
 
 
 def _with_factors(

@@ -63,9 +63,13 @@ class NormalEquations(NamedTuple):
     matrix: Float[np.ndarray, "rates rates"]
     gradient: Rates
 
+    def step(self) -> Rates:
+        """That of Gauss and Newton."""
+        return _solve(self.matrix, self.gradient)
+
     def promise(self) -> float:
         """How far the cost would fall if the model were linear."""
-        return float(self.gradient @ _solve(self.matrix, self.gradient[:, None])[:, 0])
+        return float(self.gradient @ self.step())
 
 
 class Point(Protocol):

@@ -1,17 +1,18 @@
 """From a fit to a sweep, in scaled coordinates, to its result in the caller's units."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from jaxtyping import Float
 
 from oscjax.core import precision
 from oscjax.core.arrays import TINY
-from oscjax.optimize.covariance import inverse_root
 from oscjax.signals.conversion import _legendre_to_powers as legendre_to_powers
 from oscjax.signals.resonance.model import MagnitudeModel, ResonanceModel
 from oscjax.signals.resonance.result import Resonance, ResonanceErrors
 from oscjax.signals.resonance.search import Fit, Moves
 from oscjax.signals.resonance.sweep import NEPERS_PER_DECIBEL
-from oscjax.signals.sensors.candidates import project
+from oscjax.signals.sensors.candidates import Projection, project
 from oscjax.signals.sensors.diagnostics import diagnostics
 from oscjax.signals.sensors.fitted import Named, propagated
 from oscjax.signals.sensors.uncertainty import coefficients_in, parameters_of, uncertainty_of
@@ -28,14 +29,16 @@ def result_of(best: Fit, *, shared: bool) -> Resonance:
     resonant = by_frequency[model.is_resonant[by_frequency]]
     others = by_frequency[~model.is_resonant[by_frequency]]
     uncertainty = uncertainty_of(best, sweep.u)
-    optimum = parameters_of(best)
+    optimum = parameters_of(best.projection)
+    terms = min(model.form.degree + 1, Moves(sweep).degrees[-1]) + 1  # With room for the next, which is in doubt.
 
-    def fields(points: np.ndarray) -> Named:
-        named = _fields(model, points, resonant, others)
+    def fields(model: ResonanceModel, points: np.ndarray) -> Named:
+        named = _fields(model, points, resonant, others, terms)
         if shared:
             return named
         return named | {name: named[name].squeeze(axis) for name, axis in Resonance.SENSOR_AXES.items()}
 
+    values = {name: values[0] for name, values in fields(model, optimum[None]).items()}
     found = diagnostics(
         best, uncertainty, (model.contribution(best.projection.coefficients, line) for line in resonant)
     )
@@ -45,7 +48,7 @@ def result_of(best: Fit, *, shared: bool) -> Resonance:
         found |= {name: found[name][0] for name in ("noise", "r_squared")}
     searched = sweep.centre + sweep.half_span * np.array([-1.0, 1.0])
     result = Resonance(
-        **{name: values[0] for name, values in fields(optimum[None]).items()},
+        **values,
         **found,
         stderr=None,  # type: ignore[arg-type]
         correlation=None,
@@ -62,13 +65,20 @@ def result_of(best: Fit, *, shared: bool) -> Resonance:
         needs_x64=precision.beyond_float32(*searched),
     )
 
-    def quantities(points: np.ndarray) -> Named:
-        named = fields(points)
-        moved = result.replace(**named)
-        return {**named, **{name: getattr(moved, name) for name in _DERIVED}}
+    doubts = [] if sweep.options.white_noise else list(_doubts_of_form(best))
+    alternatives = [fields(other.model, parameters_of(other)[None]) for _, other in doubts]
 
-    root = np.column_stack([uncertainty.root, *_doubts_of_form(best, len(optimum))])
-    _, errors, correlation = propagated(quantities, optimum, root, Resonance.FITTED)
+    def quantities(points: np.ndarray) -> Named:
+        """Each point ends with its share of the way to each alternative."""
+        named = fields(model, points[:, : len(optimum)])
+        for shares, other in zip(points[:, len(optimum) :].T, alternatives, strict=True):
+            named = {name: named[name] + np.multiply.outer(shares, other[name][0] - values[name]) for name in named}
+        moved = result.replace(**named)
+        return named | {name: getattr(moved, name) for name in _DERIVED}
+
+    root = np.diag(np.sqrt([0.0] * len(optimum) + [weight for weight, _ in doubts]))
+    root[: len(optimum), : len(optimum)] = uncertainty.root
+    _, errors, correlation = propagated(quantities, np.pad(optimum, (0, len(doubts))), root, Resonance.FITTED)
     return result.replace(stderr=ResonanceErrors(**errors), correlation=correlation)
 
 
@@ -91,34 +101,30 @@ def _diagnostics_in_decibels(best: Fit) -> Named:
     return found | {"chi_squared": np.sum(residuals**2), "heteroscedastic": np.bool_(varies)}
 
 
-def _doubts_of_form(best: Fit, parameters: int) -> list[Float[np.ndarray, " parameters"]]:
-    """Further columns for the covariance's root: how far each kind of term that was left out would move the poles.
+def _doubts_of_form(best: Fit) -> Iterator[tuple[float, Projection[ResonanceModel]]]:
+    """For each kind of term that was left out: the probability that it is real, and one Gauss-Newton step with it.
 
     A background or a delay that is too weak to earn its penalty can still bias a line. As in model averaging (Buckland,
-    Burnham and Augustin, 1997), its shift counts with the odds that it is real. These are even where its gain lies half
-    way between what noise gains on average and the penalty.
+    Burnham and Augustin, 1997), the square of that shift joins the variance, times the probability. The odds are even
+    where the term's gain lies half way between what noise gains on average and the penalty.
     """
     model = best.model
     reference = best.projection
-    variance = reference.cost / max(best.dof, 1) * best.noise.serial.highest_density + TINY
-    columns = []
+    variance = max(reference.cost, model.channels.size) / max(best.dof, 1) * best.noise.serial.highest_density
     for changes in Moves(model.sweep).extensions(model):
         start = project(model.changed(reference, **changes), reference.weighting)
-        equations = start.normal_equations
-        root = inverse_root(equations.matrix)
-        gain = (reference.cost - start.cost + equations.promise()) / variance
+        rates = (start.model.rates + start.normal_equations.step()).clip(*start.model.limits)
+        other = project(start.model.with_rates(rates), reference.weighting)
+        gain = (reference.cost - other.cost) / variance
         even_odds = (start.model.penalty - model.penalty + start.model.parameter_count - model.parameter_count) / 2
-        weight = 1 / (1 + np.exp((even_odds - gain) / 2))
-        shift = (root @ (root.T @ equations.gradient))[: model.poles.size]
-        if np.isfinite(weight * shift).all():
-            columns.append(np.pad(np.sqrt(weight) * shift, (0, parameters - len(shift))))
-    return columns
+        if np.isfinite(gain):  # A step that overshoots, along a term that the others all but repeat, gets no weight.
+            yield float(1 / (1 + np.exp((even_odds - gain) / 2))), other
 
 
 def _fields(
-    model: ResonanceModel, points: Float[np.ndarray, "points fitted"], resonant: np.ndarray, others: np.ndarray
+    model: ResonanceModel, points: Float[np.ndarray, "points fitted"], resonant: np.ndarray, others: np.ndarray, room: int
 ) -> Named:
-    """The fitted fields of a `Resonance` for each vector of parameters."""
+    """The fitted fields of a `Resonance` at each point, with `room` for so many background terms."""
     sweep = model.sweep
     form = model.form
     scales = model.channels.scales
@@ -142,7 +148,7 @@ def _fields(
         "frequency": frequencies[:, resonant],
         "linewidth": linewidths[:, resonant],
         "shapes": shapes[:, resonant],
-        "background": background,
+        "background": np.pad(background, ((0, 0), (0, 0), (0, room - terms))),
         "delay": local[..., 0] / (2 * np.pi * sweep.half_span) if form.delayed else nothing,
         "offset": local[..., -1] * scales if form.raised else nothing,
         "outer_frequency": frequencies[:, others],

@@ -20,12 +20,13 @@ from oscjax.signals.resonance.sweep import Sweep
 from oscjax.signals.sensors.candidates import Coefficients, Projection, widened
 from oscjax.signals.sensors.channels import Channels
 
+BROAD_HALF_WIDTH = 0.2  # In u. A broader line resembles a polynomial.
 _MAX_POSITION = 4.0  # In u. A pole further out is a polynomial within the sweep.
 _MAX_HALF_WIDTH = 10.0  # Likewise.
 _MAX_RESONANT_HALF_WIDTH = 4.0  # A sweep that covers less of a line shows only a background.
 _MIN_HALF_WIDTH = 0.01  # Of the finest step.
 _MIN_NATURAL = 1e-6  # In u, for an oscillator's frequency, by which its line is divided.
-_WIDE_SWEEP = 3.0  # The centre over the half span of an octave, where an oscillator is as likely as a Lorentzian.
+_WIDE_SWEEP = 3.0  # The centre over the half span of a sweep of one octave.
 _FALSE_ALARM_RATE = 0.002  # The share of sweeps of pure noise in which a line is found.
 _TRIALS_PER_SAMPLE = 6.0  # The independent chances that noise has of a line, over all positions and widths.
 _MIN_MAGNITUDE = 1e-7  # Of the largest. No instrument sees further down.
@@ -73,7 +74,8 @@ class ResonanceModel:
         new_form = self.form._replace(**form)  # type: ignore[arg-type]
         delays = self.local if self.form.delayed else np.zeros((len(self.local), 1))
         local = delays if new_form.delayed else delays[:, :0]
-        return type(self)(self.sweep, new_form, self.poles if poles is None else poles, local)
+        model = type(self)(self.sweep, new_form, self.poles if poles is None else poles, local)
+        return model.with_rates(model.rates.clip(*model.limits))
 
     def with_rates(self, rates: Rates) -> Self:
         poles = rates[: self.poles.size].reshape(self.poles.shape)
@@ -94,6 +96,11 @@ class ResonanceModel:
         is_overdamped = (self.form.shape != LORENTZIAN) & (half_widths > positions + self.sweep.carrier)
         peaks = (abs(positions) <= 1) & (half_widths < _MAX_RESONANT_HALF_WIDTH) & ~is_overdamped
         return peaks & (half_widths <= max(half_widths[peaks].min(initial=np.inf), 1))
+
+    @property
+    def is_sharp(self) -> Bool[np.ndarray, " lines"]:
+        """The resonances, but for broad ones beside a narrower. Those may stand for a background or a delay."""
+        return self.is_resonant & (self.poles[1] <= max(math.log(BROAD_HALF_WIDTH), self.poles[1].min(initial=np.inf)))
 
     @property
     def is_unresolved(self) -> Bool[np.ndarray, " lines"]:
@@ -219,8 +226,9 @@ class ResonanceModel:
         penalty = self.count * self.line_penalty + (form.degree + 1 + form.raised) * widened(for_one, 1, width)
         penalty += len(form.glitches) * widened(outlier_threshold(self.channels.size) ** 2, 1, width)
         penalty += for_one * int(self.is_unresolved.sum())  # Other things being equal, such a line is a glitch.
-        if form.shape != LORENTZIAN:  # The narrower a sweep, the less reason there is to look beyond the Lorentzian.
-            penalty += 2 * math.log(self.sweep.carrier / _WIDE_SWEEP)
+        if form.shape != LORENTZIAN:  # A Lorentzian is the likelier shape only in a narrow sweep.
+            is_wide = self.sweep.carrier < _WIDE_SWEEP
+            penalty += -for_one * bool(self.count) if is_wide else 2 * math.log(self.sweep.carrier / _WIDE_SWEEP)
         if form.asymmetric and self.count:
             penalty += widened(for_one, 1, width * self.count)
         if form.delayed:  # A long delay was picked from many.

@@ -46,12 +46,13 @@ def _is_doubtful(fit: Fit) -> bool:
     """Whether the fit leaves structure, or needs terms that may only make up for a wrong reading."""
     model = fit.model
     has_structure = fit.noise.serial.gain > parameter_penalty(model.channels.size)
-    has_rich_background = not model.is_resonant.all() or model.form.degree > max(model.sweep.options.background or 0, 1)
+    has_rich_background = not model.is_sharp.all() or model.form.degree > max(model.sweep.options.background or 0, 1)
     return has_structure or has_rich_background or not fit.converged
 
 
 def _score(fit: Fit) -> float:
-    return fit.score + fit.model.sweep.log_jacobian
+    """In the caller's values. Noise that is even on one scale varies on another, so that is not held against it."""
+    return fit.score - fit.noise.penalty + fit.model.sweep.log_jacobian
 
 
 def _reread(best: Fit, sweep: Sweep) -> Fit:

@@ -24,7 +24,7 @@ _POORLY_DETERMINED = 0.3  # A relative error of the linewidth beyond which it is
 
 
 class ResonanceErrors(Record):
-    """The standard errors of a `Resonance`, in the shapes of its values. That of a term which was left out is 0."""
+    """The standard errors of a `Resonance`, in the shapes of its values. A term that was left out may have one."""
 
     frequency: Float[AnyArray, " modes"]
     linewidth: Float[AnyArray, " modes"]
@@ -204,7 +204,7 @@ class Resonance(ChannelFit):
         )
 
     def _model_line(self) -> str:
-        terms = self.background.shape[-1]
+        terms = int(np.any(np.atleast_2d(self.background), axis=0).sum())
         parts = ["Lorentzian lines" if self.line == LORENTZIAN else f"the lines of an oscillator's {self.line}"]
         parts.append({0: "no background", 1: "a constant background"}.get(terms, f"a background of degree {terms - 1}"))
         if self.scale != "complex" and self.shapes.imag.any():
@@ -217,12 +217,12 @@ class Resonance(ChannelFit):
         for mode in range(int(self.modes)):
             for name in ("amplitude", "baseline"):
                 values, errors = (self.by_sensor(getattr(record, name))[mode] for record in (self, self.stderr))
-                if name == "amplitude" or self.background.size:
+                if name == "amplitude" or self.background.any():
                     yield diagnostics.SensorValues(f"{name} {mode + 1}", values, errors)
         for name in ("delay", "offset"):
             values, errors = (self.by_sensor(getattr(record, name)) for record in (self, self.stderr))
             label = f"delay (1/{self.unit})".replace("1/Hz", "s") if name == "delay" and self.unit else name
-            if errors.any():
+            if values.any():
                 yield diagnostics.SensorValues(label, values, errors)
 
     def _remarks(self) -> Iterator[str]:

@@ -9,7 +9,7 @@ import numpy as np
 from oscjax.numerics.periodogram import power
 from oscjax.signals.inputs import Unfittable
 from oscjax.signals.resonance.lines import ORDERS
-from oscjax.signals.resonance.model import Form, ResonanceModel, background_model
+from oscjax.signals.resonance.model import BROAD_HALF_WIDTH, Form, ResonanceModel, background_model
 from oscjax.signals.resonance.proposals import Proposal, line_proposals, with_best_delays, with_delays_of_phase
 from oscjax.signals.resonance.sweep import MAX_CHOSEN_DEGREE, MAX_CHOSEN_RESONANCES, Sweep
 from oscjax.signals.sensors.candidates import (
@@ -26,7 +26,6 @@ Fit: TypeAlias = Candidate[ResonanceModel]
 
 _MAX_BACKGROUND_LINES = 4  # Beyond the resonances: lines that peak outside the sweep.
 _WEAKEST_TRIED = 2  # Lines whose removal is tried. The next round tries the next.
-_BROAD_HALF_WIDTH = 0.2  # In u. A broader line may stand for a polynomial.
 _DEGREES_FOR_BROAD_LINE = 3  # The further degrees that are tried in its place.
 _MIN_PROMISED_SHARE = 0.4  # Of a line's penalty. A filter that is blind to the other terms may miss so much of a gain.
 
@@ -227,7 +226,7 @@ class Moves:
         if model.is_unresolved[line] and self.sweep.options.robust:
             glitches = (*form.glitches, int(abs(self.sweep.u - position).argmin()))
             yield refitted(_changed(candidate, others, glitches=glitches, degree=self._with_constant(form)), candidate)
-        if log_half_width > np.log(_BROAD_HALF_WIDTH) or not model.is_resonant[line]:
+        if log_half_width > np.log(BROAD_HALF_WIDTH) or not model.is_resonant[line]:
             for degree in range(form.degree + 1, form.degree + 1 + _DEGREES_FOR_BROAD_LINE):
                 if degree in self.degrees:
                     yield refitted_if_promising(_changed(candidate, others, degree=degree, raised=False), candidate)
@@ -251,7 +250,7 @@ class Moves:
         """With another shape, and without the background or the broad lines that may have made up for a wrong one."""
         model = candidate.model
         yield from self._with_other_shapes(candidate)
-        is_sharp = model.is_resonant & (model.poles[1] <= max(np.log(_BROAD_HALF_WIDTH), model.poles[1].min()))
+        is_sharp = model.is_sharp
         highest = model.form.degree - 1 if is_sharp.all() else max(model.form.degree, 1)
         for degree in self.degrees if is_sharp.any() else ():
             if degree <= min(highest, _DEGREES_FOR_BROAD_LINE):
@@ -260,15 +259,20 @@ class Moves:
     def _with_plain_background(self, candidate: Fit) -> Iterator[Fit | None]:
         """The terms beside the resonances may only make up for a wrong delay, sign or shape."""
         model = candidate.model
-        is_plain = model.form.degree <= max(self.degrees[0], 0) and model.is_resonant.all()
-        if model.is_resonant.any() and (candidate.noise.serial.gain or not is_plain):
-            yield from self.fresh_starts(candidate, model.poles[:, model.is_resonant])
+        is_plain = model.form.degree <= max(self.degrees[0], 0) and model.is_sharp.all()
+        if model.is_sharp.any() and (candidate.noise.serial.gain or not is_plain):
+            yield from self.fresh_starts(candidate, model.poles[:, model.is_sharp])
 
     def fresh_starts(self, candidate: Fit, poles: np.ndarray) -> Iterator[Fit | None]:
         """These lines on the plainest background, with either sign, with the best delay and without one."""
         plain = _changed(candidate, poles, degree=self._with_constant(Form(degree=self.degrees[0])), raised=False)
-        for start in [plain, plain.changed(None, sign=-plain.form.sign)] if self.is_complex else [plain]:
+        starts = [plain]
+        if self.is_complex:
+            starts.append(plain.changed(None, sign=-plain.form.sign))
+        if self.is_complex and self.degrees[0] < plain.form.degree:  # A background that is absent misleads the delay.
+            starts += [start.changed(None, degree=-1) for start in starts]
+        for start in starts:
             if self.may_change_delay:
                 yield self._tuned(refitted(with_best_delays(start, candidate.reweighted.weights), candidate))
-            if not self.sweep.options.delay:
+            if not self.sweep.options.delay and start.form.degree == plain.form.degree:
                 yield self._tuned(refitted(start.changed(candidate.reweighted, delayed=False), candidate))

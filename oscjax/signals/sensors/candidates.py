@@ -21,6 +21,7 @@ Coefficients = Inexact[np.ndarray, "channels linear"]
 _MAX_REWEIGHTINGS = 4
 _OPTIMISM = 1.2  # On the fall in cost that a linearisation promises, since it is not exact.
 _SCREENING_MARGIN = 2.0  # A model is refined unless it promises to miss by this factor.
+_COLOUR_SURCHARGE = 0.6  # At most. It holds false modes in autoregressive noise to about one record in a hundred.
 _NEWTON_STEPS = 4  # For a threshold of χ². The function is nearly straight.
 
 
@@ -123,13 +124,22 @@ class Candidate(Generic[AnyModel]):
 
     @functools.cached_property
     def score(self) -> float:
-        """Lower is better. The penalty is raised as the degrees of freedom run out, which makes each test an F-test."""
-        return self.noise.deviance + self.model.penalty * self.model.channels.size / max(self.dof, 1)
+        """Lower is better.
+
+        The penalty is raised as the degrees of freedom run out, which makes each test an F-test. It is raised in
+        coloured noise too, whose likelihood is only approximate.
+        """
+        for_colour = 1 + _COLOUR_SURCHARGE * (1 - 1 / self.noise.serial.predictability)
+        return self.noise.deviance + self._white_penalty * for_colour
+
+    @property
+    def _white_penalty(self) -> float:
+        return self.model.penalty * self.model.channels.size / max(self.dof, 1)
 
     @property
     def white_score(self) -> float:
         """The score if the noise may not be correlated in time, so that it cannot take up what the model lacks."""
-        return self.score + self.noise.serial.gain
+        return self.noise.deviance + self.noise.serial.gain + self._white_penalty
 
     @property
     def doubt(self) -> float:

@@ -36,7 +36,7 @@ def result_of(selected: Selected, *, shared: bool) -> SharedOscillation:
         return named | {name: named[name].squeeze(axis) for name, axis in SharedOscillation.SENSOR_AXES.items()}
 
     values, errors, correlation = propagated(
-        quantities, parameters_of(best), uncertainty.root, SharedOscillation.FITTED
+        quantities, parameters_of(best.projection), uncertainty.root, SharedOscillation.FITTED
     )
     fitted = {name: values[name] for name in SharedOscillation.FITTED}
     fitted["offset"] = fitted["offset"] + (recording.centres if shared else recording.centres[0])

@@ -164,12 +164,20 @@ class ChannelFit(Result):
 
     def table_of_samples(self, position_name: str) -> dict[str, AnyArray]:
         x, y = self.samples_or(None, None)
+        fit = self.formula(x).reshape(y.shape)
         table = {position_name: x}
-        for suffix, data, fit in zip(self._suffixes(), y, self.formula(x).reshape(y.shape), strict=True):
-            for kind, values in {"data": data, "fit": fit, "residual": data - fit}.items():
-                parts = {"_real": values.real, "_imag": values.imag} if np.iscomplexobj(values) else {"": values}
-                table |= {f"{kind}{suffix}{part}": column for part, column in parts.items()}
+        for kind, values in {"data": y, "fit": fit, "residual": y - fit}.items():
+            table |= self.columns_of(values, kind)
         return table
+
+    def columns_of(self, values: AnyArray, kind: str | None = None) -> dict[str, AnyArray]:
+        """Real columns for each sensor's row of `values`, named by their `kind`, or else by the output."""
+        kind = kind or ("fit" if self.shared else self.sensors[0])
+        columns = {}
+        for suffix, row in zip(self._suffixes(), np.reshape(values, (len(self.sensors), -1)), strict=True):
+            parts = {"_real": row.real, "_imag": row.imag} if np.iscomplexobj(row) else {"": row}
+            columns |= {f"{kind}{suffix}{part}": column for part, column in parts.items()}
+        return columns
 
     def _suffixes(self) -> list[str]:
         """For the names of each sensor's columns. Sensors of the same name are numbered instead."""

@@ -5,9 +5,8 @@ from typing import Protocol
 
 from oscjax.signals.sensors.candidates import AnyModel, Candidate
 
-_PATIENCE = (
-    3  # Additions that only the white score favours. Until the last mode is in, the rest pass for coloured noise.
-)
+# Additions that only the white score favours. Until the last mode is in, the rest may pass for coloured noise.
+_PATIENCE = 6
 _MIN_IMPROVEMENT = 0.5  # In χ². Descents are not more exact than this.
 _MAX_ROUNDS = 6
 _MAX_STEPS = 60  # Of additions, and of revisions, in one round.

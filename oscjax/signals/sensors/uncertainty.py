@@ -14,7 +14,7 @@ from oscjax.core.arrays import TINY
 from oscjax.optimize.channel_noise import real_rows
 from oscjax.optimize.covariance import inverse_root, noise_gain
 from oscjax.optimize.separable import Mixing, information
-from oscjax.signals.sensors.candidates import AnyModel, Candidate, Model
+from oscjax.signals.sensors.candidates import AnyModel, Candidate, Model, Projection
 from oscjax.signals.whiteness import residual_tests
 
 _EXACT_SHARE = 0.25  # Whitened residuals have a smaller variance only where rounding has set their weights.
@@ -38,9 +38,9 @@ class _RealPart(NamedTuple):
     level: Float[np.ndarray, " samples"]
 
 
-def parameters_of(best: Candidate[AnyModel]) -> Float[np.ndarray, " parameters"]:
-    """The optimum, in the order of the covariance."""
-    return np.concatenate([best.model.rates, real_rows(best.projection.coefficients).ravel()])
+def parameters_of(projection: Projection[AnyModel]) -> Float[np.ndarray, " parameters"]:
+    """In the order of the covariance."""
+    return np.concatenate([projection.model.rates, real_rows(projection.coefficients).ravel()])
 
 
 def coefficients_in(
