@@ -124,7 +124,8 @@ def _variance_function(
     present = np.broadcast_to(is_present, squares.shape)
     groups = [slice(None)] if len(levels) == 1 else [slice(row, row + 1) for row in range(len(levels))]
     shapes = [
-        _variance_shape(squares[rows], present[rows], level, parts, penalty) for rows, level in zip(groups, levels, strict=True)
+        _variance_shape(squares[rows], present[rows], level, parts, penalty)
+        for rows, level in zip(groups, levels, strict=True)
     ]
     varying = sum(shape is not None for shape in shapes)
     if not varying:

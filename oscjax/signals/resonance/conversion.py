@@ -122,7 +122,11 @@ def _doubts_of_form(best: Fit) -> Iterator[tuple[float, Projection[ResonanceMode
 
 
 def _fields(
-    model: ResonanceModel, points: Float[np.ndarray, "points fitted"], resonant: np.ndarray, others: np.ndarray, room: int
+    model: ResonanceModel,
+    points: Float[np.ndarray, "points fitted"],
+    resonant: np.ndarray,
+    others: np.ndarray,
+    room: int,
 ) -> Named:
     """The fitted fields of a `Resonance` at each point, with `room` for so many background terms."""
     sweep = model.sweep
