@@ -45,6 +45,15 @@ def test_no_level_of_a_tilted_double_well_is_skipped(place, tilt):
     assert_allclose(levels, truth, rtol=1e-9, atol=1e-9)
 
 
+def test_close_levels_far_above_a_deep_one():
+    """A Pöschl-Teller well in a box, with the solutions (iq - k tanh(kx)) exp(iqx)."""
+    equation = "-y'' - 2*k^2*sech(k*x)^2*y = E*y"
+    levels = eigen(equation, "y(-1) = 0; y(1) = 0", {"x": (-1, 1)}, {"k": 300}, count=5).values
+    even = roots(lambda q: q * np.cos(q) - 300 * np.sin(q), 1, 7)
+    odd = roots(lambda q: q * np.sin(q) + 300 * np.cos(q), 1, 7)
+    assert_allclose(levels, np.r_[-(300**2), np.sort(np.r_[even, odd]) ** 2], rtol=1e-8)
+
+
 def test_a_far_well_and_a_thin_surface_mode_are_not_skipped():
     wells = eigen("-y'' + min(x^2, 4*(x - 300)^2 - 1.5)*y = E*y", None, LINE, count=4)
     assert_allclose(wells.values, [0.5, 1, 3, 4.5], rtol=1e-9)
@@ -183,9 +192,12 @@ def test_bad_input_is_refused(arguments, options, message):
         eigen(*arguments, **options)
 
 
-def test_solve_still_refuses_what_only_eigen_takes():
-    with pytest.raises(ValueError, match="lambda has no value"):
+def test_solve_points_to_eigen_and_refuses_what_only_eigen_takes():
+    with pytest.raises(ValueError, match="lambda has no value.*use eigen"):
         oscjax.solve(STRING, ENDS, UNIT)
+    with pytest.raises(ValueError, match="lambda has no value") as caught:
+        oscjax.solve(STRING, "y(0) = 1; y'(0) = 0", UNIT)
+    assert "eigen" not in str(caught.value)
     with pytest.raises(ValueError, match="finite"):
         oscjax.solve("y'' = y", "y(0) = 1; y(inf) = 0", HALF_LINE)
 

@@ -60,6 +60,13 @@ def test_a_repeated_value_and_a_parameter_in_a_closure():
     assert_allclose(jax.jacrev(values)(2.0), -np.array([1, 2, 2]) / 4, rtol=1e-8)
 
 
+def test_a_rigid_motion_does_not_spoil_the_other_derivatives():
+    def first_elastic(tension):
+        return eigen("T*y'' + w^2*y = 0", "y'(0) = 0; y'(1) = 0", UNIT, {"T": tension}, count=3).values[1]
+
+    assert_allclose(jax.grad(first_elastic)(4.0), pi / 4, rtol=1e-9)
+
+
 def test_damping_and_a_nonlinear_condition():
     def damped(c):
         return eigen("y'' = (s^2 + c*s)*y", ENDS, UNIT, {"c": c}, count=3).values

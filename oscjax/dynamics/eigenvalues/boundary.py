@@ -16,6 +16,7 @@ from oscjax.dynamics.eigenvalues.search import find_modes
 from oscjax.dynamics.eigenvalues.sensitivities import Inputs
 from oscjax.dynamics.eigenvalues.shapes import cell_series
 from oscjax.dynamics.eigenvalues.statement import EigenProblem
+from oscjax.solvers.pde import Breakdown
 
 DEFAULT_COUNT = 6
 
@@ -55,11 +56,18 @@ class BoundaryJob:
                 result = self.solve(jax.tree.unflatten(structure, moved)).result
                 return np.zeros(0) if result is None else result.values
 
-            found = jax.tree.leaves(sensitivities.slopes_of(modes))
-            moves_jump = sensitivities.inputs_that_move_jumps(self.problem)
-            for index in (index for index in wanted if moves_jump[index]):
-                found[index] = sensitivities.difference_quotients(values_for, leaves, index, modes.eigenvalues.values)
-            return [found[index] for index in wanted]
+            try:
+                found = jax.tree.leaves(sensitivities.slopes_of(modes))
+                needs_differences = sensitivities.inputs_that_move_jumps(self.problem)
+            except Breakdown:  # The left eigenvectors take an LU factorisation, which on three axes may not fit.
+                needs_differences = [True] * len(leaves)
+            values = modes.eigenvalues.values
+            return [
+                sensitivities.difference_quotients(values_for, leaves, index, values)
+                if needs_differences[index]
+                else found[index]
+                for index in wanted
+            ]
 
         return Answer(_packed(modes, converged=failure is None), failure, slopes)
 

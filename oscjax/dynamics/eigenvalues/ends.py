@@ -212,8 +212,11 @@ def _completed(problem: EigenProblem, box: ModalBox, axis: int) -> tuple[Pointwi
             break
         side, unknown = min(with_room, key=lambda choice: (len(given_at(choice[0])), surplus(choice[1])))
         conditions.append(_implied_condition(box, unknown, axis, side, given_at(side)))
-    if len(conditions) != needed:
-        require_count(box, axis)
+    try:
+        require_count(dataclasses.replace(box, conditions=(tuple(conditions),) * len(box.axes)), axis)
+    except ValueError as error:
+        note = " That count includes those which an infinite or singular end implies." if bare_ends else ""
+        raise ValueError(f"{error}{note}") from None
     return tuple(conditions)
 
 

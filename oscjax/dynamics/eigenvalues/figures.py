@@ -173,7 +173,7 @@ def _draw_maps(
     planes: dict[tuple[float, ...], np.ndarray] = {}
     for mode, panel in enumerate(panels):
         *peak, unknown = np.unravel_index(coarse[..., mode].argmax(), coarse.shape[:-1])
-        level = tuple(coarse_lines[2][peak[2]] for _ in depth)
+        level = tuple(float(coarse_lines[2][peak[2]]) for _ in depth)
         if level not in planes:
             planes[level] = shapes(*np.ix_(*lines), *level).real.reshape(_MAP_POINTS, _MAP_POINTS, len(names), -1)
         heights = planes[level][:, :, unknown, mode].T

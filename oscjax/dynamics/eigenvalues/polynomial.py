@@ -29,6 +29,9 @@ _ON_SHIFT = 1e9  # A larger θ puts a value right on the shift, which was chosen
 _ROUNDINGS = 16  # The error of each θ, in roundings of the largest.
 _RESOLVED_TAIL = 1e-2  # A vector with a smaller tail is no artefact of the grid.
 _RETREAT = 10.0  # By how much farther a shift moves out each time that a value is found beyond it.
+_MAX_SLICES = 6
+_SLICE_ACCURACY = 1e-10  # A value has converged if its error is this share of its distance from the shift.
+_SLICE_GAP = 1e-4  # Of that distance: the least gap in the spectrum at which a slice may end.
 _GENERIC_SHARES = np.array([0.37, 0.29, 0.21, 0.13])  # No eigenvalue lies at such a distance by design.
 
 
@@ -76,13 +79,38 @@ def wanted_spectrum(pencil: Pencil, target: Target, shift: Shift, budget: Budget
         found = _nearest(pencil, shift, count, budget)
         wanted = ranked(found, target).take(slice(kept))
         if len(found.values) < count or _is_complete(wanted, found, target, shift):
-            return wanted
+            return _sliced(pencil, wanted, target, shift, budget) if target.direction else wanted
         if target.direction and len(wanted.values) >= target.count:  # The spectrum goes on beyond the shift.
             unit = _RETREAT * max(shift.unit, abs(wanted.values[0] - shift.place))
             shift = Shift(shift.place - target.direction * unit, unit)
         else:
             count *= 2
     return wanted_among(whole_spectrum(pencil, shift, budget), pencil, target, shift)
+
+
+def _sliced(pencil: Pencil, wanted: Spectrum, target: Target, shift: Shift, budget: Budget) -> Spectrum:
+    """Finishes the values that lie too close together for so distant a shift, as above a deep well's levels.
+
+    This is spectrum slicing: those that have converged are kept, and the shift moves up to the first that has not.
+    """
+    for _ in range(_MAX_SLICES):
+        heights = target.direction * wanted.values.real
+        distances = np.abs(wanted.values - shift.place)
+        is_open = wanted.errors[: target.count] > _SLICE_ACCURACY * distances[: target.count]
+        if not is_open.any():
+            break
+        first_open = int(is_open.argmax())
+        after_gaps = 1 + np.flatnonzero(np.diff(heights[: first_open + 1]) > _SLICE_GAP * distances[first_open])
+        settled = int(after_gaps.max(initial=0))  # So that no cluster is cut in two.
+        divide = heights[settled - 1 : settled + 1].mean() if settled else -np.inf
+
+        unit = max(heights[-1] - heights[settled], _SLICE_GAP * distances[settled])
+        shift = Shift(target.direction * (heights[settled] - _GENERIC_SHARES[-1] * unit), unit)
+        found = ranked(_nearest(pencil, shift, len(heights), budget), target)
+        above = found.take(target.direction * found.values.real > divide)
+        parts = zip(wanted.take(slice(settled)), above, strict=True)
+        wanted = Spectrum(*(np.concatenate(pair, axis=-1) for pair in parts)).take(slice(len(heights)))
+    return wanted
 
 
 def wanted_among(whole: Spectrum, pencil: Pencil, target: Target, shift: Shift) -> Spectrum:

@@ -252,9 +252,8 @@ def _is_finished(state: _State, look: _Look, tol: float, budget: Budget) -> bool
     errors = state.errors
     if errors[-1] <= tol:
         shape_rounds = sum(error <= tol for error in errors) - 1
-        is_worth_more = shape_rounds < _SHAPE_ROUNDS[grid.dimension] and (
-            grid.dimension == 1 or budget.spent <= _MAX_WORK_FOR_SHAPES
-        )
+        is_cheap = grid.dimension == 1 or budget.spent <= _MAX_WORK_FOR_SHAPES
+        is_worth_more = is_cheap and shape_rounds < _SHAPE_ROUNDS[grid.dimension]
         return look.tail <= _SHAPE_TOLERANCE * tol or not is_worth_more
     if len(errors) <= _PATIENCE or min(errors[-_PATIENCE:]) <= min(errors[:-_PATIENCE]) / 2:
         return False

@@ -55,7 +55,8 @@ def slopes_of(modes: Modes) -> Inputs:
     problem = pencil.problem
     form = problem.form
     values = modes.spectrum.values
-    left = _left_vectors(modes) / (problem.exponent * modes.eigenvalues.values ** (problem.exponent - 1))
+    root_slopes = problem.exponent * modes.eigenvalues.values ** (problem.exponent - 1)
+    left = _left_vectors(modes) / np.where(root_slopes == 0, np.inf, root_slopes)  # A rigid motion's zero stays zero.
     about = [problem.params_about(value) for value in values]
     params = {name: np.stack([own[name] for own in about]) for name in form.params}
 

@@ -93,8 +93,8 @@ def _by_cell(grid: ModalGrid, vectors: np.ndarray) -> Inexact[np.ndarray, "*elem
     order = [*range(0, 2 * grid.dimension, 2), *range(1, 2 * grid.dimension, 2), -1]
     for unknown, (tensor, terms) in enumerate(zip(grid.unpack(vectors), grid.modes, strict=True)):
         interleaved = tensor.reshape(*np.column_stack([counts, terms]).ravel(), -1)
-        own_terms = tuple(slice(count) for count in terms.tolist())
-        series[..., unknown, :][..., *own_terms, :] = interleaved.transpose(order)
+        own_part = tuple(slice(count) for count in (*counts, *terms))
+        series[..., unknown, :][own_part] = interleaved.transpose(order)
     return series
 
 

@@ -55,8 +55,10 @@ def solve_traced(job: Job) -> Eigenmodes:
 
     def slopes_for(arrays: list[np.ndarray]) -> list[Float[np.ndarray, "2 modes ..."]]:
         slopes = answer_for(arrays).slopes
-        found = [np.zeros((0, *array.shape)) for array in arrays] if slopes is None else slopes(wanted)
-        return [_as_parts(_padded(own, count)) for own in found]
+        if slopes is None:
+            return [np.full((2, count, *array.shape), np.nan) for array in arrays]
+        # In reverse mode, NaN for a missing value would spread to the derivatives of the others.
+        return [_as_parts(_padded(own, count, 0.0)) for own in slopes(wanted)]
 
     @jax.custom_jvp
     def with_slopes(traced: list[jax.Array], parts: jax.Array) -> jax.Array:
@@ -116,9 +118,9 @@ def _outputs(answer: Answer, blank: Eigenmodes) -> _Outputs:
     return _Outputs(_as_parts(values), _padded(result.errors, count), result.error, np.float64(converged))
 
 
-def _padded(array: np.ndarray, count: int) -> np.ndarray:
-    """The first `count` rows, with NaN for any that are missing."""
-    missing = np.full((max(count - len(array), 0), *array.shape[1:]), np.nan)
+def _padded(array: np.ndarray, count: int, filler: float = np.nan) -> np.ndarray:
+    """The first `count` rows, with `filler` for any that are missing."""
+    missing = np.full((max(count - len(array), 0), *array.shape[1:]), filler)
     return np.concatenate([array[:count], missing])
 
 
