@@ -139,7 +139,7 @@ def classical(folder):
                 (name, 1e3 * ours, 1e3 * default, 1e3 * best(functools.partial(solved, case), 0.05), 1e3 * peer, first)
             )
     times = np.array([row[1:] for row in rows])
-    rows.append(("geometric mean", *np.exp(np.log(times).mean(axis=0))))
+    rows.append(("geometric mean; median", *np.exp(np.log(times[:, :-1]).mean(axis=0)), np.median(times[:, -1])))
     header = ("Case", "oscjax", "Default tol", "Without the values", "odeint", "First call (s)")
     table("Milliseconds at equal error", header, rows)
 

@@ -1,7 +1,11 @@
-"""The Duffing family: training, and scattered queries beside `solve`, Diffrax and plain RK4 at the same accuracy."""
+"""The Duffing family: training, and scattered queries beside `solve`, Diffrax and plain RK4 at the same accuracy.
+
+With the argument `solve`, it times only that beside the default surrogate.
+"""
 
 import bisect
 import functools
+import sys
 
 import diffrax
 import jax
@@ -92,6 +96,8 @@ def main():
         rows.append(["surrogate, a plain call", "float64", rms(plain(), truth), best(plain) * 1e3, best(plain) / ours])
         for tol, (reached, seconds) in by_tol.items():
             rows.append(["`solve` under `vmap`", f"float64, tol={tol:g}", reached, seconds * 1e3, seconds / ours])
+        if "solve" in sys.argv:
+            break
         peers = [
             ("Diffrax Tsit5", tsit5, range(16, 64), "{} even steps"),
             ("Diffrax Tsit5", tsit5, error * np.geomspace(8, 1 / 8, 15), "adaptive, tolerance {:.1g}"),

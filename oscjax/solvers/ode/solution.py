@@ -158,10 +158,10 @@ def piecewise_values(
     x = 2 * (t - low) / xp.where(high > low, high - low, 1) - 1
     x = xp.clip(x, -1 - 2 * MAX_OVERHANG, 1 + 2 * MAX_OVERHANG)  # Even a rounded end may be many windows away.
     coefficients = xp.asarray(coefficients)[window]
+    if xp is np:  # NumPy is quickest on long, contiguous rows.
+        return chebyshev.series(np.ascontiguousarray(coefficients.transpose(1, 2, 0)), x).T
     values = chebyshev.series(coefficients.transpose(1, 0, 2), x[:, None])
-    if xp is jnp:  # Where a traced solve found no value, it has no derivative either.
-        values *= jnp.where(jnp.isnan(coefficients[:, 0]), jnp.nan, 1)
-    return values
+    return values * jnp.where(jnp.isnan(coefficients[:, 0]), jnp.nan, 1)  # No value means no derivative either.
 
 
 def relative_errors(

@@ -36,6 +36,7 @@ _MIN_STEP_OF_SPAN = 1e-15  # What needs shorter steps is as good as singular, wh
 # A problem is stiff if its steps are rejected or do not lengthen, although the solution is quiet in them.
 _LENGTHENING = 1.5
 _STIFF_STEPS = 10  # So many in a row are no accident.
+_STIFF_EVIDENCE = 1e5  # Their number times that of the steps left: the less there is to save, the longer it waits.
 _MIN_STEPS_SAVED = 500  # With fewer left to go, starting again with implicit steps would take longer.
 
 # A march is given up once it has taken so many steps, if at its mean pace it would need so many.
@@ -240,8 +241,9 @@ def _attempt(
 
 
 def _is_stiff(marching: Marching, control: StepControl) -> Flag:
-    is_far = abs(control.end - marching.t) > _MIN_STEPS_SAVED * abs(marching.step_size)
-    return (marching.stiff_steps >= _STIFF_STEPS) & is_far
+    steps_left = abs((control.end - marching.t) / marching.step_size)
+    is_certain = (marching.stiff_steps >= _STIFF_STEPS) & (marching.stiff_steps * steps_left > _STIFF_EVIDENCE)
+    return is_certain & (steps_left > _MIN_STEPS_SAVED)
 
 
 def _is_endless(field: Field, marching: Marching, control: StepControl) -> Flag:
