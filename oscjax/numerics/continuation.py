@@ -10,6 +10,7 @@ makes a different solution.
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import Generic, NamedTuple, Protocol, Self, TypeVar
@@ -25,7 +26,7 @@ CORNER_LENGTH = 1e-6  # A step this short that is still strained turns a corner,
 _MAX_STRAIN = 2.0  # A step with more is taken again, shorter.
 _SAFETY = 0.9
 _MAX_LENGTH_RATIO = 2.0  # Of one step to the next, either way.
-_SINGULAR_CLEARANCE = 0.01  # Of a step.
+_SINGULAR_LENGTH = 1e-4  # A bound at which the equations are singular is approached to within this.
 ROOT_TOLERANCE = 1e-12  # In length.
 
 
@@ -111,7 +112,8 @@ class Arc(Generic[P]):
 def arcs_from(start: P, low: float, high: float) -> Iterator[Arc[P]]:
     """The steps along a branch, until its parameter leaves the range from `low` to `high`.
 
-    The last arc ends on that bound. Raises `ConvergenceError` where no further step succeeds.
+    The last arc ends on that bound, or just before it if the equations are singular there. Raises `ConvergenceError`
+    where no further step succeeds.
     """
     point = start
     length = _FIRST_LENGTH
@@ -126,7 +128,13 @@ def arcs_from(start: P, low: float, high: float) -> Iterator[Arc[P]]:
             continue
 
         arc = Arc(point, Place(0.0, point), Place(length, following))
-        leaving = _exit(arc, low, high)
+        try:
+            leaving = _exit(arc, low, high)
+        except ConvergenceError:  # Near a singular point, Newton's method needs a closer start.
+            if length < _SINGULAR_LENGTH:
+                return
+            length /= _MAX_LENGTH_RATIO
+            continue
         if leaving is not None:
             yield arc.split(leaving)[0]
             return
@@ -145,16 +153,12 @@ def _exit(arc: Arc[P], low: float, high: float) -> Place[P] | None:
         reached = part.end.point.parameter
         if not low < reached < high:
             bound = low if reached <= low else high
-            return _at_bound(part, bound)
+            return part.root(functools.partial(_beyond, bound))
     return None
 
 
-def _at_bound(arc: Arc[P], bound: float) -> Place[P]:
-    """The place with this parameter, or one just before it if the equations are singular there."""
-    try:
-        return arc.root(lambda point: point.parameter - bound)
-    except ConvergenceError as failure:
-        return arc.at(failure.result - _SINGULAR_CLEARANCE * (failure.result - arc.start.length))
+def _beyond(bound: float, point: Point) -> float:
+    return point.parameter - bound
 
 
 def _may_turn_outside(arc: Arc[P], low: float, high: float) -> bool:

@@ -140,7 +140,10 @@ def _orbit_notes(problem: CycleProblem, found: Found, has_guess: bool) -> tuple[
         return ("It is the nearest to guess of the orbits that were found. There may be others.",)
     if found.is_stable:
         return ("Other orbits were not looked for: guess picks one.",)
-    return ("No stable orbit was found. This is the shortest of the unstable ones that were: guess picks another.",)
+    return (
+        "No stable orbit was found, so motions may come to rest, stick at a switch or never repeat. This is the "
+        "shortest of the unstable orbits that were found: guess picks another.",
+    )
 
 
 def _varied(params: Any) -> tuple[str, tuple[float, float]]:

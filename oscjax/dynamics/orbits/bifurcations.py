@@ -174,13 +174,16 @@ def _bifurcations_in(arc: BranchArc) -> list[Located]:
 
 def _crossing_of_mode(arc: BranchArc, mode: int) -> Located:
     """Where the mode with this rank in growth turns unstable. A pair does so together, as symmetric modes may."""
-    stabler = min((place.point.spectrum for place in (arc.start, arc.end)), key=lambda each: each.exponents[mode].real)
-    was_neutral = stabler.exponents[mode].real >= -stabler.margins[mode]
+    stabler = min(arc.start, arc.end, key=lambda place: place.point.spectrum.exponents[mode].real)
+    was_neutral = stabler.point.spectrum.exponents[mode].real >= -stabler.point.spectrum.margins[mode]
 
     def growth(point: BranchPoint) -> float:
         return point.spectrum.exponents[mode].real - was_neutral * point.spectrum.margins[mode]
 
     located = _regular(arc, "branch", growth)
+    if was_neutral and abs(located.place.length - stabler.length) < _SAME_LENGTH:  # It may lie at that very point.
+        error = located.row.error + abs(located.row.parameter - stabler.point.parameter)
+        located = located._replace(row=located.row._replace(error=error))
     angle = abs(located.place.point.spectrum.exponents[mode].imag)
     if angle < _REAL_ANGLE:
         return located
@@ -230,15 +233,16 @@ def _interpolated(arc: BranchArc, test: Test, offsets: Float[np.ndarray, " point
     near = places[0].point
     tests = np.array([_unit_test(place.point) for place in places])
     weights = _weights_at_zero(tests)
-    columns = Row._make(map(np.array, zip(*(place.point.row for place in places), strict=True)))
-    row = Row._make(weights @ column for column in columns)
+    parameters = np.array([place.point.parameter for place in places])
+    columns = zip(*(place.point.row for place in places), strict=True)
+    row = Row._make(weights @ np.array(column) for column in columns)
     if test is _unit_test:
         middle = weights @ [place.length for place in places]
 
     finer = near.refined()
-    by_test = np.ptp(columns.parameter) / np.ptp(tests)
+    by_test = np.ptp(parameters) / np.ptp(tests)
     from_mesh = abs(finer.parameter - near.parameter) + by_test * (abs(_unit_test(finer) - tests[0]) + _TEST_ROUNDING)
-    from_degree = abs(_weights_at_zero(tests[:-1]) @ columns.parameter[:-1] - row.parameter)
+    from_degree = abs(_weights_at_zero(tests[:-1]) @ parameters[:-1] - row.parameter)
     error = from_degree + abs(weights).sum() * _with_rounding(from_mesh, near)
     return Located("branch", row._replace(stable=near.row.stable, error=error), places[0], middle - places[0].length)
 

@@ -77,11 +77,13 @@ class Constraint(NamedTuple):
         normal: Corrections are orthogonal to this. None holds the parameter.
         parameter_scale: A typical change of the parameter.
         anchor: For a conservative system. The equations are then one too many, and are solved in least squares.
+        is_pinned: For a driven equation, whether the edges keep their phases, but for those at events.
     """
 
     normal: Condensed | None = None
     parameter_scale: float = 1.0
     anchor: Anchor | None = None
+    is_pinned: bool = False
 
 
 class Residuals(NamedTuple):
@@ -144,6 +146,12 @@ class Evaluation:
     def intervals(self) -> "Intervals":
         """Raises `np.linalg.LinAlgError` if the equations of one interval are singular."""
         return _linearized_intervals(self)
+
+    def local_corrections(self, residuals: Residuals) -> tuple[np.ndarray, Float[np.ndarray, "intervals state"]]:
+        """The changes at the nodes that cancel the residuals there from fixed first states, and the jumps then left."""
+        count, nodes, unknowns = residuals.nodes.shape
+        at_nodes = -(self.intervals.inverses @ residuals.nodes.reshape(count, -1, 1)).reshape(count, nodes, unknowns)
+        return at_nodes, residuals.jumps + self.cycle.states_of(self.cycle.to_jets[:, END, :, :nodes] @ at_nodes)
 
 
 class Intervals(NamedTuple):
@@ -235,16 +243,13 @@ class Jacobian:
 
     def cancelling(self, residuals: Residuals, last_residuals: np.ndarray) -> Change:
         """The change that cancels `residuals`, and those of the equations that follow the edges'."""
-        cycle = self.at.cycle
         intervals = self.at.intervals
-        count, nodes, unknowns = residuals.nodes.shape
-        at_nodes = -(intervals.inverses @ residuals.nodes.reshape(count, -1, 1)).reshape(count, nodes, unknowns)
-        jumps = residuals.jumps + cycle.states_of(cycle.to_jets[:, END, :, :nodes] @ at_nodes)
+        at_nodes, jumps = self.at.local_corrections(residuals)
         condensed = self.solve(-np.append(np.column_stack([jumps, residuals.events]), last_residuals))
 
         own_columns = condensed[_column_indices(*jumps.shape)]
         data = (intervals.responses @ own_columns[:, None, :, None])[..., 0]
-        data[:, :nodes] += at_nodes
+        data[:, : at_nodes.shape[1]] += at_nodes
         return Change(data, condensed)
 
 
@@ -255,11 +260,14 @@ def jacobian_of(at: Evaluation, constraint: Constraint) -> Jacobian:
     columns = _column_indices(count, state_size)
     own = columns[:, :_NEXT_EDGE]  # Each edge's unknowns, and so the rows of its equations.
     size = own.size + 2
+    # A cycle that is far too small, such as one that has not yet felt a narrow pulse, is no scale for its correction.
+    _, jumps = at.local_corrections(at.residuals)
+    sizes = np.fmax(cycle.states_of(cycle.sizes), abs(jumps).max(axis=0))
 
     blocks = [
         SparseBlock(own[:, :-1, None], columns[:, None], at.intervals.end_states),
         SparseBlock(own[:, :-1], following(own[:, :-1]), -1.0),
-        *_edge_conditions(at, columns, constraint.anchor is not None),
+        *_edge_conditions(at, columns, sizes, constraint),
         _period_condition(at, size),
     ]
     if constraint.normal is None:
@@ -269,24 +277,29 @@ def jacobian_of(at: Evaluation, constraint: Constraint) -> Jacobian:
     anchored = np.zeros(0, int) if constraint.anchor is None else constraint.anchor.entries
     blocks.append(SparseBlock(size + np.arange(len(anchored)), anchored, 1.0))
 
-    edge_scales = np.append(cycle.states_of(cycle.sizes), 1)
+    edge_scales = np.append(sizes, 1)
     scales = np.append(np.tile(edge_scales, count), [1, constraint.parameter_scale])
     return Jacobian(at, constraint, _factored(blocks, scales, size + len(anchored)))
 
 
-def _edge_conditions(at: Evaluation, columns: Int[np.ndarray, "edges columns"], anchored: bool) -> list[SparseBlock]:
+def _edge_conditions(
+    at: Evaluation,
+    columns: Int[np.ndarray, "edges columns"],
+    sizes: Float[np.ndarray, " state"],
+    constraint: Constraint,
+) -> list[SparseBlock]:
     """The last equation of each edge: its event, or else the condition on its slide. An anchored edge needs none."""
     cycle = at.cycle
     springs = _SPRING * len(cycle.shares) / cycle.shares
     springs_before = np.roll(springs, 1)
     sliding = np.zeros(columns.shape)
-    sliding[:, :_OWN_EDGE] = (
-        cycle.period * cycle.velocities_of(cycle.jets[:, START]) / cycle.states_of(cycle.sizes) ** 2
-    )
+    sliding[:, :_OWN_EDGE] = cycle.period * cycle.velocities_of(cycle.jets[:, START]) / sizes**2
     sliding[:, _OWN_EDGE] = springs + springs_before + (_DRIVEN_ANCHORING if at.problem.is_driven else 0)
     sliding[:, _NEXT_EDGE] = -springs
     slides = cycle.events == NO_EVENT
-    slides[0] &= not anchored
+    slides[0] &= constraint.anchor is None
+    if constraint.is_pinned:
+        sliding[:, :_OWN_EDGE] = 0
     conditions = sliding * slides[:, None]
 
     if (cycle.events != NO_EVENT).any():

@@ -130,7 +130,7 @@ class ResponseCurve(Result):
             starts[first] = min(
                 ends, key=lambda index: (not self.is_regular[index], abs(self.parameter[index] - value))
             )
-        return [starts[first] for first in sorted(starts)]
+        return [int(starts[first]) for first in sorted(starts)]
 
     def _solution(self, problem: CycleProblem, index: int, value: float) -> PeriodicOrbit | SteadyState:
         row = Row(self.parameter[index], self.period[index], self.minimum[index], self.maximum[index], True, self.error)

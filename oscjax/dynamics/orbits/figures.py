@@ -80,9 +80,10 @@ def _draw_multipliers(panel: "Axes", multipliers: Complex[np.ndarray, " state"])
         colour = "C3" if round(abs(multiplier), 6) > 1 else "C0"
         panel.plot(drawn.real, drawn.imag, "o", color=colour, markerfacecolor="white" if is_far else colour)
         if is_far:
-            side = "right" if drawn.real > 0 else "left"
-            text = f"modulus {abs(multiplier):.3g}"
-            panel.annotate(text, (drawn.real, drawn.imag), (0, 7), textcoords="offset points", ha=side, fontsize=8)
+            value = f"{multiplier.real:.3g}" if multiplier.imag == 0 else f"|μ| = {abs(multiplier):.3g}"
+            place = (drawn.real, drawn.imag)
+            panel.annotate(value, place, (0, 7), textcoords="offset points", ha="center", fontsize=8)
+    panel.margins(0.12)
     panel.set_aspect("equal", adjustable="datalim")
     panel.set(xlabel="real part", ylabel="imaginary part", title="Floquet multipliers")
 

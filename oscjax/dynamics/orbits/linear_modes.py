@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Complex, Float
 
 from oscjax.dynamics.equilibria import Equilibrium, rest_jets
-from oscjax.dynamics.orbits.cycles import Cycle, Phases
+from oscjax.dynamics.orbits.cycles import Cycle
 from oscjax.dynamics.orbits.problem import CycleProblem
 from oscjax.dynamics.systems import DynamicalSystem
 from oscjax.equations.analysis.system import state_indices
@@ -54,17 +54,8 @@ class LinearMode:
 
     def ellipse(self, problem: CycleProblem, parameter: float, amplitude: complex, frequency: float = 0.0) -> Cycle:
         """The harmonic oscillation with this complex amplitude, by default at the mode's own angular frequency."""
-        frequency = frequency or self.rate.imag
-        orders = np.array(self.model.orders)
         phasors = amplitude * self.model.values_in(self.shape)
-        derivatives = orders - np.arange(orders.max() + 1)[:, None]
-        jet_phasors = np.where(derivatives >= 0, phasors * (1j * frequency) ** derivatives, 0)
-        at_rest = rest_jets(self.model.orders, self.rest.values)
-
-        def jets_at(phases: Phases) -> np.ndarray:
-            return at_rest + (np.exp(2j * np.pi * phases)[..., None, None] * jet_phasors).real
-
-        return problem.cycle(jets_at, 2 * np.pi / frequency, parameter)
+        return problem.harmonic_cycle(self.rest.values, phasors, 2 * np.pi / (frequency or self.rate.imag), parameter)
 
     def balanced(self) -> list[tuple[float, float]]:
         """The amplitudes at which the first harmonic neither grows nor decays, each with its angular frequency.

@@ -8,6 +8,7 @@ import dataclasses
 import enum
 import functools
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -19,6 +20,9 @@ from oscjax.dynamics.orbits.cycles import MIN_INTERVALS, Cycle
 from oscjax.dynamics.orbits.problem import CycleProblem
 from oscjax.dynamics.systems import DynamicalSystem
 from oscjax.equations.analysis.system import state_indices
+from oscjax.equations.derivatives import d
+from oscjax.equations.problem import Statements
+from oscjax.equations.text import Relations
 from oscjax.solvers import OdeSolution
 from oscjax.solving import solve
 
@@ -121,7 +125,7 @@ class Motion:
 def simulate(model: DynamicalSystem, state: State, duration: float) -> Motion | None:
     """The motion from `state` at time zero, backwards for a negative `duration`. None if it cannot start."""
     initial = {f"simulatedstart{index}": value for index, value in enumerate(state.tolist())}
-    conditions = "; ".join(f"{entry}(0) = {name}" for entry, name in zip(model.state_names, initial, strict=True))
+    conditions = _initial_conditions(model, tuple(initial))
     (axis,) = model.problem.axes
     ends = sorted([0.0, duration])
     try:
@@ -133,6 +137,21 @@ def simulate(model: DynamicalSystem, state: State, duration: float) -> Motion | 
         return None
     motion = Motion(solution, arrived=solution.bounds[0].tolist() == ends)
     return motion if np.isfinite(motion.states).all() else None
+
+
+def _initial_conditions(model: DynamicalSystem, names: tuple[str, ...]) -> Statements:
+    """They set the state to these parameters. Beside text they are text too, which is analysed only once."""
+    if isinstance(model.problem.equation, Relations):
+        return "; ".join(f"{entry}(0) = {name}" for entry, name in zip(model.state_names, names, strict=True))
+    axes = model.problem.axes
+
+    def conditions(*arguments: Any) -> list[Any]:
+        *unknowns, params = arguments
+        pairs = zip(unknowns, model.orders, strict=True)
+        state = [d(unknown, *axes * derivative)(0.0) for unknown, order in pairs for derivative in range(order)]
+        return [entry - params[name] for entry, name in zip(state, names, strict=True)]
+
+    return conditions
 
 
 def first_returns(problem: CycleProblem, parameter: float, state: State, turn: float) -> list[Cycle]:

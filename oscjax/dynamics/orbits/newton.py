@@ -53,7 +53,8 @@ def solve_on_mesh(problem: CycleProblem, start: Cycle, constraint: Constraint, m
         except np.linalg.LinAlgError:
             return None
 
-    return damped_newton(linearize, Evaluation(problem, start))
+    first: Evaluation | None = Evaluation(problem, start)
+    return damped_newton(linearize, first)
 
 
 def _correction(jacobian: Jacobian, last_size: float) -> Correction[Evaluation | None] | Converged[Root] | None:

@@ -81,6 +81,17 @@ class CycleProblem:
         jet = rest_jets(self.model.orders, values)
         return self.cycle(lambda at: np.broadcast_to(jet, at.shape + jet.shape), period, parameter, phases)
 
+    def harmonic_cycle(self, middles: PerUnknown, phasors: np.ndarray, period: float, parameter: float) -> Cycle:
+        """The cycle of sinusoids with these complex amplitudes."""
+        orders = self.model.orders
+        derivatives = np.array(orders) - np.arange(max(orders) + 1)[:, None]
+        jet_phasors = np.where(derivatives >= 0, phasors * (2j * np.pi / period) ** derivatives, 0)
+
+        def jets_at(phases: Phases) -> np.ndarray:
+            return rest_jets(orders, middles) + (np.exp(2j * np.pi * phases)[..., None, None] * jet_phasors).real
+
+        return self.cycle(jets_at, period, parameter)
+
 
 @contextlib.contextmanager
 def on_host(verb: str) -> Iterator[None]:

@@ -1,5 +1,6 @@
 """What a response curve keeps of its solutions, and the way from there to those at any value of the parameter."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -21,6 +22,7 @@ from oscjax.dynamics.orbits.solver import solve_cycle
 from oscjax.numerics.continuation import arcs_from
 
 _MAX_STEPS = 200  # Between two neighbouring points of a curve, where a few are usual.
+_ARRIVED = 1e-10
 
 
 class PackedCycles(Record):
@@ -86,10 +88,10 @@ def solution_beside(
         point = first_cycle_point(solved, parameter_scale)
 
     bounds = (-np.inf, value) if value > row.parameter else (value, np.inf)
-    for count, arc in enumerate(arcs_from(point if value > row.parameter else point.reversed(), *bounds)):
+    for arc in itertools.islice(arcs_from(point if value > row.parameter else point.reversed(), *bounds), _MAX_STEPS):
         point = arc.end.point
-        if count > _MAX_STEPS:
-            raise ConvergenceError(f"The branch did not lead from {row.parameter:.8g} to {value:.8g}.")
+    if abs(point.parameter - value) > _ARRIVED * (parameter_scale + abs(value)):
+        raise ConvergenceError(f"{value:.12g} is too near a bifurcation to tell its solutions apart. Move it a little.")
     if isinstance(point, CyclePoint):
         return periodic_orbit(problem, point.solved.cycle, point.solved.errors.timed)
     assert isinstance(point, RestPoint)

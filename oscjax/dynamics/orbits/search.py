@@ -14,7 +14,7 @@ import numpy as np
 from oscjax.core.accuracy import error_scales
 from oscjax.core.errors import ConvergenceError
 from oscjax.dynamics.equilibria import Equilibrium, equilibria, equilibrium_near
-from oscjax.dynamics.orbits.collocation import Anchor, Constraint, following
+from oscjax.dynamics.orbits.collocation import Anchor, Constraint, Evaluation, following
 from oscjax.dynamics.orbits.cycles import END, START, Cycle
 from oscjax.dynamics.orbits.guesses import OrbitGuess
 from oscjax.dynamics.orbits.linear_modes import LinearMode, linear_modes, typical_rate
@@ -78,7 +78,7 @@ def find_orbit(problem: CycleProblem, parameter: float, guess: OrbitGuess | None
     """
     if guess is not None:
         return _orbit_near(problem, parameter, guess)
-    unstable = []
+    unstable: list[Found] = []
     fates = []
     for outcome in orbits_without_guess(problem, parameter):
         if isinstance(outcome, Fate):
@@ -92,7 +92,7 @@ def find_orbit(problem: CycleProblem, parameter: float, guess: OrbitGuess | None
         else:
             unstable.append(outcome)
     if not unstable:
-        raise ConvergenceError(_nothing_found(problem, fates))
+        raise ConvergenceError(_nothing_found(problem, parameter, fates))
     return min(unstable, key=lambda found: found.solved.cycle.period)
 
 
@@ -103,21 +103,32 @@ def orbits_without_guess(problem: CycleProblem, parameter: float) -> Iterator[Fo
     return _autonomous_orbits(problem, parameter)
 
 
-def _nothing_found(problem: CycleProblem, fates: list[Fate]) -> str:
+def _nothing_found(problem: CycleProblem, parameter: float, fates: list[Fate]) -> str:
     model = problem.model
-    if model.is_linear and problem.is_driven:
+    if model.is_linear and problem.is_driven and _is_resonant(problem, parameter):
         return (
             "There is no single periodic orbit: the equation has a free motion with the period of the forcing, as at "
             "an undamped resonance. Add damping, or change the period."
         )
     outcomes = " or ".join(fate.value for fate in Fate if fate in fates)
-    if model.is_linear or sum(model.orders) == 1 and not problem.is_driven:
+    if not problem.is_driven and (model.is_linear or sum(model.orders) == 1):
         return f"There is no periodic orbit: every motion {outcomes or 'comes to rest or grows without bound'}."
-    reason = f"Of those that were tried, every motion {outcomes}." if fates else "No motion could be simulated."
+    reason = f"Of those that were tried, every motion {outcomes}." if fates else "Newton's method did not converge."
     advice = "If there is an orbit, unstable or far away, give a guess near it."
     if Fate.WANDER in fates:
         advice += " A motion that is chaotic, has two frequencies or sticks at a switch cannot be solved for."
+    if Fate.ESCAPE in fates:
+        advice += " A rotation, whose angle keeps growing, is periodic only in the sine and cosine of that angle."
     return f"No periodic orbit was found. {reason} {advice}"
+
+
+def _is_resonant(problem: CycleProblem, parameter: float) -> bool:
+    """Whether a driven linear equation has the multiplier 1."""
+    zero = problem.constant_cycle(np.zeros(len(problem.model.orders)), problem.period_at(parameter)[0], parameter)
+    try:
+        return _is_singular(cycle_spectrum(Evaluation(problem, zero)))
+    except np.linalg.LinAlgError:
+        return False
 
 
 # ---- From a start to an orbit
@@ -128,8 +139,11 @@ def _isolated(problem: CycleProblem, start: Cycle) -> Found | None:
     solved = solve_cycle(problem, start, Constraint())
     if solved is None or solved.errors.shape > _MAX_ERROR:
         return None
-    turns = 1 if problem.is_driven else _turns_of(solved.cycle)
-    return Found(solved) if turns == 1 else _isolated(problem, _first_turn(problem, solved.cycle, turns))
+    found = Found(solved)
+    if problem.is_driven:
+        return None if solved.errors.shape > problem.tol and _is_singular(found.spectrum) else found
+    turns = _turns_of(solved.cycle)
+    return found if turns == 1 else _isolated(problem, _first_turn(problem, solved.cycle, turns))
 
 
 def _in_family(problem: CycleProblem, start: Cycle, anchor: Anchor) -> Found | None:
@@ -138,11 +152,12 @@ def _in_family(problem: CycleProblem, start: Cycle, anchor: Anchor) -> Found | N
     if solved is None or solved.errors.shape > _SAME_STATE:
         return None
     found = Found(solved)
-    return found if _has_unit_multiplier(found) else None
+    return found if _is_singular(found.spectrum) else None
 
 
-def _has_unit_multiplier(found: Found) -> bool:
-    return bool((abs(found.spectrum.offsets) < _FAMILY_DISTANCE).any())
+def _is_singular(spectrum: Spectrum) -> bool:
+    """Whether a multiplier other than the trivial one is 1."""
+    return bool((abs(spectrum.offsets) < _FAMILY_DISTANCE).any())
 
 
 def _own_anchor(start: Cycle, entries: np.ndarray | None = None) -> Anchor:
@@ -162,7 +177,7 @@ def _orbits_from(problem: CycleProblem, starts: Iterable[Cycle | Fate]) -> Itera
             yield start
             continue
         found = _isolated(problem, start)
-        if not problem.is_driven and _is_closed(start) and (found is None or _has_unit_multiplier(found)):
+        if not problem.is_driven and _is_closed(start) and (found is None or _is_singular(found.spectrum)):
             found = _in_family(problem, start, _own_anchor(start)) or found
         if found is not None:
             yield found
@@ -192,7 +207,8 @@ def _driven_orbits(problem: CycleProblem, parameter: float) -> Iterator[Found | 
     period, _ = problem.period_at(parameter)
     levels = (0.0, 1.0)  # The second is for equations that are singular at zero.
     constants = (problem.constant_cycle(np.full(len(model.orders), level), period, parameter) for level in levels)
-    found = next(filter(None, (_isolated(problem, start) for start in constants)), None)
+    moving = _sinusoids(problem, parameter, np.ones(len(model.orders)))  # For those that are damped only in motion.
+    found = next(filter(None, (_isolated(problem, start) for start in itertools.chain(constants, moving))), None)
     states = [np.full(sum(model.orders), level) for level in levels]
     if found is not None:
         yield found
@@ -213,7 +229,9 @@ def _autonomous_orbits(problem: CycleProblem, parameter: float) -> Iterator[Foun
     for mode in modes[:_MAX_MODES]:
         if mode.is_centre:
             start = mode.ellipse(problem, parameter, _ELLIPSES[0] * mode.nonlinear_amplitude)
-            yield from filter(None, [_in_family(problem, start, _own_anchor(start, abs(mode.shape).argmax()[None]))])
+            yield from filter(
+                None, [_in_family(problem, start, _own_anchor(start, np.array([abs(mode.shape).argmax()])))]
+            )
     if model.is_linear:
         yield from (Fate.REST if mode.rate.real < 0 else Fate.ESCAPE for mode in modes[:1] if mode.rate.real)
         return
@@ -298,7 +316,7 @@ def _turn_at(model: DynamicalSystem, state: State) -> float:
 def _orbit_near(problem: CycleProblem, parameter: float, guess: OrbitGuess) -> Found:
     whole = guess.cycle(problem, parameter)
     found = None if whole is None else _isolated(problem, whole)
-    if found is not None and not _has_unit_multiplier(found):
+    if found is not None and not _is_singular(found.spectrum):
         return found
 
     if problem.is_driven:
@@ -341,19 +359,17 @@ def _until_stable(outcomes: Iterable[Found | Fate]) -> Iterator[Found | Fate]:
 def _driven_starts_near(problem: CycleProblem, parameter: float, guess: OrbitGuess) -> Iterator[Cycle | Fate]:
     """The guess as a constant, as the amplitude of sinusoids, and as the start of a motion."""
     period, _ = problem.period_at(parameter)
-    constant = problem.constant_cycle(guess.values, period, parameter)
-    yield constant
-    if problem.model.is_linear:
-        return
-    derivatives = np.array(constant.orders) - np.arange(len(constant.sizes))[:, None]
-    phasors = np.where(derivatives >= 0, guess.values * (2j * np.pi / period) ** derivatives, 0)
+    yield problem.constant_cycle(guess.values, period, parameter)
+    yield from _sinusoids(problem, parameter, guess.values)
+    if not problem.model.is_linear:
+        yield from later_returns(problem, parameter, guess.state, period)
 
-    def sinusoid(lag: float, phases: np.ndarray) -> np.ndarray:
-        return (np.exp(2j * np.pi * (phases - lag))[..., None, None] * phasors).real
 
-    for lag in _DRIVEN_LAGS:
-        yield problem.cycle(functools.partial(sinusoid, lag), period, parameter)
-    yield from later_returns(problem, parameter, guess.state, period)
+def _sinusoids(problem: CycleProblem, parameter: float, amplitudes: np.ndarray) -> Iterator[Cycle]:
+    """With the period of the forcing and various lags. A linear equation needs only one start, and gets none."""
+    period, _ = problem.period_at(parameter)
+    for lag in () if problem.model.is_linear else _DRIVEN_LAGS:
+        yield problem.harmonic_cycle(0 * amplitudes, amplitudes * np.exp(-2j * np.pi * lag), period, parameter)
 
 
 def _modes_near(model: DynamicalSystem, guess: OrbitGuess) -> list[LinearMode]:

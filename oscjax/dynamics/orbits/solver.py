@@ -32,7 +32,7 @@ from oscjax.dynamics.orbits.switches import with_switch_edges
 
 COLD_NEWTON_STEPS = 25  # From a rough start. What has not converged by then is rarely on its way.
 
-_LOCAL_TOLERANCE_SHARE = 0.01  # Of the global one.
+_LOCAL_TOLERANCE_SHARE = 0.1  # Of the global one.
 _MAX_MESH_TOLERANCE = 1e-8  # At these degrees a looser one saves few intervals, and misplaces bifurcations.
 _MAX_ROUNDS = 40  # Enough to close in on a singular point, such as that of abs(y)^1.5.
 _EQUIDISTRIBUTED_ROUNDS = 2  # Later rounds only split.
@@ -148,10 +148,16 @@ def max_intervals(cycle: Cycle) -> int:
 
 
 def _root(problem: CycleProblem, cycle: Cycle, constraint: Constraint, max_steps: int) -> Root | None:
-    """If the events that the cycle holds have ceased to happen, only Newton's method with free switches succeeds."""
+    """Newton's method, with two ways out where moving edges mislead it.
+
+    On a mesh that does not yet resolve the forcing, they would move the nodes off a pulse. And the events that a cycle
+    holds may have ceased to happen.
+    """
     root = solve_on_mesh(problem, cycle, constraint, max_steps)
+    if root is None and problem.is_driven and constraint.normal is None:
+        root = solve_on_mesh(problem, cycle, constraint._replace(is_pinned=True), max_steps)
     if root is None and (cycle.events != NO_EVENT).any():
-        return solve_on_mesh(problem, cycle.released(), constraint, max_steps)
+        root = solve_on_mesh(problem, cycle.released(), constraint, max_steps)
     return root
 
 

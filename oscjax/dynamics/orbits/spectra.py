@@ -12,7 +12,7 @@ from jaxtyping import Complex, Float
 
 from oscjax.core.arrays import EPS, TINY
 from oscjax.dynamics.orbits.collocation import Evaluation, following
-from oscjax.dynamics.orbits.cycles import END, NO_EVENT, START
+from oscjax.dynamics.orbits.cycles import END, NO_EVENT, START, Cycle
 from oscjax.dynamics.orbits.meshes import active_exponents
 from oscjax.dynamics.orbits.solver import max_intervals
 from oscjax.numerics.matrix_products import log_eigenvalues
@@ -76,7 +76,7 @@ def rest_spectrum(eigenvalues: Modes, rate: float) -> Spectrum:
 
 def cycle_spectrum(at: Evaluation) -> Spectrum:
     """That of a cycle. It is accurate for all multipliers but the small ones, which cannot bear on its stability."""
-    exponents = log_eigenvalues(_propagators(at, _DECAY_INTERVALS_FOR_STABILITY), _NEGLIGIBLE_FOR_STABILITY)
+    exponents = log_multipliers(at, _DECAY_INTERVALS_FOR_STABILITY, _NEGLIGIBLE_FOR_STABILITY)
     multipliers = np.exp(np.minimum(exponents.real, _MAX_LOG) + 1j * exponents.imag)
     inside = np.exp(-abs(exponents.real) + 1j * exponents.imag)  # Reflected into the unit circle.
     weights = 1 / np.sqrt(1 + abs(multipliers) ** 2)
@@ -89,9 +89,29 @@ def cycle_spectrum(at: Evaluation) -> Spectrum:
     )
 
 
-def log_multipliers(at: Evaluation) -> Modes:
-    """The logarithms of all multipliers but a trivial one, by falling modulus."""
-    return log_eigenvalues(_propagators(at, _DECAY_INTERVALS_FOR_VALUES))
+def log_multipliers(
+    at: Evaluation, decay_intervals: int = _DECAY_INTERVALS_FOR_VALUES, negligible: float = -np.inf
+) -> Modes:
+    """The logarithms of all multipliers but a trivial one, by falling modulus. Any below `negligible` may be wrong."""
+    if sum(at.cycle.orders) - (not at.problem.is_driven) == 1:
+        return np.array([_log_determinant(at)])
+    return log_eigenvalues(_propagators(at, decay_intervals), negligible)
+
+
+def _log_determinant(at: Evaluation) -> complex:
+    """That of the monodromy matrix, by Liouville's formula. A single multiplier is this, however stiff its mode."""
+    cycle = at.cycle
+    nodes = cycle.rule.count
+    matrices = at.problem.model.state_matrices(at.equation.residuals.by_jet[:, :nodes])
+    weights = cycle.to_jets[:, END, 1, :nodes]  # The first row of a jet is integrated to give the second.
+    total = (weights * np.trace(matrices, axis1=2, axis2=3)).sum()
+    if (cycle.events == NO_EVENT).all():
+        return complex(total)
+    return total + np.log(np.linalg.det(_saltations(at)).prod() + TINY + 0j)
+
+
+def _arriving_velocities(cycle: Cycle) -> Float[np.ndarray, "edges state"]:
+    return cycle.velocities_of(np.roll(cycle.jets[:, END], 1, axis=0))
 
 
 def _propagators(at: Evaluation, decay_intervals: int) -> Float[np.ndarray, "intervals modes modes"]:
@@ -101,14 +121,13 @@ def _propagators(at: Evaluation, decay_intervals: int) -> Float[np.ndarray, "int
         at = Evaluation(at.problem, at.cycle.split(parts))
     cycle = at.cycle
     sizes = cycle.states_of(cycle.sizes)
-    arriving = cycle.velocities_of(np.roll(cycle.jets[:, END], 1, axis=0))
     factors = at.intervals.end_states[:, :, : len(sizes)]
     if (cycle.events != NO_EVENT).any():
-        factors = factors @ _saltations(at, arriving)
+        factors = factors @ _saltations(at)
     factors = factors * sizes / sizes[:, None]
     if at.problem.is_driven:
         return factors
-    across = np.linalg.qr((arriving / sizes)[..., None], mode="complete").Q[:, :, 1:]
+    across = np.linalg.qr((_arriving_velocities(cycle) / sizes)[..., None], mode="complete").Q[:, :, 1:]
     return following(across).swapaxes(1, 2) @ factors @ across
 
 
@@ -123,10 +142,11 @@ def _parts_for_modes(at: Evaluation, decay_intervals: int) -> np.ndarray:
     return np.ceil(np.maximum(for_growth, for_decay) + TINY).astype(int)
 
 
-def _saltations(at: Evaluation, arriving: Float[np.ndarray, "edges state"]) -> Float[np.ndarray, "edges state state"]:
+def _saltations(at: Evaluation) -> Float[np.ndarray, "edges state state"]:
     """The saltation matrices (Aizerman and Gantmakher, 1958). A disturbed motion meets a switch early or late, and
     meanwhile moves with the other side's velocity."""
     cycle = at.cycle
+    arriving = _arriving_velocities(cycle)
     gradients = cycle.states_of(at.of_events(at.equation.events.by_jet))
     approach = (gradients * arriving).sum(axis=1) + at.of_events(at.equation.events.by_time)
     jumps = cycle.velocities_of(cycle.jets[:, START]) - arriving
