@@ -176,9 +176,9 @@ def _linearized_intervals(at: Evaluation) -> Intervals:
     by_data = cycle.to_jets[:, :nodes, None].swapaxes(3, 4) @ by_jet  # The chain rule, through the jets.
     blocks = by_data.reshape(count, nodes * unknowns, entries, unknowns)
 
-    nodal = blocks[:, :, :nodes]
-    row_scales = (abs(nodal) * cycle.sizes[0]).max(axis=(2, 3))[..., None]
-    inverses = np.linalg.inv(nodal.reshape(count, nodes * unknowns, -1) / row_scales) / row_scales.swapaxes(1, 2)
+    row_scales = (abs(by_jet) * cycle.sizes).sum(axis=(3, 4)).reshape(count, -1, 1)
+    inverses = np.linalg.inv(blocks[:, :, :nodes].reshape(count, nodes * unknowns, -1) / row_scales)
+    inverses /= row_scales.swapaxes(1, 2)
 
     width_changes, start_changes = _edge_motions(cycle)
     by_width = (by_jet * cycle.jets_by_width[:, :nodes, None]).sum(axis=(3, 4))

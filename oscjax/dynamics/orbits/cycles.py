@@ -30,8 +30,7 @@ MIN_INTERVALS = 4  # With fewer, an edge's two neighbours would be too closely r
 
 # The nodes of the rule with which a cycle is found, and of that with which it is checked. An interval's dense solve
 # costs the cube of nodes times unknowns, so larger systems do better with more intervals of a lower degree.
-_FEW_UNKNOWNS = 6
-_NODES_FOR_FEW = (14, 18)
+_NODES_BY_UNKNOWNS = {2: (14, 18), 6: (11, 14)}  # By the most unknowns for which they are used.
 _NODES_FOR_MANY = (8, 11)
 
 _MIN_SWING = 1e-4  # Of an unknown's magnitude. A smaller variation is too near to rounding to be a scale for errors.
@@ -41,7 +40,8 @@ _PEAK_NEWTON_STEPS = 3
 
 def rules_for(orders: tuple[int, ...]) -> tuple[Rule, Rule]:
     """The coarse and the fine rule. Radau's nodes damp the stiff modes that Gauss's would carry round the cycle."""
-    coarse, fine = _NODES_FOR_FEW if len(orders) <= _FEW_UNKNOWNS else _NODES_FOR_MANY
+    fitting = (nodes for most, nodes in _NODES_BY_UNKNOWNS.items() if len(orders) <= most)
+    coarse, fine = next(fitting, _NODES_FOR_MANY)
     return radau_rule(coarse, max(orders)), radau_rule(fine, max(orders))
 
 

@@ -21,7 +21,7 @@ _AIMED_LOAD = 0.75  # It leaves room for the orbit to change before the mesh mus
 _MIN_LOAD = 0.35  # An estimate says little about an interval that is more than twice as wide.
 _MAX_LOAD = 3.0  # Nor does that on an unresolved interval justify more than four parts at once.
 _WASTEFUL_SHARE = 0.7  # A mesh is replaced if one with this share of its intervals would do.
-_MIN_SHARE = 1e-13  # Of the period. The phases could not tell the points of a narrower interval apart.
+MIN_SHARE = 1e-13  # Of the period. The phases could not tell the points of a narrower interval apart.
 
 _NOISE_ROUNDOFFS = 20.0  # Terms below this many roundings of the values are noise.
 _COEFFICIENT_TOLERANCE = 1e-6  # At the edges, the error of a linear equation is about the square of this.
@@ -29,15 +29,19 @@ _EXPONENT_PER_NODE = 0.6  # Up to here, the polynomials follow a mode that grows
 _MAX_VISIBLE_DECAY = 30.0  # A mode with more e-foldings is lost in rounding before its interval ends.
 
 
-def loads_of(cycle: Cycle, at: Evaluation, tolerance: float) -> Loads:
-    """What the solution asks of the mesh, and what its linearisation does. `at` is at `cycle`, or close to it."""
+def loads_of(cycle: Cycle, at: Evaluation, tolerance: float, pulse_share: float) -> Loads:
+    """What the solution asks of the mesh, and what its linearisation does. `at` is at `cycle`, or close to it.
+
+    The search for unseen pulses splits no interval below `pulse_share`.
+    """
     nodes = cycle.rule.count
     ratios = np.maximum(_solution_errors(cycle) / tolerance, _coefficient_errors(at) / _COEFFICIENT_TOLERANCE)
     for_errors = np.minimum(ratios ** (1 / nodes), _MAX_LOAD)
     for_modes = active_exponents(at) / (_EXPONENT_PER_NODE * nodes)
     for_pulses = pulse_risk(at.equation.values.pulse_arguments[:, :nodes].swapaxes(0, 1)).max(axis=1, initial=0)
+    for_pulses = np.minimum(for_pulses, cycle.shares / pulse_share)
     loads = np.max([for_errors, for_modes, np.minimum(for_pulses, _MAX_LOAD), MIN_INTERVALS * cycle.shares], axis=0)
-    return np.where(cycle.shares > _MIN_SHARE, np.maximum(loads, _MIN_LOAD), _MIN_LOAD)
+    return np.where(cycle.shares > MIN_SHARE, np.maximum(loads, _MIN_LOAD), _MIN_LOAD)
 
 
 def active_exponents(at: Evaluation) -> Float[np.ndarray, " intervals"]:

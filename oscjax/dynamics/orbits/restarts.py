@@ -20,6 +20,7 @@ from oscjax.dynamics.orbits.problem import CycleProblem
 from oscjax.dynamics.orbits.rest_points import RestPoint, first_rest_point
 from oscjax.dynamics.orbits.solver import solve_cycle
 from oscjax.numerics.continuation import arcs_from
+from oscjax.solvers import radau_rule
 
 _MAX_STEPS = 200  # Between two neighbouring points of a curve, where a few are usual.
 _ARRIVED = 1e-10
@@ -42,7 +43,7 @@ class PackedCycles(Record):
     def cycle(self, index: int, orders: tuple[int, ...], row: Row) -> Cycle:
         own = slice(*self.first_intervals[index : index + 2])
         return Cycle(
-            rule=rules_for(orders)[1],
+            rule=radau_rule(self.data.shape[1] - max(orders), max(orders)),
             orders=orders,
             period=float(row.period),
             parameter=float(row.parameter),

@@ -34,6 +34,9 @@ COLD_NEWTON_STEPS = 25  # From a rough start. What has not converged by then is 
 
 _LOCAL_TOLERANCE_SHARE = 0.1  # Of the global one.
 _MAX_MESH_TOLERANCE = 1e-8  # At these degrees a looser one saves few intervals, and misplaces bifurcations.
+# Along a branch, a pulse that has been resolved stays so. New ones in the state are sought on intervals down to this
+# share: closing in on each zero of a divisor, as in x/(1 - exp(-x)), would take a dozen intervals at every step.
+_STEP_PULSE_SHARE = 0.01
 _MAX_ROUNDS = 40  # Enough to close in on a singular point, such as that of abs(y)^1.5.
 _EQUIDISTRIBUTED_ROUNDS = 2  # Later rounds only split.
 _MAX_PLACEMENTS = 6  # Events that keep moving belong to a motion that sticks at a switch.
@@ -163,7 +166,9 @@ def _root(problem: CycleProblem, cycle: Cycle, constraint: Constraint, max_steps
 
 def _remeshed(root: Root, tolerance: float, earlier_rounds: int) -> Cycle | None:
     """The cycle on a better mesh, or None if its own is good."""
-    loads = meshes.loads_of(root.cycle, root.jacobian.at, tolerance)
+    at = root.jacobian.at
+    is_autonomous_step = root.jacobian.constraint.normal is not None and not at.problem.is_driven
+    loads = meshes.loads_of(root.cycle, at, tolerance, _STEP_PULSE_SHARE if is_autonomous_step else meshes.MIN_SHARE)
     if loads.max() <= 1 and (earlier_rounds or not meshes.is_wasteful(root.cycle, loads)):
         return None
     if earlier_rounds < _EQUIDISTRIBUTED_ROUNDS:
