@@ -38,13 +38,14 @@ def test_a_wall_that_is_suddenly_heated_in_a_stream(tmp_path):
         ("2*u_t = u_xx", "u(x,0) = abs(x - 0.5); u(0,t) = 0.5; u_x(2,t) = 0", [0.5, 2], 0.5),
         ("u_t = 3*u_xx - u^3", "u(x,0) = x*(2 - x); u(0,t) = u(2,t); u_x(0,t) = u_x(2,t)", [0], 3),
         ("u_t + x^2*u_xx = 0", "u(x,1) = max(x - 1.5, 0); u(0,t) = 0; u(2,t) = 0.5", [1.5], 2.25),
+        ("u_t = u_xx", "u(x,0) = 1; u(0,t) = u(2,t) = 0", [0, 2], 1),
         ("u_t = u_xx", "u(x,0) = sin(pi*x); u(0,t) = 0; u(2,t) = 0", [], None),
     ],
 )
 def test_the_singular_places_and_their_diffusivity(equation, conditions, places, diffusivity, x64):
     problem = oscjax.Problem(equation, conditions, BOX)
     loss = oscjax.pinn.loss(problem, trial="soft")
-    found = singularities_of(loss, form_of(problem), [loss.condition_names[1] == "u(0,t) = u(2,t)", False])
+    found = singularities_of(loss, form_of(problem), ["u_x(0,t) = u_x(2,t)" in conditions, False])
     assert ([] if found is None else found.places.tolist()) == pytest.approx(places)
     assert found is None or found.diffusivities == pytest.approx(diffusivity)
 

@@ -28,16 +28,18 @@ _SEPARATOR = re.compile(r"[;\n]|,(?![^()]*\))")  # Between statements. A comma i
 def periodic_orders(problem: Problem, form: Form, points: np.ndarray) -> dict[tuple[int, int], set[int]]:
     """By unknown and axis, the orders of the derivatives that a condition says are equal at both ends.
 
-    `points` are where that is checked. An unknown whose value is not periodic is left out.
+    `points` are where that is checked. An unknown whose value is not periodic is left out, and so are ends that are
+    equal only in having the same given value, as in u(0) = u(1) = 0.
     """
     found: dict[tuple[int, int], set[int]] = {}
     if not form.conditions.uses or not is_linear(form.conditions):
         return found
     ones = np.ones(len(form.conditions.terms))
     at_zero, at_one = (linearized(form.conditions, points, values, form.params)[0] for values in (0 * ones, ones))
+    given = {terms[0] for terms in condition_terms(form) if len(terms) == 1}
     for row, terms in enumerate(condition_terms(form)):
         axis = face_axis(terms)
-        if axis is None or len(terms) != 2 or terms[0][:2] != terms[1][:2]:
+        if axis is None or len(terms) != 2 or terms[0][:2] != terms[1][:2] or not given.isdisjoint(terms):
             continue
         joins_the_ends = fixed_coordinates(terms, axis) == set(problem.domain[problem.axes[axis]])
         is_along_axis = sum(terms[0].orders) == terms[0].orders[axis]
@@ -103,11 +105,12 @@ def require_enough_conditions(problem: Problem, form: Form) -> None:
 
 
 def condition_names(problem: Problem, count: int) -> tuple[str, ...]:
-    """Each of the `count` conditions as it was typed, or else by its number."""
-    source = problem.conditions.text if isinstance(problem.conditions, Relations) else ""
-    statements = [statement.strip() for statement in _SEPARATOR.split(source) if statement.strip()]
-    if len(statements) == len(set(statements)) == count:
-        return tuple(statements)
+    """Each of the `count` conditions as it was typed; in a text with chains, as it was understood; or by its number."""
+    if isinstance(problem.conditions, Relations):
+        typed = [statement.strip() for statement in _SEPARATOR.split(problem.conditions.text) if statement.strip()]
+        for statements in (typed, problem.conditions.understood.split("; ")):
+            if len(statements) == len(set(statements)) == count and all("=" in each for each in statements):
+                return tuple(statements)
     return tuple(f"condition {number}" for number in range(1, count + 1))
 
 

@@ -16,7 +16,7 @@ from oscjax.core import precision
 from oscjax.core.arrays import PyTree, Scalar, namespace
 from oscjax.core.checks import positive_number, require_choice
 from oscjax.core.compiling import jit_for_host
-from oscjax.equations.analysis.forms import Form, form_of, parameters_of, require_parameters_used
+from oscjax.equations.analysis.forms import Form, as_problem, form_of, parameters_of, require_parameters_used
 from oscjax.equations.analysis.scales import Scales, scales_of
 from oscjax.equations.analysis.structure import conditions_needed, initial_point, is_linear, time_axis
 from oscjax.equations.problem import Problem
@@ -88,7 +88,7 @@ def loss(
         raise ValueError(f"trial is 'hard', 'soft', a formula in the network N or a function, not {trial!r}.")
     if network is not None:
         require_module(network)
-    stated, learnt = _with_starting_values(problem, learn)
+    stated, learnt = _with_starting_values(as_problem(problem, None, None, None), learn)
     stated = settled(stated)
     require_parameters_used(stated, trial=trial)
     bounds = bounds_of(stated)

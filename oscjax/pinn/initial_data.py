@@ -35,7 +35,9 @@ def singularities_of(loss: Loss, form: Form, is_periodic: Sequence[bool]) -> Sin
     probes[:, loss.time] = start
     residuals = _conditions_on_initial_values(loss, initial_rows, probes)
     is_broken = ~(abs(residuals).max(axis=0) < _AGREES)
-    broken = [terms for terms, flag in zip(condition_terms(form), is_broken, strict=True) if flag]
+    suspects = {term for terms, flag in zip(condition_terms(form), is_broken, strict=True) if flag for term in terms}
+    # Of u(0) = u(1) = 0, the first half may hold and the second not. Then both ends disagree with the initial values.
+    broken = [terms for terms in condition_terms(form) if not suspects.isdisjoint(terms)]
 
     candidates = []
     for unknown, axis in diffusing:

@@ -10,9 +10,10 @@ import numpy as np
 from oscjax.core import precision
 from oscjax.core.arrays import Flag, Scalar, namespace
 from oscjax.core.compiling import jit_for_host
-from oscjax.equations.analysis.forms import Form, parameters_of
+from oscjax.equations.analysis.forms import Form, as_problem, parameters_of
 from oscjax.equations.analysis.structure import conditions_needed
 from oscjax.equations.problem import Problem
+from oscjax.equations.settling import settled
 from oscjax.numerics.sampling import golden_fractions, low_discrepancy
 from oscjax.pinn import accuracy, construction
 from oscjax.pinn.accuracy import Corrected, Estimate
@@ -37,6 +38,7 @@ def measured(solution: PinnSolution, problem: Problem) -> PinnSolution:
     """
     if solution.edges is not None or solution.correction is not None or not isinstance(solution.form, Trial):
         raise ValueError("measured takes the solution of one network, from loss.solution. This one has its error.")
+    problem = settled(as_problem(problem.replace(params=solution.params), None, None, None))
     with precision.float64():
         problem, form = construction.completed(
             problem.replace(params={name: solution.params[name] for name in parameters_of(problem)})
