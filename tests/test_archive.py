@@ -48,14 +48,13 @@ def test_any_nest_comes_back_as_it_went(path, nest):
         np.testing.assert_array_equal(found, expected, strict=True)
 
 
-@pytest.mark.parametrize("folder", [SAVED, SAVED / "version_2"], ids=["version_1", "version_2"])
-def test_every_kind_of_result_has_a_saved_file_that_opens(folder):
+def test_every_kind_of_result_has_a_saved_file_and_all_of_them_open():
     public = [getattr(oscjax, name) for name in oscjax.__all__]
     results = [kind for kind in public if isinstance(kind, type) and issubclass(kind, oscjax.Result)]
     kinds = {kind for kind in results if not any(kind in other.__bases__ for other in results)}
-    opened = [oscjax.load(file) for file in folder.glob("*.oscjax")]
+    opened = [oscjax.load(file) for file in SAVED.rglob("*.oscjax")]
     assert kinds <= set(map(type, opened))
-    assert all(result.summary() for result in opened)
+    assert all(result.summary() for result in opened if isinstance(result, oscjax.Result))
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import scipy.optimize
 import scipy.signal
+import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -323,11 +324,47 @@ def test_the_compiled_pass_hands_on_a_clipped_signal():
     assert fit(UNIT, y, modes=1, damped=False).amplitude == pytest.approx([1], rel=0.02)
 
 
-def test_modes_that_imitate_a_drive_that_stops_are_named():
-    y = np.exp(-5 * np.maximum(UNIT - 0.3, 0)) * ringing(UNIT, (30, 1, 0)) + ringing(UNIT, noise=0.02)
-    assert "overlap" in fit(UNIT, y, throw=False).summary()
-    assert_modes(fit(UNIT, y, window=(0.3, 1)), (30, 1, 5))
-    assert "overlap" not in fit(UNIT, ringing(UNIT, (10, 1, 1), (20, 1, 1), (30, 1, 1), noise=0.02)).summary()
+def test_modes_that_imitate_a_chirp_are_named():
+    assert "overlap" in fit(UNIT, np.cos(2 * np.pi * (30 * UNIT + 2 * UNIT**2)) + ringing(UNIT, noise=0.2)).summary()
+
+
+def test_harmonics_are_named():
+    ring = fit(UNIT, ringing(UNIT, (10, 1, 1), (20, 0.5, 1), (30, 0.3, 1), (47, 0.2, 1), noise=0.02))
+    assert ring.harmonic.tolist() == [1, 2, 3, 1] and "overlap" not in ring.summary()
+    assert ring.summary().splitlines()[2].startswith("Mode 3 (harmonic 3 of mode 1): frequency 30.0")
+
+
+def test_the_first_mode_is_the_one_that_swings():
+    assert fit(UNIT, ringing(UNIT, (0, 30, 5), (23, 0.3, 0), noise=0.02)).frequency == pytest.approx([23, 0], abs=0.1)
+
+
+@pytest.mark.parametrize("noise", [0, 1e-3])
+def test_twelve_modes_in_128_samples(noise):
+    modes = [(5 + 4.6 * i + np.sin(i), 1, 2 + 0.8 * i) for i in range(12)]
+    t = np.linspace(0, 1, 128)
+    assert_modes(fit(t, ringing(t, *modes, noise=noise)), *modes)
+
+
+@pytest.mark.parametrize("stamps", ["milliseconds", "late", "repeated", "truly uneven"])
+def test_rounded_and_jittered_times_are_even_sampling(stamps):
+    t = np.arange(400) / 30
+    late = t + np.random.default_rng(0).uniform(0, 0.01, 400)
+    given = {"milliseconds": t.round(3), "late": late, "repeated": t.round(1), "truly uneven": late}[stamps]
+    ring = fit(given, ringing(late if stamps == "truly uneven" else t, (2.3, 1, 0.2), noise=0.001))
+    assert ring.frequency == pytest.approx([2.3], rel=3e-4) and ring.noise == pytest.approx(0.001, rel=0.1)
+    assert ring.searched[1] < 16 and ring.retimed == (stamps != "truly uneven")
+
+
+def test_bands_and_formulas_match_the_covariance():
+    ring = fit(UNIT, ringing(UNIT, (9, 1, 2), noise=0.05))
+    wave = np.exp((2j * np.pi * ring.frequency - ring.decay) * 0.3 + 1j * ring.phase)[0]
+    turned = ring.amplitude[0] * wave
+    slopes = np.array([1, 0, -0.6 * np.pi * turned.imag, wave.real, -turned.imag, -0.3 * turned.real])
+    half_width = scipy.stats.t.ppf(0.95, ring.dof) * np.sqrt(slopes @ ring.covariance @ slopes)
+    assert ring.band(0.3, level=0.9) == pytest.approx((ring(0.3) - half_width, ring(0.3) + half_width), rel=1e-6)
+    assert ring.derive("m*omega[0]", m=2) == pytest.approx((2 * ring.omega[0], 2 * ring.stderr.omega[0]))
+    assert ring.derive("damping_ratio[0]") == pytest.approx((ring.damping_ratio[0], ring.stderr.damping_ratio[0]))
+    assert ring.damping_ratio[0] == pytest.approx(2 / np.hypot(2, 18 * np.pi), rel=0.03)
 
 
 def test_a_window_may_be_dates_or_durations():

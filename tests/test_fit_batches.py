@@ -132,6 +132,7 @@ def test_a_saved_file_still_opens():
     ring = oscjax.load(Path(__file__).parent / "saved/Oscillation.oscjax")
     np.testing.assert_allclose(ring(T), 0.4 + 1.5 * np.exp(-0.35 * T) * np.cos(2 * np.pi * 1.7 * T + 0.6), atol=1e-9)
     assert ring.frequency == pytest.approx([1.7]) and "1 mode" in ring.summary()
+    assert ring.stderr.damping_ratio.shape == (1,) and ring.backbone()["decay"] == pytest.approx(0.35)
 
 
 def test_plots():

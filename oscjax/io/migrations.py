@@ -7,6 +7,8 @@ yet released, and otherwise to a new one. Keep a file of the old version in `tes
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 
 class SavedRecord(NamedTuple):
     """A record as a file holds it: its class's name, and its fields, which are already read and migrated."""
@@ -54,6 +56,15 @@ def _oscillation_in_white_noise(record: SavedRecord) -> SavedRecord:
     return SavedRecord(record.kind, record.fields | {"correlated": never, "heteroscedastic": never, "window": None})
 
 
+def _oscillation_of_version_3(record: SavedRecord) -> SavedRecord:
+    """Version 2 had no error for the damping ratio, ζ = 1 / √(1 + 4 quality²)."""
+    stderr = record.fields["stderr"]
+    with np.errstate(all="ignore"):
+        quality = np.pi * record.fields["frequency"] / record.fields["decay"]
+        error = np.nan_to_num(4 * abs(quality) * (1 + 4 * quality**2) ** -1.5 * stderr.quality)
+    return SavedRecord(record.kind, record.fields | {"stderr": stderr.replace(damping_ratio=error)})
+
+
 # For each version after the first: by a record's kind in the version before, the step that brings it to this one.
 MIGRATIONS: Mapping[int, Mapping[str, Migration]] = {
     2: {
@@ -63,7 +74,7 @@ MIGRATIONS: Mapping[int, Mapping[str, Migration]] = {
         "Polynomial": _approximation_of_version_2,
         "Oscillation": _oscillation_in_white_noise,
     },
-    3: {},
+    3: {"Oscillation": _oscillation_of_version_3},
 }
 VERSION = max(MIGRATIONS)
 

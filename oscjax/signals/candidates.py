@@ -15,14 +15,16 @@ from jaxtyping import Float
 
 from oscjax.core.arrays import AnyArray
 from oscjax.signals.model import SignalModel
-from oscjax.signals.penalties import CORRELATION_PENALTY, model_penalty
+from oscjax.signals.penalties import CORRELATION_PENALTY, is_structured, model_penalty
 from oscjax.signals.projection import Projection
 from oscjax.signals.refinement import decay_limits
+from oscjax.signals.spectrum import PeriodogramCache
 
 FEW_SAMPLES = 20  # In a record no longer than this, even a true mode may last only a few samples.
 _GUARD = 1e-15  # Keeps logarithms and quotients finite at a correlation of ±1.
 _MIN_SPARE_SAMPLES = 0.1  # Keeps the small-sample factor finite, and large, for a model that interpolates.
 _MAX_PERFECT_VARIANCE = 1e-20  # Of the scaled values: residuals of 1e-10 are those of the arithmetic.
+_OVERLAP_CYCLES = 2.5  # Modes overlap within so many Fourier bins, and their linewidths.
 # The modes' energies over that of their sum. True modes that are close do cancel in part, and leave white residuals.
 _MAX_CANCELLATION = 3000.0
 _MAX_CANCELLATION_IF_CORRELATED = 10.0
@@ -118,6 +120,16 @@ class Candidate:
         return self.is_exact and self.cost < _MAX_PERFECT_VARIANCE * self.count
 
     @property
+    def overlaps(self) -> int:
+        """How many modes overlap the strongest. None do if they leave nothing but the arithmetic's rounding errors."""
+        if len(self.model.modes) < 2 or not math.isfinite(self.cost) or self.is_perfect:
+            return 0
+        frequencies, decays = self.model.rates.reshape(2, -1)
+        main = self.energies.argmax()
+        is_near = abs(frequencies - frequencies[main]) < _OVERLAP_CYCLES + (abs(decays) + abs(decays[main])) / np.pi
+        return int(is_near.sum()) - 1
+
+    @property
     def is_degenerate(self) -> bool:
         """Whether modes imitate something else: one lasts a sample or two, or large ones nearly cancel."""
         signal = self.projection.signal
@@ -130,3 +142,13 @@ class Candidate:
         energy_of_sum = np.sum(self.projection.mode_vectors.sum(axis=1) ** 2)
         limit = _MAX_CANCELLATION_IF_CORRELATED if self.correlation else _MAX_CANCELLATION
         return bool(self.energies.sum() > limit * energy_of_sum)
+
+
+def has_structured_residuals(best: Candidate, spectra: PeriodogramCache) -> bool:
+    """Whether the residuals are clearly not white."""
+    if best.is_exact or not math.isfinite(best.cost):
+        return False
+    periodogram = spectra.at(best.model.onset)
+    gains = periodogram.gains(best.projection.residuals) / best.variance
+    frequency = periodogram.frequencies[gains.argmax()]
+    return bool(is_structured(best.projection.signal.times, best.count, best.correlation, gains.max(), frequency))

@@ -3,13 +3,15 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from oscjax.core.arrays import AnyArray, namespace
-from oscjax.signals.modal_sum import StandardErrors
+from oscjax.core.arrays import AnyArray, finite_or_zero, namespace
+from oscjax.signals.modal_sum import StandardErrors, damping_ratio
 from oscjax.signals.oscillation import Oscillation
 from oscjax.signals.parameters import ParameterLayout
+from oscjax.signals.ringdown import Ringdown, gathered_ringdowns
 
 _BY_PARAMETER = ("values", "errors", "correlation")
 _BY_MODE = ("alias", "drift", "snr")
@@ -38,7 +40,9 @@ class Estimates(NamedTuple):
     heteroscedastic: Bool[AnyArray, " signals"]
     outliers: Int[AnyArray, " signals"]
     faults: Int[AnyArray, " signals"]
+    retimed: Bool[AnyArray, " signals"]
     searched: Float[AnyArray, "signals 2"]
+    ringdown: Ringdown | None = None
 
     @property
     def layout(self) -> ParameterLayout:
@@ -46,8 +50,8 @@ class Estimates(NamedTuple):
         return ParameterLayout(self.values.shape[-1] - ParameterLayout(0, modes).size, modes)
 
     def map(self, function: Callable[[AnyArray], Any]) -> "Estimates":
-        """`function` applied to each field."""
-        return Estimates(*map(function, self))
+        """`function` applied to each array."""
+        return jax.tree.map(function, self)
 
 
 class FittedRows(NamedTuple):
@@ -86,6 +90,7 @@ def unfitted(count: int, layout: ParameterLayout) -> Estimates:
         heteroscedastic=np.zeros(count, bool),
         outliers=np.zeros(count, int),
         faults=np.zeros(count, int),
+        retimed=np.zeros(count, bool),
         searched=unknown(2),
     )
 
@@ -106,9 +111,10 @@ def gathered(parts: Sequence[FittedRows], count: int, least: ParameterLayout) ->
         for name, field in part._asdict().items():
             if name in _BY_MODE:
                 getattr(whole, name)[rows, : field.shape[-1]] = field
-            elif name not in _BY_PARAMETER:
+            elif name not in (*_BY_PARAMETER, "ringdown"):
                 getattr(whole, name)[rows] = field
-    return whole
+    ringdowns = [(rows, part.ringdown) for rows, part in parts if part.ringdown is not None]
+    return whole._replace(ringdown=gathered_ringdowns(ringdowns, count))
 
 
 def as_oscillation(estimates: Estimates, **other_fields: Any) -> Oscillation:
@@ -121,12 +127,16 @@ def as_oscillation(estimates: Estimates, **other_fields: Any) -> Oscillation:
     decay = values["decay"]
     xp = namespace(frequency)
 
-    # The errors of the period and of the quality factor follow to first order (the delta method).
+    # The errors of the period, the quality factor and the damping ratio follow to first order (the delta method).
     linked = estimates.correlation[..., layout.indices("frequency"), layout.indices("decay")]
     with np.errstate(all="ignore"):
         of_frequency = errors["frequency"] / frequency
         of_decay = errors["decay"] / decay
         of_quality = xp.sqrt(abs(of_frequency**2 + of_decay**2 - 2 * linked * of_frequency * of_decay))
         quality_error = xp.where(decay == 0, 0, abs(np.pi * frequency / decay) * of_quality)
-        stderr = StandardErrors(**errors, period=of_frequency / frequency, quality=quality_error)
+        ratio = damping_ratio(frequency, decay)
+        ratio_error = finite_or_zero(abs(ratio) * (1 - ratio**2) * of_quality)
+        stderr = StandardErrors(
+            **errors, period=of_frequency / frequency, quality=quality_error, damping_ratio=ratio_error
+        )
     return Oscillation(inputs=("t",), stderr=stderr, **values, **fields, **other_fields)

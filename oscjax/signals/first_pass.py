@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -70,7 +71,7 @@ def first_pass(batch: RawBatch, options: FitOptions) -> Iterator[FittedRows]:
             if accepted.all():
                 yield FittedRows(rows, estimates)
             elif accepted.any():
-                yield FittedRows(rows[accepted], Estimates(*(field[accepted] for field in estimates)))
+                yield FittedRows(rows[accepted], estimates.map(operator.itemgetter(accepted)))
             rows = rows[~accepted]
             if len(rows) <= min(_MIN_SHARE_FOR_DAMPED_PASS * chunk_size, _MAX_SIGNALS_WITHOUT_DAMPED_PASS):
                 break
@@ -209,5 +210,6 @@ def _estimates(
         heteroscedastic=noise.heteroscedastic,
         outliers=np.zeros(count, int),
         faults=np.zeros(count, int),
+        retimed=np.zeros(count, bool),
         searched=np.full((count, 2), times.axis.band) / times.axis.span,
     )

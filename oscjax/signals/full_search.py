@@ -7,17 +7,20 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from oscjax.signals.candidates import Candidate
-from oscjax.signals.conversion import Diagnostics, estimates_of
+from oscjax.signals.candidates import Candidate, has_structured_residuals
+from oscjax.signals.contest import best_account
+from oscjax.signals.conversion import Diagnostics, estimates_of, origin
 from oscjax.signals.estimates import Estimates
 from oscjax.signals.inputs import RawSignal, Unfittable
 from oscjax.signals.noise import Uncertainty, classical_uncertainty, modelled_uncertainty
 from oscjax.signals.options import FitOptions
-from oscjax.signals.penalties import is_structured, outlier_threshold
-from oscjax.signals.pruning import pruned
+from oscjax.signals.penalties import outlier_threshold
+from oscjax.signals.pruning import follows_baseline, pruned
 from oscjax.signals.refinement import Effort, refine
-from oscjax.signals.restarts import select_model
-from oscjax.signals.robust import deviations, select_robustly
+from oscjax.signals.retiming import best_timed
+from oscjax.signals.ringdown_estimates import ringdown_estimates
+from oscjax.signals.ringdown_fit import RingdownFit
+from oscjax.signals.robust import deviations
 from oscjax.signals.scaling import ScaledSignal, scaled_signal
 from oscjax.signals.spectrum import PeriodogramCache
 
@@ -26,7 +29,7 @@ _TO_STATISTICAL_ERROR = Effort(tolerance=1e-3, max_steps=12)  # Within 3% of a s
 _MAX_SAMPLES_TO_ROUNDING = 5000  # Beyond this, the last digits cost too much time.
 _ARITHMETIC_VARIANCE = 1e-26  # Of the scaled values. No further step can lower it.
 
-# A decay is a mere drift if the residuals are this correlated, it is this slight, and it lowers the cost this little.
+# A growth is a mere drift if the residuals are this correlated, it is this slight, and it lowers the cost this little.
 _MIN_DRIFT_CORRELATION = 0.5
 _MAX_DRIFT_E_FOLDINGS = 0.3
 _MAX_DRIFT_COST_RATIO = 1.15
@@ -42,20 +45,29 @@ class _FinalFit(NamedTuple):
 def fit_signal(raw: RawSignal, options: FitOptions) -> Estimates:
     """The estimates for one signal. Raises `Unfittable` if its samples cannot determine the model."""
     with np.errstate(all="ignore"):
-        signal = scaled_signal(raw, options)
-        search, best = select_robustly(signal, options) if options.robust else select_model(signal, options)
+        signal = best_timed(scaled_signal(raw, options), options)
+        account = best_account(signal, options)
+        if isinstance(account, RingdownFit):
+            return ringdown_estimates(account, options)
+        search, best = account
         _require_model(best, options)
         final = _finished(best, search.spectra, options)
         if not final.uncertainty.is_white:
-            simpler = pruned(best, search.spectra, options)
-            if simpler is not best:
-                best = simpler
+            revised = pruned(best, options, heteroscedastic=final.uncertainty.heteroscedastic)
+            if revised is not best:
+                best = revised
                 final = _finished(best, search.spectra, options)
+        onset = best.model.onset
         diagnostics = Diagnostics(
             aliases=np.array([search.alias(best, index) for index in range(len(best.model.modes))]),
             drifts=final.drifts,
+            energies=np.where(follows_baseline(final.optimum), 0, final.optimum.energies),
+            parameter_count=final.optimum.model.parameter_count,
             structured=final.is_structured,
             outliers=_count_outliers(signal, final.optimum),
+            converged=final.optimum.projection.converged or final.optimum.is_exact,
+            t0=origin(signal, onset, len(signal.y)),
+            onset=signal.times.t[onset] if onset else -np.inf,
         )
         return estimates_of(final.optimum, final.uncertainty, diagnostics)
 
@@ -66,7 +78,7 @@ def _finished(best: Candidate, spectra: PeriodogramCache, options: FitOptions) -
     if options.damped is None:
         best, drifts = _without_drifts(best)
     optimum = _polished(best)
-    structured = _has_structured_residuals(optimum, spectra)
+    structured = has_structured_residuals(optimum, spectra)
     if options.white_noise:
         return _FinalFit(optimum, drifts, structured, classical_uncertainty(optimum))
     return _FinalFit(optimum, drifts, structured, modelled_uncertainty(optimum, is_structured=structured))
@@ -83,14 +95,14 @@ def _require_model(best: Candidate, options: FitOptions) -> None:
 
 
 def _without_drifts(best: Candidate) -> tuple[Candidate, Float[np.ndarray, " modes"]]:
-    """`best` without decays that are only a drift, and each mode's relative change in amplitude that is left out.
+    """`best` without growths that are only a drift, and each mode's relative change in amplitude that is left out.
 
-    Where the residuals wander, so may an amplitude. A slight change that explains little of the misfit is then no sign
+    Where the residuals wander, so may an amplitude. A slight growth that explains little of the misfit is then no sign
     of an exponential law, and the mean amplitude says more than one extrapolated to t0.
     """
     drifts = np.zeros(len(best.model.modes))
     for index, mode in enumerate(best.model.modes):
-        is_slight = mode.damped and not mode.cosine_only and abs(mode.decay) < _MAX_DRIFT_E_FOLDINGS
+        is_slight = mode.damped and not mode.cosine_only and -_MAX_DRIFT_E_FOLDINGS < mode.decay < 0
         if is_slight and best.correlation > _MIN_DRIFT_CORRELATION:
             model = best.model.replacing_mode(index, best.model.modes[index].steady())
             steady = Candidate(refine(best.projection.signal, model).projection)
@@ -114,12 +126,3 @@ def _count_outliers(signal: ScaledSignal, best: Candidate) -> int:
     if best.is_exact:
         return 0
     return int(np.sum(deviations(signal, best.projection) > outlier_threshold(signal.count)))
-
-
-def _has_structured_residuals(best: Candidate, spectra: PeriodogramCache) -> bool:
-    if best.is_exact:
-        return False
-    periodogram = spectra.at(best.model.onset)
-    gains = periodogram.gains(best.projection.residuals) / best.variance
-    frequency = periodogram.frequencies[gains.argmax()]
-    return bool(is_structured(best.projection.signal.times, best.count, best.correlation, gains.max(), frequency))

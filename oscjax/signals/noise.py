@@ -51,7 +51,7 @@ class BatchUncertainty(NamedTuple):
     heteroscedastic: Bool[np.ndarray, " signals"]
 
 
-class _FittedSamples(NamedTuple):
+class FittedSamples(NamedTuple):
     """A fit at each sample, in order of time.
 
     Attributes:
@@ -87,8 +87,8 @@ def modelled_uncertainty(best: Candidate, *, is_structured: bool) -> Uncertainty
         if not tests.fails_whiteness:
             return _in_nearly_white_noise(best, tests.correlation)
 
-    samples = _FittedSamples(x, projection.residuals, fitted + signal.centre / signal.scale, ringing)
-    return _sandwich(samples, projection.jacobian, projection.mode_vectors, projection.jacobian_at)
+    samples = FittedSamples(x, projection.residuals, fitted + signal.centre / signal.scale, ringing)
+    return uncertainty_from_samples(samples, projection.jacobian, projection.mode_vectors, projection.jacobian_at)
 
 
 def _in_nearly_white_noise(best: Candidate, correlation: np.ndarray) -> Uncertainty:
@@ -157,17 +157,20 @@ def _one_mode_uncertainty(
     jacobian = (weights * np.array(columns[: len(params)])).T
     fitted = params[OFFSET] + wave.real
     residuals = weights * (block.y[row, is_present] - fitted)
-    samples = _FittedSamples(x, residuals, fitted + block.low[row] / block.scale[row], wave.real)
-    return _sandwich(samples, jacobian, jacobian[:, [LOG_AMPLITUDE]], lambda segment: jacobian[segment])
+    samples = FittedSamples(x, residuals, fitted + block.low[row] / block.scale[row], wave.real)
+    return uncertainty_from_samples(samples, jacobian, jacobian[:, [LOG_AMPLITUDE]], lambda segment: jacobian[segment])
 
 
-def _sandwich(
-    samples: _FittedSamples,
+def uncertainty_from_samples(
+    samples: FittedSamples,
     jacobian: Float[np.ndarray, "rows fitted"],
     mode_vectors: Float[np.ndarray, "rows modes"],
     jacobian_at: Callable[[slice], Float[np.ndarray, "segment fitted"]],
 ) -> Uncertainty:
-    """`jacobian` and `mode_vectors` may be in any orthonormal basis. `jacobian_at` gives the rows of some samples."""
+    """The sandwich estimate. `jacobian` and `mode_vectors` may be in any orthonormal basis.
+
+    `jacobian_at` gives the rows of some samples.
+    """
     basis, root, is_free = whitening(jacobian, _RCOND)
     gain = _noise_gain_by_segments(samples, lambda segment: jacobian_at(segment) @ root)
     modes = basis.T @ mode_vectors
@@ -176,7 +179,7 @@ def _sandwich(
 
 
 def _noise_gain_by_segments(
-    samples: _FittedSamples, basis_at: Callable[[slice], Float[np.ndarray, "segment fitted"]]
+    samples: FittedSamples, basis_at: Callable[[slice], Float[np.ndarray, "segment fitted"]]
 ) -> NoiseGain:
     """The middle of the sandwich. `basis_at` gives some rows of an orthonormal basis of the Jacobian's columns."""
     count = len(samples.x)
@@ -196,7 +199,7 @@ def _noise_gain_by_segments(
     return NoiseGain(np.sum(matrices, axis=0), correlated, heteroscedastic)
 
 
-def _level_that_sets_noise(samples: _FittedSamples) -> Float[np.ndarray, " samples"]:
+def _level_that_sets_noise(samples: FittedSamples) -> Float[np.ndarray, " samples"]:
     """The fitted values or the ringing alone, whichever's magnitude goes more with that of the residuals.
 
     Noise may grow with the whole reading, as in counting, or with the motion about an arbitrary offset.

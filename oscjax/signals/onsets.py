@@ -38,8 +38,8 @@ def _rise_in_variance(y: Float[np.ndarray, " samples"], weights: Float[np.ndarra
     """The k with the least k log var(y[:k]) + (n - k) log var(y[k:]): seismology's AIC picker (Maeda, 1985)."""
     count = len(y)
     splits = np.arange(_MIN_SAMPLES_FOR_VARIANCE, count - _MIN_RINGING_SAMPLES)
-    scatter_from = _running_scatter(y[::-1], weights[::-1])[::-1]
-    before = _running_scatter(y, weights)[splits - 1] / (splits - 1)
+    scatter_from = running_scatter(y[::-1], weights[::-1])[::-1]
+    before = running_scatter(y, weights)[splits - 1] / (splits - 1)
     after = scatter_from[splits] / (count - splits)
     whole = scatter_from[0] / count
     floor = _VARIANCE_FLOOR * whole + TINY
@@ -59,7 +59,7 @@ def best_for_modes(projection: Projection) -> int:
     detrended = signal.y - projection.coefficients[:terms] @ signal.polynomials[:terms]
     ringing_squares = weights * (detrended - projection.ringing()) ** 2
     costs = np.cumsum(ringing_squares[::-1])[::-1][: 1 - _MIN_RINGING_SAMPLES]  # Of the samples from each onset on.
-    costs[1:] += _running_scatter(detrended, weights)[:-_MIN_RINGING_SAMPLES]  # Of those before it.
+    costs[1:] += running_scatter(detrended, weights)[:-_MIN_RINGING_SAMPLES]  # Of those before it.
     costs[1:_MIN_QUIET_SAMPLES] = np.inf
     if not projection.model.onset:
         costs[0] -= _MIN_NEW_ONSET_GAIN * projection.cost / len(signal.y)
@@ -72,7 +72,7 @@ def _first_at_same_time(signal: ScaledSignal, index: int) -> int:
     return int(x.searchsorted(x[index])) if x[index] < 1 else 0
 
 
-def _running_scatter(
+def running_scatter(
     y: Float[np.ndarray, " samples"], weights: Float[np.ndarray, " samples"]
 ) -> Float[np.ndarray, " samples"]:
     """For each k, the weighted sum of squares of y[:k + 1] about its mean."""

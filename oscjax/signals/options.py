@@ -28,6 +28,7 @@ class FitOptions:
     drop_faults: bool = True
     onset: bool = True
     white_noise: bool = False
+    is_traced: bool = False
 
     @property
     def max_degree(self) -> int:
@@ -38,6 +39,12 @@ class FitOptions:
     def may_decay(self) -> bool:
         """Whether modes are allowed to decay or grow."""
         return self.damped is not False
+
+    @property
+    def may_vary(self) -> bool:
+        """Whether modes may follow `laws`. Not if `modes` and `damped` state the model, or if shapes are fixed."""
+        is_stated = self.modes == 0 or (self.modes is not None and self.damped is not None)
+        return self.may_decay and not (is_stated or self.is_traced)
 
     @property
     def min_parameters(self) -> int:

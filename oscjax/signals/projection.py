@@ -124,6 +124,13 @@ class Projection:
         pieces = np.split(x, range(_BLOCK_SAMPLES, len(x), _BLOCK_SAMPLES))
         return np.concatenate([np.tensordot(amplitudes, self.waveforms.at(piece)) for piece in pieces])
 
+    def beyond_baseline(self, mode: int) -> Float[np.ndarray, " samples"]:
+        """One mode at every sample, weighted, and less the part that the trend could take over."""
+        values = self.signal.weights * self.ringing(mode)
+        values[: self.model.onset] = 0
+        trend = self.signal.weights * self.signal.polynomials[: self.model.degree + 1]
+        return values - np.linalg.solve(trend @ trend.T, trend @ values) @ trend
+
     def _by_rates(self, columns: Float[np.ndarray, "rows columns"]) -> Float[np.ndarray, "rows rates"]:
         """The model's derivatives by the rates, as combinations of the columns."""
         count = len(self.model.modes)

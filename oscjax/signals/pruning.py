@@ -1,8 +1,7 @@
-"""Backward elimination of what only follows the noise, once that is known to be correlated or of varying size.
+"""A second look at a sum of modes, by `evidence`, once its noise is known to be correlated or of varying size.
 
 The search allows for AR(1) noise of one variance. Band-limited noise, or noise that grows with the signal, still gets
-modes from it, which then disturb the true ones. Here each term must earn its penalty against the noise that the
-sandwich estimator finds along that term. The noise is estimated anew after each removal.
+modes from it, and the misfit of a steady mode that should decay passes there for correlation.
 
 The trend is left as it is: a term that is removed passes for more noise at low frequencies, which condemns the next.
 """
@@ -10,115 +9,109 @@ The trend is left as it is: a term that is removed passes for more noise at low 
 from collections.abc import Iterator
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from oscjax.signals.candidates import Candidate
+from oscjax.signals.evidence import cosine_transform, mode_costs, noise_floor, noise_length, spectrum_length
 from oscjax.signals.model import SignalModel
-from oscjax.signals.noise import Uncertainty, classical_uncertainty, modelled_uncertainty
 from oscjax.signals.options import FitOptions
-from oscjax.signals.penalties import mode_penalty, onset_penalty, parameter_penalty
+from oscjax.signals.penalties import model_penalty
 from oscjax.signals.refinement import refine
-from oscjax.signals.spectrum import PeriodogramCache
 
-_MAX_MODES_TRIED = 3  # In each round, the weakest against the noise.
-_MAX_WORK = 2e7  # Samples times parameters, over all rounds. It takes about a second or two.
+_MAX_WORK = 2e7  # Samples times parameters, over all refinements. It takes about a second.
 # A mode without which the cost rises by this factor describes the signal, even if it is not coherent enough to stand
 # out from its own sidebands, as with the sunspot cycle.
 _MAX_COST_RATIO = 1.25
-_SIDE_CYCLES = 12.0  # Fourier bins on each side of a mode. They give the noise's level there to about 30%.
-_MIN_SIDE_CYCLES = 4.0
-_MAX_SIDE_SHARE = 1 / 3  # Of the mode's frequency, so that a spectrum which rises towards 0 does not swamp it.
-_LOCAL_SAMPLES = 5  # The loudest noise is that of so many in a row: about as many as a false onset sets aside.
-_MAX_LINEAR_DECAY = 1.0  # E-foldings. Wald's test says little about a steady mode from further away.
+_MAX_MODES_TRIED = 5  # In each round, the weakest.
+_MAX_SLIGHT_DECAY = 1.0  # E-foldings. A faster one is not put in doubt.
+_VARIANCE_WINDOWS = 8  # In the record. The local variance is a running mean over one,
+_MIN_VARIANCE_SAMPLES = 12  # and over at least so many samples.
+
+# In cycles: wander has a mode below the first, and none above the second.
+_MAX_SLOWEST_FREQUENCY = 12.0
+_MAX_WANDER_FREQUENCY = 40.0
+_WANDER_COSINES = 256  # They reach well past that.
 
 
-def pruned(best: Candidate, spectra: PeriodogramCache, options: FitOptions) -> Candidate:
-    """`best` without the modes, decays and onset that its noise explains."""
+def pruned(best: Candidate, options: FitOptions, *, heteroscedastic: bool) -> Candidate:
+    """`best` without the modes, decays and onset that its noise explains, and with the decays that it does not."""
     signal = best.projection.signal
+    deviations = _local_deviations(best.projection.residuals) if heteroscedastic else 1.0
+    floor = noise_floor(best.projection.residuals / deviations, signal)
+
+    def length(fit: Candidate) -> float:
+        of_noise = noise_length(fit.projection.residuals / deviations, floor)
+        return float(of_noise + model_penalty(signal.times, fit.count, fit.model))
+
+    shortest = length(best)
+    changes = _changes(best, options)
     for _ in range(int(_MAX_WORK / (len(signal.y) * best.model.parameter_count))):
-        uncertainty = modelled_uncertainty(best, is_structured=True)
-        simpler = None if uncertainty.is_white else next(_simplifications(best, uncertainty, spectra, options), None)
-        if simpler is None:
+        model = next(changes, None)
+        if model is None:
             break
-        best = simpler
+        found = Candidate(refine(signal, model).projection)
+        is_major_loss = len(model.modes) < len(best.model.modes) and found.cost > _MAX_COST_RATIO * best.cost
+        if np.isfinite(found.cost) and not (is_major_loss or found.is_degenerate) and length(found) < shortest:
+            best = found
+            shortest = length(found)
+            changes = _changes(best, options)
     return best
 
 
-def _simplifications(
-    best: Candidate, uncertainty: Uncertainty, spectra: PeriodogramCache, options: FitOptions
-) -> Iterator[Candidate]:
-    if options.modes is None:
-        yield from _without_noise_mode(best, uncertainty, spectra)
-    if best.model.onset:
-        yield from _without_noise_onset(best, uncertainty)
-    if options.damped is None:
-        yield from _without_noise_decay(best, uncertainty)
-
-
-def _refitted(best: Candidate, model: SignalModel) -> Candidate:
-    return Candidate(refine(best.projection.signal, model).projection)
-
-
-def _without_noise_mode(best: Candidate, uncertainty: Uncertainty, spectra: PeriodogramCache) -> Iterator[Candidate]:
-    """By the likelihood ratio, since the amplitudes of close modes have large errors even where both are needed."""
-    signal = best.projection.signal
-    modes = best.model.modes
-    removable = [index for index, mode in enumerate(modes) if not mode.fixed]
-    levels = uncertainty.noise_levels
-    if removable and uncertainty.correlated:
-        levels = np.maximum(levels, _levels_beside_modes(best, spectra))
-    strengths = best.energies / levels
-    for index in sorted(removable, key=lambda index: strengths[index])[:_MAX_MODES_TRIED]:
-        simpler = _refitted(best, best.model.without_mode(index))
-        gain = (simpler.cost - best.cost) / (best.variance * levels[index])
-        is_major = uncertainty.correlated and simpler.cost > _MAX_COST_RATIO * best.cost
-        if not is_major and gain < mode_penalty(signal.times, best.count, modes[index]):
-            yield simpler
-
-
-def _levels_beside_modes(best: Candidate, spectra: PeriodogramCache) -> Float[np.ndarray, " modes"]:
-    """The residuals' mean spectrum on the higher side of each mode, or 0 where that cannot be told.
-
-    A mode at the edge of a band of noise moves the edge of the residuals' spectrum, and then seems to stand outside it.
-    The greater of the two sides is radar's remedy (greatest-of CFAR; Hansen and Sawyers, 1980).
-    """
-    periodogram = spectra.at(best.model.onset)
-    spectrum = periodogram.gains(best.projection.residuals) / (2 * best.variance)
-    levels = np.zeros(len(best.model.modes))
-    for index, mode in enumerate(best.model.modes):
-        width = min(_SIDE_CYCLES, _MAX_SIDE_SHARE * mode.frequency)
-        guard = 1 + abs(mode.decay) / (2 * np.pi)  # The mode has emptied a Fourier bin and its own half width.
-        edges = periodogram.frequencies.searchsorted(
-            mode.frequency + np.array([-guard - width, -guard, guard, guard + width])
-        )
-        sides = [side for side in (spectrum[edges[0] : edges[1]], spectrum[edges[2] : edges[3]]) if len(side)]
-        if width >= _MIN_SIDE_CYCLES:
-            levels[index] = max((side.mean() for side in sides), default=0.0)
-    return levels
-
-
-def _without_noise_onset(best: Candidate, uncertainty: Uncertainty) -> Iterator[Candidate]:
-    """By the likelihood ratio, against the noise along the quiet stretch or that where it is loudest.
-
-    Noise that grows with a ringdown is loudest in the first samples, which an onset would set aside.
-    """
-    jump = best.model.baseline_count - 1
-    along_jump = uncertainty.unit_covariance[jump, jump] / classical_uncertainty(best).unit_covariance[jump, jump]
-    local_variances = np.convolve(best.projection.residuals**2, np.ones(_LOCAL_SAMPLES) / _LOCAL_SAMPLES, "valid")
-    level = max(along_jump, local_variances.max() / best.variance)
-    simpler = _refitted(best, best.model._replace(onset=0))
-    if simpler.cost - best.cost < onset_penalty(best.count) * best.variance * level:
-        yield simpler
-
-
-def _without_noise_decay(best: Candidate, uncertainty: Uncertainty) -> Iterator[Candidate]:
-    """By Wald's test."""
+def _changes(best: Candidate, options: FitOptions) -> Iterator[SignalModel]:
+    """Without a weak mode; without the onset; with a decay more or less."""
     model = best.model
-    damped = [index for index, mode in enumerate(model.modes) if mode.damped]
-    variances = best.variance * uncertainty.unit_covariance.diagonal()
-    decay_variances = variances[len(variances) - len(damped) :]  # Decays are the last parameters.
-    for index, variance in zip(damped, decay_variances, strict=True):
+    by_energy = np.argsort(best.energies).tolist()
+    if options.modes is None:
+        yield from (model.without_mode(index) for index in by_energy[:_MAX_MODES_TRIED] if not model.modes[index].fixed)
+    if model.onset:
+        yield model._replace(onset=0)
+    for index in reversed(by_energy) if options.damped is None else ():
         mode = model.modes[index]
-        is_slight = mode.frequency and abs(mode.decay) < _MAX_LINEAR_DECAY
-        if is_slight and mode.decay**2 < parameter_penalty(best.count) * variance:
-            yield _refitted(best, model.replacing_mode(index, mode.steady()))
+        if mode.frequency and abs(mode.decay) < _MAX_SLIGHT_DECAY:
+            yield model.replacing_mode(index, mode.steady() if mode.damped else mode._replace(damped=True))
+
+
+def _local_deviations(residuals: Float[np.ndarray, " samples"]) -> Float[np.ndarray, " samples"]:
+    """The running root mean square, over that of the whole record."""
+    reach = max(len(residuals) // _VARIANCE_WINDOWS, _MIN_VARIANCE_SAMPLES) // 2
+    sums = np.cumulative_sum(residuals**2, include_initial=True)
+    rows = np.arange(len(residuals))
+    first = np.maximum(rows - reach, 0)
+    last = np.minimum(rows + reach + 1, len(residuals))
+    return np.sqrt(np.maximum((sums[last] - sums[first]) / (last - first) * len(rows) / sums[-1], np.finfo(float).eps))
+
+
+def follows_baseline(best: Candidate) -> Bool[np.ndarray, " modes"]:
+    """For each mode, whether it only follows a wandering baseline. Found by backward elimination.
+
+    Enough slow modes fit any smooth curve, so their gain in χ² proves nothing. They are wander if the description is
+    shorter with all of them counted as noise.
+    """
+    modes = best.model.modes
+    found = np.zeros(len(modes), bool)
+    slow = [index for index, mode in enumerate(modes) if not mode.fixed and mode.frequency < _MAX_WANDER_FREQUENCY]
+
+    def has_slowest(group: list[int]) -> bool:
+        return any(modes[index].frequency < _MAX_SLOWEST_FREQUENCY for index in group)
+
+    is_lone_mode_in_white_noise = len(modes) <= 1 and best.correlation <= 0
+    if best.is_exact or is_lone_mode_in_white_noise or not has_slowest(slow):
+        return found
+    projection = best.projection
+    floor = noise_floor(projection.residuals, projection.signal)
+    costs = mode_costs(best)
+    of_residuals = cosine_transform(projection.residuals)[:_WANDER_COSINES]
+    of_modes = {index: cosine_transform(projection.beyond_baseline(index))[:_WANDER_COSINES] for index in slow}
+
+    def length_as_noise(group: list[int]) -> float:
+        coefficients = of_residuals + sum(of_modes[index] for index in group)
+        return float(spectrum_length(coefficients, floor) - costs[group].sum())
+
+    while slow:
+        smaller = min(([other for other in slow if other != index] for index in slow), key=length_as_noise)
+        if length_as_noise(smaller) > length_as_noise(slow):
+            break
+        slow = smaller
+    found[slow] = has_slowest(slow) and length_as_noise(slow) < length_as_noise([])
+    return found

@@ -6,9 +6,11 @@ The linear coefficients are eliminated at every point, and Levenberg-Marquardt t
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from oscjax.optimize.levenberg import least_squares
 from oscjax.signals.model import SignalModel
@@ -53,10 +55,7 @@ def decay_limits(signal: ScaledSignal, onset: int) -> tuple[float, float]:
 def refine(
     signal: ScaledSignal, model: SignalModel, effort: Effort = FOR_COMPARISON, further_degrees: int = 0
 ) -> Refinement:
-    """The nearest optimum from `model`, with the frequencies inside the band and the decays inside their limits.
-
-    The bounds are kept by projection, and a rate that is pressed against one is left out of the step.
-    """
+    """The nearest optimum from `model`, with the frequencies inside the band and the decays inside their limits."""
     is_free = model.is_free_rate
     all_rates = model.rates
     limits = np.repeat([signal.times.band, decay_limits(signal, model.onset)], len(model.modes), axis=0)
@@ -68,34 +67,54 @@ def refine(
         rates[is_free] = np.frombuffer(point).clip(low, high)
         return project(signal, model.with_rates(rates), further_degrees)
 
-    def residuals(point: np.ndarray) -> np.ndarray:
-        return projection_at(point.tobytes()).reduced_residuals
-
     def linearize(point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         projection = projection_at(point.tobytes())
-        jacobian = -projection.reduced_jacobian[:, is_free]
-        gradient = projection.reduced_residuals @ jacobian
-        is_pressed = ((point <= low) & (gradient > 0)) | ((point >= high) & (gradient < 0))
-        return projection.reduced_residuals, jacobian * ~is_pressed
+        return projection.reduced_residuals, -projection.reduced_jacobian[:, is_free]
 
-    descend = functools.partial(
-        least_squares,
-        residuals,
-        linearize=linearize,
-        host=True,
-        steps=effort.max_steps,
-        tol=effort.tolerance / len(signal.y),
-        damping=_FIRST_DAMPING,
+    point, converged = descend_within(
+        lambda point: projection_at(point.tobytes()).reduced_residuals,
+        linearize,
+        all_rates[is_free],
+        (low, high),
+        effort._replace(tolerance=effort.tolerance / len(signal.y)),
     )
-    point = all_rates[is_free].clip(low, high)
-    converged = True
-    if is_free.any():
-        end = descend(point)
-        if ((end.params < low) | (end.params > high)).any():
-            end = descend(end.params.clip(low, high))
-        point = end.params.clip(low, high)
-        converged = bool(end.converged)
     optimum = projection_at(point.tobytes())
     if not (converged and math.isfinite(optimum.cost)):
         optimum = dataclasses.replace(optimum, converged=False)
     return Refinement(optimum, projection_at.cache_info().misses)
+
+
+def descend_within(
+    residuals: Callable[[np.ndarray], np.ndarray],
+    linearize: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]],
+    start: Float[np.ndarray, " parameters"],
+    bounds: tuple[Float[np.ndarray, " parameters"], Float[np.ndarray, " parameters"]],
+    effort: Effort,
+) -> tuple[Float[np.ndarray, " parameters"], bool]:
+    """Levenberg-Marquardt inside bounds, and whether it converged. Here the tolerance is a share of the cost.
+
+    Both functions must clip their point to the bounds. A parameter that is pressed against one is left out of the step.
+    """
+    low, high = bounds
+
+    def linearize_within(point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values, jacobian = linearize(point)
+        gradient = values @ jacobian
+        is_pressed = ((point <= low) & (gradient > 0)) | ((point >= high) & (gradient < 0))
+        return values, jacobian * ~is_pressed
+
+    descend = functools.partial(
+        least_squares,
+        residuals,
+        linearize=linearize_within,
+        host=True,
+        steps=effort.max_steps,
+        tol=effort.tolerance,
+        damping=_FIRST_DAMPING,
+    )
+    if not len(start):
+        return start, True
+    end = descend(start.clip(low, high))
+    if ((end.params < low) | (end.params > high)).any():
+        end = descend(end.params.clip(low, high))
+    return end.params.clip(low, high), bool(end.converged)

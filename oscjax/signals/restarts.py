@@ -7,10 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from oscjax.numerics.matrix_pencil import matrix_pencil
 from oscjax.signals import onsets
-from oscjax.signals.candidates import Candidate
+from oscjax.signals.candidates import Candidate, has_structured_residuals
+from oscjax.signals.evidence import shortest
 from oscjax.signals.model import Mode, SignalModel
 from oscjax.signals.options import MAX_CHOSEN_MODES, FitOptions
+from oscjax.signals.refinement import Effort, refine
 from oscjax.signals.scaling import ScaledSignal, thinned
 from oscjax.signals.search import ModelSearch, WorkBudget
 from oscjax.signals.spectrum import PeriodogramCache
@@ -23,6 +26,14 @@ _RESTART_DEGREES = (2, 0)  # Low, so that the trend cannot take the place of slo
 _RESTART_EXTRA_MODES = 6  # Beyond those already found. More would only spend the budget on correlated noise.
 _DECISIVE_COST_RATIO = 1 / 16  # A restart whose residuals are still correlated must leave a quarter of their size.
 _FAINT_CHI_SQUARED = 25.0  # A mode this faint may be what a trend has left of a larger one.
+
+# The matrix pencil is tried from so many modes on, or in a short record of whose variance this share is left.
+_CROWD = 3
+_SHORT_RECORD = 256
+_UNEXPLAINED = 0.05
+_SAMPLES_PER_MODE = 4.5  # It has four parameters.
+_FROM_PENCIL = Effort(tolerance=1.0, max_steps=3)
+_MIN_PENCIL_CYCLES = 0.5  # A slower exponent is the baseline's.
 
 _MAX_ONSET_TREND_DEGREE = 2  # A higher degree would follow the onset itself.
 _MIN_CONVINCING_QUIET_SAMPLES = 20  # A shorter quiet stretch must also beat a search without an onset.
@@ -39,18 +50,28 @@ class Selection(NamedTuple):
     search: ModelSearch
     best: Candidate
 
+    @property
+    def is_structured(self) -> bool:
+        return has_structured_residuals(self.best, self.search.spectra)
+
 
 def select_model(
-    signal: ScaledSignal, options: FitOptions, max_modes: int = MAX_CHOSEN_MODES, work: float = _WORK
+    signal: ScaledSignal,
+    options: FitOptions,
+    max_modes: int = MAX_CHOSEN_MODES,
+    work: float = _WORK,
+    *,
+    stops_at_overlap: bool = False,
 ) -> Selection:
     """The model of a signal, of at most `max_modes` where the data decide."""
     budget = WorkBudget(max(work, _MIN_WORK_PER_SAMPLE * len(signal.y)))
-    search = ModelSearch(PeriodogramCache(signal), options, max_modes, budget)
+    search = ModelSearch(PeriodogramCache(signal), options, max_modes, budget, stops_at_overlap)
     if signal.is_long:
         sketch = _model_of_thinned_record(search)
         if sketch.modes:
             return Selection(search, search.grow(sketch))
     best = _grow_with_and_without_onset(search)
+    best = _with_modes_of_pencil(search, best)
     degrees = _RESTART_DEGREES if options.trend is None else (options.trend,)
     for degree in degrees:
         if budget.is_spent or options.modes == 0 or not _may_hide_slow_modes(best, options):
@@ -65,12 +86,47 @@ def select_model(
     return Selection(search, best)
 
 
+def _with_modes_of_pencil(search: ModelSearch, best: Candidate) -> Candidate:
+    """`best`, or what grows from the matrix pencil's modes if that is better.
+
+    Where many modes crowd a record, each is lost among the others, and no single one gains its penalty. The pencil
+    finds them all at once, in even samples.
+    """
+    signal = search.signal
+    options = search.options
+    times = signal.times
+    is_crowded = len(best.model.modes) >= _CROWD or (
+        len(signal.y) <= _SHORT_RECORD and best.cost > _UNEXPLAINED * signal.y.var() * best.count
+    )
+    is_even = times.steps == len(signal.y) - 1 and times.alias_free
+    if best.is_exact or options.frequencies or not (is_even and is_crowded):
+        return best
+    max_modes = 2 * search.max_modes if options.modes is None else options.modes
+    onset = best.model.onset or _first_onset(signal, options)
+    pencil = matrix_pencil(signal.y[onset:], 2 * max_modes + 1, times.band[1] / times.steps)
+    exponents = times.steps * pencil.exponents(None if options.modes is None else 2 * max_modes + 1)
+    modes = [
+        Mode(exponent.imag / (2 * np.pi), -exponent.real * options.may_decay, damped=options.may_decay)
+        for exponent in exponents.tolist()
+        if max(times.band[0], _MIN_PENCIL_CYCLES) < exponent.imag / (2 * np.pi) < times.band[1]
+    ]
+    if not max(len(best.model.modes), _CROWD, options.modes or 0) <= len(modes) < signal.count / _SAMPLES_PER_MODE:
+        return best
+    model = SignalModel(tuple(modes), options.trend or 0, onset)
+    start = Candidate(refine(signal, model, _FROM_PENCIL).projection)
+    if not np.isfinite(start.cost) or shortest(best, start) is best:  # The pencil takes a band of noise for modes too.
+        return best
+    with _side_search(search, options, search.max_modes, assume_white=False) as side:
+        found = side.grow(start.model, may_shrink=True)
+    return best if found.is_degenerate else shortest(best, found)
+
+
 @contextlib.contextmanager
 def _side_search(search: ModelSearch, options: FitOptions, max_modes: int, assume_white: bool) -> Iterator[ModelSearch]:
     """A search under other settings, which is lent a share of the budget of `search`."""
     loan = _SIDE_SEARCH_SHARE * max(search.budget.remaining, 0)
     budget = WorkBudget(loan)
-    yield ModelSearch(search.spectra, options, max_modes, budget, assume_white)
+    yield ModelSearch(search.spectra, options, max_modes, budget, search.stops_at_overlap, assume_white)
     search.budget.spend(loan - budget.remaining)
 
 
@@ -100,9 +156,7 @@ def _grow_with_and_without_onset(search: ModelSearch) -> Candidate:
     """The better of the models with and without a quiet start."""
     options = search.options
     start = _smallest_model(search.signal, options)
-    onset = 0
-    if options.onset and options.modes != 0:
-        onset = onsets.first_guess(search.signal, min(options.max_degree, _MAX_ONSET_TREND_DEGREE))
+    onset = _first_onset(search.signal, options)
     found = search.grow(start._replace(onset=onset))
     if not (onset or found.model.onset):
         return found
@@ -113,6 +167,12 @@ def _grow_with_and_without_onset(search: ModelSearch) -> Candidate:
     with _side_search(search, dataclasses.replace(options, onset=False), search.max_modes, search.assume_white) as side:
         without_onset = side.grow(start)
     return found if found.model.modes and found.score < without_onset.score else without_onset
+
+
+def _first_onset(signal: ScaledSignal, options: FitOptions) -> int:
+    if not options.onset or options.modes == 0:
+        return 0
+    return onsets.first_guess(signal, min(options.max_degree, _MAX_ONSET_TREND_DEGREE))
 
 
 def _smallest_model(signal: ScaledSignal, options: FitOptions) -> SignalModel:
@@ -134,7 +194,9 @@ def _model_of_thinned_record(search: ModelSearch) -> SignalModel:
     gains = periodogram.gains(signal.weights * (signal.y - np.average(signal.y, weights=signal.weights**2)))
     is_strong = gains > _STRONG_OVER_MEDIAN * np.median(gains[::_MEDIAN_STRIDE])
     part, rows = thinned(signal, _BAND_MARGIN * periodogram.frequencies[is_strong].max(initial=0))
-    max_modes = MAX_CHOSEN_MODES if options.modes is None else options.modes
-    model = select_model(part, dataclasses.replace(options, modes=None), max_modes, _WORK / 2).best.model
+    max_modes = search.max_modes if options.modes is None else options.modes
+    model = select_model(
+        part, dataclasses.replace(options, modes=None), max_modes, _WORK / 2, stops_at_overlap=search.stops_at_overlap
+    ).best.model
     x = signal.times.x
     return model._replace(onset=int(x.searchsorted(x[rows[model.onset]])))

@@ -39,7 +39,7 @@ def with_rival_frequency(current: Candidate, index: int, spectra: PeriodogramCac
     model = current.model
     mode = model.modes[index]
     periodogram = spectra.at(model.onset, _nearest_decay(mode, spectra, model.onset))
-    gains = periodogram.gains(current.projection.residuals + _weighted_mode(current, index))
+    gains = periodogram.gains(current.projection.residuals + current.projection.beyond_baseline(index))
     distances = abs(periodogram.frequencies - mode.frequency)
     own_gain = max(gains[distances < _OWN_PEAK_WIDTH].max(initial=0), gains[distances.argmin()])
     needed = min(_MIN_RIVAL_SHARE * own_gain, own_gain - _MAX_RIVAL_SHORTFALL * current.variance)
@@ -67,14 +67,6 @@ def _nearest_decay(mode: Mode, spectra: PeriodogramCache, onset: int) -> float:
         return 0.0
     own = np.arcsinh(mode.decay / _DECAY_SCALE)
     return min([0.0, *spectra.decays(onset)], key=lambda decay: abs(np.arcsinh(decay / _DECAY_SCALE) - own))
-
-
-def _weighted_mode(current: Candidate, index: int) -> Float[np.ndarray, " samples"]:
-    """One mode at every sample, weighted, and less the part that the offset explains."""
-    weights = current.projection.signal.weights
-    values = weights * current.projection.ringing(index)
-    values[: current.model.onset] = 0
-    return values - weights * (weights @ values) / (weights @ weights)
 
 
 def _distinct_peaks(

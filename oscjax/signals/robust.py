@@ -58,8 +58,13 @@ def _with_settled_weights(signal: ScaledSignal, projection: Projection) -> Proje
 
 
 def _reweighted(signal: ScaledSignal, deviations: Float[np.ndarray, " samples"]) -> ScaledSignal:
-    trust = 1 / (1 + np.minimum(deviations / _HALF_WEIGHT_DEVIATION, _MAX_DEVIATION) ** _WEIGHT_EXPONENT)
-    return dataclasses.replace(signal, weights=signal.weights * np.sqrt(trust), count=float(trust.sum()))
+    shares = trust(deviations)
+    return dataclasses.replace(signal, weights=signal.weights * np.sqrt(shares), count=float(shares.sum()))
+
+
+def trust(deviations: Float[np.ndarray, "*samples"]) -> Float[np.ndarray, "*samples"]:
+    """The weight of a squared residual of so many standard deviations."""
+    return 1 / (1 + np.minimum(deviations / _HALF_WEIGHT_DEVIATION, _MAX_DEVIATION) ** _WEIGHT_EXPONENT)
 
 
 def deviations(signal: ScaledSignal, projection: Projection) -> Float[np.ndarray, " samples"]:

@@ -146,18 +146,32 @@ def thinned(signal: ScaledSignal, highest: float) -> tuple[ScaledSignal, Int[np.
     rows = np.random.default_rng(0).integers(strata[:-1], strata[1:])
     rows[0] = 0
     rows[-1] = len(signal.y) - 1
-    share = _THINNED_SAMPLES / len(signal.y)
+    part = with_rows(signal, rows)
 
-    times = signal.times
-    low, high = times.band
+    low, high = signal.times.band
     high = min(high, max(highest, low + _MIN_THINNED_BAND))
-    nyquist = min(share * times.nyquist, high)
-    part = dataclasses.replace(
+    nyquist = min(_THINNED_SAMPLES / len(signal.y) * signal.times.nyquist, high)
+    return dataclasses.replace(part, times=dataclasses.replace(part.times, band=(low, high), nyquist=nyquist)), rows
+
+
+def with_rows(signal: ScaledSignal, rows: Int[np.ndarray, " kept"]) -> ScaledSignal:
+    """Some samples of a signal, in its own coordinates."""
+    return dataclasses.replace(
         signal,
-        times=dataclasses.replace(times, t=times.t[rows], x=times.x[rows], band=(low, high), nyquist=nyquist),
+        times=dataclasses.replace(signal.times, t=signal.times.t[rows], x=signal.times.x[rows]),
         y=signal.y[rows],
         weights=signal.weights[rows],
         polynomials=signal.polynomials[:, rows],
-        count=share * signal.count,
+        count=len(rows) / len(signal.y) * signal.count,
     )
-    return part, rows
+
+
+def part_of(signal: ScaledSignal, rows: Int[np.ndarray, " kept"], values: Float[np.ndarray, " kept"]) -> ScaledSignal:
+    """`values` at some of a signal's times, as a signal of its own, whose t is the other's x.
+
+    It is searched within the other's band, and no higher than the usual Nyquist frequency unless that band is.
+    """
+    low, high = signal.times.band
+    band = (low, high if low > signal.times.nyquist else min(high, signal.times.nyquist))
+    options = FitOptions(trend=0, frequency_range=band, drop_faults=False)
+    return scaled_signal(RawSignal(signal.times.x[rows], values), options)

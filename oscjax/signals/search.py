@@ -33,6 +33,7 @@ _SPARE_ROUNDS = 8  # Of adding or revising, for the trend and the onset.
 _MAX_RELOCATION_ROUNDS = 3
 _MAX_MOVES = 40  # Of one mode, from fringe to fringe.
 
+_PILE = 5  # So many modes that still leave smooth residuals may be the comb of repeated strikes.
 _MIN_MOVE = 0.3  # In cycles. A rival that ends nearer has slid back into the same peak.
 _MIN_SPARE_SAMPLES = 2  # Beyond the parameters, where the data are to decide on the modes.
 _MAX_COST_RATIO_IF_WHITE = 0.9  # Of a step's cost to the last. Smaller steps will not come down to white noise.
@@ -73,12 +74,20 @@ class WorkBudget:
         return self.remaining < 0
 
 
+class Overlap(Exception):
+    """Ends a search, however deeply nested, that was to stop once its modes overlap or pile up."""
+
+    def __init__(self, best: Candidate) -> None:
+        self.best = best
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class ModelSearch:
     """A greedy search for the model of one signal. Only its budget and its caches change.
 
     Attributes:
         max_modes: The limit where the data decide.
+        stops_at_overlap: Raise `Overlap` rather than go on to imitate what may be one nonlinear oscillation.
         assume_white: Take the noise to be white, and so follow slow modes, which one at a time look like drift.
     """
 
@@ -86,6 +95,7 @@ class ModelSearch:
     options: FitOptions
     max_modes: int
     budget: WorkBudget
+    stops_at_overlap: bool = False
     assume_white: bool = False
     _rivals: dict[tuple[SignalModel, int], Candidate | None] = dataclasses.field(default_factory=dict, init=False)
 
@@ -93,10 +103,10 @@ class ModelSearch:
     def signal(self) -> ScaledSignal:
         return self.spectra.signal
 
-    def grow(self, model: SignalModel) -> Candidate:
-        """The best model that grows from `model`."""
+    def grow(self, model: SignalModel, *, may_shrink: bool = False) -> Candidate:
+        """The best model that grows from `model`. With `may_shrink`, its own modes are put in doubt first."""
         max_modes = max(self.max_modes, len(model.modes)) if self.options.modes is None else self.options.modes
-        current = self._revised(self._fitted(model), may_resize=False)
+        current = self._revised(self._fitted(model), may_resize=may_shrink)
         best = current
         near_misses = 0
         for _ in range(_ADDITIONS_PER_MODE * max_modes + _SPARE_ROUNDS):
@@ -109,6 +119,9 @@ class ModelSearch:
             current = self._revised(larger, may_resize=True) if is_required or larger.score < best.score else larger
             if is_required or current.score < best.score - _MIN_IMPROVEMENT:
                 best = current
+                is_piling_up = len(best.model.modes) >= _PILE and best.correlation > 0
+                if self.stops_at_overlap and (best.overlaps or is_piling_up):
+                    raise Overlap(best)
                 near_misses = 0
                 continue
             near_misses += 1

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from oscjax.core.formatting import counted, with_error
+from oscjax.signals import backbones, laws
 from oscjax.signals.modal_sum import ModalSum
 from oscjax.signals.options import MAX_CHOSEN_MODES
 
@@ -23,8 +24,9 @@ def summary(ring: ModalSum) -> str:
     """The values with their errors, and whatever should make a reader doubt them."""
     if np.ndim(ring.offset):
         return "\n".join(_batch_lines(ring))
-    lines = [_headline(ring), _formula(ring)]
-    for mode in range(_true_mode_count(ring)):
+    modes = range(_true_mode_count(ring))
+    lines = [*(_leading_line(ring, mode) for mode in modes), _headline(ring), _formula(ring)]
+    for mode in modes:
         lines += _mode_lines(ring, mode)
     lines.append(f"{'offset':<13}{with_error(ring.offset, ring.stderr.offset)}")
     for term in range(_degree(ring)):
@@ -63,7 +65,8 @@ def _formula(ring: ModalSum) -> str:
     if count:
         amplitude = "Σ amplitude" if count > 1 else "amplitude"
         envelope = " exp(-decay τ)" if np.any(ring.decay[:count]) else ""
-        terms.append(f"{amplitude}{envelope} cos(2π frequency τ + phase)")
+        constant = f"{amplitude}{envelope} cos(2π frequency τ + phase)"
+        terms.append("ringing that follows the laws below" if ring.nonlinear.any() else constant)
     text = f"{ring.output} = {' + '.join(terms)}"
     if len(terms) > 1:
         text += f", τ = {ring.inputs[0]}"
@@ -73,19 +76,88 @@ def _formula(ring: ModalSum) -> str:
     return text
 
 
-def _mode_lines(ring: ModalSum, mode: int) -> Iterator[str]:
+def units(ring: ModalSum) -> dict[str, str]:
+    """Those of a frequency, a decay and an amplitude, each after a space, or empty where unknown."""
+    time, signal = ring.units
+    if getattr(ring, "origins", None) is not None:
+        time = "s"
+    per_time = f" per {time}" if time else ""
+    return {"frequency": " Hz" if time == "s" else per_time, "decay": per_time, "amplitude": f" {signal}".rstrip()}
+
+
+def _quantity(ring: ModalSum, name: str, mode: int) -> str:
+    return with_error(getattr(ring, name)[mode], getattr(ring.stderr, name)[mode]) + units(ring).get(name, "")
+
+
+def _leading_line(ring: ModalSum, mode: int) -> str:
+    """What most readers want of a mode."""
     oscillates = ring.frequency[mode] != 0
-    names = ["frequency", "amplitude", "phase"]
-    if oscillates:
-        names = ["frequency", "period", "omega", "amplitude", "phase", "sine_phase"]
+    orders = ring.harmonic_orders[mode]
+    mean = "mean " if ring.nonlinear[mode] else ""
+    parts = [f"{mean}frequency {_quantity(ring, 'frequency', mode)}" if oscillates else "an exponential, frequency 0"]
+    if oscillates and not ring.stderr.frequency[mode]:
+        parts[0] += " (fixed)"
     if ring.decay[mode] or ring.stderr.decay[mode]:
-        names += ["decay", "quality"] if oscillates else ["decay"]
-    yield f"Mode {mode + 1} (growing)" if ring.decay[mode] < 0 else f"Mode {mode + 1}"
+        parts.append(f"{mean}decay {_quantity(ring, 'decay', mode)}" + " (growing)" * bool(ring.decay[mode] < 0))
+        parts += [f"damping ratio {_quantity(ring, 'damping_ratio', mode)}"] * bool(oscillates)
+    else:
+        parts.append("steady")
+    parts.append(f"amplitude {_quantity(ring, 'amplitude', mode)}")
+    harmonic = f" (harmonic {orders.max()} of mode {orders.argmax() + 1})" if orders.any() else ""
+    return f"Mode {mode + 1}{harmonic}: {', '.join(parts)}"
+
+
+def _mode_lines(ring: ModalSum, mode: int) -> Iterator[str]:
+    """The rest."""
+    names = ["period", "omega", "phase", "sine_phase"] if ring.frequency[mode] else ["phase"]
+    if ring.frequency[mode] and (ring.decay[mode] or ring.stderr.decay[mode]):
+        names.append("quality")
+    yield f"Mode {mode + 1}"
     for name in names:
-        text = with_error(getattr(ring, name)[mode], getattr(ring.stderr, name)[mode])
-        if name == "frequency" and oscillates and not ring.stderr.frequency[mode]:
-            text += " (fixed)"
-        yield f"  {name.replace('_', ' '):<11}{text}"
+        yield f"  {name.replace('_', ' '):<11}{_quantity(ring, name, mode)}"
+    if ring.nonlinear[mode]:
+        yield from _law_lines(ring, mode)
+    if ring.ringdown is not None and ring.has_ringdown:
+        (present,) = np.nonzero(ring.ringdown.values.harmonics[mode].any(axis=(1, 2)))
+        orders = sorted(laws.HARMONIC_ORDERS[index] for index in present)
+        if any(orders):
+            yield f"  {'harmonics':<11}at {', '.join(f'{order:g}' for order in orders if order)} times the frequency"
+        if 0 in orders:
+            yield f"  {'centre':<11}moves with the amplitude"
+
+
+def _law_lines(ring: ModalSum, mode: int) -> Iterator[str]:
+    curves, errors = backbones.backbone(ring, mode)
+    if np.ptp(curves["frequency"]):
+        ends = (
+            f"{with_error(curves['frequency'][end], errors['frequency'][end])}{units(ring)['frequency']} "
+            f"at amplitude {curves['amplitude'][end]:.3g}"
+            for end in (0, -1)
+        )
+        yield f"  {'backbone':<11}from {' to '.join(ends)}"
+    terms = backbones.damping(ring, mode)
+    factors = dict(zip(laws.DAMPING_TERMS, ("", " a", " a²"), strict=True))
+    law = " + ".join(f"({with_error(*terms[name])}){factors[name]}" for name in terms)
+    yield f"  {'damping':<11}{' + '.join(terms)}: the amplitude a falls at the rate {law}"
+
+
+def _remarks_on_stretches(ring: ModalSum) -> Iterator[str]:
+    ringdown = ring.ringdown
+    assert ringdown is not None
+    if ring.nonlinear.any():
+        yield "Means are over the free ringing, weighted by the squared amplitude. The backbone has the whole curves."
+    is_used = ringdown.stop > ringdown.start
+    starts = ringdown.start[is_used]
+    last = ringdown.stop[is_used][-1]
+    if len(starts) > 1:
+        times = ", ".join(f"{start:.10g}" for start in starts)
+        yield f"It is set ringing {len(starts)} times, at {times}. The amplitude and phase are those of the first."
+    elif np.isfinite(ring.onset):
+        yield f"The free ringing begins at {float(ring.onset):.15g}."
+    if np.isfinite(last):
+        yield f"The ringing ends at {last:.10g}."
+    if ringdown.left_out:
+        yield f"Left out: {counted(int(ringdown.left_out), 'sample')} at rest, pulled or driven."
 
 
 def _remarks_on_model(ring: ModalSum) -> Iterator[str]:
@@ -94,7 +166,9 @@ def _remarks_on_model(ring: ModalSum) -> Iterator[str]:
     if not count and ring.noise > 0:
         low, high = ring.searched
         yield f"No frequency from {low:.4g} to {high:.4g} stands out from the noise."
-    if np.isfinite(ring.onset):
+    if ring.has_ringdown:
+        yield from _remarks_on_stretches(ring)
+    elif np.isfinite(ring.onset):
         level = with_error(ring.jump, ring.stderr.jump)
         yield f"The ringing begins at {float(ring.onset):.15g}. Before that it is quiet, {level} from the offset."
     if true_count < count:
@@ -110,12 +184,12 @@ def _remarks_on_model(ring: ModalSum) -> Iterator[str]:
     if overlapping:
         numbers = ", ".join(str(mode + 1) for mode in overlapping)
         yield (
-            f"Modes {numbers} overlap. They may be one oscillation whose amplitude or frequency changes, as when a "
-            "drive stops: then fit a window of free ringing, or use identify."
+            f"Modes {numbers} overlap. They may be one oscillation that does not ring down freely, such as a chirp or "
+            "a response to a varying force: then fit a window of free ringing, or use identify."
         )
     if ring.structured:
         limit = f" The search stops at {count} modes; modes= takes more." if count == MAX_CHOSEN_MODES else ""
-        yield f"The residuals still have structure: this sum of modes does not explain the data fully.{limit}"
+        yield f"The residuals still have structure: this model does not explain the data fully.{limit}"
     kinds = {"is correlated": ring.correlated, "varies in size": ring.heteroscedastic}
     found = [kind for kind, applies in kinds.items() if applies]
     if found:
@@ -158,6 +232,8 @@ def _remarks_on_samples(ring: ModalSum) -> Iterator[str]:
         if ring.chi_squared > limit:
             factor = math.sqrt(ring.chi_squared / ring.dof)
             yield f"The residuals are {factor:.3g} times the error bars, so the errors are too small by as much."
+    if ring.retimed:
+        yield "The times look rounded or jittered, so the samples were taken as evenly spaced."
     if ring.faults:
         yield (
             f"Left out: {counted(int(ring.faults), 'faulty sample')} (stand-ins for missing values, glitches or "
@@ -194,6 +270,7 @@ def _batch_lines(ring: ModalSum) -> Iterator[str]:
         yield f"  strongest frequency: {np.nanmin(strongest):.6g} to {np.nanmax(strongest):.6g}"
     doubts = {
         "an alias that fits equally well": np.isfinite(ring.alias).any(axis=-1),
+        "a frequency or decay that depends on the amplitude": ring.nonlinear.any(axis=-1),
         "structure left in the residuals": ring.structured,
         "errors that allow for correlated or varying noise": ring.correlated | ring.heteroscedastic,
         "stand-ins, glitches or clipped samples left out": np.asarray(ring.faults) > 0,

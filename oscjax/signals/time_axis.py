@@ -31,6 +31,11 @@ _FEW_GAPS = 20  # With no more gaps than this, so wide a search would find a cha
 _MIN_CLUSTER_RATIO = 2.0  # Beyond it, the median gap gives the usual rate of sampling.
 _MIN_BURST_RATIO = 4.0  # Beyond it, the samples come in bursts.
 
+# Sampling is even, and shows nothing above its Nyquist frequency, if the last decile of the gaps is within this factor
+# of the first. Purely random times have 22, and a clock whose tick is nearly a step has 2.
+_MAX_EVEN_SPREAD = 2.5
+_EVEN_TAILS = 10
+
 _MAX_JITTER = 0.02  # Of a step: times this near to a lattice count as on it.
 _MAX_STEPS_IN_SHORTEST_GAP = 24  # Finer lattices are rare, and each one tried costs time.
 _MIN_GAPS_FOR_FINER_LATTICE = 9  # Fewer gaps would fit some fine lattice by chance.
@@ -56,6 +61,7 @@ class TimeAxis:
         rounding: The rounding error of x.
         in_bursts: Whether the samples come in bursts, which splits each peak of the spectrum into fringes.
         alias_free: Whether they fill most of a lattice, with the band below its Nyquist frequency.
+        is_retimed: Whether `t` holds even times in the place of the rounded or jittered ones that were given.
     """
 
     t: Float[np.ndarray, " samples"]
@@ -68,6 +74,7 @@ class TimeAxis:
     rounding: float
     in_bursts: bool
     alias_free: bool
+    is_retimed: bool = False
 
 
 def in_window(t: Float[np.ndarray, " samples"], window: tuple[float, float] | None) -> Bool[np.ndarray, " samples"]:
@@ -100,6 +107,8 @@ def time_axis(t: Float[np.ndarray, " samples"], options: FitOptions, eps: float 
     is_clustered = median_nyquist > _MIN_CLUSTER_RATIO * mean_nyquist
     nyquist = min(median_nyquist if is_clustered else mean_nyquist, _MAX_CYCLES)
     reach = _default_reach(len(gaps), steps, nyquist)
+    if reach > (1 + 2 * _MAX_JITTER) * median_nyquist and _is_nearly_even(gaps):
+        reach = median_nyquist
     if options.frequency_range:
         band = _requested_band(options.frequency_range, span, steps, reach)
     else:
@@ -117,6 +126,13 @@ def time_axis(t: Float[np.ndarray, " samples"], options: FitOptions, eps: float 
         in_bursts=median_nyquist > _MIN_BURST_RATIO * mean_nyquist,
         alias_free=0 < MIN_FILLED_SHARE * steps < len(gaps) and band[1] <= steps / 2,
     )
+
+
+def _is_nearly_even(gaps: Float[np.ndarray, " gaps"]) -> bool:
+    """Whether the times are those of even sampling, but for rounding, jitter and a few pauses."""
+    tail = len(gaps) // _EVEN_TAILS
+    ordered = np.partition(gaps, [tail, -1 - tail])
+    return bool(ordered[-1 - tail] < _MAX_EVEN_SPREAD * ordered[tail])
 
 
 def _default_reach(gap_count: int, steps: int, nyquist: float) -> float:

@@ -1,5 +1,6 @@
 """`fit` inside `jit`, `vmap` or `grad`: the search runs on the host, and the optimum is differentiated implicitly."""
 
+import dataclasses
 import functools
 from typing import Any, NamedTuple
 
@@ -47,7 +48,7 @@ def fit_traced(t: Any, y: Any, sigma: Any, options: FitOptions) -> Oscillation:
         return jax.ShapeDtypeStruct(batch_shape + field.shape[1:], jax.dtypes.canonicalize_dtype(field.dtype))
 
     types = unfitted(0, layout).map(shape_and_type)
-    on_host = functools.partial(_fit_on_host, options, layout, types)
+    on_host = functools.partial(_fit_on_host, dataclasses.replace(options, is_traced=True), layout, types)
     estimates, is_fitted = jax.pure_callback(
         on_host,
         (types, jax.ShapeDtypeStruct(shape, bool)),
