@@ -26,6 +26,47 @@ def test_clock_times_keep_their_origin_and_flags_reach_the_fit():
     assert result.ring.samples < 130 and "per second" in fit.report(settings, result).summary
 
 
+def write_table(path, **columns):
+    np.savetxt(path, np.column_stack(list(columns.values())), delimiter=",", header=",".join(columns), comments="")
+    return path
+
+
+T = np.arange(300) / 50
+MODE = np.exp((2j * np.pi * 3.1 - 0.4) * T)
+NOISE = np.random.default_rng(0).normal(0, 0.01, (3, 300))
+
+
+def test_several_signals_share_their_modes(tmp_path):
+    ay = np.where(T == 1, np.nan, -0.5 * MODE.real + NOISE[1])
+    data = write_table(tmp_path / "a.csv", ax=MODE.real + NOISE[0], ay=ay, az=NOISE[2])
+    settings = fit.Settings(data=data, signal="ax, ay", rate=50)
+    result = fit.run(settings)
+    report = fit.report(settings, result)
+    assert result.ring.frequency == pytest.approx([3.1], abs=0.002) and result.ring.sensors == ("ax", "ay")
+    assert result.ring.shapes[0] == pytest.approx([1, -0.5], abs=0.01)
+    assert "'ax', 'ay'" in report.summary and " Hz" in report.summary and len(report.tables["fit"]()["time"]) == 300
+
+
+def test_two_columns_make_complex_samples(tmp_path):
+    data = write_table(tmp_path / "a.csv", t=T, I=MODE.real + NOISE[0], Q=-MODE.imag + NOISE[1])
+    settings = fit.Settings(data=data, signal="I", imaginary="Q")
+    metrics = fit.report(settings, fit.run(settings)).metrics
+    assert metrics["frequency"] == pytest.approx([-3.1], abs=0.002) and not any(map(np.iscomplexobj, metrics.values()))
+    for flags in ({"imaginary": "Q"}, {"signal": "I", "imaginary": "Q,t"}, {"signal": "I", "imaginary": "I"}):
+        with pytest.raises(ValueError, match="--signal"):
+            fit.run(fit.Settings(data=data, **flags))
+
+
+def test_a_mode_that_changes_with_its_amplitude_gets_a_backbone(tmp_path):
+    amplitude = abs(MODE)
+    softening = amplitude * np.cos(2 * np.pi * (3.1 * T - 0.3 * (1 - amplitude**2) / 0.8))
+    settings = fit.Settings(data=write_table(tmp_path / "a.csv", t=T, y=softening + NOISE[0]))
+    report = fit.report(settings, fit.run(settings))
+    backbone = report.tables["backbone"]()
+    assert backbone["frequency"] == pytest.approx(3.1 - 0.3 * backbone["amplitude"] ** 2, abs=0.02)
+    assert report.figures["backbone"]().axes
+
+
 def test_the_published_study():
     settings = sine_fit.Settings(methods=("lm", "trf", "dogbox", "oscjax"), draws=20)
     rows = sine_fit.run(settings).rows
