@@ -7,7 +7,7 @@ from jaxtyping import Float
 
 from oscjax.core import precision
 from oscjax.core.arrays import TINY
-from oscjax.signals.conversion import _legendre_to_powers as legendre_to_powers
+from oscjax.signals.conversion import legendre_to_powers as legendre_to_powers
 from oscjax.signals.resonance.model import MagnitudeModel, ResonanceModel
 from oscjax.signals.resonance.result import Resonance, ResonanceErrors
 from oscjax.signals.resonance.search import Fit, Moves

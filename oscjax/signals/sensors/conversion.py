@@ -6,7 +6,7 @@ from jaxtyping import Float
 from oscjax.core import precision
 from oscjax.core.arrays import TINY
 from oscjax.numerics.periodogram import power
-from oscjax.signals.conversion import _legendre_to_powers as legendre_to_powers
+from oscjax.signals.conversion import legendre_to_powers as legendre_to_powers
 from oscjax.signals.parameters import time_origin
 from oscjax.signals.sensors.diagnostics import diagnostics
 from oscjax.signals.sensors.fitted import Named, propagated
