@@ -25,6 +25,7 @@ from .dynamics.orbits import ResponseCurve as ResponseCurve
 from .dynamics.orbits import periodic as periodic
 from .dynamics.orbits import response as response
 from .equations.derivatives import d as d
+from .equations.dirac import delta as delta
 from .equations.problem import Problem as Problem
 from .equations.residuals import residual as residual
 from .equations.text import formula as formula

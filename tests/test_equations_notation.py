@@ -137,7 +137,7 @@ def test_conditions_use_the_equations_terms():
         ("div(u) = 0", "x y", "multiple of a gradient"),
         ("y' = a; a = b; b = a + 1", "t", "by way of itself"),
         ("y' = k; k = 2", "t", "k has a value in params"),
-        ("y' = delta(t - 1)", "t", "delta function is not supported"),
+        ("y' = delta(t - 1)", "t", "has a delta function"),
         ("y' = 2i y", "t", "Complex values are not supported"),
         ("y' = -y(t - 1)", "t", "Delays"),
         ("dy/dt(t - 1) = y", "t", "Delays"),

@@ -67,6 +67,12 @@ def _erf(xp: ModuleType, x: Any) -> Any:
     return jax.lax.erf(x * 1.0)  # It takes no integers.
 
 
+def _delta(x: Any) -> Any:
+    from oscjax.equations.dirac import delta
+
+    return delta(x)
+
+
 FUNCTIONS: dict[str, Builtin] = {
     **{name: _as_in_numpy(name) for name in _NAMED_AS_IN_NUMPY},
     "ln": _as_in_numpy("log"),
@@ -161,8 +167,7 @@ class Builder:
                 fail(self.text, node.at, no_value(name))
             return CONSTANTS[name]
         if name in _IMPULSES:
-            advice = f"For an impulse write a narrow pulse, and for a product {name}*(...)."
-            fail(self.text, node.at, f"The delta function is not supported. {advice}")
+            return self._delta(node, name)
         if name in _COMPLEX_FUNCTIONS:
             fail(self.text, node.at, _NO_COMPLEX)
         if name not in FUNCTIONS:
@@ -173,6 +178,14 @@ class Builder:
             fail(self.text, node.at, f"{name} takes {counted(function.arity, 'argument')}, not {len(node.args)}.")
         first = self._test(node.args[0]) if name == "where" else self.expression(node.args[0])
         return self._applied(node, function.definition, [first, *map(self.expression, node.args[1:])])
+
+    def _delta(self, node: Node, name: str) -> Expression:
+        if len(node.args) != 1:
+            fail(self.text, node.at, f"{name} takes 1 argument. At a point of two axes, write {name}(x)*{name}(y).")
+        argument = self.expression(node.args[0])
+        if not callable(argument):
+            fail(self.text, node.at, f"The argument of a delta function must vary. For a product, write {name}*(...).")
+        return lambda scope: _delta(argument(scope))
 
     def _applied(self, node: Node, function: Callable[..., Any], operands: Sequence[Expression]) -> Expression:
         """`function(xp, *operands)`, worked out now if the operands are constant."""

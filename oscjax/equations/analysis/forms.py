@@ -18,6 +18,7 @@ from oscjax.equations.analysis.array_unknowns import with_scalar_unknowns, with_
 from oscjax.equations.analysis.closures import with_views
 from oscjax.equations.analysis.code import MAX_CACHED_ANALYSES
 from oscjax.equations.analysis.continuity import require_checkable, require_continuous
+from oscjax.equations.analysis.deltas import deltas_in
 from oscjax.equations.analysis.homogeneity import is_solved_by_zero
 from oscjax.equations.analysis.relations import Relation, Signature, relation_of, signature_of
 from oscjax.equations.analysis.terms import (
@@ -29,6 +30,7 @@ from oscjax.equations.analysis.terms import (
     require_fixed_places,
     require_local,
 )
+from oscjax.equations.dirac import NO_VALUES
 from oscjax.equations.formulas import no_value
 from oscjax.equations.problem import Problem, Statements, require_known_parameters
 from oscjax.equations.text import Relations, names_in
@@ -115,13 +117,21 @@ def _observed_parameters(problem: Problem) -> tuple[str, ...]:
     return _parameters_read(observe(problem, conditions=False), observe(problem, conditions=True))
 
 
-def form_of(problem: Problem, *, arrays: bool = False) -> Form:
+def form_of(problem: Problem, *, arrays: bool = False, deltas: bool = False) -> Form:
     """Analyses `problem`, in the present precision. Raises `ValueError` if it is badly stated.
 
-    Whether the conditions are enough is for each solver to say. So is whether it can take `arrays` as unknowns.
+    Whether the conditions are enough is for each solver to say. So is whether it can take `arrays` as unknowns, and
+    `deltas` in the programs, which it must then take out with `analysis.deltas`.
     """
     if problem.has_arrays and not arrays:
         raise ValueError("This method takes no arrays as unknowns. Make each entry an unknown, or use solve.")
+    form = _form_of(problem)
+    if not deltas and (deltas_in(form.equation.program.code) or deltas_in(form.conditions.program.code)):
+        raise ValueError(NO_VALUES)
+    return form
+
+
+def _form_of(problem: Problem) -> Form:
     equation = problem.equation
     conditions = problem.conditions
     if not (isinstance(equation, Relations) and isinstance(conditions, Relations)):
