@@ -80,9 +80,7 @@ class MeasuredData(NamedTuple):
 def measured_data(t: Any, data: Any, sigma: Any, relative: bool, unknowns: Sequence[str]) -> MeasuredData:
     """From `identify`'s arguments. If the equation has just one of `unknowns`, its values need no name."""
     tables = _tables_by_recording(data, unknowns)
-    times = list(t) if _is_nested(t) else [t] * len(tables)
-    if len(times) != len(tables):
-        raise ValueError(f"There are times for {len(times)} recordings, but values for {len(tables)}.")
+    times = times_by_recording(t, len(tables))
     value_count = sum(np.size(column) for table in tables for column in table.values())
     if len(tables) > MAX_RECORDINGS or value_count > MAX_VALUES:
         raise ValueError(f"The limits are {MAX_RECORDINGS} recordings and {MAX_VALUES:,} values.")
@@ -117,6 +115,20 @@ def measured_data(t: Any, data: Any, sigma: Any, relative: bool, unknowns: Seque
     )
 
 
+def times_by_recording(t: Any, recordings: int) -> list[Any]:
+    """Each recording's times, from one array for all or a list of them."""
+    times = list(t) if _is_nested(t) else [t] * recordings
+    if len(times) != recordings:
+        raise ValueError(f"There are times for {len(times)} recordings, but values for {recordings}.")
+    return times
+
+
+def named_tables(data: Any) -> list[dict[str, Any]]:
+    """For each recording, its columns by name, from a table or a list of tables."""
+    tables = [data] if is_table(data) else data
+    return [part for table in tables for part in _split_by_recording(named_columns(table))]
+
+
 def _require_usable(name: str, values: Float[np.ndarray, " values"], relative: bool) -> None:
     if not len(values):
         raise ValueError(f"Every value of {name} is missing. Leave it out of the data.")
@@ -149,10 +161,8 @@ def _is_nested(values: Any) -> bool:
 
 def _tables_by_recording(data: Any, unknowns: Sequence[str]) -> list[dict[str, Any]]:
     """For each recording, its values by the name of what was measured."""
-    if is_table(data):
-        return _split_by_recording(named_columns(data))
-    if isinstance(data, list | tuple) and data and all(map(is_table, data)):
-        return [table for entry in data for table in _split_by_recording(named_columns(entry))]
+    if is_table(data) or (isinstance(data, list | tuple) and data and all(map(is_table, data))):
+        return named_tables(data)
     if len(unknowns) > 1:
         raise ValueError("With several unknowns, data must name those that were measured, as in {'x': values}.")
     return _split_by_recording({unknowns[0]: data})

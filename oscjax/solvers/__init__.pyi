@@ -4,6 +4,10 @@ from .bvp.callback import call_on_host as call_on_host
 from .bvp.evaluation import in_batches as in_batches
 from .bvp.sparse import SparseBlock as SparseBlock
 from .bvp.sparse import factor_sparse as factor_sparse
+from .driven.host import DrivenMarch as DrivenMarch
+from .driven.host import DrivenRequest as DrivenRequest
+from .driven.host import Stop as Stop
+from .driven.pieces import with_tables as with_tables
 from .ivp.driver import solve_initial as solve_initial
 from .ivp.tracing import trajectory as trajectory
 from .ode.collocation import Rule as Rule

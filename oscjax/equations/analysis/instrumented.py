@@ -11,18 +11,19 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from oscjax.core.arrays import AnyArray, Scalar, finite_or_zero
 from oscjax.equations.analysis import switches
 from oscjax.equations.analysis.code import Operation
+from oscjax.equations.analysis.programs import Interpreter
 from oscjax.equations.analysis.pulses import pulse_arguments
 from oscjax.equations.analysis.roundoff import roundoff_bounds
 from oscjax.equations.analysis.slopes import perform_with_finite_slope
 from oscjax.equations.analysis.switches import Classification, Kind, Switches
 from oscjax.equations.analysis.system import Jet, System, joined
 
-__all__ = ["Instrumented", "Switches", "evaluate_instrumented", "switches_of"]
+__all__ = ["Instrumented", "Switches", "evaluate_instrumented", "holding", "lockable_modes", "switches_of"]
 
 
 class Instrumented(NamedTuple):
@@ -50,6 +51,17 @@ def switches_of(system: System) -> Switches:
     return _classified(system).summary
 
 
+def lockable_modes(system: System) -> Bool[np.ndarray, " switches"]:
+    """The modes that can be held past their event. The others always take their own branch."""
+    found = _classified(system)
+    return np.array([slots in found.locked for slots, own in found.switches.items() for _ in range(own.size)], bool)
+
+
+def holding(system: System, modes: Float[AnyArray, " switches"] | None) -> Interpreter:
+    """What runs the system's program with its switches on the branches `modes`, and with finite slopes."""
+    return functools.partial(_perform_held, _classified(system), modes)
+
+
 def evaluate_instrumented(
     system: System, t: Scalar, jet: Jet, sizes: Jet | None = None, modes: Float[AnyArray, " switches"] | None = None
 ) -> Instrumented:
@@ -64,8 +76,7 @@ def evaluate_instrumented(
     """
     code = system.program.code
     found = _classified(system)
-    run = functools.partial(_perform_held, found, modes)
-    values = system.program.slot_values(*system.arguments(t, jet), run=run)
+    values = system.program.slot_values(*system.arguments(t, jet), run=holding(system, modes))
     bounds = {} if sizes is None else _roundoff(system, found, values, sizes, modes)
 
     live_modes = []

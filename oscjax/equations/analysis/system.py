@@ -217,13 +217,17 @@ def _well_conditioned_root(function: Callable[[jax.Array], jax.Array], pattern: 
 
 
 def highest_derivatives(
-    system: System, t: Scalar, state: State, guess: Float[AnyArray, " unknowns"] | None = None
+    system: System,
+    t: Scalar,
+    state: State,
+    guess: Float[AnyArray, " unknowns"] | None = None,
+    run: Interpreter | None = None,
 ) -> Float[jax.Array, " unknowns"]:
     """What the equations give at one point. Implicit ones are solved from `guess`, and give NaN on failure."""
     state = jnp.asarray(state)
 
     def residuals(highest: jax.Array) -> jax.Array:
-        return joined(system(jnp.asarray(t, state.dtype), as_jet(system.orders, state, highest)))
+        return joined(system(jnp.asarray(t, state.dtype), as_jet(system.orders, state, highest), run))
 
     if not system.implicit:
         return _affine_root(residuals, highest_pattern(system), state.dtype)
