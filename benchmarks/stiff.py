@@ -1,15 +1,20 @@
-"""Stiff and large initial-value problems: `python -m benchmarks.stiff [odeint [CASE ...] | sizes]`."""
+"""Stiff and large initial-value problems: `python -m benchmarks.stiff [odeint [CASE ...] | sizes | hard [FOLDER]]`.
+
+FOLDER holds hard.toml; by default it is `shared`, beside the checkout.
+"""
 
 import functools
 import math
 import sys
+import tomllib
+from pathlib import Path
 
 import numpy as np
 from scipy.integrate import odeint
 
 import oscjax
 from benchmarks.stiff_cases import OTHERS, TUNED, brusselator
-from benchmarks.timing import best, table, timed, timed_with_compilation
+from benchmarks.timing import ROOT, best, table, timed, timed_with_compilation
 
 GOALS = (1e-5, 1e-8)
 POINTS = 201
@@ -74,7 +79,42 @@ def sizes():
     table("The Brusselator", ("Unknowns", "Windows", "Tracing and compiling (s)", "A repeated call (s)"), rows)
 
 
+def solved_or_refused(case):
+    """The solution of a case of hard.toml, or the message that refuses it."""
+    problem = oscjax.Problem(*map(case.get, ("equation", "conditions", "domain", "params", "unknowns")))
+    try:
+        return oscjax.solve(problem, tol=case.get("tol"))
+    except oscjax.ConvergenceError as refusal:
+        return str(refusal)
+
+
+def published_error(case, solution):
+    """The largest distance from a case's values, relative to each unknown's largest magnitude."""
+    if "exact" in case:
+        (t,) = solution.grid()
+        exact = oscjax.formula(case["exact"][0], case["domain"])(t)
+        return abs(solution(t) - exact).max() / abs(exact).max()
+    *places, values = np.transpose(case["values"])
+    errors = [abs(solution(*places).reshape(len(values), -1)[:, 0] - values).max() / abs(values).max()]
+    if "end" in case:
+        peaks = abs(solution(solution.edges)).max(axis=0)
+        errors.append((abs(solution(solution.edges[-1]) - case["end"]) / peaks).max())
+    return max(errors)
+
+
+def hard(folder=ROOT.parent / "shared"):
+    rows = []
+    for name, case in tomllib.loads((Path(folder) / "hard.toml").read_text()).items():
+        seconds, outcome = timed(functools.partial(solved_or_refused, case))
+        if isinstance(outcome, str):
+            is_right = "says" in case and case["says"] in outcome
+            rows.append((name, seconds, f"refused, naming the {case['says']}" if is_right else outcome, ""))
+        else:
+            rows.append((name, seconds, float(outcome.error), float(published_error(case, outcome))))
+    table("Hard problems", ("Case", "First call (s)", "Estimate", "Error"), rows)
+
+
 if __name__ == "__main__":
-    parts = {"odeint": against_odeint, "sizes": sizes}
+    parts = {"odeint": against_odeint, "sizes": sizes, "hard": hard}
     for part in sys.argv[1:2] or parts:
         parts[part](*sys.argv[2:])

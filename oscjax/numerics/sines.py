@@ -6,10 +6,13 @@ Cody and Waite's method, and the rest is Taylor's series. The error is at most t
 
 import math
 from fractions import Fraction
+from typing import TypeAlias
 
 import jax
 import numpy as np
 from jax import lax
+
+_Pair: TypeAlias = tuple[jax.Array, jax.Array]
 
 _HALF_PI = Fraction("1.5707963267948966192313216916397514420985846996875529")
 _PART_BITS = 26  # Two parts of pi/2 have so few bits that their products with a count of quadrants are exact.
@@ -22,7 +25,7 @@ _TERMS = 9  # Of each series. The next is below 1e-17 up to pi/4.
 
 
 @jax.custom_jvp
-def sine_and_cosine(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+def sine_and_cosine(x: jax.Array) -> _Pair:
     """Both, since they share their work. Under `jit`, one that is not used costs next to nothing."""
     quadrants = lax.floor(x * float(1 / _HALF_PI) + 0.5)
     reduced = lax.select(abs(x) < MAX_ARGUMENT, x, lax.full_like(x, np.nan))
@@ -39,7 +42,7 @@ def sine_and_cosine(x: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 
 @sine_and_cosine.defjvp
-def _derivatives(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[tuple[jax.Array, ...], ...]:
+def _derivatives(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[_Pair, _Pair]:
     sine, cosine = sine_and_cosine(*primals)
     return (sine, cosine), (cosine * tangents[0], -sine * tangents[0])
 

@@ -1,6 +1,5 @@
 from . import baselines as baselines
 from .api import solve_ode as solve_ode
-from .bvp.callback import call_on_host as call_on_host
 from .bvp.evaluation import in_batches as in_batches
 from .bvp.sparse import SparseBlock as SparseBlock
 from .bvp.sparse import factor_sparse as factor_sparse

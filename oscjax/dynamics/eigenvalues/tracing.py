@@ -10,11 +10,11 @@ from jaxtyping import Float
 
 from oscjax.core import precision
 from oscjax.core.arrays import AnyArray, PyTree
+from oscjax.core.callbacks import call_on_host
 from oscjax.core.errors import ConvergenceError
 from oscjax.core.threads import one_blas_thread
 from oscjax.dynamics.eigenvalues.jobs import Answer, Job
 from oscjax.dynamics.eigenvalues.result import Eigenmodes
-from oscjax.solvers import call_on_host
 
 
 class _Outputs(NamedTuple):

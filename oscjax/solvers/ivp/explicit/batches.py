@@ -8,7 +8,7 @@ those that fail go on to the implicit march.
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -44,7 +44,8 @@ class Job(NamedTuple):
 def carried_out(job: Job, problem: InitialValueProblem, extra: PyTree) -> PyTree:
     """The result of `job` for one problem, or under `vmap` for each. It has no derivative."""
     leaf_shapes = tuple(map(jnp.shape, jax.tree.leaves(problem)))
-    field = Field(None, jax.default_backend() == "cpu", job.levels, leaf_shapes)  # It must hold no tracer yet.
+    # The functions below may close over no tracer, so they get the field without its problem.
+    field = Field(cast(InitialValueProblem, None), jax.default_backend() == "cpu", job.levels, leaf_shapes)
 
     @jax.custom_batching.custom_vmap
     def of_one(arguments: PyTree) -> PyTree:
@@ -145,7 +146,7 @@ def _marched_together(job: Job, field: Field, size: int, are_batched: PyTree, ar
         return jnp.where(have_failed, 1, factors).min(), (results, have_failed)
 
     padded = np.minimum(np.arange(math.ceil(size / block) * block, dtype=np.int32), size - 1)
-    _, by_block = jax.lax.scan(of_block, np.float64(1), padded.reshape(-1, block))
+    _, by_block = jax.lax.scan(of_block, jnp.ones(()), jnp.asarray(padded.reshape(-1, block)))
     results, have_failed = jax.tree.map(lambda leaf: leaf.reshape(len(padded), *leaf.shape[2:])[:size], by_block)
 
     def rescued(member: tuple[jax.Array, PyTree, Flag]) -> PyTree:

@@ -1,5 +1,8 @@
 """What a step is measured against, whatever the method. As in `ivp.error_norm`, the norm is purely relative."""
 
+import functools
+from collections.abc import Sequence
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -70,6 +73,11 @@ def is_quiet(h: Scalar, changes: Entries, highest: Entries, allowed: Entries, pu
 def pulse_risk(argument: jax.Array, kept_axes: int) -> jax.Array:
     """The largest of `pulse_risks` along a first axis of rising times. So many of the next axes are kept."""
     return fused_max(pulse_risks(argument), [0, *range(1 + kept_axes, argument.ndim)])
+
+
+def largest_risk(risks: Sequence[Scalar]) -> Scalar:
+    """The largest of several risks, or 0 for an equation that can make no pulse."""
+    return functools.reduce(jnp.maximum, risks) if risks else 0.0
 
 
 def _relative_sizes(peaks: Entries) -> Entries:

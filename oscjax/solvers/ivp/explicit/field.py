@@ -165,13 +165,15 @@ class Field(NamedTuple):
         """The equation's terms, with the axes of the levels, the points and the members before their own."""
         system = self.problem.system
 
-        def term(row: Values, column: int, shape: tuple[int, ...]) -> jax.Array:
+        def term(row: Values | None, column: int, shape: tuple[int, ...]) -> jax.Array | None:
+            if row is None:
+                return None
             entries = jax.lax.slice_in_dim(row, column, column + math.prod(shape), axis=1)
             entries_last = jnp.moveaxis(entries, 1, -1) if shape else entries
             return entries_last.reshape(*self.level_shape, *row.shape[POINTS:], *shape)
 
         places = zip(system.jet_indices, system.term_shapes, strict=True)
-        return [None if jet[row] is None else term(jet[row], column, shape) for (row, column), shape in places]
+        return [term(jet[row], column, shape) for (row, column), shape in places]
 
     def _by_unknown(self, outputs: Sequence[jax.Array]) -> Values:
         """From a result for each of the equation's outputs, with axes as in `_terms`."""

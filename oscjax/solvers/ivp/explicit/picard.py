@@ -5,7 +5,6 @@ So this is an explicit Runge-Kutta method whose stages come sixteen at a time (v
 Each iteration gains an order, or as many as the equation has if it reads no derivative but the highest.
 """
 
-import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -16,7 +15,7 @@ from jaxtyping import Float
 
 from oscjax.core.arrays import EPS, TINY, Flag, Scalar, finite_or_zero
 from oscjax.core.kernels import fused_max
-from oscjax.solvers.ivp.explicit.error_norm import pulse_risk
+from oscjax.solvers.ivp.explicit.error_norm import largest_risk, pulse_risk
 from oscjax.solvers.ivp.explicit.field import POINTS, Entries, Field, State, Values, any_member
 from oscjax.solvers.ivp.explicit.tables import tables_of
 
@@ -166,4 +165,4 @@ def _pulse_risk(field: Field, start: Scalar, h: Scalar, highest: Values, state: 
     tables = tables_of(len(state))
     jet = [field.integrated(tables.to_samples, 0, h, highest), *field.rows_at(tables.to_samples, h, highest, state)]
     arguments = field.pulse_arguments(start + h * field.shaped(tables.samples), jet)
-    return functools.reduce(jnp.maximum, [pulse_risk(argument, jnp.ndim(h)) for argument in arguments], 0.0)
+    return largest_risk([pulse_risk(argument, jnp.ndim(h)) for argument in arguments])

@@ -5,13 +5,11 @@ each in two halves, which makes its error about 256 times smaller. So their diff
 far, with its true signs and its true growth. It needs a fifth as many evaluations as `picard`, but in turn.
 """
 
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from oscjax.core.arrays import EPS, TINY, Flag, Scalar, finite_or_zero
+from oscjax.core.arrays import EPS, TINY, AnyArray, Flag, Scalar, finite_or_zero
 from oscjax.core.kernels import fused_max, fused_sum
 from oscjax.solvers.ivp.controller import StepControl
 from oscjax.solvers.ivp.explicit import dop853, error_norm, rounding
@@ -68,7 +66,7 @@ def _trial(field: Field, marching: Marching, control: StepControl, end: Scalar, 
     parted = jnp.minimum(difference / (jnp.maximum(marching.peaks, magnitudes) + TINY), 1)
     error_ratio = _error_ratio(field, h, coarse_slopes, allowed)
     of_this_step = jnp.minimum(difference, error_ratio * field.of_unknowns(allowed))
-    pulse_risk = functools.reduce(jnp.maximum, [risk[-1] for risk in (*first_risks, *later_risks)], 0.0)
+    pulse_risk = error_norm.largest_risk([risk[-1] for risk in (*first_risks, *later_risks)])
     return Trial(
         solved=jnp.isfinite(fused_sum(jnp.concatenate([*state, *coarse]), [0, 1])),
         error_ratio=error_ratio,
@@ -88,7 +86,7 @@ def _trial(field: Field, marching: Marching, control: StepControl, end: Scalar, 
 def _stages(field: Field, t: Times, h: Times, rows: jax.Array) -> tuple[jax.Array, list[Times]]:
     """The slopes of `rows` of the state in each of `dop853.SLOTS`, for steps side by side, and their pulse risks."""
 
-    def stage(slopes: jax.Array, inputs: tuple[jax.Array, ...]) -> tuple[jax.Array, list[jax.Array]]:
+    def stage(slopes: jax.Array, inputs: tuple[AnyArray, ...]) -> tuple[jax.Array, list[jax.Array]]:
         slot, node, weights = inputs
         state: list[Values] = list(rows + h * field.combined(weights, slopes))
         highest = field.highest(t + node * h, {}, state)

@@ -101,7 +101,8 @@ def _explicitly(
         legs.append(march.within_tolerance(method, field, end, goal.tol, factor, keeper))
 
     tables = [leg.kept[-1][..., :count, :][..., ::sign, :] for leg, sign in zip(legs, plan.signs, strict=True)]
-    values = tables[0] if len(legs) == 1 else jnp.where((times < field.problem.start)[..., None], *tables)
+    is_on_left = (times < field.problem.start)[..., None]
+    values = tables[0] if len(legs) == 1 else jnp.where(is_on_left, tables[0], tables[1])
     by_direction = values.reshape(*times.shape, *field.level_shape, len(field.orders))
     error = functools.reduce(jnp.maximum, [leg.error for leg in legs])
     return Samples(jnp.moveaxis(by_direction, times.ndim - 1, -2), error), ~(error <= goal.tol), legs[-1].factor
