@@ -59,6 +59,8 @@ def _load_model(path: Path) -> "oscjax.Result":
     model = oscjax.load(path)
     if not isinstance(model, oscjax.Result):
         raise ValueError(f"{path} holds a {type(model).__name__}, not a result that can be evaluated.")
+    if isinstance(model, oscjax.ComplexSolution):  # A table's columns are real.
+        model = model.parts
     if np.ndim(model.bounds) > 2:
         raise ValueError(f"{path} holds a batch of results from vmap. Save one of them on its own.")
     return model

@@ -24,7 +24,7 @@ class Settings:
     equation: str = setting(help="""One equation for each unknown, separated by ';': "x' = v; v' = -k*x".""")
     conditions: str = setting("", """Initial or boundary conditions, separated by ';': "y(0) = 1; y'(0) = 0".""")
     domain: dict[str, Range] = setting(help='The range of each axis: "t=0:10", or "x=0:1; t=0:2".')
-    params: dict[str, float] = setting({}, 'The values of named parameters: "k=4; c=0.1".')
+    params: dict[str, float | complex] = setting({}, 'The values of named parameters: "k=4; n=1.5+0.1i".')
     tol: float | None = setting(None, "The largest error, relative to each unknown's size. Default: 1e-8; pinn: 1e-4.")
     method: Literal["spectral", "pinn"] = setting("spectral", "Collocation, or a network: see also oscjax pinn.")
     guess: str | None = setting(None, "Picks one of several solutions: a formula for each unknown, separated by ';'.")
@@ -62,7 +62,8 @@ def report(settings: Settings, result: oscjax.Attempt) -> oscjax.Report:
     solution, failure = result
     metrics: dict[str, Any] = {"error": solution.error, "converged": solution.converged}
     if len(solution.inputs) == 1:  # What a sweep over parameters is usually after.
-        metrics["final"] = dict(zip(solution.names, np.ravel(solution(solution.bounds[0, 1])), strict=True))
+        real = getattr(solution, "parts", solution)
+        metrics["final"] = dict(zip(real.names, np.ravel(real(real.bounds[0, 1])), strict=True))
     if not failure and not solution.converged:  # A recipe raises nothing without --tol.
         failure = f"The network has not found the solution: its estimated error is {solution.error:.1e}."
     return oscjax.Report(

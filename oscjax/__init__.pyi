@@ -58,6 +58,7 @@ from .signals.resonance import Resonance as Resonance
 from .signals.resonance import fit_resonance as fit_resonance
 from .signals.sensors import SharedOscillation as SharedOscillation
 from .solvers import baselines as baselines
+from .solvers.complex_result import ComplexSolution as ComplexSolution
 from .solvers.ode.solution import OdeSolution as OdeSolution
 from .solvers.pde.solution import PdeSolution as PdeSolution
 from .solving import solve as solve

@@ -1,14 +1,19 @@
 """`solve`: one entry for ordinary and partial differential equations."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from oscjax import solvers
 from oscjax.core.checks import nearest, relative_tolerance, require_choice
+from oscjax.core.errors import ConvergenceError
 from oscjax.core.solutions import Solution
+from oscjax.equations.analysis.complex_unknowns import IN_PARTS, real_parameters, samples_of_parts, with_real_unknowns
 from oscjax.equations.analysis.forms import as_problem, require_parameters_used
+from oscjax.equations.guess import function_of_parts
 from oscjax.equations.problem import Problem
 from oscjax.equations.settling import settled, understood_equation
+
+Options: TypeAlias = dict[str, Any]
 
 TOLERANCE = 1e-8
 
@@ -48,7 +53,7 @@ def solve(
         **options: For `method="pinn"`; see `oscjax.pinn.solve_pinn`.
 
     Returns:
-        A `Solution`: call it on coordinates, and read its `error`.
+        A `Solution`: call it on coordinates, and read its `error`. Its values are complex if an unknown is.
 
     Raises:
         ValueError: The problem is badly stated.
@@ -62,17 +67,50 @@ def solve(
     tol = None if tol is None else relative_tolerance(tol)
     has_defaults = method == "spectral" and guess is None and windows is None and not options
     repeat = solvers.as_repeat(equation, conditions, domain, params) if has_defaults else None
-    if repeat and (solution := repeat.solved(tol or TOLERANCE)) is not None:
-        return solution
+    if repeat and (repeated := repeat.solved(tol or TOLERANCE)) is not None:
+        return repeated
 
-    problem = settled(as_problem(equation, conditions, domain, params, arrays=method == "spectral"))
-    require_parameters_used(problem, guess=guess, trial=options.get("trial"))
-    if method == "pinn":
-        from oscjax.pinn import solve_pinn
+    stated = settled(as_problem(equation, conditions, domain, params, arrays=method == "spectral"), _learnt(options))
+    require_parameters_used(stated, guess=guess, trial=options.get("trial"))
+    real = with_real_unknowns(stated)
+    if real is not stated:
+        guess = None if guess is None else function_of_parts(guess, stated, real)
+        options = _options_for_parts(options, stated, real)
 
-        if guess is not None:
-            raise ValueError('method="pinn" takes no guess. Build one into its trial solution, with trial.')
-        return _with_equation(problem, solve_pinn(problem, tol=tol, throw=throw, seed=seed, windows=windows, **options))
+    def as_stated(solution: Solution) -> Solution:
+        """With the equations as their text was understood, for the summary to show, and with any parts joined."""
+        solution = solution.replace(equation=understood_equation(stated))
+        return solution if real.unknowns == stated.unknowns else solvers.complex_solution(solution, stated, real)
+
+    try:
+        if method == "pinn":
+            solution = _by_network(real, tol, guess, throw, windows, seed, options)
+        else:
+            solution = _by_collocation(real, tol or TOLERANCE, guess, throw, windows, not repeat, options)
+    except ConvergenceError as error:
+        error.result = error.result and as_stated(error.result)
+        raise
+    except ValueError as error:
+        if real.unknowns != stated.unknowns:
+            error.args = (f"{error} {IN_PARTS}",)
+        raise
+    return as_stated(solution)
+
+
+def _by_network(
+    problem: Problem, tol: float | None, guess: Any, throw: bool, windows: int | None, seed: int, options: Options
+) -> Solution:
+    from oscjax.pinn import solve_pinn
+
+    if guess is not None:
+        raise ValueError('method="pinn" takes no guess. Build one into its trial solution, with trial.')
+    return solve_pinn(problem, tol=tol, throw=throw, seed=seed, windows=windows, **options)
+
+
+def _by_collocation(
+    problem: Problem, tol: float, guess: Any, throw: bool, windows: int | None, explicit: bool, options: Options
+) -> Solution:
+    """An ODE tries `explicit` steps first, unless they have failed already."""
     if windows is not None and len(problem.domain) > 1:
         raise ValueError('windows applies only to ordinary differential equations, or to method="pinn".')
     if options:
@@ -80,12 +118,26 @@ def solve(
         hint = nearest(name, ("conditions", "domain", "params", "tol", "method", "guess", "throw", "windows"))
         raise ValueError(f'The spectral method has no option {name}, though method="pinn" may. {hint}')
     if len(problem.domain) > 1:
-        return _with_equation(problem, solvers.solve_pde(problem, tol=tol or TOLERANCE, guess=guess, throw=throw))
-    return solvers.solve_ode(
-        problem, tol=tol or TOLERANCE, guess=guess, throw=throw, windows=windows, explicit=not repeat
-    )
+        return solvers.solve_pde(problem, tol=tol, guess=guess, throw=throw)
+    return solvers.solve_ode(problem, tol=tol, guess=guess, throw=throw, windows=windows, explicit=explicit)
 
 
-def _with_equation(problem: Problem, solution: Solution) -> Solution:
-    """For its summary to show how the text was understood."""
-    return solution.replace(equation=understood_equation(problem))
+def _learnt(options: Options) -> tuple[str, ...]:
+    """The parameters that a network is to learn."""
+    learn = options.get("learn", ())
+    return (learn,) if isinstance(learn, str) else tuple(learn)
+
+
+def _options_for_parts(options: Options, stated: Problem, real: Problem) -> Options:
+    """A network's options that speak of the `stated` unknowns and parameters, for the `real` ones."""
+    changed: Options = {}
+    for name in ("reference", "data"):
+        given = options.get(name)
+        if isinstance(given, tuple | list) and given:
+            changed[name] = (*given[:-1], samples_of_parts(given[-1], stated, real, name))
+        elif name == "reference" and given is not None:
+            changed[name] = function_of_parts(given, stated, real)
+    if names := _learnt(options):
+        starts = options["learn"] if isinstance(options["learn"], Mapping) else stated.params
+        changed["learn"] = real_parameters({name: starts.get(name, 1.0) for name in names})
+    return options | changed

@@ -148,7 +148,7 @@ def test_the_form_expands_the_derivative_of_a_product(x64):
         (("y' = y", "y(0) = 1", {"t": 3}), "two plain numbers"),
         (("y' = k*y", "y(0) = 1", UNIT, {"k": math.nan}), "parameter k is nan"),
         (("y' = k*y", "y(0) = 1", UNIT, {"k": "2"}), "finite numbers"),
-        (("y' = k*y", "y(0) = 1", UNIT, {"k": 1j}), "real numbers"),
+        (("y' = k*y", "y(0) = 1", UNIT, {"k": "two"}), "finite numbers"),
         (("y' = y", "y(0) = 1", UNIT, {"t": 1}), "only one of"),
         (("y' = y", "y(0) = 1", UNIT, {"y": 1}), "cannot also be an unknown"),
         (("", "", UNIT), "no derivative"),

@@ -220,18 +220,6 @@ def test_two_materials_are_solved_as_the_message_advises():
     assert rod(0.5)[1] == pytest.approx(1 / 11, rel=1e-10)
 
 
-@pytest.mark.parametrize(
-    "call",
-    [
-        lambda: solve(lambda y, x, p: d(y, "x")(x) - 1j * y(x), "y(0) = 1", UNIT),
-        lambda: solve(lambda y, x, p: d(y, "x")(x) - 1j * y(x), "y(0) = 1", UNIT, method="pinn"),
-        lambda: solve("y' = -y", lambda y, p: y(0.0) - 1j, UNIT),
-        lambda: solve(lambda u, x, t, p: d(u, "t")(x, t) - 1j * d(u, "x", "x")(x, t), "u(x,0) = 1", SQUARE),
-        lambda: oscjax.identify(lambda y, t, p: d(y, "t")(t) - 1j * p["w"] * y(t), KNOTS, np.cos(KNOTS)),
-        lambda: solve("y' = k*y", "y(0) = 1", UNIT, {"k": np.array([2j])}),
-        lambda: jax.jit(lambda k: Problem("y' = k*y", "y(0) = 1", UNIT, {"k": k}))(1j),
-    ],
-)
-def test_complex_values_are_refused(call):
+def test_identify_refuses_a_complex_equation_for_real_data():
     with pytest.raises(ValueError, match="complex.*real and the imaginary part"):
-        call()
+        oscjax.identify(lambda y, t, p: d(y, "t")(t) - 1j * p["w"] * y(t), KNOTS, np.cos(KNOTS))

@@ -138,7 +138,6 @@ def test_conditions_use_the_equations_terms():
         ("y' = a; a = b; b = a + 1", "t", "by way of itself"),
         ("y' = k; k = 2", "t", "k has a value in params"),
         ("y' = delta(t - 1)", "t", "has a delta function"),
-        ("y' = 2i y", "t", "Complex values are not supported"),
         ("y' = -y(t - 1)", "t", "Delays"),
         ("dy/dt(t - 1) = y", "t", "Delays"),
         ("y'' = -1; when y = 0: y' = 1", "t", "Events"),

@@ -52,6 +52,9 @@ def test_each_function_is_the_same_on_numbers_and_on_arrays(x64):
         "sech": lambda x: 1 / math.cosh(x),
         "sign": np.sign,
         "heaviside": np.sign,
+        "conj": np.conj,
+        "real": np.real,
+        "imag": np.imag,
     }
     for name in (name for name, (count, _) in FUNCTIONS.items() if count == 1):
         x = 1.4 if name.endswith("cosh") else 0.4

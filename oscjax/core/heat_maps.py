@@ -22,6 +22,7 @@ _SLICE_POINTS = 801
 _PANEL_INCHES = (4.6, 3.4)
 _MAP_TICKS = 4  # More would run into one another beside a colour bar.
 _LAST_SHADE = 0.9  # Of viridis, whose very end is too pale for a line.
+_PHASE_STYLE: dict[str, Any] = {"cmap": "twilight", "vmin": -np.pi, "vmax": np.pi, "interpolation": "nearest"}
 
 # The residual's logarithmic colour scale.
 _RESIDUAL_RANGE = 1e-8  # Its bottom is at least this share of its top.
@@ -52,7 +53,7 @@ def draw(
     label: str = "residual",
     beside: Callable[["Axes"], None] | None = None,
 ) -> "Figure":
-    """A row of panels for each of the first few unknowns.
+    """A row of panels for each of the first few unknowns. Complex ones are shown by their modulus and phase.
 
     Args:
         solution: What to draw.
@@ -68,19 +69,29 @@ def draw(
     values = solution(*points).reshape(_MAP_POINTS, _MAP_POINTS, -1)
     residuals = np.reshape(residual, (*np.shape(residual)[:2], -1))
 
-    page, panels = figure(len(names), 4 if beside else 3, size=_PANEL_INCHES)
+    is_complex = np.iscomplexobj(values)
+    page, panels = figure(len(names), 3 + is_complex + bool(beside), size=_PANEL_INCHES)
     rows = panels.reshape(len(names), -1)
     if beside:
         beside(rows[0, -1])
         for panel in rows[1:, -1]:
             panel.remove()
-    for unknown, (value_panel, residual_panel, slice_panel) in enumerate(rows[:, :3]):
-        _draw_map(page, value_panel, solution, time_axis, values[..., unknown], plain(names[unknown]))
+    for unknown, row in enumerate(rows):
+        value_panel, residual_panel, slice_panel = row[0], row[1 + is_complex], row[2 + is_complex]
+        _draw_map(page, value_panel, solution, time_axis, *_shown(values[..., unknown], names[unknown]))
+        if is_complex:
+            phase = np.angle(values[..., unknown])
+            _draw_map(page, row[1], solution, time_axis, phase, f"Phase of {plain(names[unknown])}", **_PHASE_STYLE)
         _outline_regions(value_panel, solution, time_axis, corners)
         title = f"|{label}| {unknown + 1}" if len(solution.names) > 1 else f"|{label}|"
         _draw_residual(page, residual_panel, solution, time_axis, residuals[..., unknown], title)
         _draw_slices(slice_panel, solution, time_axis, unknown)
     return page
+
+
+def _shown(values: np.ndarray, name: str) -> tuple[np.ndarray, str]:
+    """The real values that stand for an unknown, and their label."""
+    return (abs(values), f"|{plain(name)}|") if np.iscomplexobj(values) else (values, plain(name))
 
 
 def _map_axes(axis_count: int, time_axis: int | None) -> list[int]:
@@ -164,11 +175,11 @@ def _draw_slices(panel: "Axes", solution: Solution, time_axis: int | None, unkno
     fixed = {axis: bounds[axis].mean() for axis in fixed_axes}
     coordinates = {**fixed, line_axis: line, stepped_axis: levels[:, None]}
     values = solution(*(coordinates[axis] for axis in range(len(inputs))))
-    curves = values.reshape(_SLICES, _SLICE_POINTS, -1)[..., unknown]
+    curves, name = _shown(values.reshape(_SLICES, _SLICE_POINTS, -1)[..., unknown], solution.names[unknown])
 
     shades = colormaps["viridis"](np.linspace(0, _LAST_SHADE, _SLICES))
     for level, curve, shade in zip(levels, curves, shades, strict=True):
         panel.plot(line, curve, color=shade, label=f"{plain(inputs[stepped_axis])} = {level:.6g}")
-    panel.set_title(f"Slices of {plain(solution.names[unknown])}{_places_text(solution, fixed)}")
+    panel.set_title(f"Slices of {name}{_places_text(solution, fixed)}")
     panel.set_xlabel(plain(inputs[line_axis]))
     panel.legend(frameon=False, fontsize="small")

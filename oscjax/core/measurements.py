@@ -1,10 +1,13 @@
 """Taking in a user's numbers: arrays, named columns, clock times, and functions that are sampled."""
 
+import contextlib
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from jaxtyping import Float
+
+AsArray: TypeAlias = Callable[[Any, str], np.ndarray]  # `real_array` or `inexact_array`.
 
 _SAME_VALUE = 1e-5  # Two ways of calling one function may round differently, in float32 too.
 
@@ -18,6 +21,14 @@ def real_array(values: Any, what: str = "An input") -> np.ndarray:
     except (TypeError, ValueError) as error:
         raise ValueError(f"{what} must be an array of real numbers. {error}") from None
     raise ValueError(f"{what} must hold real numbers, not {array.dtype}.")
+
+
+def inexact_array(values: Any, what: str = "An input") -> np.ndarray:
+    """As `real_array`, but complex values stay so."""
+    with contextlib.suppress(TypeError, ValueError):  # For what is no array, `real_array` has the message.
+        if np.iscomplexobj(values):
+            return np.asarray(np.ma.filled(np.asanyarray(values, complex), np.nan))
+    return real_array(values, what)
 
 
 def is_table(values: Any) -> bool:
@@ -63,16 +74,16 @@ def _with_numpy_time_type(times: np.ndarray) -> np.ndarray:
     return times
 
 
-def value_at(function: Callable[..., Any], coordinates: Any, what: str) -> np.ndarray:
-    """What a user's `function`, which messages call `what`, returns for these arguments, as real numbers."""
+def value_at(function: Callable[..., Any], coordinates: Any, what: str, as_array: AsArray = real_array) -> np.ndarray:
+    """What a user's `function`, which messages call `what`, returns for these arguments, by default as real numbers."""
     value = function(*coordinates)
     if value is None or isinstance(value, Mapping | str):
         raise ValueError(f"{what} must return a number, or a sequence or array of them, not {value!r:.40}.")
-    return real_array(value, f"{what}'s value")
+    return as_array(value, f"{what}'s value")
 
 
 def values_at(
-    function: Callable[..., Any], points: Float[np.ndarray, "points axes"], what: str
+    function: Callable[..., Any], points: Float[np.ndarray, "points axes"], what: str, as_array: AsArray = real_array
 ) -> Float[np.ndarray, "points ..."]:
     """A user's function of one point's coordinates, at many points.
 
@@ -83,13 +94,14 @@ def values_at(
     >>> values_at(lambda x, y: math.hypot(x, y), np.array([[3.0, 4.0], [0.0, 1.0]]), "The function").tolist()
     [5.0, 1.0]
     """
-    at_ends = np.array([value_at(function, point, what) for point in (points[0], points[-1])])
+    at_ends = np.array([value_at(function, point, what, as_array) for point in (points[0], points[-1])])
     try:
-        together = np.atleast_1d(value_at(function, points.T.copy(), what))  # It may change its arguments in place.
+        columns = points.T.copy()  # It may change its arguments in place.
+        together = np.atleast_1d(value_at(function, columns, what, as_array))
     except (TypeError, ValueError, IndexError, AttributeError, AssertionError):  # It takes numbers only.
         together = np.zeros(0)
     for values in (together, np.moveaxis(together, -1, 0)):  # Several outputs may come as rows or as columns.
         has_row_for_each = values.shape == (len(points), *at_ends.shape[1:])
         if has_row_for_each and np.allclose(values[[0, -1]], at_ends, rtol=_SAME_VALUE, atol=0, equal_nan=True):
             return values
-    return np.array([value_at(function, point, what) for point in points])
+    return np.array([value_at(function, point, what, as_array) for point in points])

@@ -13,6 +13,7 @@ from jax.ad_checkpoint import checkpoint_name
 from oscjax.core import precision
 from oscjax.core.arrays import AnyArray
 from oscjax.core.checks import require_choice
+from oscjax.core.complex_values import real_leaves
 from oscjax.core.results import Result
 from oscjax.equations.analysis.code import DIFFERENTIATED, OWN_DERIVATIVE, VARIABLE
 
@@ -100,9 +101,9 @@ def _as_field(function: Callable[..., Any], axes: tuple[str, ...]) -> Field:
 
 def _mark(variable: jax.Array, value: AnyArray) -> None:
     """Names come in pairs, so that the analysis can tell which value was differentiated by which variable."""
-    for leaf in jax.tree.leaves(value):
+    for part in real_leaves(value):
         checkpoint_name(variable, VARIABLE)
-        checkpoint_name(leaf, DIFFERENTIATED)
+        checkpoint_name(part, DIFFERENTIATED)
 
 
 def _partial_derivative(function: Callable[..., Any], axis: int, marked: bool) -> Callable[..., Any]:

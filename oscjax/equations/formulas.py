@@ -23,8 +23,7 @@ from oscjax.equations.trees import Node, Statement, fail
 from oscjax.equations.vocabulary import CONSTANTS, Vocabulary
 
 _IMPULSES = ("delta", "δ", "dirac", "Dirac", "DiracDelta")
-_COMPLEX_FUNCTIONS = ("conj", "real", "imag")
-_NO_COMPLEX = "Complex values are not supported: make the real and the imaginary part two unknowns."
+_ONLY_OF_REALS = ("erf", "heaviside", "atan2", "min", "max", "mod", "floor", "ceil", "cbrt")
 
 # A whole exponent up to this is done by multiplication, which is smooth at zero and real for a negative base.
 _MAX_WHOLE_EXPONENT = 1000
@@ -35,6 +34,7 @@ _NAMED_AS_IN_NUMPY = (
     *("sin", "cos", "tan", "asin", "acos", "atan", "arcsin", "arccos", "arctan"),
     *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "arcsinh", "arccosh", "arctanh"),
     *("exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "cbrt", "abs", "sign", "floor", "ceil"),
+    *("conj", "real", "imag"),
 )
 
 
@@ -95,14 +95,23 @@ def value_of(expression: Expression, scope: Scope) -> Any:
     return expression(scope) if callable(expression) else expression
 
 
+def given_number(value: complex) -> Expression:
+    """The expression for a number. Only a real one is worked out beforehand."""
+    return (lambda scope: complex(value)) if np.iscomplexobj(value) else float(value.real)
+
+
 def scope_of(values: Mapping[str, Any], *, needs_jax: bool = False) -> Scope:
     """A scope with `values`. If they allow, it computes with NumPy, which needs no compilation."""
-    are_plain = all(isinstance(value, float | int | np.generic | np.ndarray) for value in values.values())
+    are_plain = all(isinstance(value, float | int | complex | np.generic | np.ndarray) for value in values.values())
     if are_plain and not needs_jax:
-        return Scope({name: np.float64(value) for name, value in values.items()}, np)
+        return Scope({name: _in_numpy(value) for name, value in values.items()}, np)
     import jax.numpy as jnp
 
     return Scope(values, jnp)
+
+
+def _in_numpy(value: Any) -> Any:
+    return np.complex128(value) if np.iscomplexobj(value) else np.float64(value)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -148,7 +157,7 @@ class Builder:
         if signs[0] in _LOGIC:
             tests = [self._test(argument) for argument in node.args]
             return lambda scope: functools.reduce(_LOGIC[signs[0]], [value_of(test, scope) for test in tests])
-        operands = [self.expression(argument) for argument in node.args]
+        operands = [self._real(argument, "A comparison") for argument in node.args]
 
         def all_hold(scope: Scope) -> Any:
             pairs = itertools.pairwise(value_of(operand, scope) for operand in operands)
@@ -168,24 +177,36 @@ class Builder:
             return CONSTANTS[name]
         if name in _IMPULSES:
             return self._delta(node, name)
-        if name in _COMPLEX_FUNCTIONS:
-            fail(self.text, node.at, _NO_COMPLEX)
         if name not in FUNCTIONS:
             hint = nearest(name, FUNCTIONS)
             fail(self.text, node.at, f"{name} is not a function. For a product, write {name}*(...). {hint}")
         function = FUNCTIONS[name]
         if len(node.args) != function.arity:
             fail(self.text, node.at, f"{name} takes {counted(function.arity, 'argument')}, not {len(node.args)}.")
+        if name in _ONLY_OF_REALS:
+            return self._applied(node, function.definition, [self._real(argument, name) for argument in node.args])
         first = self._test(node.args[0]) if name == "where" else self.expression(node.args[0])
         return self._applied(node, function.definition, [first, *map(self.expression, node.args[1:])])
 
     def _delta(self, node: Node, name: str) -> Expression:
         if len(node.args) != 1:
             fail(self.text, node.at, f"{name} takes 1 argument. At a point of two axes, write {name}(x)*{name}(y).")
-        argument = self.expression(node.args[0])
+        argument = self._real(node.args[0], name)
         if not callable(argument):
             fail(self.text, node.at, f"The argument of a delta function must vary. For a product, write {name}*(...).")
         return lambda scope: _delta(argument(scope))
+
+    def _real(self, node: Node, user: str) -> Expression:
+        """An expression that must not be complex. JAX would order complex numbers as a dictionary does."""
+        expression = self.expression(node)
+
+        def checked(scope: Scope) -> Any:
+            value = value_of(expression, scope)
+            if np.iscomplexobj(value):
+                fail(self.text, node.at, f"{user} takes real values, but this is complex. Use real(...) or abs(...).")
+            return value
+
+        return checked if callable(expression) else expression
 
     def _applied(self, node: Node, function: Callable[..., Any], operands: Sequence[Expression]) -> Expression:
         """`function(xp, *operands)`, worked out now if the operands are constant."""
@@ -210,7 +231,7 @@ def no_value(name: str) -> str:
     if name == "e":
         return "e has no value. For Euler's number, write exp(1)."
     if name in ("i", "j"):
-        return f"{name} has no value. {_NO_COMPLEX}"
+        return f"{name} has no value. In an equation, the imaginary unit is i or 1j."
     if name in ("inf", "oo", "Inf", "infinity", "Infinity"):
         return f"{name} has no value. {NO_INFINITY}"
     if name in FUNCTIONS:
@@ -225,14 +246,15 @@ def parse_formulas(text: str, names: Iterable[str]) -> list[Statement]:
     return statements if "e" in vocabulary.known else [tuple(map(with_exponentials, sides)) for sides in statements]
 
 
-def constant(text: str) -> float:
-    """The value of a formula without names.
+def constant(text: str, values: Mapping[str, complex] | None = None) -> Any:
+    """The value of a formula without other names than those of `values`. It is a float, unless one of them is complex.
 
-    >>> constant("-2^2 + 3*pi/pi")
-    -1.0
+    >>> constant("-2^2 + 3*pi/pi"), constant("(1 + 2i)/2", {"i": 1j})
+    (-1.0, (0.5+1j))
     """
-    statements = parse_formulas(text, ())
+    known = {name: given_number(value) for name, value in (values or {}).items()}
+    statements = parse_formulas(text, known)
     if len(statements) != 1 or len(statements[0]) != 1:
         raise ValueError(f"Expected a number, but found {text!r}.")
-    expression = Builder(text, lambda builder, node: None).expression(statements[0][0])
-    return float(value_of(expression, scope_of({})))
+    expression = Builder(text, lambda builder, node: known.get(str(node.value))).expression(statements[0][0])
+    return np.asarray(value_of(expression, scope_of({}))).item()

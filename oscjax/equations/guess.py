@@ -9,15 +9,17 @@ import numpy as np
 from jaxtyping import Float
 
 from oscjax.core.checks import require_choice
-from oscjax.core.measurements import real_array, values_at
+from oscjax.core.measurements import inexact_array, real_array, values_at
 from oscjax.core.results import Result
+from oscjax.equations.analysis.complex_unknowns import values_of_parts
 from oscjax.equations.problem import Problem
 from oscjax.equations.text import formula
+from oscjax.equations.vocabulary import IMAGINARY_UNITS
 
 Guess: TypeAlias = Callable[..., np.ndarray]  # From coordinates that broadcast to values, with a last axis of unknowns.
 
 
-def as_guess(guess: Any, problem: Problem) -> Guess:
+def as_guess(guess: Any, problem: Problem, *, may_be_complex: bool = False) -> Guess:
     """Reads a number, a formula, a function of one point or a solution; or a list or dict, one for each unknown.
 
     One value stands for all unknowns, and an unknown that a dict leaves out is guessed to be zero. The part for an
@@ -34,13 +36,14 @@ def as_guess(guess: Any, problem: Problem) -> Guess:
         guess = [guess.get(name, 0.0) for name in names]
     is_list = isinstance(guess, list | tuple) or getattr(guess, "ndim", 0) == 1
     parts = [_as_function(part, problem) for part in (guess if is_list else [guess])]
+    as_array = inexact_array if may_be_complex else real_array
     sizes = [math.prod(shape) for shape in problem.shapes]
 
     def values(*coordinates: np.ndarray) -> np.ndarray:
         arrays = np.broadcast_arrays(*coordinates)
         flat = [array.ravel() for array in arrays]
         count = arrays[0].size
-        columns = [real_array(part(*flat), "guess").reshape(count, -1) for part in parts]
+        columns = [as_array(part(*flat), "guess").reshape(count, -1) for part in parts]
         if len(columns) == len(sizes):
             columns = [
                 np.tile(part, size) if part.shape[1] == 1 else part for part, size in zip(columns, sizes, strict=True)
@@ -50,6 +53,13 @@ def as_guess(guess: Any, problem: Problem) -> Guess:
         return np.broadcast_to(table, (count, sum(sizes))).reshape(*arrays[0].shape, sum(sizes))
 
     return values
+
+
+def function_of_parts(given: Any, stated: Problem, real: Problem) -> Guess:
+    """What `as_guess` reads for a problem with complex unknowns, as a function for the `real` ones of their parts."""
+    units = {name: 1j for name in IMAGINARY_UNITS if name not in (*stated.unknowns, *stated.axes)}
+    whole = as_guess(given, stated.replace(params=units | dict(stated.params)), may_be_complex=True)
+    return lambda *coordinates: values_of_parts(whole(*coordinates), stated, real, "guess")
 
 
 def _require_usable(table: Float[np.ndarray, "points values"], flat: Sequence[np.ndarray], problem: Problem) -> None:
@@ -65,13 +75,13 @@ def _require_usable(table: Float[np.ndarray, "points values"], flat: Sequence[np
 def _as_function(part: Any, problem: Problem) -> Callable[..., Any]:
     """One part of a guess, as a function of flat coordinates."""
     if isinstance(part, str):
-        plain_params = {name: value for name, value in problem.params.items() if isinstance(value, float)}
+        plain_params = {name: value for name, value in problem.params.items() if isinstance(value, float | complex)}
         return formula(part, problem.axes, plain_params)
     if isinstance(part, Result):
         return _extended(part, problem.axes)
     if callable(part):
-        return lambda *flat: values_at(part, np.column_stack(flat), "guess")
-    if isinstance(part, numbers.Real) or getattr(part, "shape", None) == ():
+        return lambda *flat: values_at(part, np.column_stack(flat), "guess", inexact_array)
+    if isinstance(part, numbers.Complex) or getattr(part, "shape", None) == ():
         return lambda *flat: np.full(len(flat[0]), part)
     if problem.has_arrays and hasattr(part, "shape"):
         return lambda *flat: np.tile(np.ravel(part), (len(flat[0]), 1))

@@ -15,7 +15,7 @@ from jaxtyping import Float
 
 from oscjax.core.arrays import AnyArray, Parameters, Scalar
 from oscjax.core.checks import finite_ranges, nearest, whole_number
-from oscjax.core.measurements import real_array
+from oscjax.core.measurements import inexact_array
 from oscjax.equations import text
 from oscjax.equations.derivatives import Field, argument_names
 from oscjax.equations.formulas import no_value
@@ -25,8 +25,8 @@ Statements: TypeAlias = str | Sequence[str] | Callable[..., Any]  # Equations or
 MAX_UNKNOWNS = 200  # The solvers' Jacobians are dense in the unknowns, and each residual is traced by itself.
 MAX_ENTRIES = 20_000  # Of array unknowns in all. A solution keeps some dozen numbers for each, in each of its windows.
 ONLY_REAL = (
-    "Only real values are supported. For an unknown z = u + iv, make u and v the unknowns, and give the real and the "
-    "imaginary part of each equation, condition and parameter separately."
+    "Unlike solve, this takes only real values. For an unknown z = u + iv, make u and v the unknowns, and give the "
+    "real and the imaginary part of each equation, condition and parameter separately."
 )
 
 
@@ -40,7 +40,7 @@ class Problem:
         conditions: Text, or `conditions(*unknowns, p)`, returning a list of residuals. With several axes it takes the
             coordinates too, like `equation`, and a condition holds for all values of those that it uses.
         domain: `{axis: (low, high)}`, in the order of the coordinates.
-        params: `{name: value}`.
+        params: `{name: value}`, real or complex.
         unknowns: Their names, by default those differentiated in the text, or the first arguments of `equation`.
             `{name: shape}` makes arrays of them, as a condition such as `x(0.0) - array` does too.
 
@@ -179,19 +179,22 @@ def as_vector(residuals: Sequence[AnyArray]) -> Float[jax.Array, " residuals"]:
 
 
 def parameter_value(name: str, value: Any) -> AnyArray:
-    """A parameter as a float, a NumPy array of its own or a real tracer. Raises `ValueError` for anything else."""
-    if isinstance(value, complex) or getattr(getattr(value, "dtype", None), "kind", "") == "c":
-        raise ValueError(f"The parameter {name} must hold real numbers, but is complex. {ONLY_REAL}")
+    """A parameter as a Python number, a NumPy array of its own or a tracer. Raises `ValueError` for anything else."""
     if isinstance(value, jax.core.Tracer):
         return value.astype(jnp.result_type(value, float))
     if isinstance(value, numbers.Real):
         if not math.isfinite(value):
             raise ValueError(f"The parameter {name} is {value}.")
         return float(value)
-    array = None if value is None or isinstance(value, str) else real_array(value, name)
+    array = None if value is None or isinstance(value, str) else inexact_array(value, name)
     if array is None or not np.isfinite(array).all():
         raise ValueError(f"The parameter {name} must hold finite numbers, not {value!r}.")
-    return array.copy() if array.ndim else float(array)
+    return array.copy() if array.ndim else array.item()
+
+
+def complex_names(params: Parameters) -> frozenset[str]:
+    """The names of the parameters that are complex."""
+    return frozenset(name for name, value in params.items() if not isinstance(value, float) and np.iscomplexobj(value))
 
 
 def _text_or_function(statements: Any) -> str | Callable[..., Any]:

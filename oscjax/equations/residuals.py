@@ -11,6 +11,7 @@ from oscjax.core import precision
 from oscjax.core.arrays import AnyArray, Parameters, Scalar
 from oscjax.core.results import Result
 from oscjax.equations.analysis.array_unknowns import with_shapes
+from oscjax.equations.analysis.complex_unknowns import with_real_unknowns
 from oscjax.equations.derivatives import Field
 from oscjax.equations.problem import (
     Params,
@@ -20,6 +21,7 @@ from oscjax.equations.problem import (
     parameter_value,
     require_known_parameters,
 )
+from oscjax.equations.settling import settled
 
 
 class Residuals(NamedTuple):
@@ -52,10 +54,12 @@ def residual(
     if len(points) != len(axes):
         raise ValueError(f"residual takes coordinates for {', '.join(axes)}, but was given {len(points)} arrays.")
     overrides = {name: parameter_value(name, value) for name, value in (params or {}).items()}
-    given = Params({**problem.params, **overrides})
-    problem = with_shapes(problem.replace(params=given) if overrides else problem)
+    problem = with_shapes(settled(problem.replace(params={**problem.params, **overrides}) if overrides else problem))
+    given = Params(problem.params)
     values = RecordedParams(given, given.__getitem__)
-    fields = [_component(function, index, problem) for index in range(len(problem.unknowns))]
+    parts = with_real_unknowns(problem)
+    stay_real = () if parts is problem else parts.unknowns
+    fields = [_component(function, index, problem, name in stay_real) for index, name in enumerate(problem.unknowns)]
 
     def equations(*point: Scalar) -> jax.Array:
         return as_vector(problem.equation_at(fields, point, values))
@@ -81,8 +85,8 @@ def residual(
     return residuals
 
 
-def _component(function: Callable[..., Any], index: int, problem: Problem) -> Field:
-    """The part of `function` that stands for unknown number `index`."""
+def _component(function: Callable[..., Any], index: int, problem: Problem, is_real: bool) -> Field:
+    """The part of `function` that stands for unknown number `index`. One that `is_real` may be beside complex ones."""
     sizes = [math.prod(shape) for shape in problem.shapes]
     first = sum(sizes[:index])
 
@@ -90,7 +94,8 @@ def _component(function: Callable[..., Any], index: int, problem: Problem) -> Fi
         outputs = jnp.ravel(jnp.asarray(function(*point)))
         if outputs.size != sum(sizes):
             raise ValueError(f"The function gives {outputs.size} values for {', '.join(problem.unknowns)}.")
-        return outputs[first : first + sizes[index]].reshape(problem.shapes[index])
+        own = outputs[first : first + sizes[index]].reshape(problem.shapes[index])
+        return own.real if is_real else own
 
     return Field(value, problem.axes, (0,) * len(problem.axes))
 

@@ -1,6 +1,8 @@
 """Reading a problem again for a verb that estimates nothing, in which a name without a value means something else."""
 
 import itertools
+import re
+from collections.abc import Collection
 
 from oscjax.equations import text
 from oscjax.equations.formulas import FUNCTIONS
@@ -9,9 +11,12 @@ from oscjax.equations.reading import read
 from oscjax.equations.trees import Node, bare_names, walk
 from oscjax.equations.vocabulary import MAX_PRODUCT_LENGTH, Vocabulary
 
+_IMAGINARY_LITERAL = re.compile(r"[0-9.]j")  # As in Python. Without one, a bare j has merely been given no value.
 
-def settled(problem: Problem) -> Problem:
-    """`problem` with Euler's number for a bare e, and with products for words such as kx that have no value.
+
+def settled(problem: Problem, estimated: Collection[str] = ()) -> Problem:
+    """`problem` with Euler's number for a bare e, with products for words such as kx that have no value, and with the
+    imaginary unit as the value of i, and of the j in 2j. A verb may name some that are `estimated` all the same.
 
     >>> print(settled(Problem("y' = -kty", "y(0) = e", {"t": (0, 1)}, {"k": 2})).equation)
     y' = -k*t*y
@@ -26,9 +31,13 @@ def settled(problem: Problem) -> Problem:
     for role, relations in texts.items():
         is_conditions = role == "conditions"
         closed[role] = text.relations(relations.text, *names, is_conditions, (), closed.get("equation"), is_closed=True)
-    if all(closed[role].understood == relations.understood for role, relations in texts.items()):
-        return problem
-    return problem.replace(**{role: relations.understood for role, relations in closed.items()})
+    if any(closed[role].understood != relations.understood for role, relations in texts.items()):
+        problem = problem.replace(**{role: relations.understood for role, relations in closed.items()})
+
+    free = {name for relations in closed.values() for name in relations.parameters} - problem.params.keys()
+    has_literal = any(_IMAGINARY_LITERAL.search(relations.text) for relations in texts.values())
+    units = free.difference(estimated) & ({"i", "j"} if has_literal else {"i"})
+    return problem.replace(params={**problem.params, **dict.fromkeys(units, 1j)}) if units else problem
 
 
 def hidden_factors(problem: Problem) -> list[str]:

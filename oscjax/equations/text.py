@@ -14,7 +14,16 @@ import jax.numpy as jnp
 from oscjax.core.arrays import AnyArray
 from oscjax.equations.derivatives import Field, Stub, d
 from oscjax.equations.foreign import rewritten
-from oscjax.equations.formulas import FUNCTIONS, Builder, Expression, Scope, parse_formulas, scope_of, value_of
+from oscjax.equations.formulas import (
+    FUNCTIONS,
+    Builder,
+    Expression,
+    Scope,
+    given_number,
+    parse_formulas,
+    scope_of,
+    value_of,
+)
 from oscjax.equations.operators import JUMPS, KINKS
 from oscjax.equations.printing import printed
 from oscjax.equations.reading import NamedTerm, read
@@ -198,7 +207,7 @@ class _Names:
         return field_in
 
 
-def formula(text: str, inputs: Sequence[str], params: Mapping[str, float] | None = None) -> Callable[..., Any]:
+def formula(text: str, inputs: Sequence[str], params: Mapping[str, complex] | None = None) -> Callable[..., Any]:
     """A JAX function of `inputs`, by position, from text. Formulas separated by `;` give a last axis of outputs.
 
     >>> float(formula("a*x^2 + y", ["x", "y"], {"a": 2})(3.0, 1.0))
@@ -213,7 +222,7 @@ def formula(text: str, inputs: Sequence[str], params: Mapping[str, float] | None
             return None
         if name in names:
             return lambda scope: scope.values[name]
-        return float(values[name]) if name in values else None
+        return given_number(values[name]) if name in values else None
 
     statements = parse_formulas(text, (*names, *values))
     if not statements or any(len(sides) > 1 for sides in statements):

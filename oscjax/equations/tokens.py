@@ -134,7 +134,7 @@ def _axes_in(written: str, subscript: str, at: int, vocabulary: Vocabulary) -> t
 def _word_tokens(written: str, text: str, at: int, end: int, vocabulary: Vocabulary) -> Iterator[Token]:
     """A word is one name, unless it is not known and has another reading."""
     word = re.sub("[{}]", "", text[at:end])
-    letter, *marks = unicodedata.normalize("NFD", word)
+    letter, *marks = list(unicodedata.normalize("NFD", word))
     if vocabulary.is_known(word) and not vocabulary.subscripted(word)[1]:
         yield Token("name", vocabulary.own_spelling(word), at, end)
     elif word.startswith("_") and text[at - 1 : at] in BRACKETS.values():
@@ -158,7 +158,7 @@ def _word_tokens(written: str, text: str, at: int, end: int, vocabulary: Vocabul
 
 
 def _factors(word: str, is_differentiated: bool, text: str, end: int, vocabulary: Vocabulary) -> list[str]:
-    """The names that run together in a word, as in uu_x, xsin(x) and 2πx. It ends at `end` of `text`.
+    """The names that run together in a word, as in uu_x, xsin(x), 2πx and iωt. It ends at `end` of `text`.
 
     A bare word such as kx may be a constant that is to be estimated, so it is cut only where there are none.
     """
@@ -167,12 +167,12 @@ def _factors(word: str, is_differentiated: bool, text: str, end: int, vocabulary
     names = [*vocabulary.known, *CONSTANTS]
     pieces = None
     if is_differentiated:
-        pieces = vocabulary.factors(word, vocabulary.unknowns)
+        pieces = vocabulary.factors(word, vocabulary.unknowns, ["i"])
     elif _CALL.match(text, end):
-        pieces = vocabulary.factors(word, [*names, *vocabulary.functions])
+        pieces = vocabulary.factors(word, [*names, *vocabulary.functions], ["i"])
     elif vocabulary.is_closed:
         endings = [*names, "e"] if _POWER_OF_E.match(text, end) else names
-        pieces = vocabulary.factors(word, endings, vocabulary.functions)
+        pieces = vocabulary.factors(word, endings, [*vocabulary.functions, "i"])
     if pieces is None and "_" not in word and not re.search(r"π\d", word):
         pieces = re.findall("π|[^π]+", word)
     return pieces if pieces and _SYNONYMS.keys().isdisjoint(pieces) else [word]

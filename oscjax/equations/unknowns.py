@@ -122,7 +122,7 @@ def _without_products(
         shared = [
             name[start:] for start in range(1, MAX_PRODUCT_LENGTH) if endings[name[start:]] > (name[start:] in own)
         ]
-        pieces = vocabulary.factors(name, shared, rivals)
+        pieces = vocabulary.factors(name, shared, {*rivals, "i"} if are_too_many else ())
         found[name] = pieces[-1] if pieces else name
     unknowns = list(dict.fromkeys(found.values()))
     for node in differentiated if len(unknowns) > _equation_count(statements) else ():

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator
 from itertools import islice
 
 CONSTANTS = {"pi": math.pi, "π": math.pi}
+IMAGINARY_UNITS = ("i", "j")  # Where they have no value and are not to be estimated.
 
 _TIME_NAMES = ("t", "time")
 MAX_PRODUCT_LENGTH = 12  # A longer word is not tried as names run together. The ways to cut it double with each letter.

@@ -47,6 +47,8 @@ def to_text(value: Any) -> str:
         return "; ".join(f"{name}={to_text(item)}" for name, item in value.items())
     if isinstance(value, float):
         return str(value).removesuffix(".0")
+    if isinstance(value, complex):
+        return str(value).strip("()")
     if value is None or isinstance(value, bool):
         return str(value).lower()
     return str(value)
@@ -141,6 +143,16 @@ def _number(text: str) -> float:
     return value
 
 
+def _complex_number(text: str) -> complex:
+    """Such as `1.5+0.1i`, `2j` or `exp(i*pi/4)`."""
+    from oscjax.equations.formulas import constant
+
+    try:
+        return complex(constant(text, {"i": 1j, "j": 1j}))
+    except ArithmeticError:
+        raise ValueError(f"Expected a finite number, but found {text!r}.") from None
+
+
 def _integer(text: str) -> int:
     value = int(text) if re.fullmatch(r"[-+]?[0-9]+", text) else _number(text)
     if not -_MAX_INTEGER - 1 <= value <= _MAX_INTEGER or value != int(value):
@@ -168,4 +180,12 @@ def _path(text: str) -> Path:
     return Path(text).expanduser().absolute()
 
 
-_READERS: dict[Any, Any] = {bool: _boolean, int: _integer, float: _number, str: str, Range: _range, Path: _path}
+_READERS: dict[Any, Any] = {
+    bool: _boolean,
+    int: _integer,
+    float: _number,
+    complex: _complex_number,
+    str: str,
+    Range: _range,
+    Path: _path,
+}

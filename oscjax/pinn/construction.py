@@ -5,7 +5,7 @@ in for them there, so that only the scales depend on the traced values.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -16,10 +16,11 @@ from oscjax.core import precision
 from oscjax.core.arrays import PyTree, Scalar, namespace
 from oscjax.core.checks import positive_number, require_choice
 from oscjax.core.compiling import jit_for_host
+from oscjax.equations.analysis.complex_unknowns import imaginary_part, with_real_unknowns
 from oscjax.equations.analysis.forms import Form, as_problem, form_of, parameters_of, require_parameters_used
 from oscjax.equations.analysis.scales import Scales, scales_of
 from oscjax.equations.analysis.structure import conditions_needed, initial_point, is_linear, time_axis
-from oscjax.equations.problem import Problem
+from oscjax.equations.problem import Problem, complex_names
 from oscjax.equations.settling import settled
 from oscjax.equations.text import Relations
 from oscjax.networks.mlp import MLP
@@ -91,6 +92,8 @@ def loss(
     stated, learnt = _with_starting_values(as_problem(problem, None, None, None), learn)
     stated = settled(stated)
     require_parameters_used(stated, trial=trial)
+    learnt += tuple(imaginary_part(name) for name in learnt if name in complex_names(stated.params))
+    stated = with_real_unknowns(stated)
     bounds = bounds_of(stated)
     inside = collocation_points(bounds, points)
     measured = measurements(stated, data)
@@ -118,9 +121,7 @@ def loss(
             return own.replace(condition_names=()) if _meets_conditions(own) else own
         if trial == "soft" or not form.conditions.uses:
             return soft
-        # Conditions in Python that had to be completed could not be passed back to `load`.
-        can_be_saved = problem is stated or isinstance(problem.conditions, Relations)
-        hard = _with_hard_conditions(soft, problem, form) if can_be_saved else None
+        hard = _with_hard_conditions(soft, problem, form) if _can_be_saved(problem.conditions) else None
     if hard is None and trial == "hard":
         raise ValueError(
             "These conditions cannot be built in: they must be independent, linear with fixed coefficients, each on "
@@ -183,6 +184,12 @@ def positive_unless_traced(name: str, value: Scalar) -> Scalar:
     if isinstance(value, jax.core.Tracer):
         return value
     return positive_number(name, value.item() if isinstance(value, jax.Array) else value)
+
+
+def _can_be_saved(conditions: Callable[..., Any]) -> bool:
+    """Text can, and a user can pass their own function back to `load`. But not one that oscjax has put around it."""
+    module = getattr(getattr(conditions, "func", conditions), "__module__", None) or ""
+    return isinstance(conditions, Relations) or not module.startswith("oscjax.")
 
 
 def _with_starting_values(

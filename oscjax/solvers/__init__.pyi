@@ -3,6 +3,7 @@ from .api import solve_ode as solve_ode
 from .bvp.evaluation import in_batches as in_batches
 from .bvp.sparse import SparseBlock as SparseBlock
 from .bvp.sparse import factor_sparse as factor_sparse
+from .complex_result import complex_solution as complex_solution
 from .driven.host import DrivenMarch as DrivenMarch
 from .driven.host import DrivenRequest as DrivenRequest
 from .driven.host import Stop as Stop

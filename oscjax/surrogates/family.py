@@ -9,6 +9,7 @@ from jaxtyping import Float
 from oscjax.core.arrays import AnyArray, Parameters
 from oscjax.core.checks import finite_range
 from oscjax.core.records import Record, static
+from oscjax.equations.analysis.complex_unknowns import with_real_unknowns
 from oscjax.equations.analysis.forms import Form, as_problem, form_of, require_parameters_used
 from oscjax.equations.analysis.screening import require_understood
 from oscjax.equations.analysis.structure import initial_point, require_ode_conditions
@@ -56,7 +57,7 @@ def family_of(
     given.update(params or {})
     ranges = _ranges_among(given)
     centres = {name: (low + high) / 2 for name, (low, high) in ranges.items()}
-    problem = settled(as_problem(equation, conditions, domain, given | centres))
+    problem = with_real_unknowns(settled(as_problem(equation, conditions, domain, given | centres)))
     if len(problem.axes) > 1:
         raise ValueError("A surrogate is for ordinary differential equations, with one axis.")
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from oscjax.core.arrays import AnyArray, Scalar
-from oscjax.equations.analysis.relations import relation_of, signature_of
+from oscjax.equations.analysis.relations import terms_read
 from oscjax.equations.analysis.terms import Orders, observe
 from oscjax.equations.derivatives import Stub, d
 from oscjax.equations.problem import MAX_UNKNOWNS, Problem
@@ -28,14 +28,10 @@ def with_shapes(problem: Problem) -> Problem:
     if sum(map(math.prod, observation.shapes)) <= len(terms):  # Scalar unknowns could meet that many conditions.
         return problem
 
-    signature = signature_of(
-        problem, observation, {name: problem.params.get(name, 0) for name in observation.parameters}
-    )
-    whole = relation_of(problem.conditions, signature._replace(is_conditions=True, keeps_arrays=True))
     shapes: dict[str, tuple[int, ...]] = dict.fromkeys(problem.unknowns, ())
-    for read, shape in zip(whole.uses, observation.shapes, strict=True):
+    for read, shape in zip(terms_read(problem, observation, conditions=True), observation.shapes, strict=True):
         if len(read) == 1 and math.prod(shape) > 1:
-            shapes[problem.unknowns[whole.terms[read[0]].unknown]] = shape
+            shapes[problem.unknowns[read[0].unknown]] = shape
     return problem.replace(unknowns=shapes)
 
 

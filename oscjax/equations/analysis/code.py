@@ -18,6 +18,7 @@ VARIABLE = "oscjax_variable"
 DIFFERENTIATED = "oscjax_differentiated"
 OWN_DERIVATIVE = "oscjax_derivative"
 UNCHECKED_JUMP = "oscjax_unchecked_jump"
+WHOLE_RESIDUAL = "oscjax_whole_residual"  # Perhaps complex, in a function that returns only its real part.
 
 
 class Operation(NamedTuple):

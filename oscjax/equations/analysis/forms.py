@@ -32,7 +32,7 @@ from oscjax.equations.analysis.terms import (
 )
 from oscjax.equations.dirac import NO_VALUES
 from oscjax.equations.formulas import no_value
-from oscjax.equations.problem import Problem, Statements, require_known_parameters
+from oscjax.equations.problem import ONLY_REAL, Problem, Statements, complex_names, require_known_parameters
 from oscjax.equations.text import Relations, names_in
 
 __all__ = ["Form", "Relation", "Term", "as_problem", "form_of", "parameters_of", "require_parameters_used"]
@@ -132,6 +132,8 @@ def form_of(problem: Problem, *, arrays: bool = False, deltas: bool = False) -> 
 
 
 def _form_of(problem: Problem) -> Form:
+    if names := complex_names(problem.params):
+        raise ValueError(f"{min(names)} is complex. {ONLY_REAL}")
     equation = problem.equation
     conditions = problem.conditions
     if not (isinstance(equation, Relations) and isinstance(conditions, Relations)):

@@ -17,7 +17,7 @@ from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Inexact
 
 from oscjax.core.arrays import AnyArray, Parameters, Scalar
-from oscjax.equations.analysis.code import MAX_CACHED_ANALYSES, Code, Operation, dependence, sources_of
+from oscjax.equations.analysis.code import MAX_CACHED_ANALYSES, WHOLE_RESIDUAL, Code, Operation, dependence, sources_of
 from oscjax.equations.analysis.pointwise import Values, evaluate
 from oscjax.equations.analysis.primitives import Trait
 from oscjax.equations.analysis.programs import Program, trace
@@ -26,9 +26,6 @@ from oscjax.equations.analysis.switches import Kind, kind_of_switch
 Powers: TypeAlias = frozenset[int] | None  # The exponents in a polynomial, or None for any other function.
 
 MAX_DEGREE = 6  # The work of nested forward differentiation doubles with each degree.
-_WHOLE_RESIDUAL = (
-    "oscjax_whole_residual"  # The mark of a residual, perhaps complex, of which the real part is returned.
-)
 _CONSTANT: Powers = frozenset([0])
 _NOT_ANALYTIC = ("real", "imag", "conj", "complex")
 
@@ -36,12 +33,12 @@ _NOT_ANALYTIC = ("real", "imag", "conj", "complex")
 def real_parts(residuals: Any) -> list[Scalar]:
     """The real part of each residual, which is all that a `Form` may hold. `whole_residuals` recovers the rest."""
     entries = [entry for leaf in jax.tree.leaves(residuals) for entry in (leaf.ravel() if np.ndim(leaf) else [leaf])]
-    return [checkpoint_name(entry, _WHOLE_RESIDUAL).real for entry in entries]
+    return [checkpoint_name(entry, WHOLE_RESIDUAL).real for entry in entries]
 
 
 def whole_residuals(program: Program) -> Program:
     """The part of a relation's program that computes its residuals, as they were before any `real_parts`."""
-    return program.sliced(program.code.marks.get(_WHOLE_RESIDUAL))
+    return program.sliced(program.code.marks.get(WHOLE_RESIDUAL))
 
 
 def is_complex(program: Program) -> bool:

@@ -46,7 +46,8 @@ def _is_defined_in(function: core.ClosedJaxpr, folder: pathlib.Path) -> bool:
     return pathlib.Path(function.jaxpr.debug_info.func_filename or "").is_relative_to(folder)
 
 
-def _as_it_is(equation: core.JaxprEqn, *operands: jax.Array) -> Any:
+def as_it_is(equation: core.JaxprEqn, *operands: jax.Array) -> Any:
+    """Runs one step of a jaxpr."""
     return equation.primitive.bind(*operands, **equation.primitive.get_bind_params(equation.params))
 
 
@@ -130,7 +131,7 @@ def _tournament(pick: Callable[..., jax.Array], x: jax.Array, axes: Sequence[int
 
 
 def _modulus(magnitude: core.JaxprEqn) -> Replacement | None:
-    """The magnitude of a complex number is no kink, but a root."""
+    """The magnitude of a complex number, where `real_arithmetic` has left it, is no kink but a root."""
     if not jnp.issubdtype(_operand_type(magnitude).dtype, jnp.complexfloating):
         return None
     return lambda z: [jnp.sqrt(z.real**2 + z.imag**2)]
@@ -186,7 +187,7 @@ def with_own_derivative(call: core.JaxprEqn) -> core.ClosedJaxpr:
 
     @passed_on.defjvp
     def derivative(primals: Any, tangents: Any) -> tuple[list[jax.Array], list[jax.Array]]:
-        _, changes = jax.jvp(lambda operands: list(_as_it_is(call, *operands)), primals[1:], tangents[1:])
+        _, changes = jax.jvp(lambda operands: list(as_it_is(call, *operands)), primals[1:], tangents[1:])
         return passed_on(*primals), changes
 
     return jax.make_jaxpr(passed_on)([atom.aval for atom in call.outvars], [atom.aval for atom in call.invars])

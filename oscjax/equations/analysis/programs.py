@@ -14,6 +14,7 @@ from oscjax.core.arrays import AnyArray, PyTree
 from oscjax.core.records import Record, static
 from oscjax.equations.analysis.code import Code, Operation, backward_slice, dependence, is_affine, perform
 from oscjax.equations.analysis.flattening import flatten
+from oscjax.equations.analysis.real_arithmetic import in_real_arithmetic
 
 Interpreter: TypeAlias = Callable[[Operation, list[Any]], Any]  # From an operation and its operands to its result.
 
@@ -69,8 +70,8 @@ class Program(Record):
 def trace(function: Callable[..., Any], *args: PyTree, watched: bool = False) -> Program:
     """`function` for arguments shaped like `args`, with calls of jitted functions inlined.
 
-    If `watched`, no switch stays hidden inside another operation: see `flattening`.
+    If `watched`, no switch stays hidden inside another operation, or in complex arithmetic: see `flattening`.
     """
     closed = jax.make_jaxpr(lambda *args: function(*args))(*args)  # A new function, so that JAX traces it again.
-    code, numbers, tables = flatten(closed, watched)
+    code, numbers, tables = flatten(in_real_arithmetic(closed) if watched else closed, watched)
     return Program(code=code, numbers=numbers, tables=tables)

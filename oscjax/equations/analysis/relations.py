@@ -101,6 +101,15 @@ def relation_of(function: Callable[..., Any], signature: Signature) -> Relation:
     return Relation(terms, program, uses)
 
 
+def terms_read(problem: Problem, observation: Observation, *, conditions: bool) -> list[list[Term]]:
+    """Those that each residual of the equations, or of the `conditions`, reads. It may be an array, and complex."""
+    function = problem.conditions if conditions else problem.equation
+    params = {name: problem.params.get(name, 0) for name in observation.parameters}
+    signature = signature_of(problem, observation, params)._replace(is_conditions=conditions, keeps_arrays=True)
+    sizes = relation_of(lambda *args: jax.tree.map(jnp.abs, function(*args)), signature)
+    return [[sizes.terms[index] for index in read] for read in sizes.uses]
+
+
 def _taylor_polynomial(
     use: Use, values: Mapping[Term, Scalar], running: Sequence[Scalar], point: Sequence[Scalar]
 ) -> Scalar:

@@ -52,11 +52,12 @@ class Use(NamedTuple):
 
 class Observation(NamedTuple):
     """The calls of unknowns in the equations or in the conditions, the names of the parameters read, and the shapes of
-    the residuals, each in order."""
+    the residuals and whether they are complex, each in order."""
 
     uses: tuple[Use, ...]
     parameters: tuple[str, ...]
     shapes: tuple[tuple[int, ...], ...]
+    are_complex: tuple[bool, ...]
 
     @property
     def points(self) -> list[tuple[float | None, ...]]:
@@ -87,7 +88,9 @@ def observe(problem: Problem, *, conditions: bool, run: int = 0) -> Observation:
         found = jax.eval_shape(residuals, [np.zeros(shape) for shape in problem.shapes])
     else:
         found = residuals(None)
-    return Observation(recorder.uses(), tuple(params.read), tuple(map(np.shape, jax.tree.leaves(found))))
+    leaves = jax.tree.leaves(found)
+    shapes = tuple(map(np.shape, leaves))
+    return Observation(recorder.uses(), tuple(params.read), shapes, tuple(map(np.iscomplexobj, leaves)))
 
 
 def require_local(problem: Problem, equations: Observation) -> None:
@@ -147,8 +150,8 @@ def _plain_value(params: Parameters, stand_in: float, name: str) -> AnyArray:
     """A parameter as a NumPy value. One that is missing or traced is given a stand-in."""
     value = params.get(name, stand_in)
     if isinstance(value, jax.core.Tracer):
-        value = np.full(value.shape, stand_in)
-    return np.asarray(value, np.float64)[()]
+        value = np.full(value.shape, stand_in, np.result_type(value.dtype, np.float64))
+    return np.asarray(value, complex if np.iscomplexobj(value) else float)[()]
 
 
 class _UseRecorder:

@@ -6,6 +6,8 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from oscjax.core.arrays import AnyArray
+
 _INDEX = re.compile(r"\[(\d+(?:,\d+)*)\]")
 
 
@@ -36,3 +38,12 @@ def unknowns_among(names: Sequence[str]) -> list[Unknown]:
             unknowns.append(Unknown(name, shape, columns))
         first = columns.stop
     return unknowns
+
+
+def by_unknown(names: Sequence[str], values: AnyArray) -> dict[str, AnyArray]:
+    """A solution's values, whose entries have these names, as an array for each unknown."""
+    columns = values[..., None] if len(names) == 1 else values
+    return {
+        unknown.name: columns[..., unknown.columns].reshape(columns.shape[:-1] + unknown.shape)
+        for unknown in unknowns_among(names)
+    }

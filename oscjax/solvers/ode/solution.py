@@ -16,7 +16,7 @@ from oscjax.core.formatting import counted
 from oscjax.core.records import static
 from oscjax.core.solutions import MAX_OVERHANG, Solution
 from oscjax.numerics import chebyshev
-from oscjax.solvers.ode.entries import unknowns_among
+from oscjax.solvers.ode.entries import by_unknown, unknowns_among
 from oscjax.solvers.ode.figure import MAX_LEGEND_ENTRIES, Curve, arrays_figure, solution_figure
 
 if TYPE_CHECKING:
@@ -94,12 +94,7 @@ class OdeSolution(Solution):
 
     def by_name(self, t: AnyArray) -> dict[str, AnyArray]:
         """Each unknown's values, with the axes of `t` followed by those of the unknown if it is an array."""
-        values = self(t)
-        columns = values[..., None] if len(self.names) == 1 else values
-        return {
-            unknown.name: columns[..., unknown.columns].reshape(columns.shape[:-1] + unknown.shape)
-            for unknown in unknowns_among(self.names)
-        }
+        return by_unknown(self.names, self(t))
 
     def summary(self) -> str:
         names = tuple(f"{name}{list(shape) if shape else ''}" for name, shape, _ in unknowns_among(self.names))
