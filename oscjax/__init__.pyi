@@ -20,8 +20,10 @@ from .core.results import Result as Result
 from .core.solutions import Solution as Solution
 from .dynamics.eigenvalues import Eigenmodes as Eigenmodes
 from .dynamics.eigenvalues import eigen as eigen
+from .dynamics.orbits import Bifurcation as Bifurcation
 from .dynamics.orbits import PeriodicOrbit as PeriodicOrbit
 from .dynamics.orbits import ResponseCurve as ResponseCurve
+from .dynamics.orbits import SteadyState as SteadyState
 from .dynamics.orbits import periodic as periodic
 from .dynamics.orbits import response as response
 from .equations.derivatives import d as d

@@ -13,6 +13,7 @@ import oscjax
 from experiments import response as command
 from oscjax import d, response
 
+SAVED = Path(__file__).parent / "saved" / "version_3"
 DUFFING = "y'' + 0.1*y' + y + 0.5*y^3 = 0.3*cos(w*t)"
 # In polar coordinates, r' = r*(m + a*r^2 - r^4) and the angle turns at the rate 1.
 BAUTIN = "x' = x*(m + a*(x^2 + y^2) - (x^2 + y^2)^2) - y; y' = y*(m + a*(x^2 + y^2) - (x^2 + y^2)^2) + x"
@@ -63,11 +64,11 @@ def test_mathieus_tongues_are_found_however_narrow():
 def test_a_subcritical_hopf_point_and_the_fold_of_its_cycles():
     curve = response(BAUTIN, {"m": (-0.5, 0.3), "a": 1})
     require_bifurcations(curve, [("fold", -0.25), ("hopf", 0)])
-    saved = oscjax.load(Path(__file__).parent / "saved/version_3/ResponseCurve.oscjax")
-    for rest, inner, outer in (curve.at(-0.16), saved["curve"].at(-0.16)):
+    saved = oscjax.load(SAVED / "ResponseCurve.oscjax")
+    for rest, inner, outer in (curve.at(-0.16), saved.at(-0.16)):
         assert [rest.stable, inner.stable, outer.stable] == [True, False, True]
         assert [rest.amplitude, inner.amplitude**2, outer.amplitude**2] == pytest.approx([0, 0.2, 0.8], abs=1e-10)
-    assert saved["rest"].exponents == pytest.approx([-0.16 + 1j, -0.16 - 1j])
+    assert oscjax.load(SAVED / "SteadyState.oscjax").exponents == pytest.approx([-0.16 + 1j, -0.16 - 1j])
 
 
 @settings(max_examples=5)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+MAX_LEGEND_ENTRIES = 10  # Matplotlib's colours repeat after this many curves.
 _PLAIN_TICK_EXPONENTS = (-3, 5)  # Beyond these, an axis gets a common factor, or ticks such as 0.00025 would collide.
 
 

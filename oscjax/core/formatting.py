@@ -30,6 +30,21 @@ def with_error(value: float, error: float) -> str:
     return f"({value / unit:.{decimals}f} ± {error / unit:.{decimals}f})e{first_exponent:+03d}"
 
 
+def complex_text(value: complex, digits: int = 6) -> str:
+    """A real or complex number.
+
+    >>> complex_text(2.0), complex_text(-0.05 + 1j), complex_text(3j)
+    ('2', '-0.05 + 1i', '3i')
+    """
+    real = complex(value).real + 0.0  # The sum turns a negative zero into zero.
+    imaginary = complex(value).imag
+    if not imaginary:
+        return f"{real:.{digits}g}"
+    if not real:
+        return f"{imaginary:.{digits}g}i"
+    return f"{real:.{digits}g} {'+' if imaginary > 0 else '-'} {abs(imaginary):.{digits}g}i"
+
+
 def counted(count: int, noun: str) -> str:
     """A count with its regular noun.
 

@@ -18,8 +18,10 @@ from oscjax.numerics.newton import Converged, Correction, damped_newton, gauss_n
 Values = Float[np.ndarray, " unknowns"]
 ManyValues = Float[np.ndarray, "points unknowns"]
 
+MAX_EQUILIBRIA = 6  # From which orbits and branches are sought.
+
 _SOLVED_ROUNDOFFS = 16.0  # A residual within this many times its rounding error is zero.
-_CANCELLED = 1e-13  # What a correction leaves of a value, if less than this share, is rounding error around zero.
+CANCELLED = 1e-13  # What a correction leaves of a value, if less than this share, is rounding error around zero.
 
 _START_ENTRIES = 256  # Starts times unknowns, which is half a batch of the compiled equation.
 _MIN_STARTS = 8
@@ -144,7 +146,7 @@ def is_solved(at: Linearization) -> Bool[np.ndarray, "*points"]:
 def corrected(values: np.ndarray, corrections: np.ndarray) -> np.ndarray:
     """The sum, with exact zeros where the two cancel. A root at zero would otherwise be approached for ever."""
     total = values + corrections
-    return np.where(abs(total) <= _CANCELLED * abs(values), 0.0, total)
+    return np.where(abs(total) <= CANCELLED * abs(values), 0.0, total)
 
 
 def _length(vector: Values, scales: Values) -> float:

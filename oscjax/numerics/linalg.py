@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Inexact
 
 from oscjax.core.arrays import AnyArray
 
@@ -26,3 +26,8 @@ def squared_distances(a: Float[AnyArray, "a columns"], b: Float[AnyArray, "b col
     squares += (a**2).sum(axis=1)[:, None]
     squares += (b**2).sum(axis=1)[None]
     return squares
+
+
+def unit_columns(vectors: Inexact[np.ndarray, "rows columns"]) -> Inexact[np.ndarray, "rows columns"]:
+    """Each column over its entry of largest magnitude, as eigenvectors are scaled."""
+    return vectors / np.take_along_axis(vectors, np.abs(vectors).argmax(axis=0)[None], axis=0)

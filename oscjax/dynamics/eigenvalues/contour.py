@@ -70,10 +70,9 @@ def _inside(pencil: Pencil, target: Target, radius: float, budget: Budget) -> Sp
         own_target = dataclasses.replace(target, is_mirrored=True)
     estimates = ranked(poles, own_target).take(slice(target.count + GUARDS))
     found = polished(pencil, estimates, _LEAST_SCALE * radius, budget)
-    is_confirmed = (np.abs(found.values - estimates.values) <= _CONFIRMED * radius) & (
-        found.errors <= _SETTLED * radius
-    )
-    return found if is_confirmed.all() else None
+    has_stayed = np.abs(found.values - estimates.values) <= _CONFIRMED * radius
+    has_settled = found.errors <= _SETTLED * radius
+    return found if (has_stayed & has_settled).all() else None
 
 
 def _poles(pencil: Pencil, target: Target, radius: float, budget: Budget) -> Spectrum | None:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from oscjax.dynamics.eigenvalues.krylov import WORK_PER_EIGENPROBLEM_CUBED, RitzPairs, extended
+from oscjax.dynamics.eigenvalues.krylov import WORK_PER_EIGENPROBLEM_CUBED, RitzPairs, combined, extended
 from oscjax.dynamics.eigenvalues.pencil import Vectors
 from oscjax.solvers.pde import Budget
 
@@ -47,22 +47,17 @@ def preconditioned_pairs(
         order = np.argsort(-np.abs(values), kind="stable")
         values = values[order]
         mixtures = mixtures[:, order]
-        residuals = _times(f_basis, mixtures[:, :width]) - _times(g_basis, mixtures[:, :width] * values[:width])
+        residuals = combined(f_basis, mixtures[:, :width]) - combined(g_basis, mixtures[:, :width] * values[:width])
         norms = np.linalg.norm(residuals, axis=0)
         is_open = norms > _CONVERGED * np.abs(values[:width])
         if not is_open[:count].any():
-            return RitzPairs(values[:count], _times(basis, mixtures[:, :count]), norms[:count])
+            return RitzPairs(values[:count], combined(basis, mixtures[:, :count]), norms[:count])
 
         directions = _real_span(values[:width], residuals / norms)[:, is_open]
         if columns + width > _MAX_BLOCKS * width:
             kept, _ = np.linalg.qr(_real_span(values, mixtures)[:, : _KEPT_BLOCKS * width])
             basis, f_basis, g_basis = (own @ kept for own in (basis, f_basis, g_basis))
     return None
-
-
-def _times(real: Vectors, mixtures: np.ndarray) -> Vectors:
-    """A product that makes no complex copy of its first factor."""
-    return real @ mixtures.real + 1j * (real @ mixtures.imag) if mixtures.imag.any() else real @ mixtures.real
 
 
 def _real_span(values: np.ndarray, vectors: Vectors) -> Vectors:

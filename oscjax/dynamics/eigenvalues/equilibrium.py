@@ -13,9 +13,9 @@ from scipy.linalg import matrix_balance
 from oscjax.core.arrays import EPS, TINY, AnyArray
 from oscjax.core.formatting import counted
 from oscjax.dynamics.eigenvalues.jobs import Answer, Request, blank_result
-from oscjax.dynamics.eigenvalues.pencil import unit_columns
 from oscjax.dynamics.eigenvalues.result import Eigenmodes
 from oscjax.dynamics.eigenvalues.selection import (
+    REPEATED,
     Spectrum,
     Target,
     clusters,
@@ -29,11 +29,11 @@ from oscjax.dynamics.eigenvalues.sensitivities import as_complex
 from oscjax.dynamics.equilibria import Equilibrium, by_values, equilibrium, linearize_at_rest, rest_jets
 from oscjax.dynamics.systems import DynamicalSystem
 from oscjax.equations.analysis.system import System, state_indices
+from oscjax.numerics.linalg import unit_columns
 
 _EXPONENT = "s"  # Its name in summaries and figures.
 _TRIALS = 3  # Perturbed matrices, whose eigenvalues show how far rounding can move the exponents.
 _ROUNDINGS = 4  # By how many each entry is perturbed.
-_REPEATED = 1e-9  # Relatively closer values are one repeated value.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -122,7 +122,7 @@ def _slopes(
     """w^T dA v for the left and right eigenvectors w and v, where A changes with the equilibrium too."""
     left = np.zeros(right.shape, complex)
     all_values, all_left = np.linalg.eig(rest.matrix.T)
-    for group in clusters(values, _REPEATED * relative_scales(values)):
+    for group in clusters(values, REPEATED * relative_scales(values)):
         nearest = all_left[:, np.argsort(np.abs(all_values - values[group[0]]))[: len(group)]]
         left[:, group] = nearest @ np.linalg.pinv(right[:, group].T @ nearest)
     jacobian = by_values(model, linearize_at_rest(model, rest.values))

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 from jaxtyping import Inexact
 
-from oscjax.core.figures import figure, plain
+from oscjax.core.figures import MAX_LEGEND_ENTRIES, figure, plain
+from oscjax.core.formatting import complex_text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -25,23 +26,8 @@ _MAP_POINTS = 121
 _DEPTH_POINTS = 15  # Along a third axis, in the search for the plane that shows a mode best.
 _INVISIBLE = 1e-4  # An imaginary part below this is not drawn.
 _LEVELS = np.linspace(-1, 1, 21) * (1 + _INVISIBLE)  # A peak may exceed 1 by rounding.
-_MAX_LEGEND_ENTRIES = 10  # Matplotlib's colours repeat after this many curves.
 _MAX_BAR_LABELS = 16
 _GREEK = {"lambda": "λ", "omega": "ω", "mu": "μ", "sigma": "σ", "alpha": "α", "beta": "β", "kappa": "κ"}
-
-
-def value_text(value: complex, digits: int = 6) -> str:
-    """A real or complex number.
-
-    >>> value_text(2.0), value_text(-0.05 + 1j), value_text(3j)
-    ('2', '-0.05 + 1i', '3i')
-    """
-    real, imaginary = complex(value).real + 0.0, complex(value).imag
-    if not imaginary:
-        return f"{real:.{digits}g}"
-    if not real:
-        return f"{imaginary:.{digits}g}i"
-    return f"{real:.{digits}g} {'+' if imaginary > 0 else '-'} {abs(imaginary):.{digits}g}i"
 
 
 def shapes_figure(
@@ -95,7 +81,7 @@ def _page(eigenvalue: str, values: np.ndarray, size: tuple[float, float]) -> tup
     page, panels = figure(math.ceil(count / columns), columns, size)
     symbol = _GREEK.get(eigenvalue, plain(eigenvalue))
     for number, (panel, value) in enumerate(zip(panels[:shown], values, strict=False), start=1):
-        text = value_text(value, 5 if has_spectrum else 6).replace("-", "−").replace("e−", "e-")
+        text = complex_text(value, 5 if has_spectrum else 6).replace("-", "−").replace("e−", "e-")
         panel.set_title(f"{symbol}$_{{{number}}}$ = {text}", fontsize="medium")
     if has_spectrum:
         _draw_spectrum(panels[shown], symbol, values, shown)
@@ -148,7 +134,7 @@ def _draw_curves(
         panel.set(xlabel=plain(axis), xlim=ends)
         _frame_amplitudes(panel, plain(names[0]) if len(names) == 1 else "amplitude")
     handles, labels = panels[0].get_legend_handles_labels()
-    if len(labels) > 1 and len(names) <= _MAX_LEGEND_ENTRIES:
+    if len(labels) > 1 and len(names) <= MAX_LEGEND_ENTRIES:
         page.legend(handles, labels, loc="outside lower center", ncols=min(len(labels), 6), frameon=False)
 
 

@@ -79,11 +79,14 @@ def _block_arnoldi(
             residuals = np.linalg.norm(hessenberg[columns : columns + width, last] @ mixtures[last, largest], axis=0)
             if np.all(residuals <= _CONVERGED * np.abs(values[largest])):
                 break
-    chosen = mixtures[:, largest]
-    vectors = basis[:, :columns] @ chosen.real + 1j * (
-        basis[:, :columns] @ chosen.imag
-    )  # No complex copy of the basis.
-    return RitzPairs(values[largest], vectors, residuals)
+    return RitzPairs(values[largest], combined(basis[:, :columns], mixtures[:, largest]), residuals)
+
+
+def combined(basis: Vectors, mixtures: np.ndarray) -> Vectors:
+    """`basis @ mixtures`, without a complex copy of a real basis."""
+    if not mixtures.imag.any():
+        return basis @ mixtures.real
+    return basis @ mixtures.real + 1j * (basis @ mixtures.imag)
 
 
 def extended(basis: Vectors, image: Vectors) -> tuple[Vectors, Inexact[np.ndarray, "columns+width width"]]:

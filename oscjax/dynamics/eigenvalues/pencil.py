@@ -222,11 +222,6 @@ def coefficient(series: Series, power: int) -> Factors:
     return [own[power] for own in series]
 
 
-def unit_columns(vectors: Vectors) -> Vectors:
-    """Each column over its entry of largest magnitude."""
-    return vectors / np.take_along_axis(vectors, np.abs(vectors).argmax(axis=0)[None], axis=0)
-
-
 def is_real_array(arrays: Sequence[np.ndarray]) -> bool:
     """Whether all of `arrays` have a real type."""
     return not any(map(np.iscomplexobj, arrays))

@@ -15,9 +15,10 @@ from oscjax.core.arrays import EPS
 from oscjax.dynamics.eigenvalues.davidson import preconditioned_pairs
 from oscjax.dynamics.eigenvalues.inverses import Inverse, lu_inverse, separable_inverse
 from oscjax.dynamics.eigenvalues.krylov import all_pairs, dominant_pairs
-from oscjax.dynamics.eigenvalues.pencil import Pencil, Vectors, coefficient, unit_columns
+from oscjax.dynamics.eigenvalues.pencil import Pencil, Vectors, coefficient
 from oscjax.dynamics.eigenvalues.potential import potentials
 from oscjax.dynamics.eigenvalues.selection import GUARDS, Spectrum, Target, ranked, relative_scales
+from oscjax.numerics.linalg import unit_columns
 from oscjax.solvers.pde import Breakdown, Budget
 
 _MAX_DENSE_SIZE = 200  # Up to here the QR algorithm is quicker than Arnoldi's method...

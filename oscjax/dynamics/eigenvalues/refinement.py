@@ -110,11 +110,8 @@ def _surface_layers(problem: EigenProblem, box: ModalBox, axis: int) -> Float[np
             continue
         lower, higher = condition.terms
         end = lower.point[axis]
-        is_robin = (lower.unknown, end, lower.orders[axis] + 1) == (
-            higher.unknown,
-            higher.point[axis],
-            higher.orders[axis],
-        )
+        is_at_one_place = lower.unknown == higher.unknown and higher.point[axis] == end
+        is_robin = is_at_one_place and higher.orders[axis] == lower.orders[axis] + 1
         if not is_robin or end not in box.bounds[axis]:
             continue
         coefficients = problem.coefficients(conditions, along_line(box.bounds.mean(axis=1), axis, np.array([end])))

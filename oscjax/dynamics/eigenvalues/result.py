@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float, Inexact
 
 from oscjax.core import precision
 from oscjax.core.arrays import AnyArray, Flag, Scalar, namespace
-from oscjax.core.formatting import counted
+from oscjax.core.formatting import complex_text, counted
 from oscjax.core.records import static
 from oscjax.core.results import Result, in_order
 from oscjax.dynamics.eigenvalues import figures
@@ -111,9 +111,9 @@ class Eigenmodes(Result):
         lines = [f"{counted(len(values), 'value')} of {self.eigenvalue} {self._setting()}"]
         width = len(str(min(len(values), _MAX_LISTED)))
         for number, (value, error) in enumerate(zip(values[:_MAX_LISTED], errors, strict=False), start=1):
-            lines.append(f"  {number:>{width}}  {figures.value_text(value, _digits(value, error))}")
+            lines.append(f"  {number:>{width}}  {complex_text(value, _digits(value, error))}")
         if len(values) > _MAX_LISTED:
-            lines.append(f"  and {len(values) - _MAX_LISTED} more, up to {figures.value_text(values[-1])}")
+            lines.append(f"  and {len(values) - _MAX_LISTED} more, up to {complex_text(values[-1])}")
         missed = "" if self.converged else " (not converged)"
         of_shapes = "" if self.shape_error is None else f"; of the shapes {float(self.shape_error):.0e}"
         return "\n".join([*lines, f"  estimated error {float(self.error):.1e}{missed}{of_shapes}"])
@@ -185,9 +185,8 @@ def _located(breaks: Float[AnyArray, " breaks"], offsets: Float[AnyArray, " poin
     xp = namespace(breaks, offsets)
     elements = xp.clip(xp.searchsorted(breaks, offsets, side="right") - 1, 0, len(breaks) - 2)
     widths = breaks[elements + 1] - breaks[elements]
-    return elements, 2 * (offsets - breaks[elements]) / xp.where(
-        widths > 0, widths, np.inf
-    ) - 1  # Float32 may close one.
+    widths = xp.where(widths > 0, widths, np.inf)  # In float32, the ends of a narrow element may coincide.
+    return elements, 2 * (offsets - breaks[elements]) / widths - 1
 
 
 def _digits(value: complex, error: float) -> int:

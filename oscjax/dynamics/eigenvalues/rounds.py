@@ -13,9 +13,10 @@ from jaxtyping import Bool, Float
 
 from oscjax.dynamics.eigenvalues import contour, polynomial, refinement, truncation
 from oscjax.dynamics.eigenvalues.ends import ModalGrid
-from oscjax.dynamics.eigenvalues.pencil import Pencil, unit_columns
+from oscjax.dynamics.eigenvalues.pencil import Pencil
 from oscjax.dynamics.eigenvalues.polishing import with_polished_values
 from oscjax.dynamics.eigenvalues.selection import Eigenvalues, Spectrum, Target, matched, relative_scales, reported
+from oscjax.numerics.linalg import unit_columns
 from oscjax.solvers.pde import Breakdown, Budget
 
 _MAX_ROUNDS = 80

@@ -11,8 +11,10 @@ from jaxtyping import Bool, Complex, Float
 from scipy.optimize import linear_sum_assignment
 
 from oscjax.core.arrays import EPS
+from oscjax.numerics.linalg import unit_columns
 
 GUARDS = 2  # Eigenvalues that are computed beyond those wanted. They tell the spacing.
+REPEATED = 1e-9  # Relatively closer values are one repeated value.
 
 _VANISHING = 1e-4  # A value below this share of the next larger one is measured against that one.
 _ON_AXIS = 1e-9  # A relatively smaller real or imaginary part comes from rounding, which may split a repeated value.
@@ -149,15 +151,13 @@ def _with_defects_merged(spectrum: Spectrum, knows_sensitivity: bool) -> Spectru
     scales = relative_scales(values)
     is_close = np.abs(values[:, None] - values) <= _MAX_DEFECT_SPLIT * scales
     errors = spectrum.errors.copy()
+    directions = spectrum.vectors / np.linalg.norm(spectrum.vectors, axis=0)
     is_kept = np.ones(len(values), bool)
     is_merged = np.zeros(len(values), bool)
     for index in np.flatnonzero(is_close.sum(axis=1) > 1):
         neighbours = np.flatnonzero(is_close[index] & ~is_merged)
-        vectors = spectrum.vectors[:, [index, *neighbours]]
-        cosines = (
-            np.abs(vectors[:, 0].conj() @ vectors) / np.linalg.norm(vectors, axis=0) / np.linalg.norm(vectors[:, 0])
-        )
-        block = neighbours[cosines[1:] >= 1 - _PARALLEL]
+        cosines = np.abs(directions[:, index].conj() @ directions[:, neighbours])
+        block = neighbours[cosines >= 1 - _PARALLEL]
         if len(block) < 2:
             continue
         mean = values[block].mean()
@@ -177,8 +177,7 @@ def _with_real_repeats(spectrum: Spectrum) -> Spectrum:
     values, vectors, errors = spectrum
     is_converged = errors <= _ON_AXIS * relative_scales(values)
     is_real = np.abs(values.imag) <= np.maximum(_ON_AXIS * np.abs(values), _NOISE_IN_ERRORS * errors * is_converged)
-    peaks = np.take_along_axis(vectors, np.abs(vectors).argmax(axis=0)[None], axis=0)
-    turned = vectors / peaks
+    turned = unit_columns(vectors)
     real_vectors = np.where(values.imag < 0, turned.imag, turned.real)
     return Spectrum(
         np.where(is_real, values.real, values),
@@ -220,9 +219,8 @@ def reported(values: np.ndarray, errors: np.ndarray, scales: np.ndarray, target:
     is_zero = cleaned == 0
     slopes = np.where(is_zero, root_scales / scales, np.abs(roots / np.where(is_zero, 1, cleaned)) / target.exponent)
     root_errors = errors * slopes
-    relative_errors = root_errors / np.where(
-        ~is_zero & (root_errors <= tol * np.abs(roots)), np.abs(roots), root_scales
-    )
+    is_own_scale = ~is_zero & (root_errors <= tol * np.abs(roots))
+    relative_errors = root_errors / np.where(is_own_scale, np.abs(roots), root_scales)
 
     is_real = not roots.imag.any()
     order = np.argsort(roots.real, kind="stable") if is_real and not target.direction else np.arange(len(roots))

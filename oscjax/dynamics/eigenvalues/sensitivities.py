@@ -19,14 +19,13 @@ from oscjax.core.compiling import bounded_jit
 from oscjax.dynamics.eigenvalues.inverses import lu_inverse
 from oscjax.dynamics.eigenvalues.pencil import Pencil, Vectors, coefficient
 from oscjax.dynamics.eigenvalues.rounds import Modes
-from oscjax.dynamics.eigenvalues.selection import clusters, matched
+from oscjax.dynamics.eigenvalues.selection import REPEATED, clusters, matched
 from oscjax.dynamics.eigenvalues.statement import EigenProblem
 from oscjax.equations.analysis import linear_coefficients as linear
 from oscjax.equations.analysis.forms import Relation
 from oscjax.equations.analysis.programs import Program
 from oscjax.solvers.pde import Budget, apply_kronecker
 
-_REPEATED = 1e-9  # Relatively closer values are one repeated value.
 _BESIDE = 1e-12  # How far from a value, relatively, its matrix is factorised.
 _INVERSE_ITERATIONS = 3
 _DIFFERENCE_STEP = 2e-4  # Relative. It balances the fourth-order formula's error against that of the values.
@@ -83,7 +82,7 @@ def _left_vectors(modes: Modes) -> Vectors:
     pencil = modes.pencil
     values, right, _ = modes.spectrum
     left = np.zeros(right.shape, complex)
-    for group in clusters(values, _REPEATED * modes.scales):
+    for group in clusters(values, REPEATED * modes.scales):
         place = values[group].mean() + _BESIDE * modes.scales[group[0]]
         series = pencil.expansion(place if place.imag else place.real)
         solve = lu_inverse(pencil, coefficient(series, 0), Budget())

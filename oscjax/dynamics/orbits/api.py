@@ -3,25 +3,25 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-import numpy as np
-
 from oscjax.core.arrays import Parameters
 from oscjax.core.checks import finite_range, relative_tolerance, require_choice, whole_number
 from oscjax.core.errors import ConvergenceError
 from oscjax.dynamics.orbits.assembly import periodic_orbit
 from oscjax.dynamics.orbits.branches import Diagram
 from oscjax.dynamics.orbits.curve import ResponseCurve
+from oscjax.dynamics.orbits.found import Found
 from oscjax.dynamics.orbits.guesses import orbit_guess
 from oscjax.dynamics.orbits.orbit import PeriodicOrbit, SteadyState
 from oscjax.dynamics.orbits.problem import CycleProblem, Period, cycle_problem, on_host
 from oscjax.dynamics.orbits.reporting import FOLLOWABLE, response_curve
-from oscjax.dynamics.orbits.search import Found, find_orbit
+from oscjax.dynamics.orbits.search import find_orbit
 from oscjax.dynamics.orbits.seeds import grown_from_guess, grown_without_guess
 from oscjax.dynamics.systems import dynamical_system, time_problem
 from oscjax.equations.analysis.forms import require_parameters_used
 from oscjax.equations.problem import Problem, Statements
 
 TOLERANCE = 1e-8
+_GENERIC_FRACTION = 0.4488  # Of the range. A wrong `period` that fits both ends is unlikely to fit there too.
 _MAX_DEPTH = 8  # Each period doubling doubles the mesh.
 
 
@@ -113,7 +113,7 @@ def response(
         stated = time_problem(equation, {**params, name: low})
         require_parameters_used(stated, guess=[guess, period])
         model = dynamical_system(stated, name)
-        problem = cycle_problem(model, period, tol, [low, float(np.interp(np.pi, [0, 7], [low, high])), high])
+        problem = cycle_problem(model, period, tol, [low, low + _GENERIC_FRACTION * (high - low), high])
         if guess is None:
             diagram = grown_without_guess(problem, diagram)
         else:

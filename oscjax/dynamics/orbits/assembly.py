@@ -16,6 +16,7 @@ Logs = Complex[np.ndarray, " modes"]
 
 _MIN_PIECE = 1e-13  # Of the period. A shorter piece of an interval has too few floats to be a window.
 _LOG_LIMIT = 700.0  # Beyond this, a multiplier is zero or infinite in float64.
+_MAX_FAMILY_MARGIN = 1e-4  # Faster growth is real, however uncertain the multipliers are.
 _LEAST_MULTIPLIER_ERROR = 1e3 * EPS
 
 
@@ -33,6 +34,8 @@ def periodic_orbit(
     logs = log_multipliers(Evaluation(problem, cycle))
     coarse_logs = log_multipliers(Evaluation(problem, cycle.with_rule(rules_for(cycle.orders)[0])))
     multiplier_error = _largest_difference(logs, coarse_logs) + _LEAST_MULTIPLIER_ERROR + error
+    # A family's second multiplier is 1, so its error must not make the orbit unstable.
+    margin = NEUTRAL_GROWTH + (min(multiplier_error, _MAX_FAMILY_MARGIN) if is_anchored else 0)
     model = problem.model.at(cycle.parameter)
     return PeriodicOrbit(
         inputs=solution.inputs,
@@ -43,7 +46,7 @@ def periodic_orbit(
         period=np.float64(cycle.period),
         multipliers=_multipliers(logs if problem.is_driven else np.append(0, logs)),
         multiplier_error=np.float64(multiplier_error),
-        stable=np.bool_((logs.real <= NEUTRAL_GROWTH + min(multiplier_error, 1e-4) * is_anchored).all()),
+        stable=np.bool_((logs.real <= margin).all()),
         minimum=minimum,
         maximum=maximum,
         params=model.params,

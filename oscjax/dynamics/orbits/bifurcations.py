@@ -26,8 +26,6 @@ from oscjax.solvers import first_hidden_root
 BranchArc: TypeAlias = Arc[BranchPoint]
 Test: TypeAlias = Callable[[BranchPoint], float]
 
-KINDS = ("fold", "branch", "period_doubling", "torus", "hopf")
-
 _TEST_NOISE = 1e-12  # A test function that only touches zero comes this close.
 _TEST_ROUNDING = 1e-14
 _MAX_DIP_PASSES = 12  # Successive parabolic interpolation reaches the bottom of a dip in about half as many.
@@ -50,7 +48,7 @@ class Located(NamedTuple):
     """A bifurcation.
 
     Attributes:
-        kind: One of `KINDS`.
+        kind: One of those in the table above.
         row: The solution there. Its `error` is that of the parameter, and is absolute.
         place: A point of the branch at it, or close by.
         shift: How far along the tangent from that point it lies.
@@ -60,6 +58,11 @@ class Located(NamedTuple):
     row: Row
     place: Place[BranchPoint]
     shift: float = 0.0
+
+    @property
+    def length(self) -> float:
+        """Its pseudo-arclength in its step."""
+        return self.place.length + self.shift
 
 
 def _unit_test(point: BranchPoint) -> float:
@@ -118,9 +121,8 @@ def _with_dips_split(arcs: list[BranchArc]) -> list[BranchArc]:
                 continue
             total = first.length + second.length
             values = tests[index : index + 3, is_dip[index]]
-            fraction = first_hidden_root(
-                np.array([0, first.length / total, 1]), values, np.ones(values.shape, bool)
-            ).min()
+            fractions = np.array([0, first.length / total, 1])
+            fraction = first_hidden_root(fractions, values, np.ones(values.shape, bool)).min()
             beyond_middle = fraction * total - first.length
             if fraction < 1 and abs(beyond_middle) > _MIN_DIP_LENGTH:
                 side = int(beyond_middle > 0)
@@ -164,10 +166,7 @@ def _bifurcations_in(arc: BranchArc) -> list[Located]:
     if most - fewest > passes_one + _changes_sign(arc, _flip_test):
         for mode in range(fewest, most):
             located = _crossing_of_mode(arc, mode)
-            if all(
-                abs(located.place.length + located.shift - other.place.length - other.shift) > _SAME_LENGTH
-                for other in found
-            ):
+            if all(abs(located.length - other.length) > _SAME_LENGTH for other in found):
                 found.append(located)
     return found
 

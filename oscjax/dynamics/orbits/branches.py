@@ -270,9 +270,8 @@ def _first_point(offshoot: Offshoot, birth: Located) -> BranchPoint | None:
             too_far = distance
         if _MIN_BIRTH_CHANGE <= change <= 1 or too_far < 2 * too_near:
             break
-        ratio = np.clip(
-            math.sqrt(max(change, 1 / (change + _DEGENERATE_CHANGE))), *_BIRTH_RATIOS
-        )  # It goes as a square.
+        misfit = max(change, 1 / (change + _DEGENERATE_CHANGE))
+        ratio = np.clip(math.sqrt(misfit), *_BIRTH_RATIOS)  # The change goes as the square of the distance.
         if too_near and too_far < math.inf:
             distance = math.sqrt(too_near * too_far)
         else:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Complex, Float
 
-from oscjax.core.figures import figure, plain
+from oscjax.core.figures import MAX_LEGEND_ENTRIES, figure, plain
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 
 _PANEL_INCHES = (4.0, 3.4)
 _CURVE_INCHES = (6.4, 4.0)
-_MAX_LEGEND_ENTRIES = 10  # Matplotlib's colours repeat after this many curves.
 _MAX_DRAWN_MODULUS = 2.0  # A larger multiplier is drawn here with its value, so that the unit circle stays in view.
 _MARKERS = {"fold": "o", "branch": "s", "period_doubling": "^", "torus": "D", "hopf": "*"}
 _MARKER_POINTS = {"*": 10, "D": 5}  # These shapes look smaller, or larger, than the others at their default size of 6.
@@ -50,7 +49,7 @@ def orbit_figure(
     panels[0].set(xlabel=plain(axis), title=f"{'Stable' if stable else 'Unstable'} orbit, period {times[-1]:.6g}")
     if len(names) == 1:
         panels[0].set_ylabel(plain(names[0]))
-    elif len(names) <= _MAX_LEGEND_ENTRIES:
+    elif len(names) <= MAX_LEGEND_ENTRIES:
         panels[0].legend(frameon=False)
 
     if len(state) > 1:
@@ -102,7 +101,7 @@ def curve_figure(parameter: str, height: str, lines: Sequence[Line], marks: Sequ
                 panel.plot(line.parameter[stretch], heights[stretch], color=colours[line.label], linestyle=style)
 
     if len(labels) > 1:
-        for label in labels[:_MAX_LEGEND_ENTRIES]:
+        for label in labels[:MAX_LEGEND_ENTRIES]:
             panel.plot([], [], color=colours[label], label=label)
     key_colour = "0.3" if len(labels) > 1 else "C0"
     panel.plot([], [], color=key_colour, label="stable")

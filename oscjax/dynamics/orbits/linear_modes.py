@@ -14,11 +14,15 @@ from oscjax.dynamics.orbits.cycles import Cycle
 from oscjax.dynamics.orbits.problem import CycleProblem
 from oscjax.dynamics.systems import DynamicalSystem
 from oscjax.equations.analysis.system import state_indices
+from oscjax.numerics.linalg import unit_columns
+
+MAX_MODES = 3  # Of each equilibrium, from which cycles are started.
 
 _AMPLITUDES = np.logspace(-15, 12, 82)  # Three to a decade.
 _ANGLES = 2 * np.pi * (np.arange(6) + 0.3) / 6  # Exact for the first harmonic of a cubic. None lies on an axis.
 _MIN_AMPLITUDE_SHARE = 1e-5  # Of the equilibrium's own size. Smaller probes would measure rounding errors.
 _NEUTRAL_SHARE = 1e-9  # A rate of growth below this share of the frequency is none.
+_VANISHING_SHARE = 1e-14  # An eigenvalue below this share of the largest is zero.
 _NONLINEAR_CHANGE = 0.3  # The equation counts as nonlinear where the mode's eigenvalue has moved by this share.
 
 
@@ -106,14 +110,19 @@ class LinearMode:
 def linear_modes(model: DynamicalSystem, rest: Equilibrium) -> list[LinearMode]:
     """The modes with one of each conjugate pair, the least stable first."""
     rates, shapes = np.linalg.eig(rest.matrix)
-    shapes = shapes / np.take_along_axis(shapes, abs(shapes).argmax(axis=0)[None], axis=0)
+    shapes = unit_columns(shapes)
     adjoints = np.linalg.pinv(shapes, 0)
     kept = [index for index in np.argsort(-rates.real, kind="stable") if rates[index].imag >= 0]
     return [LinearMode(model, rest, complex(rates[k]), shapes[:, k] + 0j, adjoints[k] + 0j) for k in kept]
 
 
+def oscillating(modes: list[LinearMode]) -> list[LinearMode]:
+    """The first few of the modes that have a frequency."""
+    return [mode for mode in modes if mode.rate.imag > 0][:MAX_MODES]
+
+
 def typical_rate(eigenvalues: Complex[np.ndarray, " modes"]) -> float:
     """The geometric mean of the moduli that are not zero, or 1: an oscillator's frequency, however damped."""
     moduli = abs(eigenvalues)
-    moduli = moduli[moduli > 1e-14 * moduli.max()]
+    moduli = moduli[moduli > _VANISHING_SHARE * moduli.max()]
     return float(np.exp(np.log(moduli).mean())) if len(moduli) else 1.0

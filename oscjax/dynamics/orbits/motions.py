@@ -17,9 +17,10 @@ from oscjax.core.arrays import TINY
 from oscjax.core.errors import ConvergenceError
 from oscjax.dynamics.equilibria import equilibrium_near
 from oscjax.dynamics.orbits.cycles import MIN_INTERVALS, Cycle
+from oscjax.dynamics.orbits.linear_modes import typical_rate
 from oscjax.dynamics.orbits.problem import CycleProblem
 from oscjax.dynamics.systems import DynamicalSystem
-from oscjax.equations.analysis.system import state_indices
+from oscjax.equations.analysis.system import as_jet, state_indices
 from oscjax.equations.derivatives import d
 from oscjax.equations.problem import Statements
 from oscjax.equations.text import Relations
@@ -152,6 +153,16 @@ def _initial_conditions(model: DynamicalSystem, names: tuple[str, ...]) -> State
         return [entry - params[name] for entry, name in zip(state, names, strict=True)]
 
     return conditions
+
+
+def turn_at(model: DynamicalSystem, state: State) -> float:
+    """A guess of the period, from the Jacobians at a state and halfway to zero. The shorter guess costs less."""
+    jet = as_jet(model.orders, state, np.zeros(len(model.orders)))
+    try:
+        matrices = model.state_matrices(model.linearize(0.0, np.stack([jet, jet / 2])).residuals.by_jet)
+    except np.linalg.LinAlgError:
+        return 1.0
+    return 2 * np.pi / max(map(typical_rate, np.linalg.eigvals(matrices)))
 
 
 def first_returns(problem: CycleProblem, parameter: float, state: State, turn: float) -> list[Cycle]:

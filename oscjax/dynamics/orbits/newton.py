@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from oscjax.core.accuracy import error_scales
+from oscjax.dynamics.equilibria import CANCELLED
 from oscjax.dynamics.orbits.collocation import (
     PARAMETER,
     STRETCH,
@@ -26,7 +27,6 @@ from oscjax.numerics.newton import Converged, Correction, damped_newton
 _NEGLIGIBLE_CORRECTION = 1e-7
 _STALLED = 0.1  # A correction above this share of the last is not converging quadratically.
 _STALLED_ROUNDOFFS = 1e3  # Residuals within this many times their rounding error are then as small as they get.
-_CANCELLED = 1e-13  # What a correction leaves of an unknown, if less than this share, is rounding error around zero.
 _FAINT = 1e-9  # An unknown below this share of the largest is compared with the effect of rounding on it.
 _NOISE_MARGIN = 100.0
 _COLLAPSED = 1e-3  # An autonomous cycle that shrinks to this share of its start is heading for an equilibrium.
@@ -93,11 +93,11 @@ def corrected_cycle(jacobian: Jacobian, change: Change) -> Cycle | None:
     after = moved(jacobian.at.problem, before, change)
     if after is None:
         return None
-    vanishes = after.magnitudes <= _CANCELLED * before.magnitudes
+    vanishes = after.magnitudes <= CANCELLED * before.magnitudes
     is_faint = (after.magnitudes > 0) & (after.magnitudes < _FAINT * after.magnitudes.max())
     if is_faint.any():
         scales = error_scales(before.magnitudes)
-        from_solving = _CANCELLED * scales * (_largest_changes(before, change) / scales).max()
+        from_solving = CANCELLED * scales * (_largest_changes(before, change) / scales).max()
         from_residuals = _NOISE_MARGIN * _largest_changes(before, jacobian.rounding_response(0))
         vanishes |= is_faint & (after.magnitudes < from_solving + from_residuals)
     return after.replace(data=np.where(vanishes, 0, after.data)) if vanishes.any() else after

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Complex, Float
 
 from oscjax.core.arrays import AnyArray, Flag, Scalar, namespace
+from oscjax.core.formatting import complex_text
 from oscjax.core.records import static
 from oscjax.core.solutions import Solution
 from oscjax.dynamics.orbits.figures import orbit_figure, rest_figure
@@ -155,5 +156,5 @@ class SteadyState(Solution):
 
 
 def _listed(numbers: Complex[np.ndarray, " numbers"]) -> str:
-    shown = [f"{z.real:.8g}{z.imag:+.8g}i" if z.imag else f"{z.real:.8g}" for z in numbers[:_MAX_LISTED]]
+    shown = [complex_text(number, 8) for number in numbers[:_MAX_LISTED]]
     return ", ".join(shown + ["..."] * (len(numbers) > _MAX_LISTED))

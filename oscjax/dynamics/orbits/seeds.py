@@ -5,15 +5,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from oscjax.core.errors import ConvergenceError
-from oscjax.dynamics.equilibria import equilibria, equilibrium_near
+from oscjax.dynamics.equilibria import MAX_EQUILIBRIA, equilibria, equilibrium_near
 from oscjax.dynamics.orbits.branches import Diagram
 from oscjax.dynamics.orbits.cycle_points import first_cycle_point
+from oscjax.dynamics.orbits.found import Found
 from oscjax.dynamics.orbits.guesses import OrbitGuess
 from oscjax.dynamics.orbits.motions import Fate
 from oscjax.dynamics.orbits.points import RANGE_IN_UNITS, BranchPoint
 from oscjax.dynamics.orbits.problem import CycleProblem
 from oscjax.dynamics.orbits.rest_points import first_rest_point
-from oscjax.dynamics.orbits.search import MAX_EQUILIBRIA, Found, find_orbit, orbits_without_guess
+from oscjax.dynamics.orbits.search import find_orbit, orbits_without_guess
 
 _INNER_FRACTIONS = (0.47, 0.03, 0.97, 0.23, 0.71)  # Of the range, for parts that no branch from its ends reaches.
 
