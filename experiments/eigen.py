@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 
 import oscjax
-from oscjax import Range, setting
+from oscjax import OpenRange, setting
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings:
     equation: str = setting(help="""One equation for each unknown, separated by ';': "EI*y'''' = m*w^2*y".""")
     conditions: str = setting("", """Boundary conditions, separated by ';': "y(0) = 0; y'(1) = 0".""")
-    domain: dict[str, Range | str] = setting({}, 'The range of each axis: "x=0:1; y=0:2", or "x=-inf:inf".')
+    domain: dict[str, OpenRange] = setting({}, 'The range of each axis: "x=0:1; y=0:2", or "x=-inf:inf".')
     params: dict[str, float | str] = setting({}, 'The values of named parameters, real or complex: "k=4; n=1.5+0.1i".')
     count: int | None = setting(None, "How many values. Default: 6, or all if there are fewer.")
     near: float | str | None = setting(None, "Asks for the values nearest to this one: 40, or 0.2+0.1i.")
@@ -34,7 +34,7 @@ def run(settings: Settings) -> oscjax.Attempt:
         oscjax.eigen,
         settings.equation,
         settings.conditions or None,
-        {axis: _ends(ends) for axis, ends in settings.domain.items()} or None,
+        settings.domain or None,
         {name: _number(value) for name, value in settings.params.items()},
         count=settings.count,
         near=None if settings.near is None else _number(settings.near),
@@ -42,15 +42,6 @@ def run(settings: Settings) -> oscjax.Attempt:
         tol=settings.tol,
         guess=settings.guess,
     )
-
-
-def _ends(ends: Range | str) -> tuple[float, ...]:
-    """A flag's range is finite, so one with an infinite end arrives as text."""
-    if not isinstance(ends, str):
-        return ends
-    if ends.count(":") != 1:
-        raise ValueError(f"Expected a range low:high, but found {ends!r}.")
-    return tuple(float(end) if end.strip().lstrip("+-") == "inf" else _constant(end) for end in ends.split(":"))
 
 
 def _constant(text: str) -> float:

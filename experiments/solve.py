@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 import oscjax
-from oscjax import Range, setting
+from oscjax import OpenRange, setting
 
 _OWN_FLAGS = {
     "spectral": ("guess",),
@@ -23,7 +23,7 @@ _OWN_FLAGS = {
 class Settings:
     equation: str = setting(help="""One equation for each unknown, separated by ';': "x' = v; v' = -k*x".""")
     conditions: str = setting("", """Initial or boundary conditions, separated by ';': "y(0) = 1; y'(0) = 0".""")
-    domain: dict[str, Range] = setting(help='The range of each axis: "t=0:10", or "x=0:1; t=0:2".')
+    domain: dict[str, OpenRange] = setting(help='The range of each axis: "t=0:10", "x=0:inf", or "x=0:1; t=0:2".')
     params: dict[str, float | complex] = setting({}, 'The values of named parameters: "k=4; n=1.5+0.1i".')
     tol: float | None = setting(None, "The largest error, relative to each unknown's size. Default: 1e-8; pinn: 1e-4.")
     method: Literal["spectral", "pinn"] = setting("spectral", "Collocation, or a network: see also oscjax pinn.")

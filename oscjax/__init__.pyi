@@ -7,6 +7,7 @@ from .approximation.polynomial import Polynomial as Polynomial
 from .core.errors import Attempt as Attempt
 from .core.errors import ConvergenceError as ConvergenceError
 from .core.errors import attempt as attempt
+from .core.experiment import OpenRange as OpenRange
 from .core.experiment import Range as Range
 from .core.experiment import Report as Report
 from .core.experiment import setting as setting
@@ -62,6 +63,7 @@ from .signals.sensors import SharedOscillation as SharedOscillation
 from .solvers import baselines as baselines
 from .solvers.complex_result import ComplexSolution as ComplexSolution
 from .solvers.ode.solution import OdeSolution as OdeSolution
+from .solvers.ode.tails import InfiniteSolution as InfiniteSolution
 from .solvers.pde.solution import PdeSolution as PdeSolution
 from .solving import solve as solve
 from .surrogates.api import surrogate as surrogate

@@ -198,8 +198,6 @@ def test_solve_points_to_eigen_and_refuses_what_only_eigen_takes():
     with pytest.raises(ValueError, match="lambda has no value") as caught:
         oscjax.solve(STRING, "y(0) = 1; y'(0) = 0", UNIT)
     assert "eigen" not in str(caught.value)
-    with pytest.raises(ValueError, match="finite"):
-        oscjax.solve("y'' = y", "y(0) = 1; y(inf) = 0", HALF_LINE)
 
 
 def test_results_are_saved_and_a_saved_file_opens(tmp_path):

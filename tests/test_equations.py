@@ -144,7 +144,7 @@ def test_the_form_expands_the_derivative_of_a_product(x64):
     [
         (("y' = y", "y(0) = 1", None), "domain must give a range"),
         (("y' = y", "y(0) = 1", {"t": (1, 0)}), "from low to high"),
-        (("y' = y", "y(0) = 1", {"t": (0, math.inf)}), "must be finite"),
+        (("y' = y", "y(0) = 1", {"t": (0, math.nan)}), "must be finite"),
         (("y' = y", "y(0) = 1", {"t": 3}), "two plain numbers"),
         (("y' = k*y", "y(0) = 1", UNIT, {"k": math.nan}), "parameter k is nan"),
         (("y' = k*y", "y(0) = 1", UNIT, {"k": "2"}), "finite numbers"),

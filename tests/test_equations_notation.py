@@ -164,7 +164,6 @@ def test_refusals_say_what_to_write(equation, axes, message):
         ("u(x=0, 1) = 0", "Name each coordinate once"),
         ("(x*u(0,t))_x = 0", "Give the point after"),
         ("∂u/∂x|x=0 = 0", "without a bar"),
-        ("u(∞,t) = 0", "Infinite domains"),
         ("u(0,t) = 1 u(1,t) = 0", "two ways"),
     ],
 )

@@ -70,9 +70,23 @@ def finite_ranges(
     what: str, ranges: Mapping[str, Sequence[float]] | None, *, may_be_point: bool = False
 ) -> dict[str, tuple[float, float]]:
     """`{name: (low, high)}` with at least one entry, each a `finite_range`."""
+    return {name: finite_range(name, ends, may_be_point=may_be_point) for name, ends in _named(what, ranges).items()}
+
+
+def domain_ranges(domain: Mapping[str, Sequence[float]] | None) -> dict[str, tuple[float, float]]:
+    """The same for the domain of a differential equation, whose ends may be infinite."""
+
+    def checked(axis: str, ends: Any) -> tuple[float, float]:
+        is_infinite = isinstance(ends, Iterable) and any(isinstance(end, float) and math.isinf(end) for end in ends)
+        return open_range(f"The range of {axis}", ends) if is_infinite else finite_range(axis, ends)
+
+    return {axis: checked(axis, ends) for axis, ends in _named("domain", domain).items()}
+
+
+def _named(what: str, ranges: Mapping[str, Sequence[float]] | None) -> Mapping[str, Sequence[float]]:
     if not isinstance(ranges, Mapping) or not ranges:
         raise ValueError(f"{what} must give a range for each name, such as {{'t': (0, 10)}} or t=0:10.")
-    return {name: finite_range(name, ends, may_be_point=may_be_point) for name, ends in ranges.items()}
+    return ranges
 
 
 def open_range(what: str, ends: Any) -> tuple[float, float]:

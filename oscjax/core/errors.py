@@ -12,6 +12,10 @@ class ConvergenceError(RuntimeError):
         self.result = result
 
 
+class NonstandardForm(ValueError):
+    """The solvers cannot take a problem as it is stated, but `equations.standard_form` may be able to restate it."""
+
+
 class Attempt(NamedTuple):
     """The best `result` found. `failure` says why it missed the request, and is None if it did not."""
 

@@ -16,11 +16,15 @@ class Range(NamedTuple):
     high: float
 
 
+class OpenRange(Range):
+    """The same, of which an end may be `inf` or `-inf`."""
+
+
 def setting(default: Any = dataclasses.MISSING, help: str = "", *, vmap: bool = False) -> Any:
     """A field of `Settings`. Without a default, its flag is required.
 
     The field's type decides how the flag is read: `bool`, `int`, `float`, `str`, `Path` (a file to read), `Range`,
-    a `Literal`, a `tuple[int, ...]` or other tuple (`8,8`), a `dict[str, float]`, `dict[str, Range]` or
+    `OpenRange`, a `Literal`, a `tuple[int, ...]` or other tuple (`8,8`), a `dict[str, float]`, `dict[str, Range]` or
     `dict[str, float | Range]` (`k=4; c=0.1:0.5`), or any of these `| None`. Numbers may be formulas, such as `2*pi`.
 
     Args:

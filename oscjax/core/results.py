@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from oscjax.core import precision
-from oscjax.core.arrays import AnyArray
+from oscjax.core.arrays import AnyArray, finite_or_zero
 from oscjax.core.checks import nearest
 from oscjax.core.measurements import real_array
 from oscjax.core.records import Record, static
@@ -136,7 +136,7 @@ def are_outside(
     low = bounds[None, :, 0]
     high = bounds[None, :, 1]
     rounding = np.finfo(points.dtype).eps.item() * (abs(low) + abs(high))
-    slack = _SLACK_OF_RANGE * (high - low) + _SLACK_IN_ROUNDINGS * rounding
+    slack = finite_or_zero(_SLACK_OF_RANGE * (high - low) + _SLACK_IN_ROUNDINGS * rounding)  # None if a range is open.
     return (points < low - slack) | (points > high + slack)
 
 

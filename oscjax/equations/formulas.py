@@ -18,9 +18,8 @@ from oscjax.core.checks import nearest
 from oscjax.core.formatting import counted
 from oscjax.equations.reading import with_exponentials
 from oscjax.equations.syntax import MISPLACED_COMPARISON, parse
-from oscjax.equations.tokens import NO_INFINITY
 from oscjax.equations.trees import Node, Statement, fail
-from oscjax.equations.vocabulary import CONSTANTS, Vocabulary
+from oscjax.equations.vocabulary import CONSTANTS, INFINITIES, Vocabulary
 
 _IMPULSES = ("delta", "δ", "dirac", "Dirac", "DiracDelta")
 _ONLY_OF_REALS = ("erf", "heaviside", "atan2", "min", "max", "mod", "floor", "ceil", "cbrt")
@@ -232,8 +231,8 @@ def no_value(name: str) -> str:
         return "e has no value. For Euler's number, write exp(1)."
     if name in ("i", "j"):
         return f"{name} has no value. In an equation, the imaginary unit is i or 1j."
-    if name in ("inf", "oo", "Inf", "infinity", "Infinity"):
-        return f"{name} has no value. {NO_INFINITY}"
+    if name in INFINITIES:
+        return f"{name} has no value. Infinity can only be a place, as in y(inf) = 0, and a coefficient cannot be inf."
     if name in FUNCTIONS:
         return f"{name} has no value. For the function, write {name}(...)."
     return f"{name} has no value."

@@ -1,8 +1,10 @@
 """Where an unknown is taken: its arguments in the order written, or by name, as a coordinate for each axis."""
 
+import math
 from collections.abc import Iterable, Sequence
 
 from oscjax.equations.trees import Node, fail
+from oscjax.equations.vocabulary import INFINITIES, Vocabulary
 
 
 def written_order(points: Iterable[Sequence[Node]], axes: tuple[str, ...]) -> tuple[str, ...] | None:
@@ -43,6 +45,15 @@ def coordinates(text: str, node: Node, axes: tuple[str, ...], order: tuple[str, 
             text, node.at, f"The order of these coordinates is in doubt, and none can move with another axis. {advice}"
         )
     return tuple(point[order.index(axis)] for axis in axes)
+
+
+def infinite_place(place: Node, vocabulary: Vocabulary) -> Node | None:
+    """A coordinate such as inf or -∞ as a number. None for any other."""
+    is_negated = place.value == ("-",) and len(place.args) == 1
+    name = place.args[0] if is_negated else place
+    if not name.is_bare_name or name.value not in INFINITIES or name.value in vocabulary.known:
+        return None
+    return Node("number", -math.inf if is_negated else math.inf, at=place.at)
 
 
 def _is_named(place: Node) -> bool:

@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Float
 
 from oscjax.core.arrays import AnyArray, Parameters, Scalar
-from oscjax.core.checks import finite_ranges, nearest, whole_number
+from oscjax.core.checks import domain_ranges, nearest, whole_number
 from oscjax.core.measurements import inexact_array
 from oscjax.equations import text
 from oscjax.equations.derivatives import Field, argument_names
@@ -39,7 +39,7 @@ class Problem:
             them. Each unknown is a function of the coordinates, and `p` maps parameter names to values.
         conditions: Text, or `conditions(*unknowns, p)`, returning a list of residuals. With several axes it takes the
             coordinates too, like `equation`, and a condition holds for all values of those that it uses.
-        domain: `{axis: (low, high)}`, in the order of the coordinates.
+        domain: `{axis: (low, high)}`, in the order of the coordinates. An end may be infinite.
         params: `{name: value}`, real or complex.
         unknowns: Their names, by default those differentiated in the text, or the first arguments of `equation`.
             `{name: shape}` makes arrays of them, as a condition such as `x(0.0) - array` does too.
@@ -70,7 +70,7 @@ class Problem:
         params: Parameters | None = None,
         unknowns: Sequence[str] | Mapping[str, int | Sequence[int]] | None = None,
     ) -> None:
-        ranges = finite_ranges("domain", domain)
+        ranges = domain_ranges(domain)
         axes = tuple(ranges)
         values = {name: parameter_value(name, value) for name, value in (params or {}).items()}
         equation = _text_or_function(equation)
@@ -96,6 +96,11 @@ class Problem:
     def axes(self) -> tuple[str, ...]:
         """The names of the coordinates."""
         return tuple(self.domain)
+
+    @property
+    def is_infinite(self) -> bool:
+        """Whether any end of the domain is."""
+        return any(math.isinf(high - low) for low, high in self.domain.values())
 
     @property
     def has_arrays(self) -> bool:

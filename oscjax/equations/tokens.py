@@ -10,7 +10,6 @@ from oscjax.equations.trees import fail
 from oscjax.equations.vocabulary import CONSTANTS, Vocabulary, is_named_time
 
 BRACKETS = {"(": ")", "[": "]", "{": "}"}
-NO_INFINITY = "Infinite domains and conditions at infinity are not supported: take a distant end, and vary it."
 
 _TYPESET = str.maketrans(
     dict.fromkeys("−–", "-") | dict.fromkeys("′’‘´", "'") | dict.fromkeys("·×⋅∗∙", "*") | {"÷": "/", "\xa0": " "}
@@ -68,6 +67,9 @@ def tokens_of(written: str, vocabulary: Vocabulary) -> list[Token]:
             position += 1
         elif position == len(text):
             return [*tokens, Token("end", "", position, position)]
+        elif text[position] == "∞":
+            tokens.append(Token("name", "inf", position, position + 1))
+            position += 1
         elif fraction := fraction_at(text, position, closing, vocabulary):
             if fraction.operand:
                 denominators[fraction.operand.stop] = fraction.end
@@ -94,8 +96,6 @@ def _closing_brackets(text: str) -> dict[int, int]:
 
 def _no_meaning(text: str, position: int) -> str:
     character = text[position]
-    if character == "∞":
-        return NO_INFINITY
     if character == ":" and re.search(r"\bwhen\b", text):
         return "Events that reset the state are not supported. A force may switch, with where(test, a, b)."
     if character == "\\":

@@ -10,6 +10,7 @@ from itertools import islice
 
 CONSTANTS = {"pi": math.pi, "π": math.pi}
 IMAGINARY_UNITS = ("i", "j")  # Where they have no value and are not to be estimated.
+INFINITIES = ("inf", "oo", "Inf", "infinity", "Infinity")  # Without a value, these are the place of a condition.
 
 _TIME_NAMES = ("t", "time")
 MAX_PRODUCT_LENGTH = 12  # A longer word is not tried as names run together. The ways to cut it double with each letter.

@@ -5,11 +5,12 @@ import numbers
 import re
 import types
 import typing
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
 from oscjax.core.checks import require_choice
-from oscjax.core.experiment import Range
+from oscjax.core.experiment import OpenRange, Range
 
 _MAX_INTEGER = 2**63 - 1  # The largest that JAX and NumPy hold.
 _BOOLEANS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
@@ -165,10 +166,14 @@ def _boolean(text: str) -> bool:
     return _BOOLEANS[text.lower()]
 
 
-def _range(text: str) -> Range:
+def _open_range(text: str) -> OpenRange:
+    return OpenRange(*_range(text, lambda end: float(end) if re.fullmatch(r"[-+]?inf", end.strip()) else _number(end)))
+
+
+def _range(text: str, read_end: Callable[[str], float] = _number) -> Range:
     if text.count(":") != 1:
         raise ValueError(f"Expected a range low:high, but found {text!r}.")
-    low, high = map(_number, text.split(":"))
+    low, high = map(read_end, text.split(":"))
     if low > high:
         raise ValueError(f"The range {text} is reversed: write low:high.")
     return Range(low, high)
@@ -187,5 +192,6 @@ _READERS: dict[Any, Any] = {
     complex: _complex_number,
     str: str,
     Range: _range,
+    OpenRange: _open_range,
     Path: _path,
 }

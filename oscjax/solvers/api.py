@@ -31,12 +31,12 @@ def solve_ode(
         windows = whole_number("windows", windows)
     precision.require_x64("solve")
     with precision.float64(host=True), np.errstate(all="ignore"):  # Thousands of tiny steps are slow on an accelerator.
-        form = form_of(problem, arrays=True)
+        form = form_of(problem, arrays=True, infinite=True)
         require_ode_conditions(form, problem.unknowns)
         require_understood(form)
         checked_guess = None if guess is None else as_guess(guess, problem)
         start = initial_point(form)
-        if start is None:
+        if start is None or problem.is_infinite:
             solution, failure = _boundary_value(problem, form, tol, checked_guess, windows)
         else:
             solution, failure = _initial_value(problem, form, start, tol, checked_guess, windows, explicit)
@@ -52,14 +52,16 @@ def _boundary_value(
 ) -> tuple[OdeSolution, str | None]:
     """The solution, and why it fails, if that can be told. These imports are late, since they load SciPy."""
     from oscjax.solvers.bvp.driver import solve_boundary
+    from oscjax.solvers.bvp.infinite import solve_infinite
     from oscjax.solvers.bvp.tracing import solve_traced
 
     if problem.has_arrays:
         problem = with_scalar_unknowns(problem)
-        form = form_of(problem)
+        form = form_of(problem, infinite=True)
     if precision.tracing():
         return solve_traced(problem, form, system_of(form), tol, guess, windows), None
-    return solve_boundary(problem, form, system_of(form), tol, guess, windows)
+    solve = solve_infinite if problem.is_infinite else solve_boundary
+    return solve(problem, form, system_of(form), tol, guess, windows)
 
 
 def _initial_value(

@@ -16,6 +16,7 @@ from scipy.sparse import csr_array
 from oscjax.dynamics.eigenvalues.potential import along_line, drift, pure_derivative
 from oscjax.dynamics.eigenvalues.statement import EigenProblem
 from oscjax.equations.analysis.forms import Term
+from oscjax.equations.analysis.infinity import stand_in_bounds
 from oscjax.equations.analysis.pointwise import PointwiseResidual, residual_of, residuals_of
 from oscjax.equations.analysis.structure import condition_terms, face_axis, fixed_coordinates, initial_point
 from oscjax.numerics.sampling import golden_fractions
@@ -123,7 +124,7 @@ def modal_box(
     box = ModalBox(
         axes=stated.axes,
         names=stated.unknowns,
-        bounds=np.array(list(stated.domain.values())),
+        bounds=stand_in_bounds(problem.bounds),
         equations=tuple(residuals_of(form.equation, form.params)),
         conditions=tuple(conditions),
         orders=np.array(form.orders),

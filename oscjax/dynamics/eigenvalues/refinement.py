@@ -11,6 +11,7 @@ from oscjax.dynamics.eigenvalues import truncation
 from oscjax.dynamics.eigenvalues.ends import ModalBox, ModalGrid, StatedCondition
 from oscjax.dynamics.eigenvalues.potential import allowed_places, along_line, drift, potentials
 from oscjax.dynamics.eigenvalues.statement import EigenProblem
+from oscjax.equations.analysis.infinity import OUTWARD
 from oscjax.numerics.sampling import golden_fractions
 from oscjax.solvers.pde import AxisMesh, Breakdown, cuts_for, data_meshes, fixed_mesh, operators
 
@@ -194,9 +195,7 @@ def wider(grid: ModalGrid, reaches: Float[np.ndarray, "axes 2"]) -> ModalGrid:
     for axis, (old, mesh) in enumerate(zip(grid.meshes, _data_meshes(box), strict=True)):
         places = [old.breaks[~old.is_fixed]]
         for side in np.flatnonzero(reaches[axis] > old_reaches[axis]):
-            places.append(
-                truncation.OUTWARD[side] * _geometric(old_reaches[axis, side], reaches[axis, side], _OUTER_GRADING)
-            )
+            places.append(OUTWARD[side] * _geometric(old_reaches[axis, side], reaches[axis, side], _OUTER_GRADING))
         meshes.append(_with_breaks(mesh, np.concatenate(places)))
     return _checked(ModalGrid(box, tuple(meshes), grid.points))
 

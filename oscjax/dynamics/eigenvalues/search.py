@@ -17,6 +17,7 @@ from oscjax.dynamics.eigenvalues.rounds import Modes, Outcome, resolve
 from oscjax.dynamics.eigenvalues.selection import Spectrum, Target, is_mirrored, relative_scales
 from oscjax.dynamics.eigenvalues.statement import EigenProblem
 from oscjax.equations.analysis.continuity import require_continuous
+from oscjax.equations.analysis.infinity import anchors_of
 from oscjax.solvers.pde import Breakdown, Budget, fixed_mesh
 
 _MAX_WORK = 40.0  # Roughly seconds. A refusal should come within a minute.
@@ -33,8 +34,8 @@ _REUSABLE = 1e-12  # A survey's shift was a guess. Its values serve as the first
 
 def find_modes(problem: EigenProblem, count: int, near: complex | None, tol: float) -> Outcome:
     """The `count` eigenvalues nearest to `near`; without it the lowest of a real spectrum, or those nearest to zero."""
-    box = modal_box(problem, truncation.anchor_of(problem), truncation.first_bounds(problem))
-    if box.is_open.any():  # So far it has been checked only between the stand-ins for infinity.
+    box = modal_box(problem, anchors_of(problem.bounds), truncation.first_bounds(problem))
+    if box.is_open.any():  # So far it has been checked on no particular scale.
         equation = problem.form.equation
         domain = {axis: (low, high) for axis, (low, high) in zip(box.axes, box.bounds.tolist(), strict=True)}
         require_continuous(equation.program, domain, len(equation.terms), problem.form.params)

@@ -1,7 +1,7 @@
 """From the arguments of `eigen` to a linear problem in which one parameter is the eigenvalue.
 
-A `Problem` is real and finite. So an infinite end is given a finite stand-in, which `truncation` later moves, and a
-complex parameter is held as two real ones.
+An infinite end is given a finite stand-in, which `truncation` later moves, and a complex parameter is held as two real
+ones.
 """
 
 import dataclasses
@@ -18,17 +18,16 @@ from oscjax.core.checks import nearest, open_range
 from oscjax.equations.analysis import linear_coefficients as linear
 from oscjax.equations.analysis.array_unknowns import with_scalar_unknowns
 from oscjax.equations.analysis.forms import Form, Relation, form_of, parameters_of
+from oscjax.equations.analysis.infinity import stand_in_bounds, truncated
 from oscjax.equations.analysis.pointwise import Values
 from oscjax.equations.analysis.screening import require_understood
-from oscjax.equations.derivatives import Stub
 from oscjax.equations.problem import Problem, RecordedParams, Statements, require_known_parameters
 from oscjax.equations.settling import hidden_factors, settled
 from oscjax.equations.text import Relations
+from oscjax.equations.vocabulary import INFINITIES
 from oscjax.solvers.pde import MAX_AXES
 
-_INFINITY = "inf"  # In text it is a parameter, whose value is the stand-in.
 _IMAGINARY_UNITS = ("i", "j")
-_STAND_IN_REACH = 1e3  # How many times farther out than any finite end the stand-in for infinity lies.
 _GENERIC_EIGENVALUE = 0.7371  # For the analyses that need some value. No coefficient has a pole at it by chance.
 
 
@@ -37,8 +36,8 @@ class EigenProblem:
     """Equations and conditions that are linear in the unknowns.
 
     Attributes:
-        problem: As it was stated, but real and finite.
-        form: Its analysis.
+        problem: As it was stated, but real.
+        form: Its analysis, with stand-ins for infinity.
         name: The eigenvalue's.
         bounds: The true ends of each axis, which may be infinite.
         powers: Those of the eigenvalue in the coefficients, or None if they are not polynomials in it.
@@ -120,27 +119,26 @@ def eigen_problem(
         raise ValueError("domain must give a range for each of one to three axes, such as {'x': (0, 1)}.")
     ranges = {axis: open_range(f"The range of {axis}", ends) for axis, ends in domain.items()}
     values = {name: value for name, value in params.items() if name != eigenvalue}
-    if isinstance(conditions, str):
-        conditions = conditions.replace("∞", _INFINITY)
-    plain = _finite_problem(equation, conditions, ranges, unknowns, values)
-    stated_with = functools.partial(_real_finite_problem, *_understood(plain, eigenvalue), ranges, unknowns)
+    plain = _with_real_parameters(equation, conditions, ranges, unknowns, values)
+    stated_with = functools.partial(_real_problem, *_understood(plain, eigenvalue), ranges, unknowns)
 
     used = parameters_of(stated_with(values))
     require_known_parameters(values, used)
-    free = [name for name in used if name not in {*values, *map(imaginary_part, values), _INFINITY}]
+    free = [name for name in used if name not in {*values, *map(imaginary_part, values)}]
     name = _eigenvalue_name(free, eigenvalue)
     values |= {unit: 1j for unit in free if unit != name}
 
     problem = stated_with(values | {name: _GENERIC_EIGENVALUE})
-    form = form_of(problem)
+    form = form_of(problem, infinite=True)
     require_understood(form)
     _require_linear(form, len(ranges))
     powers = _powers_of_eigenvalue(form, len(ranges), name)
     is_real = not any(linear.is_complex(relation.program) for relation in (form.equation, form.conditions))
     if powers is None:  # Then it is evaluated off the real axis.
         problem = stated_with(values | {name: complex(_GENERIC_EIGENVALUE)})
-        form = form_of(problem)
-    return EigenProblem(problem, form, name, np.array(list(ranges.values())), powers, is_real)
+        form = form_of(problem, infinite=True)
+    bounds = np.array(list(ranges.values()))
+    return EigenProblem(problem, truncated(form, stand_in_bounds(bounds)), name, bounds, powers, is_real)
 
 
 def _understood(problem: Problem, eigenvalue: str | None) -> tuple[Statements, Statements]:
@@ -149,7 +147,7 @@ def _understood(problem: Problem, eigenvalue: str | None) -> tuple[Statements, S
     Text stays as it is if that would leave no name to be the eigenvalue.
     """
     kept = [*hidden_factors(problem), *([eigenvalue] if eigenvalue else [])]
-    special = {*_IMAGINARY_UNITS, _INFINITY}
+    special = set(_IMAGINARY_UNITS)
     free = {name for name in _text_parameters(problem) if name not in problem.params} - special
     if kept or len(free) > 1:
         taken = {*problem.unknowns, *problem.axes}
@@ -216,71 +214,57 @@ def _powers_of_eigenvalue(form: Form, axes: int, name: str) -> linear.Powers:
     return powers
 
 
-# ---- A real and finite problem
+# ---- A real problem
 
 
-def _far(ranges: Mapping[str, tuple[float, float]]) -> float:
-    """The stand-in for infinity, or infinity itself if the domain needs none."""
-    ends = np.abs(list(ranges.values()))
-    return _STAND_IN_REACH * float(ends[np.isfinite(ends)].max(initial=1.0)) if np.isinf(ends).any() else math.inf
-
-
-def _finite_problem(
+def _with_real_parameters(
     equation: Statements,
     conditions: Statements | None,
     ranges: Mapping[str, tuple[float, float]],
     unknowns: Mapping[str, Sequence[int]] | None,
     params: Parameters,
 ) -> Problem:
-    """With the stand-in for each infinite end, and with real parameters. Its functions are still the user's."""
-    far = _far(ranges)
-    domain = {axis: (max(low, -far), min(high, far)) for axis, (low, high) in ranges.items()}
+    """Its functions are still the user's."""
     reals = dict(params)
     for name in _complex_names(params):
         reals[name] = np.real(params[name])
         reals[imaginary_part(name)] = np.imag(params[name])
-    problem = Problem(equation, conditions, domain, reals, unknowns)
-
-    if _INFINITY in params or _INFINITY not in _text_parameters(problem):
-        return problem
-    if _INFINITY in getattr(problem.equation, "parameters", ()):
+    problem = Problem(equation, conditions, ranges, reals, unknowns)
+    if not (_text_parameters(problem) - set(params)).isdisjoint(INFINITIES):
         raise ValueError("A coefficient cannot be inf. For an infinite wall, end the domain there, with y = 0.")
-    if math.isinf(far):
-        raise ValueError("A condition is at inf, but the domain is finite. Give it an end at inf too.")
-    return problem.replace(params=reals | {_INFINITY: far})
+    return problem
 
 
 def _complex_names(params: Parameters) -> frozenset[str]:
     return frozenset(name for name, value in params.items() if np.iscomplexobj(value))
 
 
-def _real_finite_problem(
+def _real_problem(
     equation: Statements,
     conditions: Statements | None,
     ranges: Mapping[str, tuple[float, float]],
     unknowns: Mapping[str, Sequence[int]] | None,
     params: Parameters,
 ) -> Problem:
-    """A `_finite_problem` that the analysis can take. Real text needs nothing more, and so is analysed only once."""
-    problem = with_scalar_unknowns(_finite_problem(equation, conditions, ranges, unknowns, params))
+    """A problem that the analysis can take. Real text needs nothing more, and so is analysed only once."""
+    problem = with_scalar_unknowns(_with_real_parameters(equation, conditions, ranges, unknowns, params))
     complex_names = _complex_names(params)
     functions = {"equation": problem.equation, "conditions": problem.conditions}
     adapted = {
-        part: _adapted(function, complex_names, _far(ranges))
+        part: _adapted(function, complex_names)
         for part, function in functions.items()
         if complex_names or not isinstance(function, Relations)
     }
     return problem.replace(**adapted) if adapted else problem
 
 
-def _adapted(function: Callable[..., Any], complex_names: frozenset[str], far: float) -> Callable[..., Any]:
-    """`function` with real parameters and real residuals, and with the unknowns at infinity taken at `far`."""
+def _adapted(function: Callable[..., Any], complex_names: frozenset[str]) -> Callable[..., Any]:
+    """`function` with real parameters and real residuals."""
 
     def adapted(*args: Any) -> list[Scalar]:
         *fields_and_coordinates, reals = args
-        arguments = [_cut_off(part, far) if isinstance(part, Stub) else part for part in fields_and_coordinates]
         params = RecordedParams(reals, functools.partial(_whole_value, reals, complex_names))
-        return linear.real_parts(function(*arguments, params))
+        return linear.real_parts(function(*fields_and_coordinates, params))
 
     return adapted
 
@@ -290,11 +274,3 @@ def _whole_value(reals: Parameters, complex_names: frozenset[str], name: str) ->
         return reals[name]
     value = reals[name] + 1j * reals[imaginary_part(name)]
     return complex(value) if isinstance(value, np.generic) else value  # Text would make a NumPy number real.
-
-
-def _cut_off(unknown: Stub, far: float) -> Stub:
-    def supply(orders: tuple[int, ...], point: tuple[Scalar, ...]) -> Scalar:
-        places = [math.copysign(far, x) if isinstance(x, float) and math.isinf(x) else x for x in point]
-        return unknown.function(orders, tuple(places))
-
-    return dataclasses.replace(unknown, function=supply)

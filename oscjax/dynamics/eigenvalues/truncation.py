@@ -14,27 +14,19 @@ from oscjax.dynamics.eigenvalues.potential import (
     pure_derivative,
 )
 from oscjax.dynamics.eigenvalues.statement import EigenProblem
+from oscjax.equations.analysis.infinity import OUTWARD, PROBES, anchors_of
 
-OUTWARD = np.array([-1.0, 1.0])  # At the low and the high end.
 INNER_SHARE = 0.85  # Of the way to an open end. The modes must have decayed beyond this.
 
-# Distances at which to look at the coefficients: 1% apart, from far below a nucleus to beyond a galaxy in SI units.
-_PROBES = np.geomspace(1e-25, 1e25, 10_001)
 # By the number of axes, a value of x^2 V(x) at which the first few modes have decayed as far as `rounds` asks.
 _DECAYED = {1: 1e4, 2: 3e3, 3: 2e3}
 _BEYOND_WELL = 4.0  # The first cut for a well of short range, in its widths.
 _MARGIN = 1.5  # A cut lies this much farther out than the last place where a mode could live.
 
 
-def anchor_of(problem: EigenProblem) -> Float[np.ndarray, " axes"]:
-    """For each axis its low end, or else its high end, or else zero: the first that is finite."""
-    low, high = problem.bounds.T
-    return np.where(np.isfinite(low), low, np.where(np.isfinite(high), high, 0.0))
-
-
 def first_bounds(problem: EigenProblem) -> Float[np.ndarray, "axes 2"]:
     """The domain, with each infinite end cut off."""
-    anchor = anchor_of(problem)
+    anchor = anchors_of(problem.bounds)
     bounds = problem.bounds.copy()
     for axis, is_open in enumerate(np.isinf(bounds)):
         sides = np.flatnonzero(is_open).tolist()
@@ -47,26 +39,26 @@ def first_bounds(problem: EigenProblem) -> Float[np.ndarray, "axes 2"]:
 def _line_start(problem: EigenProblem) -> Float[np.ndarray, " axes"]:
     """From where the probes run out: the middle of each finite axis, and the anchor of each other."""
     middles = problem.bounds.mean(axis=1)
-    return np.where(np.isfinite(middles), middles, anchor_of(problem))
+    return np.where(np.isfinite(middles), middles, anchors_of(problem.bounds))
 
 
 def _first_reach(problem: EigenProblem, axis: int, side: int) -> float:
     """The distance to the first cut, or 0 if the coefficients set no length."""
     start = _line_start(problem)
-    line = along_line(start, axis, start[axis] + OUTWARD[side] * _PROBES)
+    line = along_line(start, axis, start[axis] + OUTWARD[side] * PROBES)
     decayed = _DECAYED[len(start)]
     reaches = []
     for strength in _strengths(problem, line, axis):
         change = np.nan_to_num(np.abs(strength - strength[0]), posinf=decayed)
         if change.max() >= decayed:
-            reaches.append(_PROBES[np.argmax(change >= decayed)])
+            reaches.append(PROBES[np.argmax(change >= decayed)])
         elif change.max() > np.sqrt(np.finfo(float).eps) * np.abs(strength[0]):
-            reaches.append(_BEYOND_WELL * _PROBES[np.argmax(change >= change.max() / 2)])
+            reaches.append(_BEYOND_WELL * PROBES[np.argmax(change >= change.max() / 2)])
     reach = min(reaches, default=0.0)
     for potential in potentials(problem, line, axis):
         heights = np.where(np.isfinite(potential.height), potential.height, np.inf)
         if heights.min() < heights[-1]:
-            reach = max(reach, _MARGIN * _PROBES[heights.argmin()])
+            reach = max(reach, _MARGIN * PROBES[heights.argmin()])
     return reach
 
 
@@ -85,7 +77,7 @@ def _strengths(problem: EigenProblem, line: list[np.ndarray], axis: int) -> Iter
         for ratio in coefficients[..., index] / coefficients[..., highest]:
             levels_off = np.isclose(ratio[-1], ratio[len(ratio) * 9 // 10], atol=0)
             varying = ratio - ratio[-1] if levels_off and np.isfinite(ratio[-1]) and not any(term.orders) else ratio
-            strength = (np.abs(varying) ** (1 / (order - term.orders[axis])) * _PROBES) ** 2
+            strength = (np.abs(varying) ** (1 / (order - term.orders[axis])) * PROBES) ** 2
             is_known = np.isfinite(strength)
             if is_known.any():
                 strength[: is_known.argmax()] = strength[is_known.argmax()]
@@ -124,8 +116,8 @@ def reaches_for_all_wells(problem: EigenProblem, box: ModalBox, values: np.ndarr
     reaches = reaches_of(box)
     for axis, side in np.argwhere(box.is_open):
         start = _line_start(problem)
-        places = allowed_places(problem, start, axis, start[axis] + OUTWARD[side] * _PROBES, values)
+        places = allowed_places(problem, start, axis, start[axis] + OUTWARD[side] * PROBES, values)
         farthest = np.abs(places - start[axis]).max(initial=0.0)
-        if reaches[axis, side] < farthest < _PROBES[-2]:  # No box takes in a well that never ends.
+        if reaches[axis, side] < farthest < PROBES[-2]:  # No box takes in a well that never ends.
             reaches[axis, side] = _MARGIN * farthest
     return reaches

@@ -130,7 +130,10 @@ def _placed(fractions: Float[np.ndarray, " boxes"], ends: tuple[float, float] | 
 def _plain_function(
     program: Program, domain: Mapping[str, tuple[float, float]], terms: int, params: Parameters
 ) -> _Function:
-    """Traced values get stand-ins. These may put a switch anywhere, so the coordinates then have no range."""
+    """Traced values get stand-ins. These may put a switch anywhere, so the coordinates then have no range.
+
+    Nor has an infinite axis.
+    """
     is_traced = any(isinstance(value, jax.core.Tracer) for value in (*program.tables, *params.values()))
     fractions = golden_fractions(len(params) + len(program.tables))
     moved = {
@@ -138,7 +141,7 @@ def _plain_function(
         for (name, value), fraction in zip(params.items(), fractions, strict=False)
     }
     tables = tuple(map(_plain, program.tables, fractions[len(params) :]))
-    coordinates = [None if is_traced else ends for ends in domain.values()]
+    coordinates = [None if is_traced or np.isinf(ends).any() else ends for ends in domain.values()]
     return _Function(program.replace(tables=tables), moved, [*coordinates, *[None] * terms])
 
 

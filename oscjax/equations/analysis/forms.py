@@ -117,12 +117,14 @@ def _observed_parameters(problem: Problem) -> tuple[str, ...]:
     return _parameters_read(observe(problem, conditions=False), observe(problem, conditions=True))
 
 
-def form_of(problem: Problem, *, arrays: bool = False, deltas: bool = False) -> Form:
+def form_of(problem: Problem, *, arrays: bool = False, deltas: bool = False, infinite: bool = False) -> Form:
     """Analyses `problem`, in the present precision. Raises `ValueError` if it is badly stated.
 
-    Whether the conditions are enough is for each solver to say. So is whether it can take `arrays` as unknowns, and
-    `deltas` in the programs, which it must then take out with `analysis.deltas`.
+    Whether the conditions are enough is for each solver to say. So is whether it can take `arrays` as unknowns, an
+    `infinite` domain, and `deltas` in the programs, which it must then take out with `analysis.deltas`.
     """
+    if not infinite:
+        require_finite_domain(problem)
     if problem.has_arrays and not arrays:
         raise ValueError("This method takes no arrays as unknowns. Make each entry an unknown, or use solve.")
     form = _form_of(problem)
@@ -143,6 +145,15 @@ def _form_of(problem: Problem) -> Form:
     shapes = tuple((name, getattr(value, "shape", ())) for name, value in problem.params.items())
     form = _text_form(equation, conditions, tuple(problem.domain.items()), shapes, problem.unknowns, precision.x64())
     return form._replace(params={name: problem.params[name] for name in form.params})
+
+
+def require_finite_domain(problem: Problem) -> None:
+    """For a method that takes no other."""
+    if problem.is_infinite:
+        raise ValueError(
+            "This method takes no infinite domain: only eigen does, and solve with its default method. "
+            "Take a distant end, and vary it."
+        )
 
 
 @functools.lru_cache(maxsize=MAX_CACHED_ANALYSES)
@@ -183,6 +194,11 @@ def _analyse(problem: Problem) -> Form:
     orders = _highest_orders(equation, problem.unknowns)
     _require_an_unknown_in_each("Equation", equation)
     _require_an_unknown_in_each("Condition", conditions)
+    if problem.is_infinite and not np.isfinite(conditions.program.numbers).all():
+        raise ValueError(
+            "A condition at infinity can hold the unknowns and their derivatives, but not the axis itself. For the "
+            "limit of a product such as x*y, make that product an unknown."
+        )
     for relation, observation in ((equation, in_equations), (conditions, in_conditions)):
         if any(use.higher for use in observation.uses):
             require_checkable(relation.program, len(problem.axes))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from oscjax.core import precision
-from oscjax.equations.analysis.terms import stubs
+from oscjax.equations.analysis.terms import finite_part, stubs
 from oscjax.equations.problem import Problem, RecordedParams
 from oscjax.numerics.sampling import golden_fractions
 
@@ -14,7 +14,7 @@ def is_solved_by_zero(problem: Problem) -> bool:
     """Whether there are conditions, and zero meets them and the equations at a generic point, if that can be tried."""
     if precision.tracing() or problem.has_arrays:
         return False
-    low, high = np.transpose(list(problem.domain.values()))
+    low, high = np.transpose([finite_part(ends) for ends in problem.domain.values()])
     point = list(low + (high - low) * golden_fractions(len(low)))
     params = RecordedParams(problem.params, lambda name: np.float64(problem.params.get(name, _STAND_IN)))
     zeros = stubs(lambda unknown, orders, point: np.float64(0), len(problem.unknowns), problem.axes, plain=True)

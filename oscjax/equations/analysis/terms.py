@@ -113,6 +113,8 @@ def require_fixed_places(problem: Problem, conditions: Observation) -> None:
         )
     for point in conditions.points:
         for place, (axis, (low, high)) in zip(point, problem.domain.items(), strict=True):
+            if place is not None and np.isinf(place) and np.isfinite(high - low):
+                raise ValueError(f"A condition is at {axis} = {place}, but the domain is finite. Give it that end too.")
             if place is not None and not low <= place <= high:
                 raise ValueError(
                     f"A condition is at {axis} = {place:.12g}, outside the domain {low:.12g} to {high:.12g}."
@@ -139,10 +141,25 @@ def explaining_trace_errors() -> Iterator[None]:
         raise ValueError(f"The problem's function raised an IndexError: {error} {ARRAY_ADVICE}") from error
 
 
+def finite_part(ends: tuple[float, float]) -> tuple[float, float]:
+    """A range as it is, or if it is infinite, a stretch of it from its finite end or round zero.
+
+    >>> finite_part((-np.inf, -5.0))
+    (-10.0, -5.0)
+    """
+    low, high = ends
+    if np.isfinite(high - low):
+        return ends
+    length = max(abs(end) for end in (*ends, 1.0) if np.isfinite(end))
+    if np.isfinite(low):
+        return low, low + length
+    return (high - length, high) if np.isfinite(high) else (-length, length)
+
+
 def _generic_point(problem: Problem, run: int) -> tuple[np.float64, ...]:
     count = len(problem.domain)
     fractions = golden_fractions((run + 1) * count)[-count:]
-    ranges = problem.domain.values()
+    ranges = map(finite_part, problem.domain.values())
     return tuple(low + (high - low) * fraction for (low, high), fraction in zip(ranges, fractions, strict=True))
 
 
@@ -200,7 +217,8 @@ def _place(coordinate: Scalar, running: float | None, ends: tuple[float, float])
         raise ValueError("An unknown takes one point at a time, not an array.")
     if coordinate == running:
         return None
+    low, high = finite_part(ends)
     for end in ends:
-        if abs(coordinate - end) <= _SAME_END * (ends[1] - ends[0]):
+        if abs(coordinate - end) <= _SAME_END * (high - low):
             return end
     return float(coordinate)

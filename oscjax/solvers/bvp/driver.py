@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from oscjax.core.errors import ConvergenceError
 from oscjax.core.threads import one_blas_thread
@@ -39,11 +40,12 @@ _NEAR_LIMIT = 0.25  # A mesh that is unresolved with less than this share of the
 
 
 class BvpOutcome(NamedTuple):
-    """A solution, its relative error, and why it is no answer, if so."""
+    """A solution, its relative error, why it is no answer, if so, and its absolute errors, if it is the only one."""
 
     at: SplineEvaluation
     error: float
     failure: str | None
+    errors: Float[np.ndarray, "intervals unknowns"] | None = None
 
 
 def solve_boundary(
@@ -52,23 +54,29 @@ def solve_boundary(
     """The solution on at most `limit` intervals, and why it misses `tol`, if it does."""
     (axis,) = problem.axes
     outcome = best_outcome(boundary_problem(form, system, problem.domain[axis]), tol, guess, limit)
+    return as_solution(problem, outcome, tol), outcome.failure
+
+
+def as_solution(problem: Problem, outcome: BvpOutcome, tol: float) -> OdeSolution:
+    """An outcome as the user gets it."""
+    orders = outcome.at.problem.orders
     spline = outcome.at.spline
     rule = spline.rule
     check_points = spline.edges[:-1, None] + spline.widths[:, None] * rule.check_points
     defects = abs(outcome.at.equation.residual[:, rule.count :]).max(axis=2)
     residuals = np.stack([check_points, defects], axis=-1)
-    coefficients = rule.coefficients(system.orders, spline.widths, spline.data)
-    labels = {"inputs": problem.axes, "names": problem.unknowns, "orders": system.orders}
-    return assemble_solution(labels, spline.edges, coefficients, residuals, outcome.error, tol), outcome.failure
+    coefficients = rule.coefficients(orders, spline.widths, spline.data)
+    labels = {"inputs": problem.axes, "names": problem.unknowns, "orders": orders}
+    return assemble_solution(labels, spline.edges, coefficients, residuals, outcome.error, tol)
 
 
 @one_blas_thread()
 def best_outcome(problem: BoundaryProblem, tol: float, guess: Guess | None, limit: int | None) -> BvpOutcome:
     """The first solution that meets `tol`, or else the most accurate. Raises `ConvergenceError` if there is none."""
-    max_intervals = limit or _default_interval_limit(problem.orders)
+    max_intervals = limit or default_interval_limit(problem.orders)
     best = None
     for start in starting_splines(problem, guess, max_intervals):
-        for outcome in _outcomes_from(problem, start, tol, max_intervals):
+        for outcome in outcomes_from(problem, start, tol, max_intervals):
             if best is None or outcome.error <= best.error:
                 best = outcome
         if best is not None and (best.failure is None or problem.is_linear):
@@ -91,12 +99,13 @@ def local_tolerance(tol: float, share: float = _LOCAL_TOLERANCE_SHARES[0]) -> fl
     return max(share * min(tol, _MAX_MESH_TOLERANCE), _MIN_LOCAL_TOLERANCE)
 
 
-def _default_interval_limit(orders: tuple[int, ...]) -> int:
+def default_interval_limit(orders: tuple[int, ...]) -> int:
+    """The most intervals, unless the user says otherwise."""
     block_size = fine_rule(orders).count * len(orders)
     return max(_MAX_BLOCK_ENTRIES // block_size**2, _MIN_INTERVAL_LIMIT)
 
 
-def _outcomes_from(problem: BoundaryProblem, start: Spline, tol: float, max_intervals: int) -> Iterator[BvpOutcome]:
+def outcomes_from(problem: BoundaryProblem, start: Spline, tol: float, max_intervals: int) -> Iterator[BvpOutcome]:
     """Solutions at ever tighter local tolerances, for as long as a finer mesh may bring the error down to `tol`."""
     spline = start
     for share in _LOCAL_TOLERANCE_SHARES:
@@ -127,14 +136,15 @@ def _verified(problem: BoundaryProblem, adapted: AdaptedRoot, tol: float, max_in
     errors = absolute_errors(fine.jacobian, at, coarse)
     error = float(relative_errors(errors, at.magnitudes_of(fine.spline.data), adapted.is_resolved).max())
     if not adapted.is_resolved:  # Whatever the estimate says, it cannot be trusted to be within the tolerance.
-        return BvpOutcome(at, max(error, 2 * tol), _unresolved_message(len(edges), max_intervals))
+        return BvpOutcome(at, max(error, 2 * tol), _unresolved_message(len(edges), max_intervals), errors)
     if error <= tol:
-        return BvpOutcome(at, error, None)
+        return BvpOutcome(at, error, None, errors)
     return BvpOutcome(
         at,
         error,
         f"The error is about {error:.1e}, above the tolerance {tol:g}: the solution is singular, or so sensitive that "
         "rounding errors grow to that size, as near a resonance. Raise tol; throw=False returns it as it is.",
+        errors,
     )
 
 

@@ -34,12 +34,14 @@ class PaddedSpline(NamedTuple):
         data: The spline's data, for the fine rule.
         modes: The mode of each switch in each interval.
         error: The solution's relative error.
+        degrees: On an infinite axis, those of its `tails`.
     """
 
     edges: Float[AnyArray, " intervals+1"]
     data: Float[AnyArray, "intervals entries unknowns"]
     modes: Float[AnyArray, "intervals switches"]
     error: Scalar
+    degrees: Float[AnyArray, "2 unknowns"]
 
     @property
     def is_used(self) -> Bool[AnyArray, " intervals"]:

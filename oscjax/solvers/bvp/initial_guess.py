@@ -64,12 +64,12 @@ def starting_splines(problem: BoundaryProblem, guess: Guess | None, max_interval
             yield from _and_with_free_boundaries(problem, guessed, max_intervals)
         return
 
-    zero = _interpolate(problem, _as_guess(problem, _Arch(0, 0)), min(_INTERVALS_FOR_ZERO, max_intervals))
+    intervals = min(_INTERVALS_FOR_ZERO, max_intervals)
     if problem.is_linear:
-        yield zero
+        yield _zero_spline(problem, intervals)
         return
 
-    straight = _fit_conditions(problem, zero)
+    straight = straight_spline(problem, intervals)
     yield from _and_with_free_boundaries(problem, straight, max_intervals)
     continued = _continue_in_homotopy(problem, straight, min(max_intervals, _HOMOTOPY.max_intervals))
     if continued is not None:
@@ -77,6 +77,15 @@ def starting_splines(problem: BoundaryProblem, guess: Guess | None, max_interval
     for arch in _ARCHES:
         arched = _interpolate(problem, _as_guess(problem, arch), min(_INTERVALS_FOR_ARCH, max_intervals))
         yield _fit_conditions(problem, arched)
+
+
+def straight_spline(problem: BoundaryProblem, intervals: int = _INTERVALS_FOR_ZERO) -> Spline:
+    """The polynomials of least degree that meet the conditions."""
+    return _fit_conditions(problem, _zero_spline(problem, intervals))
+
+
+def _zero_spline(problem: BoundaryProblem, intervals: int) -> Spline:
+    return _interpolate(problem, _as_guess(problem, _Arch(0, 0)), intervals)
 
 
 def _and_with_free_boundaries(problem: BoundaryProblem, spline: Spline, max_intervals: int) -> Iterator[Spline]:

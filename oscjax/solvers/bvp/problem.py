@@ -57,14 +57,22 @@ class BoundaryProblem:
         """The order of each unknown's highest derivative."""
         return self.system.orders
 
+    @property
+    def is_infinite(self) -> bool:
+        """Whether an end of the domain is."""
+        return bool(np.isinf(self.domain).any())
+
     def condition_residuals(self, terms: Float[jax.Array, " terms"]) -> Float[jax.Array, " state"]:
         """The conditions' residuals where their terms have these values. They do not read the running coordinate."""
         return jnp.stack(self.conditions([0.0], list(terms), self.system.params))
 
     def term_indices(self, edges: Float[AnyArray, " edges"]) -> TermIndices:
-        """On a mesh with an edge at each term's place: the start of the interval there, or the end of the last."""
+        """On a mesh with an edge at each term's place: the start of the interval there, or the end of the last.
+
+        An infinite place is the end of the mesh.
+        """
         places = np.array(self.term_places)
-        edges_before = (edges[None] < places[:, None]).sum(axis=1)
+        edges_before = ((edges[None] < places[:, None]) & (edges[None] < edges[-1])).sum(axis=1)
         at_domain_end = places >= self.domain[1]
         rows, unknowns = np.array(self.term_jet_indices).T
         return TermIndices(

@@ -92,6 +92,11 @@ class OdeSolution(Solution):
         coefficients = differentiated * 2 / xp.where(lengths > 0, lengths, 1)
         return self.replace(names=tuple(f"{name}'" for name in self.names), coefficients=coefficients)
 
+    def first_unknowns(self, count: int) -> "OdeSolution":
+        """The solution without the later unknowns."""
+        coefficients = self.coefficients[..., :count]
+        return self.replace(names=self.names[:count], orders=self.orders[:count], coefficients=coefficients)
+
     def by_name(self, t: AnyArray) -> dict[str, AnyArray]:
         """Each unknown's values, with the axes of `t` followed by those of the unknown if it is an array."""
         return by_unknown(self.names, self(t))
@@ -113,7 +118,7 @@ class OdeSolution(Solution):
     def plot(self) -> "Figure":
         """The solution, its residual and, for an oscillator or a system, its phase portrait. Long arrays are maps."""
         if any(math.prod(unknown.shape) > MAX_LEGEND_ENTRIES for unknown in unknowns_among(self.names)):
-            low, high = self.bounds[0]
+            low, high = self.grid()[0][[0, -1]]
             t = np.linspace(low, high, _MAP_POINTS)
             return arrays_figure(Curve(self.inputs[0], t), self.by_name(t), float(self.error), self.residuals)
         t = self._plotted_points()
