@@ -1,8 +1,11 @@
 """Solve an ordinary or partial differential equation to a tolerance.
 
     oscjax solve --equation="y'' + k*y = 0" --conditions="y(0) = 1; y'(0) = 0" --domain="t=0:10" --params="k=4"
+    oscjax solve --equation="y'' = -9.81" --conditions="y(0) = 1; y'(0) = 0" --domain="t=0:3" \\
+        --events="when y = 0: y' = -0.8*y'"
 
-Prints the estimated error, and writes solution.csv and a figure of the solution and its residual.
+Prints the estimated error, and writes solution.csv and a figure of the solution and its residual. With events
+it writes events.csv too.
 """
 
 import dataclasses
@@ -25,6 +28,8 @@ class Settings:
     conditions: str = setting("", """Initial or boundary conditions, separated by ';': "y(0) = 1; y'(0) = 0".""")
     domain: dict[str, OpenRange] = setting(help='The range of each axis: "t=0:10", "x=0:inf", or "x=0:1; t=0:2".')
     params: dict[str, float | complex] = setting({}, 'The values of named parameters: "k=4; n=1.5+0.1i".')
+    events: str = setting("", """What resets the state or stops the solve: "when v = 30: v = c; when t > 9: stop".""")
+    history: str = setting("", 'For delays such as y(t - 1), the unknowns before the domain: "y = 1; z = cos(t)".')
     tol: float | None = setting(None, "The largest error, relative to each unknown's size. Default: 1e-8; pinn: 1e-4.")
     method: Literal["spectral", "pinn"] = setting("spectral", "Collocation, or a network: see also oscjax pinn.")
     guess: str | None = setting(None, "Picks one of several solutions: a formula for each unknown, separated by ';'.")
@@ -51,7 +56,8 @@ class Settings:
 
 
 def run(settings: Settings) -> oscjax.Attempt:
-    problem = oscjax.Problem(settings.equation, settings.conditions, settings.domain, settings.params)
+    parts = (settings.equation, settings.conditions, settings.domain, settings.params)
+    problem = oscjax.Problem(*parts, events=settings.events or None, history=settings.history or None)
     options = settings.given(settings.method)
     return oscjax.attempt(
         oscjax.solve, problem, tol=settings.tol, method=settings.method, windows=settings.windows, **options
@@ -64,12 +70,17 @@ def report(settings: Settings, result: oscjax.Attempt) -> oscjax.Report:
     if len(solution.inputs) == 1:  # What a sweep over parameters is usually after.
         real = getattr(solution, "parts", solution)
         metrics["final"] = dict(zip(real.names, np.ravel(real(real.bounds[0, 1])), strict=True))
+    tables = {"solution": solution.table}
+    if hasattr(solution, "event_times"):
+        metrics["events"] = len(solution.event_times)
+        metrics["end"] = solution.bounds[0, 1]
+        tables["events"] = solution.event_table
     if not failure and not solution.converged:  # A recipe raises nothing without --tol.
         failure = f"The network has not found the solution: its estimated error is {solution.error:.1e}."
     return oscjax.Report(
         summary=solution.summary(),
         metrics=metrics,
-        tables={"solution": solution.table},
+        tables=tables,
         figures={"solution": solution.plot},
         models={"result": solution},
         objective="error",

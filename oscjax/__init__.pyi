@@ -29,6 +29,7 @@ from .dynamics.orbits import periodic as periodic
 from .dynamics.orbits import response as response
 from .equations.derivatives import d as d
 from .equations.dirac import delta as delta
+from .equations.events import Event as Event
 from .equations.problem import Problem as Problem
 from .equations.residuals import residual as residual
 from .equations.text import formula as formula
@@ -62,6 +63,7 @@ from .signals.resonance import fit_resonance as fit_resonance
 from .signals.sensors import SharedOscillation as SharedOscillation
 from .solvers import baselines as baselines
 from .solvers.complex_result import ComplexSolution as ComplexSolution
+from .solvers.ivp.hybrid.solution import EventSolution as EventSolution
 from .solvers.ode.solution import OdeSolution as OdeSolution
 from .solvers.ode.tails import InfiniteSolution as InfiniteSolution
 from .solvers.pde.solution import PdeSolution as PdeSolution

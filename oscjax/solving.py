@@ -10,7 +10,7 @@ from oscjax.core.solutions import Solution
 from oscjax.equations.analysis.complex_unknowns import IN_PARTS, real_parameters, samples_of_parts, with_real_unknowns
 from oscjax.equations.analysis.forms import as_problem, require_parameters_used
 from oscjax.equations.guess import function_of_parts
-from oscjax.equations.problem import Problem
+from oscjax.equations.problem import Problem, require_not_hybrid
 from oscjax.equations.settling import settled, understood_equation
 
 Options: TypeAlias = dict[str, Any]
@@ -24,6 +24,8 @@ def solve(
     domain: Mapping[str, Sequence[float]] | None = None,
     params: Mapping[str, Any] | None = None,
     *,
+    events: Any = None,
+    history: Any = None,
     tol: float | None = None,
     method: str = "spectral",
     guess: Any = None,
@@ -39,6 +41,9 @@ def solve(
         conditions: Initial or boundary conditions, such as `"y(0) = 1; y'(0) = 0"`.
         domain: `{axis: (low, high)}`. Several axes make a partial differential equation.
         params: `{name: value}`. Beside a `Problem`, these three arguments replace its own.
+        events: What resets the state of an ODE or stops it, such as `"when y = 0: y' = -0.8*y'"`; see `Problem`. The
+            solution then has `event_times`.
+        history: The unknowns of an ODE with delays before the domain, such as `"y = 1"`; see `Problem`.
         tol: The largest error allowed, relative to each unknown's largest magnitude. The default is 1e-8, or 1e-4
             for `method="pinn"`.
         method: "spectral" is collocation with piecewise polynomials, or explicit steps where those are faster.
@@ -66,11 +71,14 @@ def solve(
     require_choice("method", method, ("spectral", "pinn"))
     tol = None if tol is None else relative_tolerance(tol)
     has_defaults = method == "spectral" and guess is None and windows is None and not options
-    repeat = solvers.as_repeat(equation, conditions, domain, params) if has_defaults else None
+    is_plain = has_defaults and events is None and history is None
+    repeat = solvers.as_repeat(equation, conditions, domain, params) if is_plain else None
     if repeat and (repeated := repeat.solved(tol or TOLERANCE)) is not None:
         return repeated
 
-    stated = settled(as_problem(equation, conditions, domain, params, arrays=method == "spectral"), _learnt(options))
+    hybrid = {"events": events, "history": history}
+    given = as_problem(equation, conditions, domain, params, arrays=method == "spectral", hybrid=hybrid)
+    stated = settled(given, _learnt(options))
     require_parameters_used(stated, guess=guess, trial=options.get("trial"))
     real = with_real_unknowns(stated)
     if real is not stated:
@@ -102,6 +110,7 @@ def _by_network(
 ) -> Solution:
     from oscjax.pinn import solve_pinn
 
+    require_not_hybrid(problem)
     if guess is not None:
         raise ValueError('method="pinn" takes no guess. Build one into its trial solution, with trial.')
     return solve_pinn(problem, tol=tol, throw=throw, seed=seed, windows=windows, **options)

@@ -18,7 +18,9 @@ from oscjax.core.checks import domain_ranges, nearest, whole_number
 from oscjax.core.measurements import inexact_array
 from oscjax.equations import text
 from oscjax.equations.derivatives import Field, argument_names
+from oscjax.equations.events import Event, Events, Names, as_written, events_of
 from oscjax.equations.formulas import no_value
+from oscjax.equations.histories import History, Past, past_of
 
 Statements: TypeAlias = str | Sequence[str] | Callable[..., Any]  # Equations or conditions, as a user gives them.
 
@@ -43,6 +45,10 @@ class Problem:
         params: `{name: value}`, real or complex.
         unknowns: Their names, by default those differentiated in the text, or the first arguments of `equation`.
             `{name: shape}` makes arrays of them, as a condition such as `x(0.0) - array` does too.
+        events: For an ODE, what resets its state or stops it: text such as `"when y = 0: y' = -0.8*y'"`, an `Event`,
+            or a list of them.
+        history: For an ODE with delays, its unknowns before the domain: text such as `"y = 1"`, values, or
+            `history(t, p)`. It also gives the initial values that `conditions` do not.
 
     >>> from oscjax import d
     >>> spring = Problem(
@@ -61,6 +67,8 @@ class Problem:
     params: Parameters
     unknowns: tuple[str, ...]
     shapes: tuple[tuple[int, ...], ...]
+    events: tuple[Event, ...]
+    history: Past | None
 
     def __init__(
         self,
@@ -69,6 +77,9 @@ class Problem:
         domain: Mapping[str, Sequence[float]] | None = None,
         params: Parameters | None = None,
         unknowns: Sequence[str] | Mapping[str, int | Sequence[int]] | None = None,
+        *,
+        events: Events | None = None,
+        history: History | Past | None = None,
     ) -> None:
         ranges = domain_ranges(domain)
         axes = tuple(ranges)
@@ -91,6 +102,17 @@ class Problem:
         object.__setattr__(self, "params", MappingProxyType(values))
         object.__setattr__(self, "unknowns", names)
         object.__setattr__(self, "shapes", _shapes(unknowns) if isinstance(unknowns, Mapping) else ((),) * len(names))
+        defining = equation if isinstance(equation, text.Relations) and equation.terms else None
+        meanings = Names(names, axes, tuple(values), defining)
+        if len(axes) > 1 and (events or history is not None):
+            raise ValueError("Events and a history belong to an ordinary differential equation, which has one axis.")
+        object.__setattr__(self, "events", events_of(events, meanings))
+        object.__setattr__(self, "history", past_of(history, meanings, self.shapes))
+
+    @property
+    def is_hybrid(self) -> bool:
+        """Whether it has events or a history."""
+        return bool(self.events or self.history)
 
     @property
     def axes(self) -> tuple[str, ...]:
@@ -119,6 +141,7 @@ class Problem:
         for name in ("equation", "conditions"):
             if isinstance(arguments[name], text.Relations):  # New axes or parameters may change what its names mean.
                 arguments[name] = arguments[name].text
+        arguments["events"] = as_written(self.events)
         return Problem(**arguments | changes)
 
     def equation_at(self, fields: Sequence[Field], point: Sequence[Scalar], params: Parameters) -> list[AnyArray]:
@@ -129,6 +152,13 @@ class Problem:
         """The conditions' residuals. With several axes, `point` gives the place along each face."""
         coordinates = point if len(self.domain) > 1 else ()
         return _listed(self.conditions(*fields, *coordinates, params))
+
+
+def require_not_hybrid(problem: Problem) -> None:
+    """Raises `ValueError` for a problem with events or a history, in a verb or method that would ignore them."""
+    if problem.is_hybrid:
+        what = "events" if problem.events else "a history and delays"
+        raise ValueError(f"The problem has {what}, which only solve takes, with the spectral method.")
 
 
 class Params(dict[str, Any]):

@@ -20,6 +20,7 @@ from oscjax.equations.problem import (
     as_vector,
     parameter_value,
     require_known_parameters,
+    require_not_hybrid,
 )
 from oscjax.equations.settling import settled
 
@@ -50,6 +51,7 @@ def residual(
     >>> residual(decay, lambda t: 1 - t, [0.0, 0.5]).equation.tolist()
     [0.0, -0.5]
     """
+    require_not_hybrid(problem)
     axes = problem.axes
     if len(points) != len(axes):
         raise ValueError(f"residual takes coordinates for {', '.join(axes)}, but was given {len(points)} arrays.")

@@ -5,7 +5,9 @@ import re
 from collections.abc import Collection
 
 from oscjax.equations import text
+from oscjax.equations.events import Names, as_written, events_of, statements_among
 from oscjax.equations.formulas import FUNCTIONS
+from oscjax.equations.histories import past_of
 from oscjax.equations.problem import Problem
 from oscjax.equations.reading import read
 from oscjax.equations.trees import Node, bare_names, walk
@@ -23,7 +25,8 @@ def settled(problem: Problem, estimated: Collection[str] = ()) -> Problem:
     """
     stated = {"equation": problem.equation, "conditions": problem.conditions}
     texts = {role: relations for role, relations in stated.items() if isinstance(relations, text.Relations)}
-    if all(name in problem.params for relations in texts.values() for name in relations.parameters):
+    parts = [*texts.values(), *problem.events, problem.history]
+    if all(name in problem.params for part in parts for name in getattr(part, "parameters", ())):
         return problem
 
     names = (problem.unknowns, problem.axes, tuple(problem.params))
@@ -31,11 +34,21 @@ def settled(problem: Problem, estimated: Collection[str] = ()) -> Problem:
     for role, relations in texts.items():
         is_conditions = role == "conditions"
         closed[role] = text.relations(relations.text, *names, is_conditions, (), closed.get("equation"), is_closed=True)
-    if any(closed[role].understood != relations.understood for role, relations in texts.items()):
-        problem = problem.replace(**{role: relations.understood for role, relations in closed.items()})
+    meanings = Names(*names, closed.get("equation"), is_closed=True)
+    events = events_of(as_written(problem.events), meanings)
+    history = past_of(problem.history, meanings, problem.shapes)
+    closed_parts = [*closed.values(), *events, history]
+    before, after = ([getattr(part, "understood", "") for part in each] for each in (parts, closed_parts))
+    if before != after:
+        problem = problem.replace(
+            **{role: relations.understood for role, relations in closed.items()},
+            events=[getattr(event, "understood", event) for event in statements_among(events)],
+            history=history and (history.understood or history),
+        )
 
-    free = {name for relations in closed.values() for name in relations.parameters} - problem.params.keys()
-    has_literal = any(_IMAGINARY_LITERAL.search(relations.text) for relations in texts.values())
+    free = {name for part in closed_parts for name in getattr(part, "parameters", ())} - problem.params.keys()
+    written = [getattr(part, "text", "") for part in parts] + [str(history and history.given)]
+    has_literal = any(map(_IMAGINARY_LITERAL.search, written))
     units = free.difference(estimated) & ({"i", "j"} if has_literal else {"i"})
     return problem.replace(params={**problem.params, **dict.fromkeys(units, 1j)}) if units else problem
 

@@ -97,7 +97,7 @@ def _closing_brackets(text: str) -> dict[int, int]:
 def _no_meaning(text: str, position: int) -> str:
     character = text[position]
     if character == ":" and re.search(r"\bwhen\b", text):
-        return "Events that reset the state are not supported. A force may switch, with where(test, a, b)."
+        return """Events go into an argument of their own, as in events="when y = 0: y' = -y'"."""
     if character == "\\":
         return "LaTeX is not read. Write the formula plainly, as in d^2y/dt^2 + omega^2*y = 0."
     return f"{character!r} has no meaning in a formula."

@@ -8,8 +8,9 @@ from oscjax.core import precision
 from oscjax.core.checks import whole_number
 from oscjax.core.errors import ConvergenceError
 from oscjax.equations.analysis.array_unknowns import with_scalar_unknowns
+from oscjax.equations.analysis.deltas import deltas_in
 from oscjax.equations.analysis.explicit_form import is_smooth_and_explicit
-from oscjax.equations.analysis.forms import Form, form_of
+from oscjax.equations.analysis.forms import Form, form_of, require_no_deltas
 from oscjax.equations.analysis.screening import require_understood
 from oscjax.equations.analysis.structure import initial_point, is_linear, require_ode_conditions
 from oscjax.equations.analysis.system import system_of
@@ -19,6 +20,7 @@ from oscjax.equations.settling import understood_equation
 from oscjax.solvers.ivp import tracing
 from oscjax.solvers.ivp.deferred import DeferredSolution
 from oscjax.solvers.ivp.driver import solve_implicitly, solve_initial
+from oscjax.solvers.ivp.hybrid.api import solve_hybrid
 from oscjax.solvers.ivp.statement import InitialValueProblem, state_function
 from oscjax.solvers.ode.solution import OdeSolution
 
@@ -31,20 +33,38 @@ def solve_ode(
         windows = whole_number("windows", windows)
     precision.require_x64("solve")
     with precision.float64(host=True), np.errstate(all="ignore"):  # Thousands of tiny steps are slow on an accelerator.
-        form = form_of(problem, arrays=True, infinite=True)
-        require_ode_conditions(form, problem.unknowns)
-        require_understood(form)
-        checked_guess = None if guess is None else as_guess(guess, problem)
-        start = initial_point(form)
-        if start is None or problem.is_infinite:
-            solution, failure = _boundary_value(problem, form, tol, checked_guess, windows)
-        else:
-            solution, failure = _initial_value(problem, form, start, tol, checked_guess, windows, explicit)
+        solution, failure = _of_any_kind(problem, tol, guess, windows, explicit)
     if not isinstance(solution, DeferredSolution):
         solution = solution.replace(equation=understood_equation(problem))
     if failure and throw:
         raise ConvergenceError(failure, solution)
     return solution
+
+
+def _of_any_kind(
+    problem: Problem, tol: float, guess: Any, windows: int | None, explicit: bool
+) -> tuple[OdeSolution, str | None]:
+    """The solution, and why it fails, if that can be told."""
+    form = None if problem.is_hybrid else form_of(problem, arrays=True, deltas=True, infinite=True)
+    if form is None or _has_impulses_in_time(problem, form):
+        if guess is not None:
+            raise ValueError("A problem with events, delays or impulses in time takes no guess.")
+        return solve_hybrid(problem, tol, windows)
+    require_no_deltas(form)
+    require_ode_conditions(form, problem.unknowns)
+    require_understood(form)
+    checked_guess = None if guess is None else as_guess(guess, problem)
+    start = initial_point(form)
+    if start is None or problem.is_infinite:
+        return _boundary_value(problem, form, tol, checked_guess, windows)
+    return _initial_value(problem, form, start, tol, checked_guess, windows, explicit)
+
+
+def _has_impulses_in_time(problem: Problem, form: Form) -> bool:
+    """Whether the equation has delta functions, and sets out from initial values at the low end of its domain."""
+    ((low, _),) = problem.domain.values()
+    has_deltas = bool(deltas_in(form.equation.program.code)) and not problem.is_infinite
+    return has_deltas and initial_point(form) == low
 
 
 def _boundary_value(

@@ -57,9 +57,9 @@ def as_repeat(equation: Any, conditions: Any, domain: Any, params: Any) -> Repea
     unknowns = None
     if isinstance(equation, Problem) and conditions is None and domain is None:
         problem = equation
-        if not (isinstance(problem.equation, Relations) and isinstance(problem.conditions, Relations)):
+        if problem.is_hybrid or not all(isinstance(part, Relations) for part in (problem.equation, problem.conditions)):
             return None
-        equation, conditions, domain = problem.equation.text, problem.conditions.text, problem.domain
+        equation, conditions, domain = problem.equation.text, problem.conditions.text, problem.domain  # type: ignore[attr-defined]
         params = {**problem.params, **params}
         unknowns = tuple(zip(problem.unknowns, problem.shapes, strict=True))
     if not (type(equation) is str and type(conditions) is str and isinstance(domain, Mapping) and len(domain) == 1):

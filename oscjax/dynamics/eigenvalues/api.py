@@ -19,7 +19,7 @@ from oscjax.dynamics.eigenvalues.statement import eigen_problem, statements_of
 from oscjax.dynamics.eigenvalues.tracing import solve_traced
 from oscjax.dynamics.systems import dynamical_system, time_problem
 from oscjax.equations.analysis.forms import parameters_of, require_parameters_used
-from oscjax.equations.problem import Problem, Statements
+from oscjax.equations.problem import Problem, Statements, require_not_hybrid
 
 MAX_COUNT = 500  # The work grows as the cube of the count, and here takes most of a minute.
 
@@ -92,6 +92,7 @@ def _job(
 ) -> Job:
     """A `Problem` always has a domain. It is about an equilibrium if it has a value for every name."""
     if isinstance(equation, Problem):
+        require_not_hybrid(equation)
         has_free_name = eigenvalue is not None or not set(parameters_of(equation)) <= {*equation.params, *params}
         is_boundary_problem = has_free_name or domain is not None or conditions is not None
     else:

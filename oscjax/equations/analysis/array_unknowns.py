@@ -11,7 +11,7 @@ from oscjax.core.arrays import AnyArray, Scalar
 from oscjax.equations.analysis.relations import terms_read
 from oscjax.equations.analysis.terms import Orders, observe
 from oscjax.equations.derivatives import Stub, d
-from oscjax.equations.problem import MAX_UNKNOWNS, Problem
+from oscjax.equations.problem import MAX_UNKNOWNS, Problem, require_not_hybrid
 from oscjax.equations.text import Relations
 
 
@@ -39,6 +39,7 @@ def with_scalar_unknowns(problem: Problem) -> Problem:
     """The same problem with an unknown for each entry of an array, for the methods that know only scalars."""
     if not problem.has_arrays:
         return problem
+    require_not_hybrid(problem)
     names = problem.entry_names
     if len(names) > MAX_UNKNOWNS:
         raise ValueError(

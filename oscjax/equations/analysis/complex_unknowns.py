@@ -11,9 +11,11 @@ from jaxtyping import Float, Inexact
 from oscjax.core.arrays import AnyArray, Parameters, Scalar
 from oscjax.core.complex_values import joined, part_names, real_columns, real_leaves
 from oscjax.core.measurements import inexact_array
+from oscjax.equations.analysis.calls import has_complex_equation
 from oscjax.equations.analysis.relations import terms_read
 from oscjax.equations.analysis.terms import Orders, Term, observe
 from oscjax.equations.derivatives import Field, Stub, d
+from oscjax.equations.events import rewritten
 from oscjax.equations.problem import Problem, RecordedParams, complex_names
 from oscjax.equations.text import Relations
 from oscjax.equations.vocabulary import IMAGINARY_UNITS
@@ -102,6 +104,8 @@ def _has_complex_residual(problem: Problem) -> bool:
     """Without a complex parameter, only a Python function can have one."""
     roles = {False: problem.equation, True: problem.conditions}
     in_python = [is_conditions for is_conditions, function in roles.items() if not isinstance(function, Relations)]
+    if problem.history and False in in_python:  # Its delays may be traced, and `observe` needs their values.
+        return has_complex_equation(problem)
     return any(any(observe(problem, conditions=is_conditions).are_complex) for is_conditions in in_python)
 
 
@@ -175,22 +179,48 @@ def _in_parts(problem: Problem, complex_unknowns: Collection[str], finished: Cal
     params = {name: value for name, value in problem.params.items() if name not in units}
     names = complex_names(params)
 
-    def of_parts(function: Callable[..., Any], *args: Any) -> Any:
+    def stated_parameters(reals: Parameters) -> RecordedParams:
+        whole = whole_parameters(reals, names)
+        return RecordedParams([*whole, *units], lambda name: 1j if name in units else whole[name])
+
+    def as_stated(function: Callable[..., Any], *args: Any) -> Any:
         parts = iter(args[: len(shapes)])
         fields = [
             _complex_field(next(parts), next(parts)) if name in complex_unknowns else next(parts)
             for name in problem.unknowns
         ]
-        whole = whole_parameters(args[-1], names)
-        with_units = RecordedParams([*whole, *units], lambda name: 1j if name in units else whole[name])
-        return finished(function(*fields, *args[len(shapes) : -1], with_units))
+        return function(*fields, *args[len(shapes) : -1], stated_parameters(args[-1]))
 
+    def of_parts(function: Callable[..., Any], *args: Any) -> Any:
+        return finished(as_stated(function, *args))
+
+    def of_event(function: Callable[..., Any], *args: Any) -> Any:
+        return _named_parts(as_stated(function, *args), complex_unknowns)
+
+    past = problem.history
     return problem.replace(
         equation=functools.partial(of_parts, problem.equation),
         conditions=functools.partial(of_parts, problem.conditions),
         params=real_parameters(params),
         unknowns=shapes,
+        events=[rewritten(event, lambda function: functools.partial(of_event, function)) for event in problem.events],
+        history=past and (lambda t, p: _named_parts(past(t, stated_parameters(p)), complex_unknowns)),
     )
+
+
+def _named_parts(values: Any, complex_unknowns: Collection[str]) -> Any:
+    """Values by the names of unknowns, which may have primes, as those of their parts. Anything else stays."""
+    if not isinstance(values, Mapping):
+        return values
+    parts = {}
+    for name, value in values.items():
+        unknown = name.rstrip("'")
+        if unknown in complex_unknowns:
+            real, imag = (part + name.removeprefix(unknown) for part in part_names(unknown))
+            parts |= {real: value.real, imag: value.imag}
+        else:
+            parts[name] = value
+    return parts
 
 
 def _complex_field(real: Field, imag: Field) -> Stub:

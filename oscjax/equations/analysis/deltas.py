@@ -52,7 +52,7 @@ def without_deltas(program: Program) -> Program:
     """The equation that holds away from the deltas. It takes the same arguments."""
     if not deltas_in(program.code):
         return program
-    return program.replace(code=_with_zero_deltas(program.code)).sliced()
+    return program.replace(code=_with_zero_deltas(program.code))
 
 
 def arguments(program: Program, *args: PyTree) -> list[jax.Array]:

@@ -15,6 +15,7 @@ import numpy as np
 from oscjax.core import precision
 from oscjax.core.arrays import Parameters
 from oscjax.equations.analysis.array_unknowns import with_scalar_unknowns, with_shapes
+from oscjax.equations.analysis.calls import parameters_read
 from oscjax.equations.analysis.closures import with_views
 from oscjax.equations.analysis.code import MAX_CACHED_ANALYSES
 from oscjax.equations.analysis.continuity import require_checkable, require_continuous
@@ -32,10 +33,17 @@ from oscjax.equations.analysis.terms import (
 )
 from oscjax.equations.dirac import NO_VALUES
 from oscjax.equations.formulas import no_value
-from oscjax.equations.problem import ONLY_REAL, Problem, Statements, complex_names, require_known_parameters
+from oscjax.equations.problem import (
+    ONLY_REAL,
+    Problem,
+    Statements,
+    complex_names,
+    require_known_parameters,
+    require_not_hybrid,
+)
 from oscjax.equations.text import Relations, names_in
 
-__all__ = ["Form", "Relation", "Term", "as_problem", "form_of", "parameters_of", "require_parameters_used"]
+__all__ = ["Form", "Relation", "Term", "as_problem", "form_of", "parameters_of", "require_parameters_used", "values_of"]
 
 T = TypeVar("T")
 
@@ -69,10 +77,12 @@ def as_problem(
     params: Parameters | None,
     *,
     arrays: bool = False,
+    hybrid: Mapping[str, Any] | None = None,
 ) -> Problem:
     """The problem that a verb's arguments state. Beside a `Problem`, the other arguments override its own.
 
-    Each entry of an array unknown becomes an unknown of its own, unless an ODE's solver asks for the `arrays`.
+    Each entry of an array unknown becomes an unknown of its own, unless an ODE's solver asks for the `arrays`. A verb
+    that takes events and a history passes them in `hybrid`, with None for those not given. Any other refuses them.
     """
     new_names = []
     if isinstance(equation, Problem):
@@ -80,12 +90,15 @@ def as_problem(
             "conditions": conditions,
             "domain": domain,
             "params": {**equation.params, **params} if params else None,
+            **(hybrid or {}),
         }
         changes = {name: value for name, value in given.items() if value is not None}
         problem = equation.replace(**changes) if changes else equation
         new_names = [name for name in params or () if name not in equation.params]
     else:
-        problem = Problem(equation, conditions, domain, params)
+        problem = Problem(equation, conditions, domain, params, **(hybrid or {}))
+    if hybrid is None:
+        require_not_hybrid(problem)
     problem = _with_exact_tables(with_shapes, problem)
     if new_names:
         require_known_parameters(new_names, parameters_of(problem))
@@ -108,6 +121,8 @@ def require_parameters_used(problem: Problem, *, guess: Any = None, trial: Any =
 
 def parameters_of(problem: Problem) -> tuple[str, ...]:
     """The parameters that the equations and then the conditions use, with a value or without."""
+    if problem.is_hybrid:
+        return parameters_read(problem)
     if isinstance(problem.equation, Relations) and isinstance(problem.conditions, Relations):
         return tuple(dict.fromkeys(problem.equation.parameters + problem.conditions.parameters))
     return _with_exact_tables(_observed_parameters, problem)
@@ -125,12 +140,19 @@ def form_of(problem: Problem, *, arrays: bool = False, deltas: bool = False, inf
     """
     if not infinite:
         require_finite_domain(problem)
+    require_not_hybrid(problem)
     if problem.has_arrays and not arrays:
         raise ValueError("This method takes no arrays as unknowns. Make each entry an unknown, or use solve.")
     form = _form_of(problem)
-    if not deltas and (deltas_in(form.equation.program.code) or deltas_in(form.conditions.program.code)):
-        raise ValueError(NO_VALUES)
+    if not deltas:
+        require_no_deltas(form)
     return form
+
+
+def require_no_deltas(form: Form) -> None:
+    """Raises `ValueError` if the equations or the conditions hold a delta function."""
+    if deltas_in(form.equation.program.code) or deltas_in(form.conditions.program.code):
+        raise ValueError(NO_VALUES)
 
 
 def _form_of(problem: Problem) -> Form:
@@ -184,7 +206,7 @@ def _analyse(problem: Problem) -> Form:
     in_equations = observe(problem, conditions=False)
     require_local(problem, in_equations)
     in_conditions = observe(problem, conditions=True)
-    params = _values_of(_parameters_read(in_equations, in_conditions), problem)
+    params = values_of(_parameters_read(in_equations, in_conditions), problem)
     require_fixed_places(problem, in_conditions)
 
     signature = signature_of(problem, in_equations, params)
@@ -210,11 +232,12 @@ def _parameters_read(equations: Observation, conditions: Observation) -> tuple[s
     return tuple(dict.fromkeys(equations.parameters + conditions.parameters))
 
 
-def _values_of(names: Sequence[str], problem: Problem) -> dict[str, Any]:
+def values_of(names: Sequence[str], problem: Problem) -> dict[str, Any]:
+    """The parameters of these names. Raises `ValueError` for one that has no value."""
     missing = [name for name in names if name not in problem.params]
     if missing:
         message = f"{' '.join(map(no_value, missing))} Give values in params."
-        if len(missing) == 1 and is_solved_by_zero(problem):
+        if len(missing) == 1 and not problem.is_hybrid and is_solved_by_zero(problem):
             message += f" To find the values of {missing[0]} that allow a solution other than zero, use eigen."
         raise ValueError(message)
     return {name: problem.params[name] for name in names}

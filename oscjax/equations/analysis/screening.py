@@ -24,13 +24,14 @@ _GENERAL_ADVICE = "Write that part with arithmetic, elementary functions, min, m
 def require_understood(form: Form) -> None:
     """Raises `ValueError`, with the operation's name, if a solver could step over something that the problem does."""
     axes = len(form.orders[0])
-    _require_understood("The equation", form.equation.program.code, axes + len(form.equation.terms))
+    require_understood_code("The equation", form.equation.program.code, axes + len(form.equation.terms))
     if axes > 1:  # An ODE's conditions hold at single points, between which nothing can hide.
-        _require_understood("A condition", form.conditions.program.code, axes + len(form.conditions.terms))
+        require_understood_code("A condition", form.conditions.program.code, axes + len(form.conditions.terms))
 
 
 @functools.lru_cache(maxsize=MAX_CACHED_ANALYSES)
-def _require_understood(subject: str, code: Code, arguments: int) -> None:
+def require_understood_code(subject: str, code: Code, arguments: int) -> None:
+    """The same for code whose first `arguments` vary. A message calls it `subject`."""
     varying = varying_slots(code, arguments)
     for operation in code.operations:
         if operation.writes and sources_of(operation, varying) and not _is_understood(operation):

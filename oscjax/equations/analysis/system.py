@@ -207,8 +207,8 @@ def state_from(
 
 
 def _well_conditioned_root(function: Callable[[jax.Array], jax.Array], pattern: Pattern) -> jax.Array:
-    """`_affine_root`, or NaN if the function almost has several."""
-    root = _affine_root(function, pattern)
+    """`affine_root`, or NaN if the function almost has several."""
+    root = affine_root(function, pattern)
     if is_permutation(pattern):
         return root
     matrix = jax.lax.stop_gradient(jax.jacfwd(function)(root))
@@ -230,7 +230,7 @@ def highest_derivatives(
         return joined(system(jnp.asarray(t, state.dtype), as_jet(system.orders, state, highest), run))
 
     if not system.implicit:
-        return _affine_root(residuals, highest_pattern(system), state.dtype)
+        return affine_root(residuals, highest_pattern(system), state.dtype)
     start = jnp.ones(len(system.orders), state.dtype) if guess is None else jnp.asarray(guess)
     return newton_root(residuals, start)
 
@@ -272,7 +272,7 @@ def is_normal_form(system: System) -> bool:
     return is_explicit and not may_have_singular_point(system.program.code, system.highest)
 
 
-def _affine_root(function: Callable[[jax.Array], jax.Array], pattern: Pattern, dtype: Any = float) -> jax.Array:
+def affine_root(function: Callable[[jax.Array], jax.Array], pattern: Pattern, dtype: Any = float) -> jax.Array:
     """The root of a function that is linear but for a constant."""
     zero = jnp.zeros(len(pattern), dtype)
     if not is_permutation(pattern):
