@@ -66,7 +66,7 @@ def test_values_and_errors_are_those_of_least_squares_with_error_bars():
     covariance = np.linalg.inv(peer.jac.T @ peer.jac)
     errors = np.sqrt(covariance.diagonal())
     assert ring.t0 == 2 and ring.parameters[4] == "shapes[0, 0].real"
-    assert abs((ring.estimate().values[:22] - peer.x) / errors).max() < 1e-2
+    assert abs((ring.estimate.values[:22] - peer.x) / errors).max() < 1e-2
     assert abs((ring.covariance[:22, :22] - covariance) / np.outer(errors, errors)).max() < 1e-3
     assert ring.chi_squared == pytest.approx(2 * peer.cost)
 

@@ -1,7 +1,7 @@
 """`fit_resonance`: resonant frequencies and quality factors from a swept measurement.
 
 `sweep` prepares the samples, `lines` and `model` describe them, `proposals` and `search` choose the model with the
-tools of `sensors`, and `conversion` builds the result.
+tools of `multichannel`, and `conversion` builds the result.
 """
 
 from oscjax.signals.resonance.api import fit_resonance

@@ -7,15 +7,15 @@ from jaxtyping import Float
 
 from oscjax.core import precision
 from oscjax.core.arrays import TINY
-from oscjax.signals.conversion import legendre_to_powers as legendre_to_powers
+from oscjax.signals.conversion import legendre_to_powers
+from oscjax.signals.multichannel.candidates import Projection, project
+from oscjax.signals.multichannel.diagnostics import diagnostics
+from oscjax.signals.multichannel.fields import Named, propagated
+from oscjax.signals.multichannel.uncertainty import coefficients_in, parameters_of, uncertainty_of
 from oscjax.signals.resonance.model import MagnitudeModel, ResonanceModel
 from oscjax.signals.resonance.result import Resonance, ResonanceErrors
 from oscjax.signals.resonance.search import Fit, Moves
 from oscjax.signals.resonance.sweep import NEPERS_PER_DECIBEL
-from oscjax.signals.sensors.candidates import Projection, project
-from oscjax.signals.sensors.diagnostics import diagnostics
-from oscjax.signals.sensors.fitted import Named, propagated
-from oscjax.signals.sensors.uncertainty import coefficients_in, parameters_of, uncertainty_of
 from oscjax.signals.whiteness import residual_tests
 
 _DERIVED = ("quality", "damping_ratio", "amplitude", "baseline")

@@ -8,8 +8,8 @@ from jaxtyping import Float, Inexact
 from oscjax.core.figures import figure, plain
 from oscjax.numerics.propagation import confidence_band
 from oscjax.optimize.channel_noise import real_rows
-from oscjax.signals.sensors.figures import FIT_COLOUR, MAX_SENSORS_SHOWN, draw_dots, draw_fit, draw_shapes
-from oscjax.signals.sensors.fitted import ChannelFit
+from oscjax.signals.multichannel.panels import FIT_COLOUR, MAX_SENSORS_SHOWN, draw_dots, draw_fit, draw_shapes
+from oscjax.signals.multichannel.result import ChannelFit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -53,7 +53,7 @@ def plot(
         return values * np.exp(2j * np.pi * lines.delays[:, None] * (f - (dense[0] + dense[-1]) / 2))
 
     curves = curve_of(found)
-    low, high = confidence_band(lambda vector: level_of(curve_of(found.at_parameters(vector))), found.estimate())
+    low, high = confidence_band(lambda vector: level_of(curve_of(found.at_parameters(vector))), found.estimate)
     for sensor, (overview, beside) in enumerate(axes[:-2].reshape(-1, 2)):
         for panel in (overview,) if is_complex else (overview, beside):
             draw_dots(panel, f, level_of(h[sensor]), label="data")

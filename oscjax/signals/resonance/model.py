@@ -1,4 +1,4 @@
-"""A sweep as lines on a polynomial background, in the form that the fits of `sensors` take.
+"""A sweep as lines on a polynomial background, in the form that the fits of `multichannel` take.
 
 Complex values and powers are linear in each sensor's coefficients, which are eliminated. A magnitude is the root of a
 power, so there the coefficients are among the rates.
@@ -14,11 +14,11 @@ from jaxtyping import Bool, Float, Inexact
 
 from oscjax.core.arrays import TINY
 from oscjax.optimize.separable import Rates, best_coefficients, combination
+from oscjax.signals.multichannel.candidates import Coefficients, Projection, widened
+from oscjax.signals.multichannel.channels import Channels
 from oscjax.signals.penalties import outlier_threshold, parameter_penalty
 from oscjax.signals.resonance.lines import LORENTZIAN, Lines, signed_root
 from oscjax.signals.resonance.sweep import Sweep
-from oscjax.signals.sensors.candidates import Coefficients, Projection, widened
-from oscjax.signals.sensors.channels import Channels
 
 BROAD_HALF_WIDTH = 0.2  # In u. A broader line resembles a polynomial.
 _MAX_POSITION = 4.0  # In u. A pole further out is a polynomial within the sweep.

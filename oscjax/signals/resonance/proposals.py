@@ -9,8 +9,8 @@ from jaxtyping import Complex, Float, Inexact
 
 from oscjax.core.arrays import TINY
 from oscjax.numerics.periodogram import fast_size, power
+from oscjax.signals.multichannel.candidates import Projection
 from oscjax.signals.resonance.model import ResonanceModel
-from oscjax.signals.sensors.candidates import Projection
 
 _NARROWEST = 0.6  # The filters' half widths, in samples. A ratio of 3 between them misses at most 7% of a line's gain.
 _WIDTH_RATIO = 3.0

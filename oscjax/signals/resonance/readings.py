@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from oscjax.signals.multichannel.candidates import FINAL, even_weighting, fitted, project
+from oscjax.signals.multichannel.stepwise import is_better, revised, stepwise
 from oscjax.signals.penalties import parameter_penalty
 from oscjax.signals.resonance.model import background_model
 from oscjax.signals.resonance.search import Fit, Moves, select_model
 from oscjax.signals.resonance.sweep import RawSweep, ResonanceOptions, Sweep, sweep_of
-from oscjax.signals.sensors.candidates import FINAL, even_weighting, fitted, project
-from oscjax.signals.sensors.stepwise import is_better, revised, stepwise
 
 
 class Reading(NamedTuple):

@@ -10,11 +10,11 @@ from oscjax.core import precision
 from oscjax.core.arrays import AnyArray, namespace
 from oscjax.core.formatting import counted, with_error
 from oscjax.core.records import Record, static
+from oscjax.signals.multichannel import diagnostics
+from oscjax.signals.multichannel.result import ChannelFit
 from oscjax.signals.resonance import figures
 from oscjax.signals.resonance.lines import LORENTZIAN, Lines, signed_root
 from oscjax.signals.resonance.sweep import NEPERS_PER_DECIBEL
-from oscjax.signals.sensors import diagnostics
-from oscjax.signals.sensors.fitted import ChannelFit
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -8,11 +8,7 @@ import numpy as np
 
 from oscjax.numerics.periodogram import power
 from oscjax.signals.inputs import Unfittable
-from oscjax.signals.resonance.lines import ORDERS
-from oscjax.signals.resonance.model import BROAD_HALF_WIDTH, Form, ResonanceModel, background_model
-from oscjax.signals.resonance.proposals import Proposal, line_proposals, with_best_delays, with_delays_of_phase
-from oscjax.signals.resonance.sweep import MAX_CHOSEN_DEGREE, MAX_CHOSEN_RESONANCES, Sweep
-from oscjax.signals.sensors.candidates import (
+from oscjax.signals.multichannel.candidates import (
     Candidate,
     even_weighting,
     fitted,
@@ -20,7 +16,11 @@ from oscjax.signals.sensors.candidates import (
     refitted,
     refitted_if_promising,
 )
-from oscjax.signals.sensors.stepwise import stepwise
+from oscjax.signals.multichannel.stepwise import stepwise
+from oscjax.signals.resonance.lines import ORDERS
+from oscjax.signals.resonance.model import BROAD_HALF_WIDTH, Form, ResonanceModel, background_model
+from oscjax.signals.resonance.proposals import Proposal, line_proposals, with_best_delays, with_delays_of_phase
+from oscjax.signals.resonance.sweep import MAX_CHOSEN_DEGREE, MAX_CHOSEN_RESONANCES, Sweep
 
 Fit: TypeAlias = Candidate[ResonanceModel]
 

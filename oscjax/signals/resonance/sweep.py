@@ -14,7 +14,7 @@ from jaxtyping import Float, Inexact
 from oscjax.core.stand_ins import stand_ins
 from oscjax.optimize.channel_noise import real_rows
 from oscjax.signals.inputs import Unfittable
-from oscjax.signals.sensors.channels import Channels, rounding_of, scaled_channels, select_rows
+from oscjax.signals.multichannel.channels import Channels, rounding_of, scaled_channels, select_rows
 from oscjax.signals.time_axis import in_window
 
 MAX_RESONANCES = 40

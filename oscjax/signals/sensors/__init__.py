@@ -1,7 +1,7 @@
 """`fit` for sensors that share their modes, and for complex samples.
 
-`channels`, `candidates`, `stepwise`, `uncertainty`, `diagnostics` and `fitted` know nothing of time, and `resonance`
-builds on them too. The other files are the damped sinusoids: `recording`, `model`, `proposals`, `search`, `conversion`.
+`recording` prepares the samples and `model` describes them. `proposals`, `onsets` and `search` choose the model with
+the tools of `multichannel`, and `conversion` builds the result.
 """
 
 from oscjax.signals.sensors.result import SharedOscillation

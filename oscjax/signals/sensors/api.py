@@ -12,9 +12,9 @@ from jaxtyping import Bool
 from oscjax.core.threads import one_blas_thread
 from oscjax.numerics.residual_statistics import robust_deviation
 from oscjax.signals.inputs import Unfittable, raw_batch, real_or_complex_array
+from oscjax.signals.multichannel.channels import rounding_of
 from oscjax.signals.options import FitOptions, checked_options
 from oscjax.signals.penalties import outlier_threshold
-from oscjax.signals.sensors.channels import rounding_of
 from oscjax.signals.sensors.conversion import result_of
 from oscjax.signals.sensors.recording import RawSensors, recording_of, signed_options
 from oscjax.signals.sensors.result import SharedOscillation

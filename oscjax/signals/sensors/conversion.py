@@ -6,14 +6,14 @@ from jaxtyping import Float
 from oscjax.core import precision
 from oscjax.core.arrays import TINY
 from oscjax.numerics.periodogram import power
-from oscjax.signals.conversion import legendre_to_powers as legendre_to_powers
+from oscjax.signals.conversion import legendre_to_powers
+from oscjax.signals.multichannel.diagnostics import diagnostics
+from oscjax.signals.multichannel.fields import Named, propagated
+from oscjax.signals.multichannel.uncertainty import coefficients_in, parameters_of, uncertainty_of
 from oscjax.signals.parameters import time_origin
-from oscjax.signals.sensors.diagnostics import diagnostics
-from oscjax.signals.sensors.fitted import Named, propagated
 from oscjax.signals.sensors.model import SharedModel
 from oscjax.signals.sensors.result import SharedErrors, SharedOscillation
 from oscjax.signals.sensors.search import Fit, Selected
-from oscjax.signals.sensors.uncertainty import coefficients_in, parameters_of, uncertainty_of
 
 _MAX_FLOAT32_CYCLES = 2000  # From t = 0. Beyond them, float32 misplaces a phase by a thousandth of a radian.
 _MIN_RINGING_CYCLES = 1.0  # A real mode with fewer in the record is more a baseline than an oscillation.

@@ -1,4 +1,4 @@
-"""The figure of a fit to several sensors or to complex samples, and the panels that a resonance's figure shares."""
+"""The figure of a fit to several sensors or to complex samples."""
 
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -7,20 +7,16 @@ from jaxtyping import Complex, Float, Inexact
 
 from oscjax.core.figures import figure, plain
 from oscjax.optimize.channel_noise import real_rows
-from oscjax.signals.sensors.fitted import ChannelFit
+from oscjax.signals.multichannel.panels import FIT_COLOUR, MAX_SENSORS_SHOWN, draw_dots, draw_fit, draw_shapes
+from oscjax.signals.multichannel.result import ChannelFit
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-MAX_SENSORS_SHOWN = 6
-FIT_COLOUR = "C3"
-_MAX_POINTS = 3000  # In one panel. More would only take longer to draw.
-_CROWDED_SAMPLES = 600  # From here on, dots are small.
+_CURVE_POINTS = 3000
 _MAX_CURVE_CYCLES = 150  # A curve with more would be a solid band, so the panel shows only the first.
 _DETAIL_CYCLES = 4
 _DETAIL_POINTS = 400
-_MAX_MODES_SHOWN = 6
 
 
 class Ringing(NamedTuple):
@@ -30,18 +26,6 @@ class Ringing(NamedTuple):
     shapes: Complex[np.ndarray, "modes sensors"]
     errors: Float[np.ndarray, "modes sensors"]
     onset: float
-
-
-def draw_dots(panel: "Axes", x: np.ndarray, y: np.ndarray, colour: str = "0.4", label: str | None = None) -> None:
-    """The samples, or a random choice of them if they are many. Every k-th one would show aliases."""
-    rows = np.random.default_rng(0).permutation(len(x))[:_MAX_POINTS]
-    size = 3 if len(x) < _CROWDED_SAMPLES else 1.2
-    panel.plot(x[rows], y[rows], ".", markersize=size, color=colour, label=label)
-
-
-def draw_fit(panel: "Axes", x: np.ndarray, curve: np.ndarray, low: np.ndarray, high: np.ndarray) -> None:
-    panel.fill_between(x, low, high, color=FIT_COLOUR, alpha=0.25, linewidth=0, label="95% band", zorder=3)
-    panel.plot(x, curve, color=FIT_COLOUR, linewidth=0.9, label="fit", zorder=3)
 
 
 def plot(
@@ -58,7 +42,7 @@ def plot(
     length = _DETAIL_CYCLES / max(leading, 2 * _DETAIL_CYCLES / (last - first))
     lead = min(start - first, length / 8)
     is_resolved = abs(ringing.frequencies).max(initial=0) * (last - first) < _MAX_CURVE_CYCLES
-    whole = np.linspace(first, last, _MAX_POINTS) if is_resolved else None
+    whole = np.linspace(first, last, _CURVE_POINTS) if is_resolved else None
     detail = np.linspace(start - lead, min(start - lead + length, last), _DETAIL_POINTS)
 
     def rows_of(values: np.ndarray) -> np.ndarray:
@@ -93,23 +77,3 @@ def plot(
         )
         axes[-1].set(xlabel="frequency", ylabel="amplitude", title="Modes", ylim=(0, None))
     return page
-
-
-def draw_shapes(
-    panel: "Axes",
-    result: ChannelFit,
-    frequencies: Float[np.ndarray, " modes"],
-    shapes: Inexact[np.ndarray, "modes sensors"],
-    errors: Float[np.ndarray, "modes sensors"],
-) -> None:
-    """Each shape over its largest entry: the part that moves in step with that sensor."""
-    places = np.arange(len(result.sensors))
-    for frequency, shape, error in zip(frequencies[:_MAX_MODES_SHOWN], shapes, errors, strict=False):
-        largest = shape[abs(shape).argmax()]
-        panel.errorbar(places, (shape / largest).real, error / abs(largest), fmt="o-", ms=3, label=f"{frequency:.5g}")
-    panel.axhline(0, color="0.7", linewidth=0.8)
-    if len(places) <= MAX_SENSORS_SHOWN:
-        panel.set_xticks(places, [plain(name) for name in result.sensors])
-    panel.set(xlabel="sensor", ylabel="relative amplitude", title="Mode shapes")
-    if len(frequencies):
-        panel.legend(frameon=False, title="frequency", fontsize="small", loc="center left", bbox_to_anchor=(1, 0.5))

@@ -14,11 +14,11 @@ from jaxtyping import Complex, Float, Inexact
 from oscjax.numerics.periodogram import power
 from oscjax.optimize.separable import Rates
 from oscjax.signals.model import Mode, SignalModel
+from oscjax.signals.multichannel.candidates import Coefficients, widened
+from oscjax.signals.multichannel.channels import Channels
 from oscjax.signals.penalties import frequency_penalty, mode_penalty, parameter_penalty, trend_penalty
 from oscjax.signals.projection import Waveforms
 from oscjax.signals.refinement import decay_limits
-from oscjax.signals.sensors.candidates import Coefficients, widened
-from oscjax.signals.sensors.channels import Channels
 from oscjax.signals.sensors.recording import Recording
 
 _FOR_SIGN = 2 * math.log(2)  # A signed frequency gives noise twice the chances of a peak.

@@ -4,7 +4,7 @@ import numpy as np
 
 from oscjax.numerics.periodogram import power
 from oscjax.optimize.separable import combination
-from oscjax.signals.sensors.candidates import Candidate
+from oscjax.signals.multichannel.candidates import Candidate
 from oscjax.signals.sensors.model import SharedModel
 
 _MIN_QUIET_SAMPLES = 3

@@ -13,9 +13,9 @@ from oscjax.core.measurements import real_array
 from oscjax.optimize.channel_noise import real_rows
 from oscjax.signals.faults import faulty
 from oscjax.signals.inputs import RawSignal, Unfittable
+from oscjax.signals.multichannel.channels import Channels, rounding_of, scaled_channels, select_rows
 from oscjax.signals.options import MAX_MODES, FitOptions, checked_options
 from oscjax.signals.scaling import ScaledSignal, scaled_signal
-from oscjax.signals.sensors.channels import Channels, rounding_of, scaled_channels, select_rows
 from oscjax.signals.time_axis import TimeAxis, in_window, time_axis
 
 

@@ -11,8 +11,9 @@ from oscjax.core import precision
 from oscjax.core.arrays import AnyArray, finite_or_zero, namespace
 from oscjax.core.formatting import counted, with_error
 from oscjax.core.records import Record
-from oscjax.signals.sensors import diagnostics, figures
-from oscjax.signals.sensors.fitted import ChannelFit
+from oscjax.signals.multichannel import diagnostics
+from oscjax.signals.multichannel.result import ChannelFit
+from oscjax.signals.sensors import figures
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

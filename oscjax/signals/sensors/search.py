@@ -11,9 +11,7 @@ from oscjax.numerics.periodogram import power
 from oscjax.optimize.covariance import inverse_root
 from oscjax.signals.inputs import Unfittable
 from oscjax.signals.model import Mode, SignalModel
-from oscjax.signals.options import MAX_CHOSEN_MODES, FitOptions
-from oscjax.signals.penalties import parameter_penalty
-from oscjax.signals.sensors.candidates import (
+from oscjax.signals.multichannel.candidates import (
     FINAL,
     Candidate,
     even_weighting,
@@ -22,11 +20,13 @@ from oscjax.signals.sensors.candidates import (
     refitted,
     refitted_if_promising,
 )
+from oscjax.signals.multichannel.stepwise import is_better, stepwise
+from oscjax.signals.options import MAX_CHOSEN_MODES, FitOptions
+from oscjax.signals.penalties import parameter_penalty
 from oscjax.signals.sensors.model import SharedModel
 from oscjax.signals.sensors.onsets import with_best_onset, with_first_onset
 from oscjax.signals.sensors.proposals import Residuals, best_proposal, pencil_modes, rivals
 from oscjax.signals.sensors.recording import Recording
-from oscjax.signals.sensors.stepwise import is_better, stepwise
 from oscjax.signals.spectrum import PeriodogramCache
 
 Fit: TypeAlias = Candidate[SharedModel]

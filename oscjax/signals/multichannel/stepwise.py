@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Protocol
 
-from oscjax.signals.sensors.candidates import AnyModel, Candidate
+from oscjax.signals.multichannel.candidates import AnyModel, Candidate
 
 # Additions that only the white score favours. Until the last mode is in, the rest may pass for coloured noise.
 _PATIENCE = 6

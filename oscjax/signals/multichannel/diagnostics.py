@@ -12,10 +12,10 @@ from oscjax.core.formatting import counted, with_error
 from oscjax.numerics.periodogram import power
 from oscjax.numerics.residual_statistics import robust_deviation
 from oscjax.optimize.channel_noise import channel_noise, real_rows
+from oscjax.signals.multichannel.candidates import AnyModel, Candidate, widened
+from oscjax.signals.multichannel.result import ChannelFit
+from oscjax.signals.multichannel.uncertainty import Uncertainty, chi_squared
 from oscjax.signals.penalties import outlier_threshold, parameter_penalty
-from oscjax.signals.sensors.candidates import AnyModel, Candidate, widened
-from oscjax.signals.sensors.fitted import ChannelFit
-from oscjax.signals.sensors.uncertainty import Uncertainty, chi_squared
 
 _CHI_SQUARED_DEVIATIONS = 5  # Beyond so many of its standard deviations, χ² says that the error bars are too small.
 _MAX_LISTED_SENSORS = 16  # More would bury the modes in a summary.

@@ -14,7 +14,7 @@ from jaxtyping import Float, Inexact
 from oscjax.optimize import separable
 from oscjax.optimize.channel_noise import ChannelNoise, Weighting, channel_noise
 from oscjax.optimize.separable import Linearisation, NormalEquations, Rates
-from oscjax.signals.sensors.channels import MIN_FLOOR, Channels
+from oscjax.signals.multichannel.channels import MIN_FLOOR, Channels
 
 Coefficients = Inexact[np.ndarray, "channels linear"]
 

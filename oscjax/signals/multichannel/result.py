@@ -1,8 +1,6 @@
 """What the results of fits to several channels share: named values with one covariance, `band` and `derive`."""
 
-import math
-from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,18 +8,13 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from oscjax.core import precision
-from oscjax.core.arrays import TINY, AnyArray, namespace
+from oscjax.core.arrays import AnyArray, namespace
 from oscjax.core.measurements import real_array, seconds
 from oscjax.core.records import static
 from oscjax.core.results import Result, in_order
 from oscjax.equations.derived import derive
 from oscjax.numerics.propagation import Estimate, confidence_band
-
-Named = dict[str, AnyArray]
-
-# Central differences over this share of a standard error, but within these limits for parameters of about unit size.
-_STEP = 1e-2
-_STEP_LIMITS = (1e-9, 1e-5)
+from oscjax.signals.multichannel.fields import Named, as_vector, from_vector
 
 
 class ChannelFit(Result):
@@ -83,12 +76,12 @@ class ChannelFit(Result):
         """
         result = self._evaluable()
         positions = self._positions(x)
-        return confidence_band(lambda vector: result.at_parameters(vector).formula(positions), result.estimate(), level)
+        return confidence_band(lambda vector: result.at_parameters(vector).formula(positions), result.estimate, level)
 
     def derive(self, formula: str, **constants: float) -> tuple[AnyArray, AnyArray]:
         """`(value, stderr)` of a formula in the fitted quantities, such as "frequency[1]/frequency[0]"."""
         result = self._evaluable()
-        return derive(formula, lambda vector: result.at_parameters(vector).quantities(), result.estimate(), constants)
+        return derive(formula, lambda vector: result.at_parameters(vector).quantities(), result.estimate, constants)
 
     @property
     def parameters(self) -> tuple[str, ...]:
@@ -103,26 +96,21 @@ class ChannelFit(Result):
     @property
     def covariance(self) -> Float[AnyArray, "*batch parameters parameters"]:
         """In the order of `parameters`."""
-        errors = self.estimate().errors
+        errors = self.estimate.errors
         return self.correlation * errors[..., :, None] * errors[..., None, :]
 
     def _fields(self, record: Any) -> Named:
         return {name: getattr(record, name) for name in self.FITTED}
 
+    @property
     def estimate(self) -> Estimate:
-        values, errors = (_as_vector(self._fields(record), np.shape(self.modes)) for record in (self, self.stderr))
+        """The `parameters`, for the propagation of their errors."""
+        values, errors = (as_vector(self._fields(record), np.shape(self.modes)) for record in (self, self.stderr))
         return Estimate(values, errors, self.correlation, np.inf if self.weighted else self.dof)
 
     def at_parameters(self, vector: AnyArray) -> Self:
         """The result with other values of its `parameters`."""
-        changes = {}
-        for name, field in self._fields(self).items():
-            size = math.prod(np.shape(field)[np.ndim(self.modes) :])
-            flat, vector = vector[..., :size], vector[..., size:]
-            if np.iscomplexobj(field):
-                flat, vector = flat + 1j * vector[..., :size], vector[..., size:]
-            changes[name] = flat.reshape(np.shape(field))
-        return self.replace(**changes)
+        return self.replace(**from_vector(vector, self._fields(self)))
 
     def _evaluable(self) -> Self:
         """With JAX's arrays under a transform, and else with NumPy's."""
@@ -184,52 +172,3 @@ class ChannelFit(Result):
         are_distinct = len(set(self.sensors)) == len(self.sensors)
         names = self.sensors if are_distinct else range(1, len(self.sensors) + 1)
         return [f"_{name}" for name in names] if self.shared else [""]
-
-
-def _as_vector(fields: Named, batch_shape: tuple[int, ...]) -> AnyArray:
-    xp = namespace(*fields.values())
-
-    def pieces() -> Iterator[AnyArray]:
-        for field in fields.values():
-            flat = xp.reshape(field, (*batch_shape, math.prod(np.shape(field)[len(batch_shape) :])))
-            yield from (flat.real, flat.imag) if xp.iscomplexobj(flat) else (flat,)
-
-    return xp.concatenate(list(pieces()), axis=-1)
-
-
-class Propagated(NamedTuple):
-    """Named quantities, their standard errors, and the correlation matrix of some of them."""
-
-    values: Named
-    errors: Named
-    correlation: Float[np.ndarray, "parameters parameters"]
-
-
-def propagated(
-    quantities: Callable[[Float[np.ndarray, "points fitted"]], Named],
-    optimum: Float[np.ndarray, " fitted"],
-    root: Float[np.ndarray, "fitted fitted"],
-    correlated: tuple[str, ...],
-) -> Propagated:
-    """From the parameters that were fitted, with the covariance `root` `root`ᵀ, to those that a result holds.
-
-    `quantities` takes many points at once, the first of which is the `optimum`.
-    """
-    lengths = abs(root).max(axis=0, initial=0) + TINY
-    steps = np.clip(_STEP * lengths, *_STEP_LIMITS) / lengths
-    shifts = (root * steps).T
-    found = quantities(optimum + np.concatenate([np.zeros((1, len(optimum))), shifts, -shifts]))
-    slopes = {}
-    for name, values in found.items():
-        above, below = np.split(values[1:], 2)
-        slopes[name] = np.where(above == below, 0, ((above - below).T / (2 * steps)).T)
-
-    def error(slope: np.ndarray) -> np.ndarray:
-        if np.iscomplexobj(slope):
-            return error(slope.real) + 1j * error(slope.imag)
-        return np.hypot.reduce(slope, axis=0, initial=0)
-
-    errors = {name: error(slope) for name, slope in slopes.items()}
-    vectors = _as_vector({name: slopes[name] for name in correlated}, (len(steps),))
-    unit_vectors = vectors / (error(vectors) + TINY)
-    return Propagated({name: values[0].copy() for name, values in found.items()}, errors, unit_vectors.T @ unit_vectors)

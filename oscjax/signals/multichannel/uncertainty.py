@@ -14,7 +14,7 @@ from oscjax.core.arrays import TINY
 from oscjax.optimize.channel_noise import real_rows
 from oscjax.optimize.covariance import inverse_root, noise_gain
 from oscjax.optimize.separable import Mixing, information
-from oscjax.signals.sensors.candidates import AnyModel, Candidate, Model, Projection
+from oscjax.signals.multichannel.candidates import AnyModel, Candidate, Model, Projection
 from oscjax.signals.whiteness import residual_tests
 
 _EXACT_SHARE = 0.25  # Whitened residuals have a smaller variance only where rounding has set their weights.
