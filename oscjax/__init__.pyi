@@ -40,9 +40,11 @@ from .io.archive import save as save
 from .io.tables import Column as Column
 from .io.tables import Observations as Observations
 from .io.tables import Series as Series
+from .io.tables import SweptResponse as SweptResponse
 from .io.tables import Table as Table
 from .io.tables import TableSettings as TableSettings
 from .io.tables import read_table as read_table
+from .io.tables import swept_response as swept_response
 from .networks.embeddings import FourierFeatures as FourierFeatures
 from .networks.embeddings import PeriodicInputs as PeriodicInputs
 from .networks.gated import ModifiedMLP as ModifiedMLP

@@ -7,8 +7,8 @@ A file, whose kind `formats` tells, passes through five stages:
 2. `layout` finds the table among those lines, with `extent`, `headers`, `wrapped` and `steps`.
 3. `columns` turns a column's cells into numbers when they are asked for, with `numerals`, `clocks` and `dates`.
 4. `timing` adds a column of times to a table that has only a step.
-5. `times`, `runs`, `trials`, `series`, `observations` and `inputs` choose columns and rows for their roles, by their
-   `names` and `traits`.
+5. `times`, `runs`, `trials`, `series`, `observations`, `responses` and `inputs` choose columns and rows for their
+   roles, by their `names` and `traits`.
 
 A *position* counts columns from 0, as the code does, and a *number* counts them from 1, as the user does.
 """
@@ -16,6 +16,16 @@ A *position* counts columns from 0, as the code does, and a *number* counts them
 from oscjax.io.tables.api import Table, TableSettings, read_table
 from oscjax.io.tables.column import Column
 from oscjax.io.tables.observations import Observations
+from oscjax.io.tables.responses import SweptResponse, swept_response
 from oscjax.io.tables.series import Series
 
-__all__ = ["Column", "Observations", "Series", "Table", "TableSettings", "read_table"]
+__all__ = [
+    "Column",
+    "Observations",
+    "Series",
+    "SweptResponse",
+    "Table",
+    "TableSettings",
+    "read_table",
+    "swept_response",
+]

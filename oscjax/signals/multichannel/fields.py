@@ -74,6 +74,6 @@ def propagated(
         return np.hypot.reduce(slope, axis=0, initial=0)
 
     errors = {name: error(slope) for name, slope in slopes.items()}
-    vectors = as_vector({name: slopes[name] for name in correlated}, (len(steps),))
+    vectors = as_vector({name: slopes[name] for name in correlated if name in slopes}, (len(steps),))
     unit_vectors = vectors / (error(vectors) + TINY)
     return Propagated({name: values[0].copy() for name, values in found.items()}, errors, unit_vectors.T @ unit_vectors)

@@ -100,7 +100,7 @@ class ChannelFit(Result):
         return self.correlation * errors[..., :, None] * errors[..., None, :]
 
     def _fields(self, record: Any) -> Named:
-        return {name: getattr(record, name) for name in self.FITTED}
+        return {name: getattr(record, name) for name in self.FITTED if getattr(self, name) is not None}
 
     @property
     def estimate(self) -> Estimate:
@@ -161,7 +161,7 @@ class ChannelFit(Result):
     def columns_of(self, values: AnyArray, kind: str | None = None) -> dict[str, AnyArray]:
         """Real columns for each sensor's row of `values`, named by their `kind`, or else by the output."""
         kind = kind or ("fit" if self.shared else self.sensors[0])
-        columns = {}
+        columns: dict[str, AnyArray] = {}
         for suffix, row in zip(self._suffixes(), np.reshape(values, (len(self.sensors), -1)), strict=True):
             parts = {"_real": row.real, "_imag": row.imag} if np.iscomplexobj(row) else {"": row}
             columns |= {f"{kind}{suffix}{part}": column for part, column in parts.items()}

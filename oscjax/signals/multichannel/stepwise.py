@@ -12,15 +12,19 @@ _MAX_ROUNDS = 6
 _MAX_STEPS = 60  # Of additions, and of revisions, in one round.
 
 
-class Moves(Protocol[AnyModel]):
+class Revisions(Protocol[AnyModel]):
     """The changes that a search may make. Each comes fitted, likeliest first, and only when it is asked for."""
 
     def lacking(self, model: AnyModel) -> int:
         """How many more modes the caller has asked for."""
 
-    def additions(self, candidate: Candidate[AnyModel]) -> Iterable[Candidate[AnyModel] | None]: ...
-
     def revisions(self, candidate: Candidate[AnyModel]) -> Iterable[Candidate[AnyModel] | None]: ...
+
+
+class Moves(Revisions[AnyModel], Protocol[AnyModel]):
+    """The same, with additions of a mode, which are followed for a while even if they do not pay at once."""
+
+    def additions(self, candidate: Candidate[AnyModel]) -> Iterable[Candidate[AnyModel] | None]: ...
 
 
 def stepwise(start: Candidate[AnyModel], moves: Moves[AnyModel]) -> Candidate[AnyModel]:
@@ -36,11 +40,11 @@ def stepwise(start: Candidate[AnyModel], moves: Moves[AnyModel]) -> Candidate[An
     return best
 
 
-def is_better(new: Candidate[AnyModel], old: Candidate[AnyModel], moves: Moves[AnyModel]) -> bool:
+def is_better(new: Candidate[AnyModel], old: Candidate[AnyModel], moves: Revisions[AnyModel]) -> bool:
     return (moves.lacking(new.model), new.score + _MIN_IMPROVEMENT) < (moves.lacking(old.model), old.score)
 
 
-def revised(best: Candidate[AnyModel], moves: Moves[AnyModel]) -> Candidate[AnyModel]:
+def revised(best: Candidate[AnyModel], moves: Revisions[AnyModel]) -> Candidate[AnyModel]:
     """`best` after every revision that improves it."""
     for _ in range(_MAX_STEPS):
         better = next((new for new in _fitted(moves.revisions(best)) if is_better(new, best, moves)), None)

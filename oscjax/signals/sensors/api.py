@@ -49,7 +49,8 @@ def fit_shared(t: Any, y: Any, sigma: Any, given: dict[str, Any], *, shared: boo
             ring = _stacked([_fit_or_error(raw, options, shared) for raw in raws], batch_shape)
         else:
             inside = in_window(raws[0].t, options.window)
-            ring = _fit_one(raws[0], options, shared).replace(data=(raws[0].t[inside], raws[0].y[:, inside]))
+            ring = _fit_one(raws[0], options, shared, is_alone=True)
+            ring = ring.replace(data=(raws[0].t[inside], raws[0].y[:, inside]))
     return ring.replace(origins=None if math.isnan(batch.origin) else np.full((*batch_shape, 1), batch.origin))
 
 
@@ -62,11 +63,15 @@ def _on_common_times(raw: RawSensors) -> RawSensors:
     return raw._replace(t=raw.t.ravel(), y=np.where(is_own, raw.y.ravel(), np.nan), sigma=sigma)
 
 
-def _fit_one(raw: RawSensors, options: FitOptions, shared: bool) -> SharedOscillation:
-    """A robust fit is repeated without the samples that lie far from it, until these stay the same."""
+def _fit_one(raw: RawSensors, options: FitOptions, shared: bool, *, is_alone: bool) -> SharedOscillation:
+    """A robust fit is repeated without the samples that lie far from it, until these stay the same.
+
+    A batch holds only sums of modes, since the fields of different ringdowns do not stack.
+    """
     is_outlier = np.zeros(raw.y.shape, bool)
     for _ in range(_MAX_ROBUST_FITS):
-        ring = result_of(select_model(recording_of(raw, options, is_outlier)), shared=shared)
+        recording = recording_of(raw, options, is_outlier)
+        ring = result_of(select_model(recording, seeks_ringdown=is_alone), recording, shared=shared)
         found = _outliers(raw, ring, options) if options.robust else is_outlier
         if np.array_equal(found, is_outlier):
             break
@@ -76,7 +81,9 @@ def _fit_one(raw: RawSensors, options: FitOptions, shared: bool) -> SharedOscill
 
 def _outliers(raw: RawSensors, ring: SharedOscillation, options: FitOptions) -> Bool[np.ndarray, "sensors samples"]:
     sigma = np.ones(raw.y.shape) if raw.sigma is None else raw.sigma
-    sizes = np.where(in_window(raw.t, options.window), abs(raw.y - ring.formula(raw.t)) / sigma, np.nan)
+    sizes = np.where(
+        in_window(raw.t, options.window) & ring.is_fitted(raw.t), abs(raw.y - ring.formula(raw.t)) / sigma, np.nan
+    )
     is_outlier = np.zeros(raw.y.shape, bool)
     for sensor, is_known in enumerate(np.isfinite(sizes)):
         rounding = rounding_of(raw.y[sensor, is_known], raw.y_eps) / sigma[sensor, is_known].min()
@@ -87,7 +94,7 @@ def _outliers(raw: RawSensors, ring: SharedOscillation, options: FitOptions) -> 
 
 def _fit_or_error(raw: RawSensors, options: FitOptions, shared: bool) -> SharedOscillation | Unfittable:
     try:
-        return _fit_one(raw, options, shared)
+        return _fit_one(raw, options, shared, is_alone=False)
     except Unfittable as error:
         return error
 

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from jaxtyping import Complex, Float, Inexact
+from jaxtyping import Bool, Complex, Float, Inexact
 
 from oscjax.core.figures import figure, plain
 from oscjax.optimize.channel_noise import real_rows
@@ -29,7 +29,11 @@ class Ringing(NamedTuple):
 
 
 def plot(
-    ring: ChannelFit, ringing: Ringing, t: Float[np.ndarray, " samples"], y: Inexact[np.ndarray, "sensors samples"]
+    ring: ChannelFit,
+    ringing: Ringing,
+    t: Float[np.ndarray, " samples"],
+    y: Inexact[np.ndarray, "sensors samples"],
+    is_fitted: Bool[np.ndarray, " samples"],
 ) -> "Figure":
     """A row for each real signal, with its start in detail; and then the residuals and the shapes."""
     labels = [f"{name}, {part}" for part in ("real", "imag") for name in ring.sensors] if np.iscomplexobj(y) else None
@@ -66,7 +70,7 @@ def plot(
 
     noises = np.atleast_1d(ring.noise)[shown % len(y)]
     for row, residuals in enumerate((data - fitted) / np.where(noises > 0, noises, 1)[:, None]):
-        draw_dots(axes[-2], t, residuals, f"C{row}")
+        draw_dots(axes[-2], t[is_fitted], residuals[is_fitted], f"C{row}")
     axes[-2].set(xlabel=plain(ring.inputs[0]), ylabel="(data - fit) / noise", title="Residuals")
     if len(y) > 1:
         draw_shapes(axes[-1], ring, ringing.frequencies, ringing.shapes, ringing.errors)

@@ -79,6 +79,10 @@ class SharedModel:
         frequencies, decays = self.form.rates.reshape(2, -1)
         return Waveforms(frequencies, decays, np.where(decays < 0, 1.0, self.onset_time))
 
+    @property
+    def mode_count(self) -> int:
+        return len(self.form.modes)
+
     def waves(self) -> Inexact[np.ndarray, "waves samples"]:
         """The modes' columns, continued before the onset."""
         cosines, sines = self.waveforms.at(self.recording.times.x)
@@ -96,11 +100,7 @@ class SharedModel:
 
     def amplitudes(self, coefficients: Inexact[np.ndarray, "... linear"]) -> Complex[np.ndarray, "... modes"]:
         """The complex factors on the exponentials, of which real samples are the real part."""
-        of_waves = coefficients[..., self.form.baseline_count :]
-        if self.recording.is_complex:
-            return of_waves
-        cosines, sines = np.split(of_waves, 2, axis=-1)
-        return cosines - 1j * sines
+        return self.recording.complex_factors(coefficients[..., self.form.baseline_count :])
 
     def contribution(self, coefficients: Coefficients, mode: int) -> Inexact[np.ndarray, "sensors samples"]:
         own = slice(self.form.baseline_count + mode, None, len(self.form.modes))

@@ -3,19 +3,22 @@
 import dataclasses
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Bool, Float, Inexact
+from jaxtyping import Bool, Complex, Float, Inexact, Int
 
 from oscjax.core.checks import open_range
 from oscjax.core.measurements import real_array
+from oscjax.numerics.periodogram import power
 from oscjax.optimize.channel_noise import real_rows
+from oscjax.signals.evidence import cosine_transform
 from oscjax.signals.faults import faulty
 from oscjax.signals.inputs import RawSignal, Unfittable
 from oscjax.signals.multichannel.channels import Channels, rounding_of, scaled_channels, select_rows
 from oscjax.signals.options import MAX_MODES, FitOptions, checked_options
-from oscjax.signals.scaling import ScaledSignal, scaled_signal
+from oscjax.signals.retiming import best_timed
+from oscjax.signals.scaling import ScaledSignal, scaled_signal, with_rows
 from oscjax.signals.time_axis import TimeAxis, in_window, time_axis
 
 
@@ -34,7 +37,7 @@ class Recording:
     """The measurements are `centres` plus the channels.
 
     Attributes:
-        axis: The times and the mean weights, in the form that periodograms take. Its own values are not used.
+        axis: The times and the mean weights, in the form that periodograms take.
         carrier: The middle of the band of complex samples, from which the frequencies of `axis` count; else 0.
         start: The time of the first sample in the window, even if it is faulty.
     """
@@ -60,6 +63,19 @@ class Recording:
         """The lowest and highest frequency of a mode."""
         low, high = self.times.band
         return (self.carrier - high, self.carrier + high) if self.is_complex else (low, high)
+
+    def complex_factors(self, of_waves: Inexact[np.ndarray, "... columns"]) -> Complex[np.ndarray, "... waves"]:
+        """The factors on complex waves, from the coefficients; for real samples, those of the cosines and the sines."""
+        if self.is_complex:
+            return of_waves
+        cosines, sines = np.split(of_waves, 2, axis=-1)
+        return cosines - 1j * sines
+
+    def with_rows(self, rows: Int[np.ndarray, " kept"]) -> Self:
+        """Some of the samples, in the same coordinates."""
+        channels = self.channels
+        part = dataclasses.replace(channels, values=channels.values[:, rows], weights=channels.weights[:, rows])
+        return dataclasses.replace(self, channels=part, axis=with_rows(self.axis, rows))
 
     @functools.cached_property
     def trends(self) -> Float[np.ndarray, "samples degrees"]:
@@ -101,13 +117,23 @@ def recording_of(raw: RawSensors, options: FitOptions, is_outlier: Bool[np.ndarr
     mean_sigma = 1 / np.sqrt(np.mean(channels.weights**2, axis=0))
     carrier, band = _around_carrier(t, options, raw.t_eps) if np.iscomplexobj(y) else (0.0, options.frequency_range)
     axis_options = FitOptions(trend=options.trend, frequency_range=band, drop_faults=False)
-    axis = scaled_signal(RawSignal(t, channels.values[0].real, mean_sigma, raw.t_eps), axis_options)
+    clearest = channels.values[clearest_sensor(channels)].real
+    axis = scaled_signal(RawSignal(t, clearest, mean_sigma, raw.t_eps), axis_options)
+    if channels.is_present.all():
+        axis = best_timed(axis, axis_options)
 
     # An error in a time acts as one in the value, in proportion to the slope.
     slopes = np.sqrt(np.mean(abs(np.diff(channels.values)) ** 2, axis=1)) * len(t)
     channels = dataclasses.replace(channels, floors=np.maximum(channels.floors, slopes * axis.times.rounding))
     start = float(raw.t[is_complete.any(axis=0)].min())
     return Recording(channels, centres, axis, carrier * axis.times.span, start, int(is_faulty.sum()), options)
+
+
+def clearest_sensor(channels: Channels) -> int:
+    """The one whose signal stands highest above its noise, which is the median level of its spectrum."""
+    spectra = power(cosine_transform(real_rows(channels.values))).reshape(channels.parts, len(channels.values), -1)
+    spectra = spectra.sum(axis=0)[:, 1:]
+    return int(np.argmax(spectra.sum(axis=1) / (np.median(spectra, axis=1) + channels.floors**2)))
 
 
 def _faults(raw: RawSensors, is_complete: Bool[np.ndarray, "sensors samples"]) -> Bool[np.ndarray, "sensors samples"]:

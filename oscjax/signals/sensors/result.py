@@ -5,18 +5,26 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import jax
 import numpy as np
-from jaxtyping import Complex, Float, Inexact
+from jaxtyping import Bool, Complex, Float, Inexact
 
 from oscjax.core import precision
 from oscjax.core.arrays import AnyArray, finite_or_zero, namespace
+from oscjax.core.checks import whole_number
 from oscjax.core.formatting import counted, with_error
-from oscjax.core.records import Record
+from oscjax.core.records import Record, static
+from oscjax.signals import laws
+from oscjax.signals.modal_sum import damping_ratio
 from oscjax.signals.multichannel import diagnostics
 from oscjax.signals.multichannel.result import ChannelFit
 from oscjax.signals.sensors import figures
+from oscjax.signals.sensors.motion import Motion, Term, stretch_at
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+
+_BACKBONE_POINTS = 100
+_LOWEST_SHARE = 0.02  # Of a mode's highest amplitude. Below it, dry friction makes the decay rise without bound.
 
 
 class SharedErrors(Record):
@@ -33,6 +41,9 @@ class SharedErrors(Record):
     offset: Inexact[AnyArray, "*batch sensors"]
     trend: Inexact[AnyArray, "*batch sensors degree"]
     jump: Inexact[AnyArray, "*batch sensors"]
+    motion: Float[AnyArray, "modes columns"] = None
+    factors: Complex[AnyArray, "terms sensors"] = None
+    levels: Inexact[AnyArray, "stretches sensors"] = None
 
     @property
     def omega(self) -> Float[AnyArray, "*batch modes"]:
@@ -42,12 +53,14 @@ class SharedErrors(Record):
 class SharedOscillation(ChannelFit):
     """offset + Σ trend[j] τ^(j+1) + Σ shapes · exp((2πi frequency - decay) τ) for each sensor, with τ = t - t0.
 
-    Real samples are its real part. Before `onset`, `jump` takes the place of the modes. docs/sensors.md describes each
-    field.
+    Real samples are its real part. Before `onset`, `jump` takes the place of the modes. Where there is a `motion`, its
+    `terms` take the place of theirs, and `frequency` and `decay` are means. docs/sensors.md describes each field.
     """
 
-    FITTED = ("frequency", "decay", "shapes", "offset", "trend", "jump")
-    SENSOR_AXES: ClassVar = {"shapes": -1, "amplitude": -1, "phase": -1, "offset": -1, "trend": -2, "jump": -1}
+    FITTED = ("frequency", "decay", "shapes", "offset", "trend", "jump", "motion", "factors", "levels")
+    SENSOR_AXES: ClassVar = {"trend": -2} | dict.fromkeys(
+        ("shapes", "amplitude", "phase", "offset", "jump", "factors", "levels"), -1
+    )
 
     frequency: Float[AnyArray, "*batch modes"]
     decay: Float[AnyArray, "*batch modes"]
@@ -60,6 +73,12 @@ class SharedOscillation(ChannelFit):
     stderr: SharedErrors
     alias: Float[AnyArray, "*batch modes"]
     searched: Float[AnyArray, "*batch 2"]
+    retimed: Bool[AnyArray, "*batch"] = None
+    motion: Float[AnyArray, "modes columns"] = None
+    factors: Complex[AnyArray, "terms sensors"] = None
+    levels: Inexact[AnyArray, "stretches sensors"] = None
+    stretches: Float[AnyArray, "stretches 2"] = None
+    terms: tuple[tuple[int, float, float], ...] = static(default=())
 
     @property
     def is_complex(self) -> bool:
@@ -92,7 +111,44 @@ class SharedOscillation(ChannelFit):
     @property
     def damping_ratio(self) -> Float[AnyArray, "*batch modes"]:
         """The decay over the undamped angular frequency."""
-        return self.decay / namespace(self.decay).hypot(self.omega, self.decay)
+        return damping_ratio(self.frequency, self.decay)
+
+    @property
+    def nonlinear(self) -> Bool[AnyArray, "*batch modes"]:
+        """Whether each mode's frequency or decay depends on its amplitude."""
+        if self.motion is None:
+            return np.zeros(self.frequency.shape, bool)
+        return Motion.from_matrix(self.motion).is_nonlinear
+
+    def is_fitted(self, t: Float[np.ndarray, " samples"]) -> Bool[np.ndarray, " samples"]:
+        """Which times lie nearer to a stretch of free ringing than half a step; all, for a plain sum of modes."""
+        if self.stretches is None:
+            return np.ones(len(t), bool)
+        margin = np.diff(self.stretches).sum() / self.samples / 2
+        return ((t > self.stretches[:, :1] - margin) & (t < self.stretches[:, 1:] + margin)).any(axis=0)
+
+    def backbone(self, mode: int | None = None) -> dict[str, np.ndarray]:
+        """The "amplitude" in each sensor, "frequency" and "decay" of a mode as it rings down.
+
+        By default it is the first nonlinear mode.
+        """
+        ring = precision.on_host(self)
+        if not ring.nonlinear.any():
+            raise ValueError("No mode of this fit changes with its amplitude, so none has a backbone.")
+        mode = int(ring.nonlinear.argmax()) if mode is None else whole_number("mode", mode, 0, int(ring.modes) - 1)
+        motion = Motion.from_matrix(ring.motion[mode])
+        ends = motion.path(ring.stretches[:, 0], ring.stretches.ravel()).amplitude
+        a = np.linspace(ends.max(), max(ends.min(), _LOWEST_SHARE * ends.max()), _BACKBONE_POINTS)
+        fundamental = sum(
+            np.multiply.outer(factors, a**power)
+            for (own, order, power), factors in zip(ring.terms, ring.factors, strict=True)
+            if (own, order) == (mode, 1)
+        )
+        return {
+            "amplitude": abs(fundamental),
+            "frequency": laws.polynomial(motion.frequency, a),
+            "decay": laws.polynomial(motion.damping, a) / a,
+        }
 
     def quantities(self) -> dict[str, AnyArray]:
         names = ["frequency", "omega", "period", "decay", "quality", "damping_ratio", "amplitude", "phase"]
@@ -104,13 +160,21 @@ class SharedOscillation(ChannelFit):
         t = x.reshape((1,) * len(batch_shape) + (1, -1))
         tau = t - xp.asarray(self.t0)[..., None, None]
         is_quiet = t < xp.asarray(self.onset)[..., None, None]
-        exponents = finite_or_zero(2j * np.pi * self.frequency - self.decay)  # Modes that pad a batch are NaN.
-        ringing = self.by_sensor(self.shapes).mT @ xp.exp(exponents[..., None] * xp.where(is_quiet, 0, tau))
+        ringing = self._ringing(xp.where(is_quiet, 0, tau))
         values = xp.where(is_quiet, self.by_sensor(self.jump)[..., None], ringing if self.is_complex else ringing.real)
         trend = 0 * tau
         for term in reversed(range(self.trend.shape[-1])):  # Horner's rule.
             trend = (trend + self.by_sensor(self.trend[..., term])[..., None]) * tau
         return (self.by_sensor(self.offset)[..., None] + trend + values).reshape(np.shape(self.offset) + x.shape)
+
+    def _ringing(self, tau: Float[AnyArray, "*batch 1 samples"]) -> Complex[AnyArray, "*batch sensors samples"]:
+        xp = namespace(tau)
+        if self.motion is None:
+            exponents = finite_or_zero(2j * np.pi * self.frequency - self.decay)  # Modes that pad a batch are NaN.
+            return self.by_sensor(self.shapes).mT @ xp.exp(exponents[..., None] * tau)
+        starts = self.stretches[:, 0] - self.t0
+        waves = Motion.from_matrix(self.motion).path(starts, tau[0]).waves([Term(*term) for term in self.terms])
+        return self.by_sensor(self.factors).T @ waves + self.by_sensor(self.levels)[stretch_at(starts, tau[0])].T
 
     def __getitem__(self, index: Any) -> Self:
         """Some of a batch's fits."""
@@ -137,7 +201,8 @@ class SharedOscillation(ChannelFit):
         modes = slice(int(ring.modes))
         errors = ring.by_sensor(ring.stderr.amplitude)[modes]
         ringing = figures.Ringing(ring.frequency[modes], ring.by_sensor(ring.shapes)[modes], errors, float(ring.onset))
-        return figures.plot(ring, ringing, *ring.samples_or(t, y))
+        t, y = ring.samples_or(t, y)
+        return figures.plot(ring, ringing, t, y, ring.is_fitted(t))
 
     def summary(self) -> str:
         if np.ndim(self.modes):
@@ -158,9 +223,19 @@ class SharedOscillation(ChannelFit):
             parts += [shown("decay", per_time), shown("damping_ratio"), shown("quality")]
         else:
             parts.append("steady")
+        if self.nonlinear[mode]:
+            curve = self.backbone(mode)["frequency"]
+            law = " + ".join(np.array(laws.DAMPING_TERMS)[Motion.from_matrix(self.motion[mode]).damping != 0])
+            parts[-1] += f". These are means: it rings down from frequency {curve[0]:.6g} to {curve[-1]:.6g}"
+            parts.append(f"with the damping law {law or 'none'}")
+        harmonics = sorted({order for own, order, _ in self.terms if own == mode} - {0, 1})
+        if harmonics:
+            parts.append(f"and harmonics of order {', '.join(f'{order:g}' for order in harmonics)}")
         return f"Mode {mode + 1}: {', '.join(parts)}"
 
     def _formula_line(self) -> str:
+        if self.motion is not None:
+            return f"Amplitudes and phases are those of each mode at {self.inputs[0]} = {float(self.t0):.15g}."
         wave = "exp(i (2π frequency τ + phase))" if self.is_complex else "cos(2π frequency τ + phase)"
         baseline = "offset + trend" if np.any(self.trend) else "offset"
         shift = f" {'-' if self.t0 > 0 else '+'} {abs(self.t0):.15g}" if self.t0 else ""
@@ -177,7 +252,12 @@ class SharedOscillation(ChannelFit):
         low, high = self.searched
         if not self.modes:
             yield f"No frequency from {low:.4g} to {high:.4g} stands out from the noise."
-        if np.isfinite(self.onset):
+        if self.retimed:
+            yield "The times look rounded or jittered, so the samples were taken as evenly spaced."
+        if self.stretches is not None:
+            spans = ", ".join(f"{start:.8g} to {stop:.8g}" for start, stop in self.stretches)
+            yield f"The free ringing that was fitted lasts from {spans}."
+        elif np.isfinite(self.onset):
             yield f"The free ringing begins at {float(self.onset):.15g}."
         for mode in range(int(self.modes)):
             if np.isfinite(self.alias[mode]):

@@ -23,10 +23,12 @@ from oscjax.signals.multichannel.candidates import (
 from oscjax.signals.multichannel.stepwise import is_better, stepwise
 from oscjax.signals.options import MAX_CHOSEN_MODES, FitOptions
 from oscjax.signals.penalties import parameter_penalty
+from oscjax.signals.sensors.evidence import is_evident
 from oscjax.signals.sensors.model import SharedModel
 from oscjax.signals.sensors.onsets import with_best_onset, with_first_onset
 from oscjax.signals.sensors.proposals import Residuals, best_proposal, pencil_modes, rivals
 from oscjax.signals.sensors.recording import Recording
+from oscjax.signals.sensors.ringdown_search import RingdownFit, best_ringdown
 from oscjax.signals.spectrum import PeriodogramCache
 
 Fit: TypeAlias = Candidate[SharedModel]
@@ -34,6 +36,8 @@ Fit: TypeAlias = Candidate[SharedModel]
 _SLOW_CYCLES = 1.5  # A slower mode may be a trend or a plain exponential.
 _TREND_FOR_SLOW_MODE = 3  # The further degrees that are tried in its place.
 _WEAKEST_TRIED = 2  # Modes whose removal is tried. The next round tries the next.
+_OVERLAPS_OF_RINGDOWN = 2  # Pairs of modes. One pair may well be a doublet.
+_SHARE_TO_GO_ON = 0.3  # Of its penalty. Until the last mode is in, the leakage of the others hides part of a gain.
 _ALIAS_MARGIN = 9.0  # In χ²: three standard deviations.
 _SAME_PEAK = 0.5  # Cycles. Frequencies that differ by less are one peak.
 
@@ -45,10 +49,37 @@ class Selected(NamedTuple):
     aliases: Float[np.ndarray, " modes"]
 
 
-def select_model(recording: Recording) -> Selected:
-    """Raises `Unfittable` if the samples cannot determine what the options ask for."""
+def select_model(recording: Recording, *, seeks_ringdown: bool) -> Selected | RingdownFit:
+    """Raises `Unfittable` if the samples cannot determine what the options ask for.
+
+    A sum of modes takes many of them, and seconds, to imitate a ringdown. So that is sought once a few overlap.
+    """
     options = recording.options
     moves = _Moves(options, PeriodogramCache(recording.axis))
+    best = _first_fit(recording)
+    may_ring_down = seeks_ringdown and options.may_vary and not options.frequencies
+    first_moves = dataclasses.replace(moves, max_overlaps=_OVERLAPS_OF_RINGDOWN) if may_ring_down else moves
+    best = stepwise(best, first_moves)
+    if may_ring_down and _is_doubtful(best):
+        ringdown = best_ringdown(best)
+        if ringdown:
+            return ringdown
+        if _overlap_count(best.model) >= _OVERLAPS_OF_RINGDOWN or moves.lacking(best.model):
+            best = stepwise(best, moves)
+    for start in moves.from_pencil(best):
+        if start and is_better(start, best, moves):
+            best = stepwise(start, moves)
+    if options.modes is None and best.noise.serial.gain:
+        best = _with_evident_modes(best, moves)
+    if moves.lacking(best.model):
+        raise Unfittable(f"These samples cannot hold {options.modes} distinct modes. Lower modes.")
+    aliases = [moves.alias(best, index) for index in range(best.model.mode_count)]
+    return Selected(fitted(best.reweighted, FINAL), np.array(aliases))
+
+
+def _first_fit(recording: Recording) -> Fit:
+    """That of the baseline and the fixed frequencies."""
+    options = recording.options
     span = recording.times.span
     fixed = tuple(Mode(frequency * span, damped=options.may_decay, fixed=True) for frequency in options.frequencies)
     model = SharedModel(recording, SignalModel(fixed, options.trend or 0))
@@ -57,14 +88,31 @@ def select_model(recording: Recording) -> Selected:
     _require_distinct_terms(model.changed(modes=tuple(mode.steady() for mode in fixed)))
     if options.onset:
         model = with_first_onset(model)
-    best = stepwise(fitted(project(model, even_weighting(recording.channels))), moves)
-    for start in moves.from_pencil(best):
-        if start and is_better(start, best, moves):
-            best = stepwise(start, moves)
-    if moves.lacking(best.model):
-        raise Unfittable(f"These samples cannot hold {options.modes} distinct modes. Lower modes.")
-    aliases = [moves.alias(best, index) for index in range(len(best.model.form.modes))]
-    return Selected(fitted(best.reweighted, FINAL), np.array(aliases))
+    return fitted(project(model, even_weighting(recording.channels)))
+
+
+def _with_evident_modes(best: Fit, moves: "_Moves") -> Fit:
+    """A second look in correlated noise: without the modes that it explains, or with one where there was none."""
+    if not best.model.mode_count:
+        larger = next((fit for fit in moves.additions(best) if fit and fit.model.mode_count), None)
+        return larger if larger and is_evident(larger, best) else best
+    while True:
+        model = best.model
+        free = [index for index in np.argsort(_energies(best)).tolist() if not model.form.modes[index].fixed]
+        fits = (refitted(model.with_form(model.form.without_mode(index)), best) for index in free[:_WEAKEST_TRIED])
+        smaller = next((fit for fit in fits if fit and not is_evident(best, fit)), None)
+        if smaller is None:
+            return best
+        best = smaller
+
+
+def _is_doubtful(fit: Fit) -> bool:
+    """Whether it has modes that overlap, or leaves structure in the residuals."""
+    return bool(fit.noise.serial.gain or _overlap_count(fit.model))
+
+
+def _overlap_count(model: SharedModel) -> int:
+    return sum(distance < 1 for distance, _ in _overlaps(model.form.modes, list(range(model.mode_count))))
 
 
 def _require_distinct_terms(model: SharedModel) -> None:
@@ -80,6 +128,7 @@ def _require_distinct_terms(model: SharedModel) -> None:
 class _Moves:
     options: FitOptions
     spectra: PeriodogramCache
+    max_overlaps: float = np.inf
 
     @property
     def max_modes(self) -> int:
@@ -90,7 +139,7 @@ class _Moves:
 
     def additions(self, candidate: Fit) -> Iterator[Fit | None]:
         model = candidate.model
-        if len(model.form.modes) >= self.max_modes:
+        if len(model.form.modes) >= self.max_modes or _overlap_count(model) >= self.max_overlaps:
             return
         for view, residuals in _views(candidate):
             net_gain, mode = best_proposal(model, residuals, self.spectra)
@@ -100,6 +149,9 @@ class _Moves:
             larger = refit(model.with_form(model.form.with_mode(mode)), candidate)
             if larger and larger.score > candidate.score:  # A weak mode may earn its place only if it is steady.
                 larger = min([larger, *filter(None, self._steadied(larger))], key=lambda fit: fit.score)
+            is_in_doubt = candidate.noise.serial.gain and not self.lacking(model)
+            if larger and is_in_doubt and not is_evident(larger, candidate, _SHARE_TO_GO_ON):
+                larger = None
             trend = self._with_better_trend(candidate, net_gain) if view == "sensors" else None
             yield from sorted(filter(None, [larger, trend]), key=lambda fit: fit.score)
 
@@ -213,8 +265,7 @@ class _Moves:
         modes = model.form.modes
         times = model.recording.times
         is_even = times.steps == len(times.x) - 1 and model.channels.is_present.all()
-        is_doubtful = best.noise.serial.gain or any(gap < 1 for gap, _ in _overlaps(modes, list(range(len(modes)))))
-        if not (modes and is_even and is_doubtful) or self.options.frequencies:
+        if not (modes and is_even and _is_doubtful(best)) or self.options.frequencies:
             return
         ringing = sum(model.contribution(best.projection.coefficients, index) for index in range(len(modes)))
         for found in pencil_modes(model, ringing + best.projection.misfit()):
