@@ -120,6 +120,20 @@ def test_sensors_on_a_structure_give_its_undamped_frequencies_and_shapes():
     assert_within_errors(oscjax.fit_resonance(WIDE, abs(h)), [30, 110], [4, 20])
 
 
+@pytest.mark.parametrize("read", [np.asarray, decibels], ids=["complex", "decibels"])
+def test_a_standing_wave_is_no_resonance(read):
+    exact = NOTCH * (1 + 0.03 * cable(2e-7))
+    found = oscjax.fit_resonance(F, read(noisy(exact, 0.005)))
+    assert_within_errors(found)
+    assert found.ripples.shape == (1, 3) and np.std(found(F) - read(exact)) < 0.4 * found.noise
+
+
+def test_a_peak_of_another_shape_is_one_resonance():
+    found = oscjax.fit_resonance(F, noisy(np.exp(-(((F - 5.001e9) / 1e6) ** 2)), 0.01))
+    assert found.structured and found.frequency == pytest.approx([5.001e9], abs=1e5)
+    assert found.linewidth == pytest.approx([1.67e6], rel=0.5)
+
+
 def test_glitches_and_stand_ins_are_no_resonances():
     h = abs(noisy(NOTCH, 0.01))
     h[[20, 50, 250, 260]] = 1.5, -999, 0, np.nan
@@ -186,6 +200,8 @@ def written(folder, header, *columns):
 
 
 H = noisy(0.1 * NOTCH * cable(5e-8), 0.001)
+POLAR = (decibels(H), np.angle(H, deg=True))
+SHALLOW = noisy(1 - 0.08 * line(), 0.0005)
 
 
 @pytest.mark.parametrize(
@@ -194,6 +210,9 @@ H = noisy(0.1 * NOTCH * cable(5e-8), 0.001)
         ("freq_hz,re,im", (F, H.real, H.imag), {}, "complex"),
         ("f,X (V),Y (V)", (F, H.real, H.imag), {}, "complex"),
         ("f,amp,phase", (F, abs(H), np.angle(H)), {}, "complex"),
+        ("f,amp,phase", (F, abs(SHALLOW), np.angle(SHALLOW, deg=True)), {}, "complex"),
+        ("f,X (V),Y (V),R (V),Theta (deg)", (F, H.real, H.imag, abs(H), np.angle(H, deg=True)), {}, "complex"),
+        ("f,dBS11,angS11,dBS21,angS21", (F, *POLAR[::-1], *POLAR), {"signal": ("dBS21",)}, "complex"),
         ("f,amp,phase", (F, abs(H), np.angle(H)), {"phase": ("none",)}, "linear"),
         ("index,f,S21dB,err", (np.arange(301), F, decibels(H), 0.1 + F * 1e-12), {}, "db"),
         ("", (F, H.real, H.imag), {"signal": ("2",), "imaginary": ("3",)}, "complex"),
@@ -211,6 +230,16 @@ def test_the_command_asks_where_the_columns_are_unclear(tmp_path):
         command.run(command.Settings(data=written(tmp_path, "", F, H.real, H.imag)))
     with pytest.raises(ValueError, match="--frequency"):
         command.run(command.Settings(data=written(tmp_path, "a,b", H.real, H.imag)))
+
+
+def test_sweeps_that_differ_are_not_merged(tmp_path):
+    f = np.r_[F, F[::-1]]
+    repeated = written(tmp_path, "f,h", f, noisy(abs(line(f)), 0.01))
+    assert command.run(command.Settings(data=repeated)).found.samples == len(f)
+    shifted = written(tmp_path, "f,h", f, noisy(abs(line(f + np.repeat([2e6, 0], len(F)))), 0.01))
+    with pytest.raises(ValueError, match="2 sweeps that differ"):
+        command.run(command.Settings(data=shifted))
+    assert_within_errors(command.run(command.Settings(data=shifted, trial=2)).found)
 
 
 def test_the_command_writes_a_result_that_predicts(launch, tmp_path):

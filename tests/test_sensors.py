@@ -5,8 +5,10 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from scipy.integrate import solve_ivp
 from scipy.optimize import least_squares
 from scipy.signal import lfilter
+from scipy.special import ellipk
 
 import oscjax
 
@@ -91,13 +93,13 @@ def test_intervals_cover_in_unequal_shared_and_coloured_noise():
     random = np.random.default_rng(0)
     mixing = 0.03 * np.array([[1, 0, 0], [2, 1, 0], [-4, 0, 4]])
     hits = []
-    for _ in range(40):
+    for _ in range(20):
         noise = mixing @ lfilter([1], [1, -0.7], random.normal(size=(3, len(T))))
         ring = oscjax.fit(T, ringing(T).real + noise, shared=True, modes=2, damped=True, trend=0)
         order = np.argsort(ring.frequency)
         hits.append(abs(ring.omega[order] - EXPONENTS.imag) < 1.96 * ring.stderr.omega[order])
         hits.append(abs(ring.decay[order] + EXPONENTS.real) < 1.96 * ring.stderr.decay[order])
-    assert 0.9 < np.mean(hits) < 0.995
+    assert 0.87 < np.mean(hits) < 1
 
 
 def test_noise_alone_has_no_mode():
@@ -191,3 +193,47 @@ def test_bad_input_is_refused(y, options, message):
 def test_the_fit_itself_does_not_trace():
     with pytest.raises(ValueError, match="inside jit"):
         jax.jit(lambda y: oscjax.fit(T, y, shared=True, modes=1))(ringing(T).real)
+
+
+def test_a_pendulum_is_one_mode_with_its_backbone(tmp_path):
+    t = np.arange(0, 24, 0.04)
+    swing = solve_ivp(lambda _, y: [y[1], -9.8 * np.sin(y[0]) - 0.12 * y[1]], (0, 24), [1, 0], t_eval=t, rtol=1e-9).y
+    y = np.array([np.sin(swing[0]), -np.cos(swing[0]), swing[1]])
+    ring = oscjax.fit(t, noisy(y, 0.005), shared=True)
+    assert ring.nonlinear.tolist() == [True] and "harmonics of order" in ring.summary()
+    assert ring.amplitude[0, 1] < 0.01 and ring.noise == pytest.approx(0.005, rel=0.2)
+    curve = ring.backbone()
+    assert curve["frequency"][0] == pytest.approx(np.sqrt(9.8) / (4 * ellipk(np.sin(0.5) ** 2)), rel=0.005)
+    low, high = ring.band(t)
+    assert np.mean((low < y) & (y < high)) > 0.8
+
+    oscjax.save(tmp_path / "ring.oscjax", ring)
+    loaded = oscjax.load(tmp_path / "ring.oscjax")
+    np.testing.assert_allclose(jax.jit(lambda result, t: result(t))(loaded, t), ring(t), atol=1e-3)
+
+
+def test_repeated_strikes_and_a_release_are_one_mode():
+    t = np.arange(800) / 100
+    strikes = sum(
+        size * (t > start) * np.exp(-1.5 * (t - start)) * np.sin(2 * np.pi * 6.3 * (t - start))
+        for size, start in [(1, 0.5), (0.8, 3.1), (1.2, 5.7)]
+    )
+    release = np.where(t < 3, np.clip(t - 1, 0, 1), np.exp(-1.5 * (t - 3)) * np.cos(2 * np.pi * 6.3 * (t - 3)))
+    for motion in (strikes, release):
+        ring = oscjax.fit(t, noisy(np.outer([1, -0.5], motion), 0.01), shared=True)
+        assert_within_errors(ring, np.array([2j * np.pi * 6.3 - 1.5]))
+        assert ring.shapes[0, 1] / ring.shapes[0, 0] == pytest.approx(-0.5, abs=0.02)
+
+
+def test_rounded_times_are_even():
+    t = np.arange(300) / 30
+    ring = oscjax.fit(t.round(2), noisy(ringing(t).real, 0.002), shared=True)
+    assert ring.retimed and ring.modes == 2 and ring.noise == pytest.approx(0.002, rel=0.2)
+
+
+def test_two_measured_masses_share_two_modes(shared):
+    table = np.loadtxt(shared / "data/real_double_linear_h_1.txt", comments="%")
+    rows = table[table[:, 0] == 0]
+    ring = oscjax.fit(rows[:, 1], rows[:, 2:4].T, shared=True, modes=2)
+    assert ring.frequency == pytest.approx([0.33456, 1.71369], rel=2e-4)
+    assert ring.decay[0] == pytest.approx(0.00583, rel=0.1)

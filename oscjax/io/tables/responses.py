@@ -90,6 +90,8 @@ def swept_response(
     if not chosen["signal"]:
         wanted = "magnitude" if phase is not None or (imaginary and not chosen["imaginary"]) else "real"
         chosen["signal"] = [_only_signal(free, roles, wanted, table.others(frequencies))]
+    if any(roles[column] == "phase" and _is_phase(column) for column in chosen["signal"]):
+        raise ValueError("A phase alone cannot be fitted. Give the magnitudes as --signal, and the phases as --phase.")
     if imaginary is None and phase is None:
         for role, excluded in (("imaginary", "magnitude"), ("phase", "real")):
             if not chosen["imaginary"] and all(roles[column] != excluded for column in chosen["signal"]):
@@ -109,12 +111,19 @@ def swept_response(
 
 def _words(column: Column) -> list[str]:
     """Those of its name and unit, in lower case. S21dB has s21 and db, and ReS11 has re and s11."""
-    spaced = re.sub(r"(?<=[A-Za-z][a-z])(?=[A-Z])|(?<=\d)(?=[A-Za-z])|(?=°)", " ", f"{column.name} {column.unit}")
+    spaced = re.sub(
+        r"(?<=[A-Za-z][a-z])(?=[A-Z])|(?<=\d)(?=[A-Za-z])|(?<=dB)(?=S)|(?=°)", " ", f"{column.name} {column.unit}"
+    )
     return re.findall(r"[^\W_]+|°", spaced.lower())
 
 
 def _is_named(column: Column, words: str) -> bool:
     return any(re.fullmatch(f"(?:{words})\\d*", word) for word in _words(column))
+
+
+def _is_phase(column: Column) -> bool:
+    """Surely so: an angle may be the amplitude of a swing, and "in phase" is a real part."""
+    return _is_named(column, "phase") and not _is_named(column, "in")
 
 
 def _roles(columns: Sequence[Column]) -> dict[Column, str]:

@@ -129,6 +129,8 @@ def _scales(raw: RawSweep, scale: str | None) -> list[str]:
     is_negative = any(map(_is_clearly_negative, rows))
     if scale is None:
         possible = ["db", "power"] if is_negative else ["linear", "power", "db"]
+        if is_negative and any(_is_clearly_negative(-row) for row in rows):  # As is one output of a lock-in amplifier.
+            possible = ["power", "db"]
         return [name for name in possible if name != "db" or largest < _MAX_DECIBELS]
     require_choice("scale", scale, ("linear", "db", "power"))
     if scale == "db" and largest >= _MAX_DECIBELS:

@@ -132,10 +132,10 @@ def _fields(
     sweep = model.sweep
     form = model.form
     scales = model.channels.scales
-    positions, log_half_widths = np.split(points[:, : model.poles.size], 2, axis=1)
+    poles, local, ripples = model.split(points)
+    positions, log_half_widths = poles.swapaxes(0, 1)
     frequencies = sweep.centre + sweep.half_span * positions
     linewidths = 2 * sweep.half_span * np.exp(log_half_widths)
-    local = points[:, model.poles.size : len(model.rates)].reshape(len(points), *model.local.shape)
     if isinstance(model, MagnitudeModel):
         strengths = local[..., : len(model.terms)] * scales[:, None] ** 2
     else:
@@ -155,6 +155,7 @@ def _fields(
         "background": np.pad(background, ((0, 0), (0, 0), (0, room - terms))),
         "delay": local[..., 0] / (2 * np.pi * sweep.half_span) if form.delayed else nothing,
         "offset": local[..., -1] * scales if form.raised else nothing,
+        "ripples": ripples,
         "outer_frequency": frequencies[:, others],
         "outer_linewidth": linewidths[:, others],
         "outer_shapes": shapes[:, others],

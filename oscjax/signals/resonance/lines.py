@@ -12,6 +12,7 @@ powers without interference, such as a noise spectrum, has C = 0.
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from oscjax.core.arrays import AnyArray, namespace
 
@@ -78,3 +79,16 @@ def signed_root(powers: AnyArray) -> AnyArray:
     """The magnitude for a power, continued below 0, where the fit to a deep notch in noise may stray."""
     xp = namespace(powers)
     return xp.sign(powers) * xp.sqrt(abs(powers))
+
+
+def ripple_waves(ripples: Float[AnyArray, "... ripples 3"], u: Float[AnyArray, "... samples"]) -> AnyArray:
+    """exp(-i rate u) for each ripple, which is (rate, real part, imaginary part)."""
+    return namespace(ripples, u).exp(-1j * ripples[..., :1] * u)
+
+
+def ripple_exponent(ripples: Float[AnyArray, "... ripples 3"], u: Float[AnyArray, "... samples"]) -> AnyArray:
+    """The logarithm of the factor that standing waves put on a complex response. Real values get its real part.
+
+    An echo of relative size c, delayed in proportion to the rate, multiplies it by about 1 + c exp(-i rate u).
+    """
+    return ((ripples[..., 1:2] + 1j * ripples[..., 2:]) * ripple_waves(ripples, u)).sum(axis=-2)

@@ -17,7 +17,7 @@ from oscjax.optimize.separable import Rates, best_coefficients, combination
 from oscjax.signals.multichannel.candidates import Coefficients, Projection, widened
 from oscjax.signals.multichannel.channels import Channels
 from oscjax.signals.penalties import outlier_threshold, parameter_penalty
-from oscjax.signals.resonance.lines import LORENTZIAN, Lines, signed_root
+from oscjax.signals.resonance.lines import LORENTZIAN, Lines, ripple_exponent, ripple_waves, signed_root
 from oscjax.signals.resonance.sweep import Sweep
 
 BROAD_HALF_WIDTH = 0.2  # In u. A broader line resembles a polynomial.
@@ -62,24 +62,36 @@ class ResonanceModel:
     Attributes:
         poles: The lines' positions in u, and the logarithms of their half widths.
         local: Each sensor's own rates: here its delay, in radians for each unit of u, if the form has one.
+        ripples: Each sensor's standing waves, as `ripple_exponent` takes them.
     """
 
     sweep: Sweep
     form: Form
     poles: Float[np.ndarray, "2 lines"]
     local: Float[np.ndarray, "sensors own"]
+    ripples: Float[np.ndarray, "sensors ripples 3"]
 
     def changed(self, reference: "Projection[Self] | None", poles: np.ndarray | None = None, **form: object) -> Self:
         """With other `poles` or another `form`, and with starting values that suit the fit `reference`."""
         new_form = self.form._replace(**form)  # type: ignore[arg-type]
         delays = self.local if self.form.delayed else np.zeros((len(self.local), 1))
         local = delays if new_form.delayed else delays[:, :0]
-        model = type(self)(self.sweep, new_form, self.poles if poles is None else poles, local)
+        model = type(self)(self.sweep, new_form, self.poles if poles is None else poles, local, self.ripples)
         return model.with_rates(model.rates.clip(*model.limits))
 
     def with_rates(self, rates: Rates) -> Self:
-        poles = rates[: self.poles.size].reshape(self.poles.shape)
-        return type(self)(self.sweep, self.form, poles, rates[self.poles.size :].reshape(self.local.shape))
+        return type(self)(self.sweep, self.form, *self.split(rates))
+
+    def split(self, rates: Float[np.ndarray, "*points rates"]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The `poles`, `local` and `ripples` that some vectors begin with."""
+        points = rates.shape[:-1]
+        first_local = self.poles.size
+        first_ripple = first_local + self.local.size
+        return (
+            rates[..., :first_local].reshape(points + self.poles.shape),
+            rates[..., first_local:first_ripple].reshape(points + self.local.shape),
+            rates[..., first_ripple : first_ripple + self.ripples.size].reshape(points + self.ripples.shape),
+        )
 
     @property
     def channels(self) -> Channels:
@@ -118,7 +130,7 @@ class ResonanceModel:
 
     @property
     def rates(self) -> Rates:
-        return np.concatenate([self.poles.ravel(), self.local.ravel()])
+        return np.concatenate([self.poles.ravel(), self.local.ravel(), self.ripples.ravel()])
 
     @property
     def limits(self) -> tuple[Rates, Rates]:
@@ -127,7 +139,7 @@ class ResonanceModel:
             lowest = max(lowest, _MIN_NATURAL - self.sweep.carrier)
         log_widths = np.log([_MIN_HALF_WIDTH * self.sweep.finest_step, _MAX_HALF_WIDTH])
         ranges = np.array([(lowest, _MAX_POSITION), log_widths, (-np.inf, np.inf)])
-        low, high = np.repeat(ranges, [self.count, self.count, self.local.size], axis=0).T
+        low, high = np.repeat(ranges, [self.count, self.count, self.local.size + self.ripples.size], axis=0).T
         return low, high
 
     @functools.cached_property
@@ -154,11 +166,25 @@ class ResonanceModel:
     @functools.cached_property
     def gain(self) -> Inexact[np.ndarray, "#sensors #samples"]:
         """The derivative of the values by the sum of the terms."""
-        return np.exp(-1j * self.local * self.sweep.u) if self.form.delayed else np.ones((1, 1))
+        return self.ripple * np.exp(-1j * self.local * self.sweep.u) if self.form.delayed else self.ripple
+
+    def _as_sampled(self, values: np.ndarray) -> np.ndarray:
+        return values if self.sweep.scale == "complex" else values.real
+
+    @functools.cached_property
+    def ripple(self) -> Inexact[np.ndarray, "#sensors #samples"]:
+        """The factor that the standing waves put on the values."""
+        if not self.ripples.size:
+            return np.ones((1, 1))
+        return np.exp(self._as_sampled(ripple_exponent(self.ripples, self.sweep.u)))
+
+    @property
+    def _has_gain(self) -> bool:
+        return self.form.delayed or self.ripples.size > 0
 
     @functools.cached_property
     def basis(self) -> Inexact[np.ndarray, "#sensors linear samples"]:
-        return self.terms * self.gain[:, None] if self.form.delayed else self.terms[None]
+        return self.terms * self.gain[:, None] if self._has_gain else self.terms[None]
 
     @property
     def target(self) -> Inexact[np.ndarray, "sensors samples"]:
@@ -191,26 +217,44 @@ class ResonanceModel:
         columns = kinds * self.poles.size
         return slopes.reshape(columns, len(self.sweep.u)), loadings.reshape(sensors, columns, self.poles.size)
 
-    def _with_local_loadings(self, loadings: np.ndarray) -> np.ndarray:
+    @staticmethod
+    def _with_own_loadings(loadings: np.ndarray, own_rates: Float[np.ndarray, "sensors ..."]) -> np.ndarray:
         """For one more column for each of a sensor's own rates."""
-        sensors, own = self.local.shape
-        whole = np.pad(loadings, ((0, 0), (0, own), (0, self.local.size)))
-        whole[:, loadings.shape[1] :, self.poles.size :] = np.eye(self.local.size).reshape(sensors, own, -1)
+        sensors, columns, rates = loadings.shape
+        own = own_rates.size // sensors
+        whole = np.zeros((sensors, columns + own, rates + own_rates.size), loadings.dtype)
+        whole[:, :columns, :rates] = loadings
+        whole[:, columns:, rates:] = np.eye(own_rates.size).reshape(sensors, own, own_rates.size)
         return whole
+
+    def _with_ripples(
+        self, columns: np.ndarray, loadings: np.ndarray, rippled: Inexact[np.ndarray, "sensors samples"]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """With the derivatives by the `ripples`, of the values that these multiply."""
+        if not self.ripples.size:
+            return columns, loadings
+        u = self.sweep.u
+        waves = ripple_waves(self.ripples, u)
+        sizes = self.ripples[..., 1:2] + 1j * self.ripples[..., 2:]
+        of_exponent = np.stack([-1j * u * sizes * waves, waves, 1j * waves], axis=2).reshape(len(waves), -1, len(u))
+        columns = np.concatenate([columns, self._as_sampled(of_exponent) * rippled[:, None]], axis=1)
+        return columns, self._with_own_loadings(loadings, self.ripples)
 
     def slopes(self, coefficients: Coefficients) -> tuple[np.ndarray, np.ndarray]:
         slopes, loadings = self._pole_slopes(coefficients)
-        if not self.form.delayed:
+        if not self._has_gain:
             return slopes[None], loadings
-        by_delay = -1j * self.sweep.u * self.fitted(coefficients)
-        columns = np.concatenate([slopes * self.gain[:, None], by_delay[:, None]], axis=1)
-        return columns, self._with_local_loadings(loadings)
+        fitted = self.fitted(coefficients)
+        columns = slopes * self.gain[:, None]
+        if self.form.delayed:
+            columns = np.concatenate([columns, -1j * self.sweep.u * fitted[:, None]], axis=1)
+        return self._with_ripples(columns, self._with_own_loadings(loadings, self.local), fitted)
 
     @property
     def parameter_count(self) -> int:
         form = self.form
         each = form.degree + 1 + self.count * (1 + form.asymmetric) + form.raised + len(form.glitches)
-        return self.channels.width * each + len(self.local) * form.delayed + self.poles.size
+        return self.channels.width * each + len(self.local) * form.delayed + self.poles.size + self.ripples.size
 
     @property
     def line_penalty(self) -> float:
@@ -229,6 +273,7 @@ class ResonanceModel:
         if form.shape != LORENTZIAN:  # A Lorentzian is the likelier shape only in a narrow sweep.
             is_wide = self.sweep.carrier < _WIDE_SWEEP
             penalty += -for_one * bool(self.count) if is_wide else 2 * math.log(self.sweep.carrier / _WIDE_SWEEP)
+        penalty += self.ripples.size // 3 * self.line_penalty  # The rate of each was picked from as many.
         if form.asymmetric and self.count:
             penalty += widened(for_one, 1, width * self.count)
         if form.delayed:  # A long delay was picked from many.
@@ -245,17 +290,17 @@ class MagnitudeModel(ResonanceModel):
         model = super().changed(reference, poles, **form)
         keeps_constant = self.form.raised and model.form.raised
         constants = self.local[:, -1:] if keeps_constant else np.zeros((len(self.local), 1))
-        roots = self.channels.values - constants
+        roots = (self.channels.values - constants) / model.ripple
         weights = model.weights
         if reference is None:
             earlier = abs(roots).mean(axis=1, keepdims=True)
         else:
-            earlier = abs(reference.model.magnitudes - constants)
+            earlier = abs(reference.model.magnitudes - constants) / model.ripple
             weights = weights / reference.weighting.deviations
         weights = weights / (earlier + abs(roots) + _MIN_MAGNITUDE)
         factors = best_coefficients(model.terms * weights[:, None], roots * abs(roots) * weights, np.eye(len(roots)))
         local = np.concatenate([factors, constants], axis=1) if model.form.raised else factors
-        return type(self)(self.sweep, model.form, model.poles, local)
+        return type(self)(self.sweep, model.form, model.poles, local, model.ripples)
 
     def strengths(self, coefficients: Coefficients) -> Float[np.ndarray, "sensors terms"]:
         return self.local[:, : len(self.terms)]
@@ -266,14 +311,15 @@ class MagnitudeModel(ResonanceModel):
 
     @property
     def magnitudes(self) -> Float[np.ndarray, "sensors samples"]:
-        return self._roots + self.local[:, -1:] if self.form.raised else self._roots
+        rippled = self._roots * self.ripple
+        return rippled + self.local[:, -1:] if self.form.raised else rippled
 
     def fitted(self, coefficients: Coefficients) -> Float[np.ndarray, "sensors samples"]:
         return self.magnitudes
 
     @functools.cached_property
     def gain(self) -> Float[np.ndarray, "sensors samples"]:
-        return 0.5 / np.maximum(abs(self._roots), _MIN_ROOT_SHARE * self.sweep.smoothed + _MIN_MAGNITUDE)
+        return 0.5 * self.ripple / np.maximum(abs(self._roots), _MIN_ROOT_SHARE * self.sweep.smoothed + _MIN_MAGNITUDE)
 
     @functools.cached_property
     def basis(self) -> Float[np.ndarray, "1 0 samples"]:
@@ -292,10 +338,12 @@ class MagnitudeModel(ResonanceModel):
         columns = np.concatenate([slopes, self.terms]) * self.gain[:, None]
         if self.form.raised:
             columns = np.concatenate([columns, np.ones_like(columns[:, :1])], axis=1)
-        return columns, self._with_local_loadings(loadings)
+        return self._with_ripples(columns, self._with_own_loadings(loadings, self.local), self._roots * self.ripple)
 
 
 def background_model(sweep: Sweep, degree: int) -> ResonanceModel:
     """The model without lines."""
     kind = MagnitudeModel if sweep.scale in ("linear", "db") else ResonanceModel
-    return kind(sweep, Form(degree=degree), np.empty((2, 0)), np.empty((len(sweep.channels.values), 0))).changed(None)
+    sensors = len(sweep.channels.values)
+    model = kind(sweep, Form(degree=degree), np.empty((2, 0)), np.empty((sensors, 0)), np.empty((sensors, 0, 3)))
+    return model.changed(None)

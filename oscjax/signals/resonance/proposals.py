@@ -16,6 +16,7 @@ _NARROWEST = 0.6  # The filters' half widths, in samples. A ratio of 3 between t
 _WIDTH_RATIO = 3.0
 _WIDEST_SHARE = 0.4
 _MIN_OVERLAP = 1e-12  # Of the largest. Below it, a convolution by FFT is rounding error.
+_MIN_RIPPLE_RATE = 1.5 * np.pi  # A cycle and a half across the sweep. A slower ripple is a polynomial.
 _DELAY_OVERSAMPLING = 4  # Delays tried for each turn of the phase across the sweep.
 
 
@@ -81,6 +82,23 @@ def line_proposals(projection: Projection[ResonanceModel], mixing: np.ndarray, s
     return proposals
 
 
+def ripple_proposal(projection: Projection[ResonanceModel]) -> tuple[float, Float[np.ndarray, "sensors 1 3"]]:
+    """The fall in χ² that one more standing wave in each sensor promises, and these waves.
+
+    The weighting must be that of the residuals' own noise.
+    """
+    model = projection.model
+    u = model.sweep.u
+    fitted = model.fitted(projection.coefficients) * projection.weights
+    products = fitted.conj() * projection.residuals
+    rates = _strongest_delays(u, products[:, None], _MIN_RIPPLE_RATE)
+    norms = power(fitted).sum(axis=1) * model.channels.parts / 2 + TINY  # A real wave has half the energy.
+    sizes = np.sum(products * np.exp(1j * rates[:, None] * u), axis=1) / norms
+    precisions = power(projection.weighting.mixing).sum(axis=0)
+    gain = model.channels.parts * float(precisions @ (power(sizes) * norms))
+    return gain, np.column_stack([rates, sizes.real, sizes.imag])[:, None]
+
+
 def with_best_delays(model: ResonanceModel, weights: Float[np.ndarray, "#sensors samples"]) -> ResonanceModel:
     """With each sensor's delay at the global optimum for the model's terms."""
     orthonormal = np.linalg.qr((model.terms * weights[:, None]).mT).Q.mT
@@ -99,13 +117,17 @@ def _with_delays(model: ResonanceModel, delays: Float[np.ndarray, " sensors"]) -
 
 
 def _strongest_delays(
-    u: Float[np.ndarray, " samples"], series: Inexact[np.ndarray, "sensors series samples"]
+    u: Float[np.ndarray, " samples"], series: Inexact[np.ndarray, "sensors series samples"], least: float = 0.0
 ) -> Float[np.ndarray, " sensors"]:
-    """The τ at which the sum of |Σ series · exp(iτu)|² is highest. Uneven u are rounded to as many even ones."""
+    """The τ, no smaller than `least`, at which the sum of |Σ series · exp(iτu)|² is highest.
+
+    Uneven u are rounded to as many even ones.
+    """
     steps = np.count_nonzero(np.diff(u))
     bins, starts = np.unique(np.rint((u + 1) / 2 * steps).astype(int), return_index=True)
     binned = np.zeros((*series.shape[:2], steps + 1), complex)
     binned[..., bins] = np.add.reduceat(series, starts, axis=-1)
     size = fast_size(_DELAY_OVERSAMPLING * steps)
     heights = power(np.fft.ifft(binned, size)).sum(axis=1)
-    return np.pi * steps * np.fft.fftfreq(size)[heights.argmax(axis=1)]
+    delays = np.pi * steps * np.fft.fftfreq(size)
+    return delays[np.argmax(heights * (abs(delays) >= least), axis=1)]

@@ -1,5 +1,6 @@
 """The search under each reading of a sweep's values: real ones on each scale, and complex ones by magnitude too."""
 
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from oscjax.signals.multichannel.candidates import FINAL, even_weighting, fitted
 from oscjax.signals.multichannel.stepwise import is_better, revised, stepwise
 from oscjax.signals.penalties import parameter_penalty
 from oscjax.signals.resonance.model import background_model
+from oscjax.signals.resonance.peaks import with_one_line_for_each_peak
 from oscjax.signals.resonance.search import Fit, Moves, select_model
 from oscjax.signals.resonance.sweep import RawSweep, ResonanceOptions, Sweep, sweep_of
 
@@ -39,6 +41,8 @@ def select_reading(raw: RawSweep, scales: list[str], options: ResonanceOptions) 
             best = other
         scores[scale] = _score(other)
     rivals = [scale for scale in scores if scale != best.model.sweep.scale and scores[scale] < _score(best) + margin]
+    if options.modes is None:
+        best = with_one_line_for_each_peak(best)
     return Reading(fitted(best.reweighted, FINAL), tuple(rivals))
 
 
@@ -60,7 +64,9 @@ def _reread(best: Fit, sweep: Sweep) -> Fit:
     form = best.model.form._replace(raised=False)
     if sweep.options.background is None:
         form = form._replace(degree=max(form.degree, 0))
-    model = background_model(sweep, 0).changed(None, best.model.poles, **form._asdict())
+    ripples = best.model.ripples * [1, 0, 0]  # Their sizes depend on the scale.
+    model = dataclasses.replace(background_model(sweep, 0), ripples=ripples)
+    model = model.changed(None, best.model.poles, **form._asdict())
     return fitted(project(model, even_weighting(sweep.channels)))
 
 

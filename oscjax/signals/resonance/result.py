@@ -13,13 +13,19 @@ from oscjax.core.records import Record, static
 from oscjax.signals.multichannel import diagnostics
 from oscjax.signals.multichannel.result import ChannelFit
 from oscjax.signals.resonance import figures
-from oscjax.signals.resonance.lines import LORENTZIAN, Lines, signed_root
+from oscjax.signals.resonance.lines import LORENTZIAN, Lines, ripple_exponent, signed_root
 from oscjax.signals.resonance.sweep import NEPERS_PER_DECIBEL
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_READINGS = {"complex": "complex values", "linear": "linear magnitudes", "db": "decibels", "power": "powers"}
+_READINGS = {
+    "complex": "complex values",
+    "linear": "linear magnitudes",
+    "db": "decibels",
+    "power": "powers or signed values",
+}
+_DELAY_UNITS = {"Hz": "s", "kHz": "ms", "MHz": "µs", "GHz": "ns", "THz": "ps"}
 _POORLY_DETERMINED = 0.3  # A relative error of the linewidth beyond which it is far from normally distributed.
 
 
@@ -39,6 +45,7 @@ class ResonanceErrors(Record):
     outer_frequency: Float[AnyArray, " outer"]
     outer_linewidth: Float[AnyArray, " outer"]
     outer_shapes: Complex[AnyArray, "outer sensors"]
+    ripples: Float[AnyArray, "sensors ripples 3"]
 
     @property
     def omega(self) -> Float[AnyArray, " modes"]:
@@ -57,9 +64,16 @@ class Resonance(ChannelFit):
 
     FITTED = (
         *("frequency", "linewidth", "shapes", "background", "delay", "offset"),
-        *("outer_frequency", "outer_linewidth", "outer_shapes"),
+        *("outer_frequency", "outer_linewidth", "outer_shapes", "ripples"),
     )
-    SENSOR_AXES: ClassVar = {"shapes": -1, "outer_shapes": -1, "background": -2, "delay": -1, "offset": -1}
+    SENSOR_AXES: ClassVar = {
+        "shapes": -1,
+        "outer_shapes": -1,
+        "background": -2,
+        "delay": -1,
+        "offset": -1,
+        "ripples": -3,
+    }
 
     frequency: Float[AnyArray, " modes"]
     linewidth: Float[AnyArray, " modes"]
@@ -70,6 +84,7 @@ class Resonance(ChannelFit):
     outer_frequency: Float[AnyArray, " outer"]
     outer_linewidth: Float[AnyArray, " outer"]
     outer_shapes: Complex[AnyArray, "outer sensors"]
+    ripples: Float[AnyArray, "sensors ripples 3"]
     stderr: ResonanceErrors
     searched: Float[AnyArray, " 2"]
     scale: str = static()
@@ -134,22 +149,30 @@ class Resonance(ChannelFit):
         else:
             symmetric, asymmetric = lines.powers()
             total = shapes.real @ symmetric + shapes.imag @ asymmetric
-        u = (f[..., None, :] - self.searched.mean()) / ((self.searched[1] - self.searched[0]) / 2)
+        u = self._scaled(f[..., None, :])
         background = 0 * u
         for term in reversed(range(self.background.shape[-1])):  # Horner's rule.
             background = background * u + self.by_sensor(self.background[..., term])[..., None]
         return total + background
 
+    def _scaled(self, f: AnyArray) -> AnyArray:
+        """u, from -1 to 1 across the sweep."""
+        return (f - self.searched.mean()) / ((self.searched[1] - self.searched[0]) / 2)
+
     def formula(self, x: AnyArray) -> AnyArray:
         xp = namespace(x)
         f = x.ravel()
         values = self._sum_of_terms(f)
+        ripple = ripple_exponent(self.ripples, self._scaled(f))
         if self.scale == "complex":
-            values = values * xp.exp(-2j * np.pi * self.by_sensor(self.delay)[:, None] * (f - self.searched.mean()))
+            turns = self.by_sensor(self.delay)[:, None] * (f - self.searched.mean())
+            values = values * xp.exp(ripple - 2j * np.pi * turns)
         elif self.scale == "linear":
-            values = signed_root(values) + self.by_sensor(self.offset)[:, None]
+            values = signed_root(values) * xp.exp(ripple.real) + self.by_sensor(self.offset)[:, None]
         elif self.scale == "db":
-            values = xp.log(abs(values)) / (2 * NEPERS_PER_DECIBEL)
+            values = (xp.log(abs(values)) / 2 + ripple.real) / NEPERS_PER_DECIBEL
+        else:
+            values = values * xp.exp(ripple.real)
         return values.reshape(np.shape(self.delay) + x.shape)
 
     def quantities(self) -> dict[str, AnyArray]:
@@ -168,7 +191,7 @@ class Resonance(ChannelFit):
 
     def modes_table(self) -> dict[str, AnyArray]:
         """Columns with a row for each resonance."""
-        names = ("frequency", "quality", "linewidth", "decay", "damping_ratio")
+        names = ("frequency", "quality", "linewidth", "damping_ratio")
         return self.table_of(names, by_sensor=("amplitude", "baseline"))
 
     def samples_table(self) -> dict[str, AnyArray]:
@@ -209,6 +232,8 @@ class Resonance(ChannelFit):
         parts.append({0: "no background", 1: "a constant background"}.get(terms, f"a background of degree {terms - 1}"))
         if self.scale != "complex" and self.shapes.imag.any():
             parts.append("Fano's asymmetry")
+        if self.ripples.size:
+            parts.append(f"a ripple of {counted(self.ripples.shape[-2], 'standing wave')}")
         if len(self.outer_frequency):
             parts.append(f"{counted(len(self.outer_frequency), 'line')} outside the sweep or wider than it")
         return f"Read as {_READINGS[self.scale]}, with {', '.join(parts)}."
@@ -221,13 +246,15 @@ class Resonance(ChannelFit):
                     yield diagnostics.SensorValues(f"{name} {mode + 1}", values, errors)
         for name in ("delay", "offset"):
             values, errors = (self.by_sensor(getattr(record, name)) for record in (self, self.stderr))
-            label = f"delay (1/{self.unit})".replace("1/Hz", "s") if name == "delay" and self.unit else name
+            label = f"delay ({_DELAY_UNITS[self.unit]})" if name == "delay" and self.unit in _DELAY_UNITS else name
             if values.any():
                 yield diagnostics.SensorValues(label, values, errors)
 
     def _remarks(self) -> Iterator[str]:
         for mode in np.flatnonzero(~(self.stderr.linewidth < _POORLY_DETERMINED * self.linewidth)):
             yield f"The Q of resonance {mode + 1} is poorly determined. More samples across it would help."
+        for mode in np.flatnonzero(np.diff(self.frequency) < (self.linewidth[1:] + self.linewidth[:-1]) / 4):
+            yield f"Resonances {mode + 1} and {mode + 2} form one peak. If it is one skewed line, set modes."
         if self.rival_scales:
             readings = " or ".join(_READINGS[scale] for scale in self.rival_scales)
             yield f"Read as {readings}, the values fit about as well, but Q may differ. If they are, set the scale."

@@ -19,7 +19,13 @@ from oscjax.signals.multichannel.candidates import (
 from oscjax.signals.multichannel.stepwise import stepwise
 from oscjax.signals.resonance.lines import ORDERS
 from oscjax.signals.resonance.model import BROAD_HALF_WIDTH, Form, ResonanceModel, background_model
-from oscjax.signals.resonance.proposals import Proposal, line_proposals, with_best_delays, with_delays_of_phase
+from oscjax.signals.resonance.proposals import (
+    Proposal,
+    line_proposals,
+    ripple_proposal,
+    with_best_delays,
+    with_delays_of_phase,
+)
 from oscjax.signals.resonance.sweep import MAX_CHOSEN_DEGREE, MAX_CHOSEN_RESONANCES, Sweep
 
 Fit: TypeAlias = Candidate[ResonanceModel]
@@ -27,6 +33,9 @@ Fit: TypeAlias = Candidate[ResonanceModel]
 _MAX_BACKGROUND_LINES = 4  # Beyond the resonances: lines that peak outside the sweep.
 _WEAKEST_TRIED = 2  # Lines whose removal is tried. The next round tries the next.
 _DEGREES_FOR_BROAD_LINE = 3  # The further degrees that are tried in its place.
+_MAX_RIPPLES = 4
+_MAX_RIPPLE = 0.3  # Relative to the response. A larger echo makes resonances of its own.
+_MIN_RIPPLE_SHARE = 0.8  # Of the gain of the best line. A ripple is tried only if it promises as much.
 _MIN_PROMISED_SHARE = 0.4  # Of a line's penalty. A filter that is blind to the other terms may miss so much of a gain.
 
 
@@ -85,9 +94,10 @@ class Moves:
         has_room = model.is_resonant.sum() < most and model.count < most + _MAX_BACKGROUND_LINES
         if self.is_complex and not model.count:
             yield from _best_first(self._first_lines(candidate))
-        for proposal in self._proposals(candidate):
+        for index, proposal in enumerate(self._proposals(candidate)):
             larger = self._with_line(candidate, proposal) if has_room else None
-            yield from _best_first([larger, self._with_glitch(candidate, proposal)])
+            rippled = None if index else self._with_ripple(candidate, proposal)
+            yield from _best_first([larger, rippled, self._with_glitch(candidate, proposal)])
         if has_room and candidate.noise.serial.gain:
             yield from self._with_split_line(candidate)
 
@@ -150,6 +160,23 @@ class Moves:
         candidate = _best_first([candidate, *others])[0]
         return _best_first([candidate, *self._with_other_shapes(candidate)])[0]
 
+    def _with_ripple(self, candidate: Fit, rival: Proposal) -> Fit | None:
+        """With one more standing wave, whose crests and troughs would otherwise each pass for a resonance."""
+        model = candidate.model
+        if model.ripples.shape[1] >= _MAX_RIPPLES or model.form.degree < 0 or self.lacking(model):
+            return None
+        gain, ripple = ripple_proposal(candidate.reweighted)
+        if gain < _MIN_RIPPLE_SHARE * rival.gain or abs(ripple[..., 1:]).max() > _MAX_RIPPLE:
+            return None
+        larger = dataclasses.replace(model, ripples=np.concatenate([model.ripples, ripple], axis=1))
+        return refitted(larger, candidate)
+
+    def _with_fewer_ripples(self, candidate: Fit) -> Iterator[Fit | None]:
+        model = candidate.model
+        for index in range(model.ripples.shape[1]):
+            smaller = dataclasses.replace(model, ripples=np.delete(model.ripples, index, axis=1))
+            yield refitted_if_promising(smaller, candidate)
+
     def _with_glitch(self, candidate: Fit, proposal: Proposal) -> Fit | None:
         glitches = candidate.model.form.glitches
         if not (self.sweep.options.robust and proposal.is_narrowest):
@@ -170,6 +197,7 @@ class Moves:
     def revisions(self, candidate: Fit) -> Iterator[Fit | None]:
         model = candidate.model
         yield from self._with_fewer_lines(candidate)
+        yield from self._with_fewer_ripples(candidate)
         for changes in (*self.simplifications(model), *self.extensions(model)):
             yield refitted_if_promising(_changed(candidate, **changes), candidate)
         if not model.count:

@@ -15,6 +15,7 @@ from oscjax.signals.multichannel.diagnostics import diagnostics
 from oscjax.signals.multichannel.fields import Named, propagated
 from oscjax.signals.multichannel.uncertainty import coefficients_in, parameters_of, uncertainty_of
 from oscjax.signals.parameters import time_origin
+from oscjax.signals.penalties import frequency_penalty
 from oscjax.signals.sensors.model import SharedModel
 from oscjax.signals.sensors.motion import Motion
 from oscjax.signals.sensors.recording import Recording
@@ -26,6 +27,7 @@ from oscjax.signals.sensors.search import Fit, Selected
 FieldsAt: TypeAlias = Callable[[Float[np.ndarray, "points fitted"]], Named]
 
 _MAX_FLOAT32_CYCLES = 2000  # From t = 0. Beyond them, float32 misplaces a phase by a thousandth of a radian.
+_MIN_PENALTIES = 4.0  # A mode whose χ² in the innovations is below so many times that of a chance peak is faint.
 _MIN_RINGING_CYCLES = 1.0  # A real mode with fewer in the record is more a baseline than an oscillation.
 
 
@@ -73,15 +75,23 @@ def result_of(selected: Selected | RingdownFit, whole: Recording, *, shared: boo
 
 
 def _order(best: Fit | RingdownFit) -> Int[np.ndarray, " modes"]:
-    """By falling energy, with each sensor's over that of its noise. Modes that do not ring come last."""
-    model = best.model
-    parts = (model.contribution(best.projection.coefficients, mode) for mode in range(model.mode_count))
-    energies = np.array([power(part).sum(axis=1) for part in parts]).reshape(model.mode_count, len(model.target))
-    shares = energies @ (1 / (power(best.projection.misfit()).mean(axis=1) + model.channels.floors**2))
-    is_slow = np.zeros(model.mode_count, bool)
-    if isinstance(model, SharedModel) and not model.recording.is_complex:
-        is_slow = model.form.rates[: model.mode_count] < _MIN_RINGING_CYCLES
-    return np.lexsort((-shares, is_slow))
+    """By falling energy, with each sensor's over that of its noise.
+
+    Last come the modes that do not ring, and those that hardly stand out from coloured noise, such as a wander.
+    """
+    projection = best.projection
+    model = projection.model
+    variances = power(projection.misfit()).mean(axis=1) + model.channels.floors**2
+    keys = []
+    for mode in range(model.mode_count):
+        part = model.contribution(projection.coefficients, mode)
+        innovations = best.noise.serial.innovations(best.noise.weighting.mixing @ (part * projection.weights))
+        is_faint = power(innovations).sum() < _MIN_PENALTIES * frequency_penalty(model.recording.times)
+        is_slow = False
+        if isinstance(model, SharedModel) and not model.recording.is_complex:
+            is_slow = model.form.modes[mode].frequency < _MIN_RINGING_CYCLES
+        keys.append((is_slow, is_faint, -power(part).sum(axis=1) @ (1 / variances)))
+    return np.array(sorted(range(len(keys)), key=keys.__getitem__), int)
 
 
 def _with_derived(named: Named) -> Named:

@@ -12,6 +12,8 @@ from oscjax.optimize.channel_noise import real_rows
 from oscjax.signals.evidence import noise_floor, noise_length
 from oscjax.signals.multichannel.candidates import Candidate
 
+_MODE_PARAMETERS = 4  # As for one signal. The penalty allows for the other sensors.
+
 
 def saving(larger: Candidate[Any], smaller: Candidate[Any]) -> float:
     """By how much the residuals of the `larger` model are shorter to describe, in χ², on the samples that it fits."""
@@ -29,5 +31,8 @@ def saving(larger: Candidate[Any], smaller: Candidate[Any]) -> float:
 
 
 def is_evident(larger: Candidate[Any], smaller: Candidate[Any], share: float = 1.0) -> bool:
-    """Whether the `larger` model saves this `share` of its further penalty."""
-    return saving(larger, smaller) > share * (larger.model.penalty - smaller.model.penalty)
+    """Whether the `larger` model saves this `share` of its further penalty, and of its further modes' Occam factors."""
+    saved = saving(larger, smaller)
+    further_modes = max(larger.model.mode_count - smaller.model.mode_count, 0)
+    occam = _MODE_PARAMETERS * further_modes * np.log1p(max(saved, 0))
+    return bool(saved > share * (larger.model.penalty - smaller.model.penalty + occam))

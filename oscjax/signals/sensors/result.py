@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+_MIN_CLUSTER = 3  # Modes that overlap. Two may well be a doublet.
 _BACKBONE_POINTS = 100
 _LOWEST_SHARE = 0.02  # Of a mode's highest amplitude. Below it, dry friction makes the decay rise without bound.
 
@@ -264,6 +265,10 @@ class SharedOscillation(ChannelFit):
                 yield f"Mode {mode + 1} is ambiguous: an alias at frequency {self.alias[mode]:.7g} fits equally well."
             if self.frequency[mode] and np.isclose(self.frequency[mode], self.searched, rtol=1e-12, atol=0).any():
                 yield f"Mode {mode + 1} lies at the edge of the frequency range; the best fit is probably outside it."
+        widths = abs(self.decay) / (2 * np.pi) + 1 / (np.ptp(self.data[0]) if self.data else np.inf)
+        neighbours = (abs(self.frequency - self.frequency[:, None]) < widths + widths[:, None]).sum(axis=1)
+        if (neighbours >= _MIN_CLUSTER).any():
+            yield "Three or more modes overlap. They may be one line of unsteady frequency or decay: try modes=1."
         yield from diagnostics.remarks_on_weak_modes(self, "Mode")
         if not self.converged:
             yield "The fit did not converge."
