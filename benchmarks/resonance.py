@@ -57,7 +57,7 @@ def fit(case, h):
     return oscjax.fit_resonance(case.x, h if len(h) > 1 else h[0], throw=False)
 
 
-def statistics(count=300):
+def statistics(count=200):
     one = NOISE * np.eye(1)
     shared = np.linalg.cholesky(NOISE**2 * (0.1 * np.eye(3) + 0.9))
     trials = {

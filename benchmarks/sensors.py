@@ -30,7 +30,7 @@ def fit(case, y):
     return oscjax.fit(case.x, y, shared=True) if len(y) > 1 else oscjax.fit(case.x, y[0])
 
 
-def statistics(count=300):
+def statistics(count=200):
     four = ringdown(400, 4, [3, 7.5, 20])
     even = NOISE * np.eye(4)
     unequal = NOISE * np.diag([0.1, 0.5, 2, 5])

@@ -128,10 +128,19 @@ def test_a_standing_wave_is_no_resonance(read):
     assert found.ripples.shape == (1, 3) and np.std(found(F) - read(exact)) < 0.4 * found.noise
 
 
-def test_a_peak_of_another_shape_is_one_resonance():
-    found = oscjax.fit_resonance(F, noisy(np.exp(-(((F - 5.001e9) / 1e6) ** 2)), 0.01))
-    assert found.structured and found.frequency == pytest.approx([5.001e9], abs=1e5)
-    assert found.linewidth == pytest.approx([1.67e6], rel=0.5)
+def test_the_skewed_peak_of_a_nonlinear_resonator_is_one_resonance():
+    detuning = np.linspace(-10, 10, 201)
+    power = 1 / (1 + detuning**2)
+    f = 100 * (1 + (detuning + power) / 1000)  # The frequency rises with the power, by half a linewidth at most.
+    found = oscjax.fit_resonance(f, noisy(np.sqrt(power), 0.003), scale="linear")
+    assert found.structured and found.frequency == pytest.approx([100.05], abs=0.06)
+    assert found.quality == pytest.approx([500], rel=0.3)
+
+
+def test_a_gaussian_dip_is_one_resonance():
+    found = oscjax.fit_resonance(F, noisy(1 - 0.5 * 2 ** -((6000 * (F / 5.001e9 - 1)) ** 2), 0.01), scale="power")
+    assert_within_errors(found)
+    assert found.line == "gaussian"
 
 
 def test_glitches_and_stand_ins_are_no_resonances():

@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float, Int
 
 from oscjax.core import precision
 from oscjax.core.arrays import AnyArray, namespace
+from oscjax.core.complex_values import real_columns
 from oscjax.core.measurements import real_array, seconds
 from oscjax.core.records import static
 from oscjax.core.results import Result, in_order
@@ -161,11 +162,8 @@ class ChannelFit(Result):
     def columns_of(self, values: AnyArray, kind: str | None = None) -> dict[str, AnyArray]:
         """Real columns for each sensor's row of `values`, named by their `kind`, or else by the output."""
         kind = kind or ("fit" if self.shared else self.sensors[0])
-        columns: dict[str, AnyArray] = {}
-        for suffix, row in zip(self._suffixes(), np.reshape(values, (len(self.sensors), -1)), strict=True):
-            parts = {"_real": row.real, "_imag": row.imag} if np.iscomplexobj(row) else {"": row}
-            columns |= {f"{kind}{suffix}{part}": column for part, column in parts.items()}
-        return columns
+        rows = np.reshape(values, (len(self.sensors), -1))
+        return real_columns({f"{kind}{suffix}": row for suffix, row in zip(self._suffixes(), rows, strict=True)})
 
     def _suffixes(self) -> list[str]:
         """For the names of each sensor's columns. Sensors of the same name are numbered instead."""

@@ -17,6 +17,7 @@ from oscjax.signals.resonance.sweep import MAX_DEGREE, MAX_RESONANCES, RawSweep,
 from oscjax.signals.traced import is_traced
 
 _MAX_DECIBELS = 400.0  # Larger values are no decibels: no instrument spans 20 decades.
+_NEARLY_LINEAR_DECIBELS = 3.0  # Smaller values fit about as well whether or not they are decibels.
 # Noise does not bring so many values in a row so far below zero, in standard deviations of a difference of two.
 _NEGATIVE_RUN = 4
 _NEGATIVE_DEVIATIONS = 1.5
@@ -129,7 +130,8 @@ def _scales(raw: RawSweep, scale: str | None) -> list[str]:
     is_negative = any(map(_is_clearly_negative, rows))
     if scale is None:
         possible = ["db", "power"] if is_negative else ["linear", "power", "db"]
-        if is_negative and any(_is_clearly_negative(-row) for row in rows):  # As is one output of a lock-in amplifier.
+        has_both_signs = is_negative and any(_is_clearly_negative(-row) for row in rows)
+        if has_both_signs and largest < _NEARLY_LINEAR_DECIBELS:  # Likelier one output of a lock-in amplifier.
             possible = ["power", "db"]
         return [name for name in possible if name != "db" or largest < _MAX_DECIBELS]
     require_choice("scale", scale, ("linear", "db", "power"))
@@ -153,6 +155,8 @@ def _failure(found: Resonance, options: ResonanceOptions) -> str | None:
         cause = "nothing stands out from the noise and a smooth background"
         if len(found.outer_frequency):
             cause = "the response peaks outside that range, or is too broad for it. Widen the sweep"
+        elif found.structured:
+            cause += ". If it holds a peak of another shape than a resonance's, set modes"
         elif found.faults:
             cause += ". Single samples lie far off: if one is a resonance, sweep it more finely"
         return f"There is no resonance from {low:.10g} to {high:.10g}: {cause}."

@@ -7,6 +7,9 @@ its displacement, 1 for its velocity and 2 for its acceleration. Near a sharp re
 By partial fractions, the squared magnitude of a sum of such lines and a constant is a constant plus, for each line,
 (A + C d) ρ^2j / (ρ² + d²). A is the symmetric part and C is Fano's asymmetry, which comes from interference. A sum of
 powers without interference, such as a noise spectrum, has C = 0.
+
+A line that inhomogeneity or an analyser's filter has broadened is Gaussian instead, with the power 2^(-d²) for the
+Lorentzian's d. It has no complex form here.
 """
 
 from typing import NamedTuple
@@ -17,6 +20,8 @@ from jaxtyping import Float
 from oscjax.core.arrays import AnyArray, namespace
 
 LORENTZIAN = "lorentzian"
+GAUSSIAN = "gaussian"
+NARROW_SHAPES = (LORENTZIAN, GAUSSIAN)  # They depend on f - f₀ alone.
 ORDERS = {LORENTZIAN: 0, "displacement": 0, "velocity": 1, "acceleration": 2}
 
 
@@ -24,7 +29,7 @@ class Lines(NamedTuple):
     """Some resonances at some frequencies. The arrays broadcast, and are in any one unit.
 
     Attributes:
-        shape: A key of `ORDERS`.
+        shape: `GAUSSIAN`, or a key of `ORDERS`.
         offset: f - f₀.
         natural: The undamped frequency f₀.
         half_width: f₀ / 2Q.
@@ -36,7 +41,7 @@ class Lines(NamedTuple):
     half_width: AnyArray
 
     def _ratio_and_detuning(self) -> tuple[AnyArray, AnyArray]:
-        if self.shape == LORENTZIAN:
+        if self.shape in NARROW_SHAPES:
             return 1.0, self.offset / self.half_width
         ratio = 1 + self.offset / self.natural
         return ratio, self.offset * (1 + ratio) / (2 * self.half_width)
@@ -49,7 +54,10 @@ class Lines(NamedTuple):
     def powers(self) -> AnyArray:
         """The symmetric and the asymmetric part of their squared magnitudes, along a new first axis."""
         ratio, detuning = self._ratio_and_detuning()
-        symmetric = ratio ** (2 * ORDERS[self.shape]) / (ratio**2 + detuning**2)
+        if self.shape == GAUSSIAN:
+            symmetric = 2.0 ** -(detuning**2)
+        else:
+            symmetric = ratio ** (2 * ORDERS[self.shape]) / (ratio**2 + detuning**2)
         return namespace(symmetric).stack([symmetric, detuning * symmetric])
 
     def _logarithmic_slopes(self) -> tuple[np.ndarray, np.ndarray]:
@@ -57,6 +65,8 @@ class Lines(NamedTuple):
         ratio, detuning = self._ratio_and_detuning()
         of_log_ratio = 0.0 if self.shape == LORENTZIAN else -1 / self.natural
         of_detuning = np.stack(np.broadcast_arrays(-(1 + ratio**2) / (2 * self.half_width), -detuning))
+        if self.shape == GAUSSIAN:
+            return -np.log(2) * detuning * of_detuning, of_detuning
         of_log_line = -1j * of_detuning
         of_log_line[0] -= ratio * of_log_ratio
         of_log_line /= ratio + 1j * detuning

@@ -17,7 +17,15 @@ from oscjax.optimize.separable import Rates, best_coefficients, combination
 from oscjax.signals.multichannel.candidates import Coefficients, Projection, widened
 from oscjax.signals.multichannel.channels import Channels
 from oscjax.signals.penalties import outlier_threshold, parameter_penalty
-from oscjax.signals.resonance.lines import LORENTZIAN, Lines, ripple_exponent, ripple_waves, signed_root
+from oscjax.signals.resonance.lines import (
+    GAUSSIAN,
+    LORENTZIAN,
+    NARROW_SHAPES,
+    Lines,
+    ripple_exponent,
+    ripple_waves,
+    signed_root,
+)
 from oscjax.signals.resonance.sweep import Sweep
 
 BROAD_HALF_WIDTH = 0.2  # In u. A broader line resembles a polynomial.
@@ -105,7 +113,7 @@ class ResonanceModel:
     def is_resonant(self) -> Bool[np.ndarray, " lines"]:
         """The lines that peak inside the sweep. The rest are background, as is one wider than it beside a narrower."""
         positions, half_widths = self.poles[0], np.exp(self.poles[1])
-        is_overdamped = (self.form.shape != LORENTZIAN) & (half_widths > positions + self.sweep.carrier)
+        is_overdamped = (self.form.shape not in NARROW_SHAPES) & (half_widths > positions + self.sweep.carrier)
         peaks = (abs(positions) <= 1) & (half_widths < _MAX_RESONANT_HALF_WIDTH) & ~is_overdamped
         return peaks & (half_widths <= max(half_widths[peaks].min(initial=np.inf), 1))
 
@@ -135,7 +143,7 @@ class ResonanceModel:
     @property
     def limits(self) -> tuple[Rates, Rates]:
         lowest = -_MAX_POSITION
-        if self.form.shape != LORENTZIAN:
+        if self.form.shape not in NARROW_SHAPES:
             lowest = max(lowest, _MIN_NATURAL - self.sweep.carrier)
         log_widths = np.log([_MIN_HALF_WIDTH * self.sweep.finest_step, _MAX_HALF_WIDTH])
         ranges = np.array([(lowest, _MAX_POSITION), log_widths, (-np.inf, np.inf)])
@@ -270,7 +278,9 @@ class ResonanceModel:
         penalty = self.count * self.line_penalty + (form.degree + 1 + form.raised) * widened(for_one, 1, width)
         penalty += len(form.glitches) * widened(outlier_threshold(self.channels.size) ** 2, 1, width)
         penalty += for_one * int(self.is_unresolved.sum())  # Other things being equal, such a line is a glitch.
-        if form.shape != LORENTZIAN:  # A Lorentzian is the likelier shape only in a narrow sweep.
+        if form.shape == GAUSSIAN:
+            penalty += for_one
+        elif form.shape != LORENTZIAN:  # A Lorentzian is the likelier shape only in a narrow sweep.
             is_wide = self.sweep.carrier < _WIDE_SWEEP
             penalty += -for_one * bool(self.count) if is_wide else 2 * math.log(self.sweep.carrier / _WIDE_SWEEP)
         penalty += self.ripples.size // 3 * self.line_penalty  # The rate of each was picked from as many.

@@ -9,7 +9,7 @@ from oscjax.signals.multichannel.candidates import FINAL, even_weighting, fitted
 from oscjax.signals.multichannel.stepwise import is_better, revised, stepwise
 from oscjax.signals.penalties import parameter_penalty
 from oscjax.signals.resonance.model import background_model
-from oscjax.signals.resonance.peaks import with_one_line_for_each_peak
+from oscjax.signals.resonance.peaks import imitating_lines, with_one_line_for_each_peak
 from oscjax.signals.resonance.search import Fit, Moves, select_model
 from oscjax.signals.resonance.sweep import RawSweep, ResonanceOptions, Sweep, sweep_of
 
@@ -41,8 +41,13 @@ def select_reading(raw: RawSweep, scales: list[str], options: ResonanceOptions) 
             best = other
         scores[scale] = _score(other)
     rivals = [scale for scale in scores if scale != best.model.sweep.scale and scores[scale] < _score(best) + margin]
-    if options.modes is None:
-        best = with_one_line_for_each_peak(best)
+    if options.modes is None and (imitating_lines(best).any() or not best.model.is_resonant.any()):
+        # A peak that falls to zero faster than any line defeats a magnitude, whose root has a cusp there.
+        may_be_power = "power" in scales and best.model.sweep.scale == "linear" and best.model.count == 0
+        start = select_model(sweep_of(raw, "power", options)) if may_be_power and best.noise.serial.gain else best
+        single = with_one_line_for_each_peak(start)
+        if single is not start or single.model.is_resonant.any() > best.model.is_resonant.any():
+            return Reading(single, ())
     return Reading(fitted(best.reweighted, FINAL), tuple(rivals))
 
 

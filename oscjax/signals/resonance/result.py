@@ -13,7 +13,7 @@ from oscjax.core.records import Record, static
 from oscjax.signals.multichannel import diagnostics
 from oscjax.signals.multichannel.result import ChannelFit
 from oscjax.signals.resonance import figures
-from oscjax.signals.resonance.lines import LORENTZIAN, Lines, ripple_exponent, signed_root
+from oscjax.signals.resonance.lines import NARROW_SHAPES, Lines, ripple_exponent, signed_root
 from oscjax.signals.resonance.sweep import NEPERS_PER_DECIBEL
 
 if TYPE_CHECKING:
@@ -228,7 +228,9 @@ class Resonance(ChannelFit):
 
     def _model_line(self) -> str:
         terms = int(np.any(np.atleast_2d(self.background), axis=0).sum())
-        parts = ["Lorentzian lines" if self.line == LORENTZIAN else f"the lines of an oscillator's {self.line}"]
+        parts = [
+            f"{self.line.title()} lines" if self.line in NARROW_SHAPES else f"the lines of an oscillator's {self.line}"
+        ]
         parts.append({0: "no background", 1: "a constant background"}.get(terms, f"a background of degree {terms - 1}"))
         if self.scale != "complex" and self.shapes.imag.any():
             parts.append("Fano's asymmetry")
@@ -253,8 +255,8 @@ class Resonance(ChannelFit):
     def _remarks(self) -> Iterator[str]:
         for mode in np.flatnonzero(~(self.stderr.linewidth < _POORLY_DETERMINED * self.linewidth)):
             yield f"The Q of resonance {mode + 1} is poorly determined. More samples across it would help."
-        for mode in np.flatnonzero(np.diff(self.frequency) < (self.linewidth[1:] + self.linewidth[:-1]) / 4):
-            yield f"Resonances {mode + 1} and {mode + 2} form one peak. If it is one skewed line, set modes."
+        for mode in np.flatnonzero(np.diff(self.frequency) < (self.linewidth[1:] + self.linewidth[:-1]) / 2):
+            yield f"Resonances {mode + 1} and {mode + 2} overlap. If they are one line of another shape, set modes."
         if self.rival_scales:
             readings = " or ".join(_READINGS[scale] for scale in self.rival_scales)
             yield f"Read as {readings}, the values fit about as well, but Q may differ. If they are, set the scale."

@@ -17,7 +17,7 @@ from oscjax.signals.multichannel.candidates import (
     refitted_if_promising,
 )
 from oscjax.signals.multichannel.stepwise import stepwise
-from oscjax.signals.resonance.lines import ORDERS
+from oscjax.signals.resonance.lines import GAUSSIAN, LORENTZIAN, ORDERS
 from oscjax.signals.resonance.model import BROAD_HALF_WIDTH, Form, ResonanceModel, background_model
 from oscjax.signals.resonance.proposals import (
     Proposal,
@@ -93,7 +93,7 @@ class Moves:
         most = self.sweep.options.modes or MAX_CHOSEN_RESONANCES
         has_room = model.is_resonant.sum() < most and model.count < most + _MAX_BACKGROUND_LINES
         if self.is_complex and not model.count:
-            yield from _best_first(self._first_lines(candidate))
+            yield from self._first_lines(candidate)
         for index, proposal in enumerate(self._proposals(candidate)):
             larger = self._with_line(candidate, proposal) if has_room else None
             rippled = None if index else self._with_ripple(candidate, proposal)
@@ -128,8 +128,20 @@ class Moves:
         is_needed = self.lacking(model) or candidate.noise.serial.gain
         return self._tuned((refitted if is_needed else refitted_if_promising)(larger, candidate))
 
-    def _first_lines(self, candidate: Fit) -> Iterator[Fit | None]:
-        """For complex values, the first line also settles which way the phase turns, and whether there is a delay."""
+    def _first_lines(self, candidate: Fit) -> list[Fit]:
+        """For complex values, the first line also settles which way the phase turns, and whether there is a delay.
+
+        Once one start has left white residuals, the others are refined only if they promise to beat it.
+        """
+        weighting = candidate.noise.weighting
+        fits: list[Fit] = []
+        for start in sorted(self._first_starts(candidate), key=lambda start: project(start, weighting).cost):
+            is_settled = fits and not fits[0].noise.serial.gain
+            found = refitted_if_promising(start, fits[0]) if is_settled else refitted(start, candidate)
+            fits = _best_first([*fits, self._tuned(found)])
+        return fits
+
+    def _first_starts(self, candidate: Fit) -> Iterator[ResonanceModel]:
         model = candidate.model
         weighting = candidate.noise.weighting
         backgrounds = [] if self.sweep.options.delay else [_changed(candidate, delayed=False)]
@@ -142,9 +154,10 @@ class Moves:
                 best = max(line_proposals(projection, weighting.mixing, sign), key=lambda proposal: proposal.gain)
                 start = background.changed(None, best.pole, sign=sign, degree=min(model.form.degree, self.degrees[-1]))
                 starts.append(with_best_delays(start, projection.weights) if start.form.delayed else start)
-            if not background.form.delayed:  # A delay can make up for the wrong sign at first.
-                starts = [min(starts, key=lambda start: project(start, weighting).cost)]
-            yield from (self._tuned(refitted(start, candidate)) for start in starts)
+            if background.form.delayed:  # A delay can make up for the wrong sign at first.
+                yield from starts
+            else:
+                yield min(starts, key=lambda start: project(start, weighting).cost)
 
     def _tuned(self, candidate: Fit | None) -> Fit | None:
         """With the best shape of line. A wrong one would call for further lines to make up for it."""
@@ -156,6 +169,10 @@ class Moves:
             variants.append({"asymmetric": True})
         if self.may_be_raised and not form.raised and candidate.noise.serial.gain:
             variants.append({"degree": -1, "raised": True})
+        if form.shape == GAUSSIAN:
+            variants.append({"shape": LORENTZIAN})
+        elif not self.is_complex and candidate.noise.serial.gain:
+            variants.append({"shape": GAUSSIAN, "asymmetric": False})
         others = [refitted_if_promising(_changed(candidate, **changes), candidate) for changes in variants]
         candidate = _best_first([candidate, *others])[0]
         return _best_first([candidate, *self._with_other_shapes(candidate)])[0]
