@@ -12,6 +12,8 @@ NAMES = (
     "pinn",
     "pinn_steps",
     "fit",
+    "sensors",
+    "resonance",
     "approximate",
     "identify",
     "surrogate",

@@ -8,6 +8,7 @@ import numpy as np
 from oscjax.signals.multichannel.candidates import FINAL, even_weighting, fitted, project
 from oscjax.signals.multichannel.stepwise import is_better, revised, stepwise
 from oscjax.signals.penalties import parameter_penalty
+from oscjax.signals.resonance.lines import GAUSSIAN
 from oscjax.signals.resonance.model import background_model
 from oscjax.signals.resonance.peaks import imitating_lines, with_one_line_for_each_peak
 from oscjax.signals.resonance.search import Fit, Moves, select_model
@@ -30,14 +31,16 @@ def select_reading(raw: RawSweep, scales: list[str], options: ResonanceOptions) 
     scores = {scales[0]: _score(best)}
     for scale in scales[1:] if best.model.count else ():
         sweep = sweep_of(raw, scale, options)
+        # The square of a Gaussian is one too. Its width is usually meant of the values as they are.
+        handicap = -margin if best.model.form.shape == GAUSSIAN and scale == "power" else margin
         other = _reread(best, sweep)
-        if _score(other) - other.model.penalty + other.model.line_penalty + margin < _score(best):
+        if _score(other) - other.model.penalty + other.model.line_penalty + handicap < _score(best):
             other = revised(other, Moves(sweep))  # It needs one line, but may do without any other term.
-        if _score(other) + margin < _score(best):
+        if _score(other) + handicap < _score(best):
             other = stepwise(other, Moves(sweep))
         if _is_doubtful(best) and (_is_doubtful(other) or _score(other) > _score(best)):
             other = min(other, select_model(sweep), key=_score)
-        if _score(other) + margin < _score(best):
+        if _score(other) + handicap < _score(best):
             best = other
         scores[scale] = _score(other)
     rivals = [scale for scale in scores if scale != best.model.sweep.scale and scores[scale] < _score(best) + margin]
