@@ -51,13 +51,13 @@ class Corrected(Record):
 
     Attributes:
         loss, weights: They give u.
-        direction: e is u's derivative along this,
+        direction: e is u's derivative along this, if it is not None,
         amplitudes: plus the sines with these amplitudes.
     """
 
     loss: Loss
     weights: Weights
-    direction: Weights
+    direction: Weights | None
     amplitudes: Float[AnyArray, "sines unknowns"]
 
     @classmethod
@@ -76,8 +76,11 @@ class Corrected(Record):
         def of_weights(weights: Weights) -> list[jax.Array]:
             return operator.term_values(self.loss.function(weights), point)
 
-        values, changes = jax.jvp(of_weights, (self.weights,), (self.direction,))
-        totals = [value + change for value, change in zip(values, changes, strict=True)]
+        if self.direction is None:
+            totals = of_weights(self.weights)
+        else:
+            values, changes = jax.jvp(of_weights, (self.weights,), (self.direction,))
+            totals = [value + change for value, change in zip(values, changes, strict=True)]
         count = len(self.amplitudes)
         if count:
             for index, term in enumerate(operator.terms):
@@ -141,13 +144,13 @@ def estimate(
     loss = _anchored(loss, weights)
 
     def corrected(coefficients: jax.Array) -> Corrected:
-        direction = unravel(jnp.zeros_like(flat).at[columns].set(coefficients[: len(columns)]))
+        direction = unravel(jnp.zeros_like(flat).at[columns].set(coefficients[: len(columns)])) if tangents else None
         amplitudes = coefficients[len(columns) :].reshape(sines, len(loss.unknowns))
         return Corrected.by_nothing(loss, weights).replace(direction=direction, amplitudes=amplitudes)
 
     def mean_residual(coefficients: jax.Array) -> Scalar:
         function = corrected(coefficients)
-        params = loss.arguments(jax.tree.map(jnp.add, weights, function.direction))
+        params = loss.arguments(jax.tree.map(jnp.add, weights, function.direction) if tangents else weights)
         return abs(flat_rows([group.residuals(function, params) for group in loss.groups(held_out)])).mean()
 
     def values(coefficients: jax.Array) -> jax.Array:

@@ -9,7 +9,7 @@ import numpy as np
 
 from oscjax.core import precision
 from oscjax.core.arrays import PyTree, namespace
-from oscjax.core.compiling import bounded_jit
+from oscjax.core.compiling import jit_for_host
 from oscjax.equations.analysis.structure import face_axis, fixed_coordinates
 from oscjax.pinn.conditions import state_terms
 from oscjax.pinn.losses import Handover, Loss
@@ -119,13 +119,16 @@ def with_residual(solution: PinnSolution, whole: Loss) -> PinnSolution:
     shown = np.stack(shown_points(whole.bounds, whole.time), axis=-1)
     with precision.float64():
         params = whole.arguments({"constants": {}})
-        residual = _residual(whole.equation, solution, params, shown.reshape(-1, len(whole.axes)))
+        residual_of = _residual if precision.tracing() else _residual_once
+        residual = residual_of(whole.equation, solution, params, shown.reshape(-1, len(whole.axes)))
         return solution.replace(residual=precision.on_host(residual).reshape(*shown.shape[:-1], -1))
 
 
-@bounded_jit
 def _residual(equation: DifferentialOperator, solution: PinnSolution, params: PyTree, points: jax.Array) -> jax.Array:
     def function(*point: jax.Array) -> jax.Array:
         return jnp.atleast_1d(solution.at(jnp.stack(point)))
 
     return jax.vmap(lambda point: equation(function, point, params))(points)
+
+
+_residual_once = jit_for_host(_residual, effort=0)  # It is run on few points, so compiling is nearly all of its time.
