@@ -16,9 +16,10 @@ from oscjax.solvers.ivp.explicit import dop853, error_norm, rounding
 from oscjax.solvers.ivp.explicit.field import POINTS, Entries, Field, State, Times, Values
 from oscjax.solvers.ivp.explicit.method import Marching, Method, Trial
 
-# The solution's error is taken for the difference over this. At these long steps the true factor is seldom 255.
+# The solution's error is taken for the difference over this. At these long steps the true factor is seldom 255,
+# and the errors of the coarse steps may happen to cancel where those of the halves do not.
 # Where the solution is not smooth, halving may gain next to nothing. So the error of any one step counts in full.
-_LEAST_GAIN = 24.0
+_LEAST_GAIN = 8.0
 _COARSE_TOL = 2.0  # Times the usual tolerance of a step.
 _THIRD_ORDER_WEIGHT = 0.01  # Of the square of that estimate, as in Hairer's code.
 
