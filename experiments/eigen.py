@@ -21,9 +21,9 @@ class Settings:
     equation: str = setting(help="""One equation for each unknown, separated by ';': "EI*y'''' = m*w^2*y".""")
     conditions: str = setting("", """Boundary conditions, separated by ';': "y(0) = 0; y'(1) = 0".""")
     domain: dict[str, OpenRange] = setting({}, 'The range of each axis: "x=0:1; y=0:2", or "x=-inf:inf".')
-    params: dict[str, float | str] = setting({}, 'The values of named parameters, real or complex: "k=4; n=1.5+0.1i".')
+    params: dict[str, float | complex] = setting({}, 'The values of named parameters: "k=4; n=1.5+0.1i".')
     count: int | None = setting(None, "How many values. Default: 6, or all if there are fewer.")
-    near: float | str | None = setting(None, "Asks for the values nearest to this one: 40, or 0.2+0.1i.")
+    near: float | complex | None = setting(None, "Asks for the values nearest to this one: 40, or 0.2+0.1i.")
     eigenvalue: str | None = setting(None, "The eigenvalue's name, if --params gives it a value too.")
     tol: float = setting(1e-8, "The largest relative error of any value.")
     guess: str | None = setting(None, "Picks one of several equilibria: a value for each unknown, separated by ';'.")
@@ -35,9 +35,9 @@ def run(settings: Settings) -> oscjax.Attempt:
         settings.equation,
         settings.conditions or None,
         settings.domain or None,
-        {name: _number(value) for name, value in settings.params.items()},
+        settings.params,
         count=settings.count,
-        near=None if settings.near is None else _number(settings.near),
+        near=settings.near,
         eigenvalue=settings.eigenvalue,
         tol=settings.tol,
         guess=settings.guess,
@@ -49,16 +49,6 @@ def _constant(text: str) -> float:
 
     with jax.enable_x64(True):
         return float(oscjax.formula(text, ["x"])(math.nan))
-
-
-def _number(value: float | str) -> complex:
-    """A flag's number is real, so a complex one arrives as text."""
-    if not isinstance(value, str):
-        return value
-    try:
-        return complex(value.replace(" ", "").replace("*i", "j").replace("i", "j"))
-    except ValueError:
-        raise ValueError(f"Expected a number such as 2.5 or 1.5+0.1i, but found {value!r}.") from None
 
 
 def report(settings: Settings, result: oscjax.Attempt) -> oscjax.Report:

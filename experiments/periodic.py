@@ -17,7 +17,7 @@ class Settings:
     equation: str = setting(
         help="""One equation in the time t for each unknown, separated by ';': "x' = v; v' = -x"."""
     )
-    params: dict[str, float] = setting({}, 'The values of named parameters: "k=4; c=0.1".')
+    params: dict[str, float | complex] = setting({}, 'The values of named parameters: "k=4; c=0.1".')
     period: str | None = setting(None, 'For a driven equation, the period of its forcing or a multiple: "2*pi/w".')
     guess: dict[str, float] | str | None = setting(None, """Picks the orbit near a state, "y=2; y'=0", or a formula.""")
     tol: float = setting(1e-8, "The largest error, relative to each unknown's size and to the period.")
@@ -37,7 +37,7 @@ def report(settings: Settings, result: oscjax.Attempt) -> oscjax.Report:
         | {"maximum": dict(zip(orbit.names, orbit.maximum, strict=True)), "multiplier_moduli": abs(multipliers)},
         tables={
             "orbit": orbit.table,
-            "multipliers": {"real": multipliers.real, "imaginary": multipliers.imag, "modulus": abs(multipliers)},
+            "multipliers": {"real": multipliers.real, "imag": multipliers.imag, "modulus": abs(multipliers)},
         },
         figures={"orbit": orbit.plot},
         models={"result": orbit},

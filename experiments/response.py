@@ -17,7 +17,9 @@ class Settings:
     equation: str = setting(
         help="""One equation in the time t for each unknown, separated by ';': "x' = v; v' = -x"."""
     )
-    params: dict[str, float | Range] = setting(help='The parameters, one of them with a range: "c=0.1; w=0.5:2".')
+    params: dict[str, float | complex | Range] = setting(
+        help='The parameters, one of them with a range: "c=0.1; w=0.5:2".'
+    )
     period: str | None = setting(None, 'For a driven equation, the period of its forcing or a multiple: "2*pi/w".')
     guess: dict[str, float] | str | None = setting(None, 'Starts only from the solution near a state, such as "y=2".')
     follow: tuple[str, ...] = setting(

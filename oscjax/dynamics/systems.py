@@ -5,6 +5,7 @@ States and jets are those of `equations.analysis.system`. Everything here is cal
 
 import dataclasses
 import functools
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -12,18 +13,22 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from oscjax.core.arrays import AnyArray, Parameters, Scalar, finite_or_zero
+from oscjax.core.arrays import EPS, AnyArray, Parameters, Scalar, finite_or_zero
 from oscjax.core.compiling import jit_for_host
+from oscjax.core.results import Result
+from oscjax.equations.analysis.complex_unknowns import with_real_unknowns
 from oscjax.equations.analysis.forms import as_problem, form_of
 from oscjax.equations.analysis.instrumented import Instrumented, evaluate_instrumented, switches_of
 from oscjax.equations.analysis.jacobians import state_matrices
 from oscjax.equations.analysis.screening import require_understood
 from oscjax.equations.analysis.system import Jet, System, state_indices, system_of
+from oscjax.equations.guess import function_of_parts
 from oscjax.equations.problem import Problem, Statements
 from oscjax.equations.settling import settled
 from oscjax.solvers import in_batches
 
 _TIME_DOMAIN = {"t": (0.0, 1.0)}  # A `Problem` must have a range, which nothing here reads.
+_NUDGE = 1e-100  # Moves a zero off a singular point, by a distance whose square does not underflow.
 
 
 class Slopes(NamedTuple):
@@ -47,7 +52,7 @@ class DynamicalSystem:
     """Equations of motion.
 
     Attributes:
-        problem: As it was stated, with the parameters' first values.
+        problem: As it was stated, but with two unknowns for each complex one. It has the parameters' first values.
         system: The equations, with their present values.
         varied: The name of the parameter by which they are differentiated, if there is one.
     """
@@ -103,7 +108,22 @@ class DynamicalSystem:
         jets: Float[np.ndarray, "*points rows unknowns"],
         modes: Float[np.ndarray, "*points switches"] | float = np.nan,
     ) -> Linearization:
-        """The equations with their switches held in `modes`. One whose mode is NaN takes its own."""
+        """The equations with their switches held in `modes`. One whose mode is NaN takes its own.
+
+        Automatic differentiation gives NaN for zero times infinity, as in x*sqrt(x^2 + y^2) at the origin. There the
+        slopes are those at a point right beside it. Any that are still not finite count as zero.
+        """
+        at = self._linearized(times, jets, modes)
+        by_jet = at.residuals.by_jet
+        if np.isfinite(by_jet).all():
+            return at
+        is_indeterminate = np.isnan(by_jet) & np.isfinite(at.values.residual)[..., None, None]
+        if is_indeterminate.any():
+            beside = self._linearized(times, jets * (1 + EPS) + _NUDGE, at.values.modes)
+            by_jet = np.where(is_indeterminate, beside.residuals.by_jet, by_jet)
+        return at._replace(residuals=at.residuals._replace(by_jet=finite_or_zero(by_jet)))
+
+    def _linearized(self, times: np.ndarray | float, jets: np.ndarray, modes: np.ndarray | float) -> Linearization:
         shape = jets.shape[:-2]
         all_times = np.broadcast_to(np.asarray(times, float), shape)
         all_modes = np.broadcast_to(modes, (*shape, self.switch_count))
@@ -135,12 +155,21 @@ def time_problem(equation: Statements | Problem, params: Parameters | None) -> P
 
 def dynamical_system(problem: Problem, varied: str | None = None) -> DynamicalSystem:
     """Analyses a `time_problem`. Raises `ValueError` if it is badly stated."""
+    problem = with_real_unknowns(problem)
     form = form_of(problem)
     require_understood(form)
     system = system_of(form)
     if not any(system.orders):
         raise ValueError("The equation has no derivative of any unknown.")
     return DynamicalSystem(problem, system, varied)
+
+
+def guess_for(model: DynamicalSystem, stated: Problem, guess: Any) -> Any:
+    """A user's guess for the `stated` unknowns as one for the model's, which are their parts if they are complex."""
+    names_parts = isinstance(guess, Mapping) and not guess.keys() <= set(stated.unknowns)
+    if guess is None or stated.unknowns == model.problem.unknowns or names_parts or isinstance(guess, Result):
+        return guess
+    return function_of_parts(guess, stated, model.problem)
 
 
 def _with_parameter(system: System, name: str, value: Scalar) -> System:
@@ -161,6 +190,7 @@ def _linearize_point(varied: str | None, system: System, t: Scalar, jet: Jet, he
         by_parameter = moved(system.params[varied])
 
     residuals, events = jax.tree.map(finite_or_zero, list(map(Slopes, by_jet, by_time, by_parameter)))
+    residuals = residuals._replace(by_jet=by_jet[0])  # `DynamicalSystem.linearize` deals with what is not finite.
     return Linearization(evaluate_instrumented(system, t, jet, abs(jet), modes), residuals, events)
 
 

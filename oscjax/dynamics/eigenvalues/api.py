@@ -17,7 +17,7 @@ from oscjax.dynamics.eigenvalues.jobs import Job, Request
 from oscjax.dynamics.eigenvalues.result import Eigenmodes
 from oscjax.dynamics.eigenvalues.statement import eigen_problem, statements_of
 from oscjax.dynamics.eigenvalues.tracing import solve_traced
-from oscjax.dynamics.systems import dynamical_system, time_problem
+from oscjax.dynamics.systems import dynamical_system, guess_for, time_problem
 from oscjax.equations.analysis.forms import parameters_of, require_parameters_used
 from oscjax.equations.problem import Problem, Statements, require_not_hybrid
 
@@ -103,7 +103,8 @@ def _job(
             raise ValueError("A problem with conditions or an eigenvalue needs a domain, such as {'x': (0, 1)}.")
         problem = time_problem(equation, params)
         require_parameters_used(problem, guess=guess)
-        return EquilibriumJob(dynamical_system(problem), guess, request)
+        model = dynamical_system(problem)
+        return EquilibriumJob(model, guess_for(model, problem, guess), request)
 
     if guess is not None:
         raise ValueError("guess picks an equilibrium, so it has no use with a domain. To pick eigenvalues, give near.")

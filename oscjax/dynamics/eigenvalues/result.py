@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float, Inexact
 
 from oscjax.core import precision
 from oscjax.core.arrays import AnyArray, Flag, Scalar, namespace
+from oscjax.core.complex_values import real_columns
 from oscjax.core.formatting import complex_text, counted
 from oscjax.core.records import static
 from oscjax.core.results import Result, in_order
@@ -156,11 +157,7 @@ class Eigenmodes(Result):
             columns = dict(zip(self.inputs, map(np.ravel, np.meshgrid(*lines, indexing="ij")), strict=True))
             values = self(*columns.values())
             shapes = dict(zip(self.output_names(), values.reshape(len(values), -1).T, strict=True))
-        for name, shape in shapes.items():
-            columns |= (
-                {f"{name}_real": shape.real, f"{name}_imag": shape.imag} if np.iscomplexobj(shape) else {name: shape}
-            )
-        return columns
+        return columns | real_columns(shapes)
 
     def plot(self) -> "Figure":
         self._require_shapes()

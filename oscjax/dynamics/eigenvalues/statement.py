@@ -17,17 +17,17 @@ from oscjax.core.arrays import Parameters, Scalar
 from oscjax.core.checks import nearest, open_range
 from oscjax.equations.analysis import linear_coefficients as linear
 from oscjax.equations.analysis.array_unknowns import with_scalar_unknowns
+from oscjax.equations.analysis.complex_unknowns import imaginary_part, real_parameters, whole_parameters
 from oscjax.equations.analysis.forms import Form, Relation, form_of, parameters_of
 from oscjax.equations.analysis.infinity import stand_in_bounds, truncated
 from oscjax.equations.analysis.pointwise import Values
 from oscjax.equations.analysis.screening import require_understood
-from oscjax.equations.problem import Problem, RecordedParams, Statements, require_known_parameters
+from oscjax.equations.problem import Problem, Statements, complex_names, require_known_parameters
 from oscjax.equations.settling import hidden_factors, settled
 from oscjax.equations.text import Relations
-from oscjax.equations.vocabulary import INFINITIES
+from oscjax.equations.vocabulary import IMAGINARY_UNITS, INFINITIES
 from oscjax.solvers.pde import MAX_AXES
 
-_IMAGINARY_UNITS = ("i", "j")
 _GENERIC_EIGENVALUE = 0.7371  # For the analyses that need some value. No coefficient has a pole at it by chance.
 
 
@@ -101,11 +101,6 @@ class EigenProblem:
         return by_power[..., :-1]
 
 
-def imaginary_part(name: str) -> str:
-    """The name of the real parameter that holds the imaginary part of a complex one."""
-    return f"imag({name})"
-
-
 def eigen_problem(
     equation: Statements,
     conditions: Statements | None,
@@ -147,7 +142,7 @@ def _understood(problem: Problem, eigenvalue: str | None) -> tuple[Statements, S
     Text stays as it is if that would leave no name to be the eigenvalue.
     """
     kept = [*hidden_factors(problem), *([eigenvalue] if eigenvalue else [])]
-    special = set(_IMAGINARY_UNITS)
+    special = set(IMAGINARY_UNITS)
     free = {name for name in _text_parameters(problem) if name not in problem.params} - special
     if kept or len(free) > 1:
         taken = {*problem.unknowns, *problem.axes}
@@ -177,7 +172,7 @@ def _eigenvalue_name(free: Sequence[str], chosen: str | None) -> str:
             "Every name has a value, so none is the eigenvalue. Leave it out of params, or name it with eigenvalue=. "
             "For the exponents about an equilibrium, give no domain and no conditions."
         )
-    candidates = [name for name in free if name not in _IMAGINARY_UNITS or name == chosen] or list(free)
+    candidates = [name for name in free if name not in IMAGINARY_UNITS or name == chosen] or list(free)
     if len(candidates) > 1:
         raise ValueError(
             f"{', '.join(candidates)} have no value, but only one of them can be the eigenvalue. "
@@ -225,18 +220,10 @@ def _with_real_parameters(
     params: Parameters,
 ) -> Problem:
     """Its functions are still the user's."""
-    reals = dict(params)
-    for name in _complex_names(params):
-        reals[name] = np.real(params[name])
-        reals[imaginary_part(name)] = np.imag(params[name])
-    problem = Problem(equation, conditions, ranges, reals, unknowns)
+    problem = Problem(equation, conditions, ranges, real_parameters(params), unknowns)
     if not (_text_parameters(problem) - set(params)).isdisjoint(INFINITIES):
         raise ValueError("A coefficient cannot be inf. For an infinite wall, end the domain there, with y = 0.")
     return problem
-
-
-def _complex_names(params: Parameters) -> frozenset[str]:
-    return frozenset(name for name, value in params.items() if np.iscomplexobj(value))
 
 
 def _real_problem(
@@ -248,29 +235,21 @@ def _real_problem(
 ) -> Problem:
     """A problem that the analysis can take. Real text needs nothing more, and so is analysed only once."""
     problem = with_scalar_unknowns(_with_real_parameters(equation, conditions, ranges, unknowns, params))
-    complex_names = _complex_names(params)
+    names = complex_names(params)
     functions = {"equation": problem.equation, "conditions": problem.conditions}
     adapted = {
-        part: _adapted(function, complex_names)
+        part: _adapted(function, names)
         for part, function in functions.items()
-        if complex_names or not isinstance(function, Relations)
+        if names or not isinstance(function, Relations)
     }
     return problem.replace(**adapted) if adapted else problem
 
 
-def _adapted(function: Callable[..., Any], complex_names: frozenset[str]) -> Callable[..., Any]:
-    """`function` with real parameters and real residuals."""
+def _adapted(function: Callable[..., Any], names: frozenset[str]) -> Callable[..., Any]:
+    """`function` with real parameters for the complex `names`, and with real residuals."""
 
     def adapted(*args: Any) -> list[Scalar]:
         *fields_and_coordinates, reals = args
-        params = RecordedParams(reals, functools.partial(_whole_value, reals, complex_names))
-        return linear.real_parts(function(*fields_and_coordinates, params))
+        return linear.real_parts(function(*fields_and_coordinates, whole_parameters(reals, names)))
 
     return adapted
-
-
-def _whole_value(reals: Parameters, complex_names: frozenset[str], name: str) -> Any:
-    if name not in complex_names:
-        return reals[name]
-    value = reals[name] + 1j * reals[imaginary_part(name)]
-    return complex(value) if isinstance(value, np.generic) else value  # Text would make a NumPy number real.

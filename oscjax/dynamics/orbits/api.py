@@ -16,7 +16,7 @@ from oscjax.dynamics.orbits.problem import CycleProblem, Period, cycle_problem, 
 from oscjax.dynamics.orbits.reporting import FOLLOWABLE, response_curve
 from oscjax.dynamics.orbits.search import find_orbit
 from oscjax.dynamics.orbits.seeds import grown_from_guess, grown_without_guess
-from oscjax.dynamics.systems import dynamical_system, time_problem
+from oscjax.dynamics.systems import dynamical_system, guess_for, time_problem
 from oscjax.equations.analysis.forms import require_parameters_used
 from oscjax.equations.problem import Problem, Statements
 
@@ -59,8 +59,10 @@ def periodic(
     with on_host("periodic"):
         stated = time_problem(equation, params)
         require_parameters_used(stated, guess=[guess, period])
-        problem = cycle_problem(dynamical_system(stated), period, tol, [0.0])
-        found = find_orbit(problem, 0.0, None if guess is None else orbit_guess(guess, problem.model))
+        model = dynamical_system(stated)
+        guess = guess_for(model, stated, guess)
+        problem = cycle_problem(model, period, tol, [0.0])
+        found = find_orbit(problem, 0.0, None if guess is None else orbit_guess(guess, model))
         notes = _orbit_notes(problem, found, has_guess=guess is not None)
         solved = found.solved
         orbit = periodic_orbit(problem, solved.cycle, solved.errors.timed, is_anchored=found.is_in_family, notes=notes)
@@ -113,6 +115,7 @@ def response(
         stated = time_problem(equation, {**params, name: low})
         require_parameters_used(stated, guess=[guess, period])
         model = dynamical_system(stated, name)
+        guess = guess_for(model, stated, guess)
         problem = cycle_problem(model, period, tol, [low, low + _GENERIC_FRACTION * (high - low), high])
         if guess is None:
             diagram = grown_without_guess(problem, diagram)
@@ -125,7 +128,7 @@ def response(
             raise ConvergenceError(
                 f"No {sought} was found to start from, for {name} from {low:g} to {high:g}. {advice}"
             )
-        curve, failure = response_curve(problem, diagram, period, has_guess=guess is not None)
+        curve, failure = response_curve(stated, problem, diagram, period, has_guess=guess is not None)
     if throw and failure:
         raise ConvergenceError(failure, curve)
     return curve

@@ -65,7 +65,7 @@ class ResponseCurve(Result):
     digits: on a last axis, the largest first, with NaN where there are fewer.
 
     Attributes:
-        names: The unknowns.
+        names: The unknowns, with two for each complex one.
         parameter: The value of the parameter, whose name is the one of `inputs`.
         period: NaN for an equilibrium.
         minimum: Each unknown's least value, and `maximum` its largest.
@@ -79,7 +79,7 @@ class ResponseCurve(Result):
         is_own: Whether a point is a solution of its branch, and not the bifurcation of another at which that ends.
         is_regular: Whether it is no bifurcation at all.
         most: The most solutions at any one value.
-        equation: As it was given, like `axis`, `params`, `forcing` (the argument `period`) and `tol`. `at` needs them.
+        equation: As it was given, for `at`; like `unknowns`, `axis`, `params`, `forcing` (the `period`) and `tol`.
         cycles: The orbits at the points.
     """
 
@@ -99,6 +99,7 @@ class ResponseCurve(Result):
     is_regular: Bool[AnyArray, " points"]
     most: int = static()
     equation: str | Callable[..., Any] = static()
+    unknowns: tuple[str, ...] = static()
     axis: str = static()
     params: dict[str, Any]
     forcing: Period | None = static()
@@ -117,7 +118,7 @@ class ResponseCurve(Result):
         if not isinstance(value, numbers.Real | np.ndarray) or np.ndim(value) or not low <= value <= high:
             raise ValueError(f"at takes one value of {name} from {low:.10g} to {high:.10g}, not {value!r}.")
         with on_host("ResponseCurve.at"):
-            stated = Problem(self.equation, None, {self.axis: (0, 1)}, {**self.params, name: value}, self.names)
+            stated = Problem(self.equation, None, {self.axis: (0, 1)}, {**self.params, name: value}, self.unknowns)
             problem = cycle_problem(dynamical_system(stated, name), self.forcing, self.tol, [])
             return tuple(self._solution(problem, index, float(value)) for index in self._starts(float(value)))
 

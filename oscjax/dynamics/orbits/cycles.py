@@ -208,7 +208,8 @@ class Cycle:
         values = (series * _polynomials(x, terms)).sum(axis=2)
         best = values.argmax(axis=0)
         unknowns = np.arange(len(best))
-        return sign * values[best, unknowns], self.phases[best] + self.shares[best] * (x[best, unknowns] + 1) / 2
+        extremes = sign * values[best, unknowns] + 0.0  # The sum turns a negative zero into zero.
+        return extremes, self.phases[best] + self.shares[best] * (x[best, unknowns] + 1) / 2
 
 
 def sampled_cycle(

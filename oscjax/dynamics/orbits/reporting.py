@@ -13,6 +13,7 @@ from oscjax.dynamics.orbits.cycle_points import CyclePoint
 from oscjax.dynamics.orbits.points import BranchPoint, Row, same_parameter
 from oscjax.dynamics.orbits.problem import CycleProblem, Period
 from oscjax.dynamics.orbits.restarts import packed
+from oscjax.equations.problem import Problem
 from oscjax.equations.text import Relations
 
 FOLLOWABLE = ("hopf", "branch", "period_doubling")
@@ -30,10 +31,9 @@ class _Entry(NamedTuple):
 
 
 def response_curve(
-    problem: CycleProblem, diagram: Diagram, period: Period | None, has_guess: bool
+    stated: Problem, problem: CycleProblem, diagram: Diagram, period: Period | None, has_guess: bool
 ) -> tuple[ResponseCurve, str | None]:
     """The result, and why it is no answer, if so."""
-    stated = problem.model.problem
     name = problem.model.varied
     assert name is not None
     entries = [entry for number, branch in enumerate(diagram.branches) for entry in _entries(number, branch, diagram)]
@@ -56,7 +56,7 @@ def response_curve(
     curve = ResponseCurve(
         inputs=(name,),
         bounds=np.array([diagram.bounds]),
-        names=stated.unknowns,
+        names=problem.model.problem.unknowns,
         parameter=columns.parameter,
         period=columns.period,
         minimum=columns.minimum,
@@ -72,8 +72,9 @@ def response_curve(
         is_regular=np.array(is_regular),
         most=_most_solutions(np.array(columns.parameter), np.array(numbers)),
         equation=stated.equation.text if isinstance(stated.equation, Relations) else stated.equation,
+        unknowns=stated.unknowns,
         axis=stated.axes[0],
-        params={key: value for key, value in stated.params.items() if key != name},
+        params={key: np.asarray(value)[()] for key, value in stated.params.items() if key != name},
         forcing=period,
         tol=problem.tol,
         cycles=packed(points),

@@ -108,7 +108,8 @@ def _is_resonant(problem: CycleProblem, parameter: float) -> bool:
 
 
 def _driven_orbits(problem: CycleProblem, parameter: float) -> Iterator[Found | Fate]:
-    """From rest, which is enough for most; and then from the motions that leave that orbit, or a constant state."""
+    """From rest, which is enough for most; then from the equilibria of the equation with its time held at zero; and
+    then from the motions that leave the first orbit, or a constant state."""
     model = problem.model
     period, _ = problem.period_at(parameter)
     ones = np.ones(len(model.orders))
@@ -123,6 +124,8 @@ def _driven_orbits(problem: CycleProblem, parameter: float) -> Iterator[Found | 
         kick = _DRIVEN_KICK * error_scales(cycle.states_of(abs(cycle.jets).max(axis=(0, 1))))
         states = [cycle.states_of(cycle.jets_at(np.zeros(()))) + kick]
     if not model.is_linear:
+        rests = equilibria(model.at(parameter), MAX_EQUILIBRIA)
+        yield from orbits_from(problem, (problem.constant_cycle(rest.values, period, parameter) for rest in rests))
         starts = (later_returns(problem, parameter, state, period) for state in states)
         yield from orbits_from(problem, itertools.chain.from_iterable(starts))
 
