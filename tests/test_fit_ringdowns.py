@@ -14,7 +14,8 @@ from scipy.special import ellipk
 import oscjax
 from benchmarks.ringdowns import recordings
 from oscjax import fit
-from oscjax.signals import evidence, laws
+from oscjax.signals import evidence
+from oscjax.signals.ringdowns import laws
 
 T = np.linspace(0, 30, 600)
 NOISE = 0.01 * np.random.default_rng(0).normal(size=len(T))
@@ -152,7 +153,7 @@ def test_measured_pendulums_and_springs(shared):
     ("name", "frequency", "onset"), [("pasco_pulled_then_released", 0.8, 1.5), ("arduino_energy", 1.1, 6)]
 )
 def test_lab_files(name, frequency, onset):
-    series = oscjax.read_table(Path(__file__).parent / f"recordings/{name}.csv").series()
+    series = oscjax.read_table(Path(__file__).parent / f"layouts/{name}.csv").series()
     ring = fit(series.time.values, series.signal.values)
     assert ring.frequency == pytest.approx([frequency], rel=0.002) and ring.onset == pytest.approx(onset, abs=0.15)
     assert "dry friction" in ring.damping_law[0]

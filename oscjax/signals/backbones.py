@@ -4,8 +4,8 @@ import numpy as np
 from jaxtyping import Float
 
 from oscjax.core.checks import whole_number
-from oscjax.signals import laws
 from oscjax.signals.modal_sum import ModalSum
+from oscjax.signals.ringdowns import laws
 
 _POINTS = 100
 _E_FOLDINGS = 3.0  # How far a linear mode is followed if the result does not hold its samples.

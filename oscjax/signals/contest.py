@@ -3,7 +3,6 @@
 import numpy as np
 from jaxtyping import Float
 
-from oscjax.signals import laws
 from oscjax.signals.candidates import Candidate
 from oscjax.signals.evidence import noise_floor, noise_length, sum_of_modes_length
 from oscjax.signals.model import Mode, SignalModel
@@ -11,8 +10,9 @@ from oscjax.signals.options import FitOptions
 from oscjax.signals.penalties import frequency_penalty, parameter_penalty, trend_penalty
 from oscjax.signals.refinement import refine
 from oscjax.signals.restarts import Selection, select_model
-from oscjax.signals.ringdown_fit import RingdownFit
-from oscjax.signals.ringdown_search import at_optimum, best_ringdown, parameter_length
+from oscjax.signals.ringdowns import laws
+from oscjax.signals.ringdowns.fitting import RingdownFit
+from oscjax.signals.ringdowns.search import at_optimum, best_ringdown, parameter_length
 from oscjax.signals.robust import select_robustly
 from oscjax.signals.scaling import ScaledSignal, part_of
 from oscjax.signals.search import Overlap

@@ -11,7 +11,7 @@ from oscjax.core.arrays import AnyArray, finite_or_zero, namespace
 from oscjax.signals.modal_sum import StandardErrors, damping_ratio
 from oscjax.signals.oscillation import Oscillation
 from oscjax.signals.parameters import ParameterLayout
-from oscjax.signals.ringdown import Ringdown, gathered_ringdowns
+from oscjax.signals.ringdowns.fields import Ringdown, gathered_ringdowns
 
 _BY_PARAMETER = ("values", "errors", "correlation")
 _BY_MODE = ("alias", "drift", "snr")

@@ -18,8 +18,8 @@ from oscjax.signals.penalties import outlier_threshold
 from oscjax.signals.pruning import follows_baseline, pruned
 from oscjax.signals.refinement import Effort, refine
 from oscjax.signals.retiming import best_timed
-from oscjax.signals.ringdown_estimates import ringdown_estimates
-from oscjax.signals.ringdown_fit import RingdownFit
+from oscjax.signals.ringdowns.estimates import ringdown_estimates
+from oscjax.signals.ringdowns.fitting import RingdownFit
 from oscjax.signals.robust import deviations
 from oscjax.signals.scaling import ScaledSignal, scaled_signal
 from oscjax.signals.spectrum import PeriodogramCache

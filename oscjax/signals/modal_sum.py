@@ -7,7 +7,7 @@ from oscjax.core.arrays import AnyArray, namespace
 from oscjax.core.records import Record, static
 from oscjax.numerics.propagation import Estimate, confidence_band
 from oscjax.signals.parameters import ParameterLayout, as_vector, wrapped
-from oscjax.signals.ringdown import Ringdown
+from oscjax.signals.ringdowns.fields import Ringdown
 
 # A ratio of frequencies is a whole number within so many standard errors, or so much of itself.
 _HARMONIC_ERRORS = 3.0

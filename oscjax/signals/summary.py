@@ -6,9 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from oscjax.core.formatting import counted, with_error
-from oscjax.signals import backbones, laws
+from oscjax.signals import backbones
 from oscjax.signals.modal_sum import ModalSum
 from oscjax.signals.options import MAX_CHOSEN_MODES
+from oscjax.signals.ringdowns import laws
 
 # The signal-to-noise ratios that noise reaches by chance: at its highest peak, and at a frequency that was given.
 _CHANCE_SNR = 4.3

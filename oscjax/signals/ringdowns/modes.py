@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from oscjax.core.arrays import TINY
-from oscjax.signals import laws
-from oscjax.signals.ringdown_fit import RingdownFit, RingdownModel
+from oscjax.signals.ringdowns import laws
+from oscjax.signals.ringdowns.fitting import RingdownFit, RingdownModel
 from oscjax.signals.scaling import part_of
 from oscjax.signals.spectrum import PeriodogramCache
 

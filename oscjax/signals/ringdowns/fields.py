@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float, Int
 
 from oscjax.core.arrays import AnyArray, namespace
 from oscjax.core.records import Record
-from oscjax.signals import laws
+from oscjax.signals.ringdowns import laws
 
 
 class Oscillators(Record):

@@ -13,12 +13,12 @@ from jaxtyping import Bool, Float, Int
 
 from oscjax.core.arrays import TINY
 from oscjax.numerics.periodogram import power
-from oscjax.signals import laws
 from oscjax.signals.evidence import cosine_transform, spectrum_length
 from oscjax.signals.options import FitOptions
 from oscjax.signals.penalties import parameter_penalty
-from oscjax.signals.ringdown import Oscillators
-from oscjax.signals.ringdown_fit import RingdownFit, RingdownModel, harmonic_wave, motion
+from oscjax.signals.ringdowns import laws
+from oscjax.signals.ringdowns.fields import Oscillators
+from oscjax.signals.ringdowns.fitting import RingdownFit, RingdownModel, harmonic_wave, motion
 
 _UNUSUAL = 3.0  # In χ². Where the data cannot tell, damping is viscous and a backbone is even in the amplitude.
 _RIDGE = 1e-12  # For unit columns, of which some may repeat others.

@@ -11,8 +11,8 @@ from oscjax.numerics.residual_statistics import lag_one_correlation, robust_devi
 from oscjax.signals.onsets import running_scatter
 from oscjax.signals.options import FitOptions
 from oscjax.signals.penalties import onset_penalty
-from oscjax.signals.ringdown import Oscillators
-from oscjax.signals.ringdown_fit import RingdownFit, RingdownModel, mode_curves, motion
+from oscjax.signals.ringdowns.fields import Oscillators
+from oscjax.signals.ringdowns.fitting import RingdownFit, RingdownModel, mode_curves, motion
 
 _LEAVING_COST = 3.0  # Of a sample, in variances: it is left out if the curve misses it by more, on average.
 _OUTLIER_ALLOWANCE = 9.0  # In variances. One sample counts for at most so much more than its neighbours.

@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import Complex, Float, Int
 
 from oscjax.numerics.linalg import triangular_factor
-from oscjax.signals import laws
 from oscjax.signals.refinement import Effort, descend_within
-from oscjax.signals.ringdown import Oscillators
+from oscjax.signals.ringdowns import laws
+from oscjax.signals.ringdowns.fields import Oscillators
 from oscjax.signals.scaling import ScaledSignal, with_rows
 
 FOR_SELECTION = Effort(tolerance=0.1, max_steps=12)

@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from oscjax.signals.envelope import free_decays
 from oscjax.signals.evidence import mode_cost, noise_floor, noise_length
 from oscjax.signals.options import FitOptions
 from oscjax.signals.penalties import frequency_penalty
 from oscjax.signals.refinement import Effort
-from oscjax.signals.ringdown_fit import RingdownFit, refined
-from oscjax.signals.ringdown_modes import Line, is_distinct, is_taken, strongest_line, with_line, without_mode
-from oscjax.signals.ringdown_start import first_model
-from oscjax.signals.ringdown_stretches import with_better_stretches, with_merged_stretches
-from oscjax.signals.ringdown_terms import term_costs, with_better_terms
+from oscjax.signals.ringdowns.envelope import free_decays
+from oscjax.signals.ringdowns.fitting import RingdownFit, refined
+from oscjax.signals.ringdowns.modes import Line, is_distinct, is_taken, strongest_line, with_line, without_mode
+from oscjax.signals.ringdowns.start import first_model
+from oscjax.signals.ringdowns.stretches import with_better_stretches, with_merged_stretches
+from oscjax.signals.ringdowns.terms import term_costs, with_better_terms
 from oscjax.signals.scaling import ScaledSignal, thinned
 
 _MAX_ROUNDS = 8  # Three or four are usual. The limit guards against cycles.

@@ -5,11 +5,11 @@ import itertools
 import numpy as np
 from jaxtyping import Float
 
-from oscjax.signals import laws
-from oscjax.signals.envelope import Envelope
 from oscjax.signals.options import FitOptions
-from oscjax.signals.ringdown import Oscillators
-from oscjax.signals.ringdown_fit import RingdownModel, motion
+from oscjax.signals.ringdowns import laws
+from oscjax.signals.ringdowns.envelope import Envelope
+from oscjax.signals.ringdowns.fields import Oscillators
+from oscjax.signals.ringdowns.fitting import RingdownModel, motion
 from oscjax.signals.scaling import ScaledSignal
 
 _MAX_STRETCHES = 64  # Those with most energy. The work grows with the square of their number.

@@ -12,15 +12,15 @@ from jaxtyping import Float
 from oscjax.core.arrays import TINY
 from oscjax.numerics.residual_statistics import lag_one_correlation, robust_deviation
 from oscjax.optimize.covariance import whitening
-from oscjax.signals import laws
 from oscjax.signals.conversion import Diagnostics, PublicParameters, legendre_to_powers, origin, public_row
 from oscjax.signals.estimates import Estimates
 from oscjax.signals.noise import FittedSamples, Uncertainty, uncertainty_from_samples
 from oscjax.signals.options import FitOptions
 from oscjax.signals.parameters import ParameterLayout, wrapped
 from oscjax.signals.penalties import is_structured, outlier_threshold
-from oscjax.signals.ringdown import Oscillators, Ringdown
-from oscjax.signals.ringdown_fit import RingdownFit
+from oscjax.signals.ringdowns import laws
+from oscjax.signals.ringdowns.fields import Oscillators, Ringdown
+from oscjax.signals.ringdowns.fitting import RingdownFit
 
 _LOST_SHARES = (0.01, 0.2)  # Of its highest amplitude: a mode is lost at the noise's level, but between these.
 _STEP = 1e-2  # Of central differences, in standard errors,
