@@ -147,7 +147,7 @@ def report(settings: Settings, result: Fitted) -> oscjax.Report:
 
 
 def _in_real_parts(metrics: dict[str, Any]) -> dict[str, Any]:
-    parts = {}
+    parts: dict[str, Any] = {}
     for name, value in metrics.items():
         parts |= {f"{name}_real": value.real, f"{name}_imag": value.imag} if np.iscomplexobj(value) else {name: value}
     return parts

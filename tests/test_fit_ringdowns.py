@@ -64,7 +64,9 @@ def test_a_pendulum_is_one_mode_with_its_backbone_and_its_drag(pendulum, swing):
     curves = pendulum.backbone()
     exact = 5 / (4 * ellipk(np.sin(curves["amplitude"] / 2) ** 2))
     np.testing.assert_allclose(curves["frequency"], exact, rtol=0.005)
-    np.testing.assert_allclose(curves["decay"], 0.05 * 8 / 3 * exact * curves["amplitude"], rtol=0.15)
+    a = curves["amplitude"]
+    energy_loss = 0.05 * 8 / 3 * exact * (2 * np.pi * exact) ** 2 * a**3  # To first order of averaging.
+    np.testing.assert_allclose(curves["decay"], energy_loss / (25 * np.sin(a) * a), rtol=0.15)
     assert curves["frequency"][0] < pendulum.frequency[0] < curves["frequency"][-1]
     low, high = pendulum.band(T, level=0.999)
     assert np.mean((low < swing) & (swing < high)) > 0.9 and np.mean(high - low) < 0.015

@@ -121,7 +121,7 @@ def _is_shorter(ringdown: RingdownFit, rival: Candidate) -> bool:
     surcharge = harmonics * frequency_penalty(signal.times) + parameter_penalty(signal.count) * (len(gaps) + is_plain)
     of_ringing = noise_length(ringdown.residuals, floor) + parameter_length(ringdown) + of_cuts + surcharge
     allowance = min(of_rival, of_noise) - of_ringing
-    of_gaps = [noise_length(off_baseline[rows] - off_baseline[rows].mean(), floor) for rows in gaps]
+    of_gaps = [float(noise_length(off_baseline[rows] - off_baseline[rows].mean(), floor)) for rows in gaps]
     for index, rows in enumerate(gaps):
         if sum(map(len, gaps)) / 2 < allowance < sum(of_gaps) and len(rows) >= _MIN_DRIVE_SAMPLES:
             of_gaps[index] = min(of_gaps[index], _length_as_drive(signal, rows, off_baseline[rows], floor))

@@ -23,10 +23,8 @@ from oscjax.signals.ringdowns.fields import Oscillators, Ringdown
 from oscjax.signals.ringdowns.fitting import RingdownFit
 
 _LOST_SHARES = (0.01, 0.2)  # Of its highest amplitude: a mode is lost at the noise's level, but between these.
-_STEP = 1e-2  # Of central differences, in standard errors,
-_MIN_NOISE = (
-    1e-6  # which are taken to be at least those of this noise, so that rounding does not swamp the differences.
-)
+_STEP = 1e-2  # Of central differences, in standard errors.
+_MIN_NOISE = 1e-6  # The steps are at least those for this noise, so that rounding does not swamp the differences.
 
 
 def ringdown_estimates(fit: RingdownFit, options: FitOptions) -> Estimates:

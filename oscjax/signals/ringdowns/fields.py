@@ -127,7 +127,8 @@ def gathered_ringdowns(parts: Sequence[tuple[Int[np.ndarray, " signals"], Ringdo
         shape = np.max([field.shape for field in fields], axis=0)[1:]
         whole = np.zeros((count, *shape), fields[0].dtype)
         for (rows, _), field in zip(parts, fields, strict=True):
-            whole[(rows, *map(slice, field.shape[1:]))] = field
+            corner: tuple[Any, ...] = (rows, *map(slice, field.shape[1:]))
+            whole[corner] = field
         return whole
 
     return jax.tree.map(gather, *(ringdown for _, ringdown in parts))

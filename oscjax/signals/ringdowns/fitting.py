@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Complex, Float, Int
@@ -168,47 +168,57 @@ def refined(signal: ScaledSignal, model: RingdownModel, effort: Effort = FOR_SEL
 
 def _jacobian(values: Oscillators, wanted: Oscillators, samples: RingingSamples, rows: slice) -> np.ndarray:
     stretch = samples.stretch[rows]
-    tau = samples.tau[rows]
     is_wanted = wanted.flat()
     place = wanted.shaped(np.cumsum(is_wanted) - 1)
-    jacobian = np.zeros((is_wanted.sum(), len(tau)))
+    jacobian = np.zeros((is_wanted.sum(), len(stretch)))
     jacobian[place.baseline[wanted.baseline]] = samples.part.polynomials[wanted.baseline, rows]
     jacobian[place.level[wanted.level]] = np.flatnonzero(wanted.level)[:, None] == stretch
-    each_sample = np.arange(len(tau))
     for mode in range(len(values.damping)):
-        (frequency_terms,) = np.nonzero(wanted.frequency[mode])
-        here = motion(values, mode, stretch, tau, int(frequency_terms.max(initial=0)))
-        a = here.path.amplitude
-        turn = np.exp(0.5j * here.phase)
-        by_amplitude, by_phase = _waveform_slopes(values.harmonics[mode], a, turn)
-
-        def change(moved: Oscillators, mode: int = mode, here: Motion = here) -> tuple[np.ndarray, np.ndarray]:
-            there = motion(moved, mode, stretch, tau)
-            return there.path.amplitude - here.path.amplitude, there.shift - here.shift
-
-        # The closed form of the amplitude has branches, so its derivatives are forward differences.
-        rise, lead = change(values.replace(amplitude=values.amplitude * (1 + _DIFFERENCE_STEP)))
-        step = _DIFFERENCE_STEP * values.amplitude[mode, stretch]
-        jacobian[place.amplitude[mode, stretch], each_sample] = (by_amplitude * rise + by_phase * lead) / step
-        for term in np.flatnonzero(wanted.damping[mode]):
-            moved = values.damping.copy()
-            step = _damping_step(values, mode, term)
-            moved[mode, term] += step
-            rise, lead = change(values.replace(damping=moved))
-            jacobian[place.damping[mode, term]] = (by_amplitude * rise + by_phase * lead) / step
-
-        jacobian[place.phase[mode, stretch], each_sample] = by_phase
-        for term in frequency_terms:
-            jacobian[place.frequency[mode, term]] = (
-                2 * np.pi * by_phase * (here.path.integrals[term - 1] if term else tau)
-            )
-        for order in np.flatnonzero(wanted.harmonics[mode].any(axis=(1, 2))):
-            wave = harmonic_wave(turn, order)
-            for power, kind in zip(*np.nonzero(wanted.harmonics[mode, order]), strict=True):
-                jacobian[place.harmonics[mode, order, power, kind]] = a ** (power + 1) * (
-                    wave.imag if kind else wave.real
-                )
+        for index, derivative in _mode_derivatives(values, wanted, place, mode, stretch, samples.tau[rows]):
+            jacobian[index] = derivative
     return jacobian * samples.part.weights[rows]
+
+
+def _mode_derivatives(
+    values: Oscillators,
+    wanted: Oscillators,
+    place: Oscillators,
+    mode: int,
+    stretch: Int[np.ndarray, " samples"],
+    tau: Float[np.ndarray, " samples"],
+) -> Iterator[tuple[Any, Float[np.ndarray, " samples"]]]:
+    """The derivatives by one mode's parameters, each with its index in the Jacobian, whose rows `place` gives."""
+    frequency_terms = np.flatnonzero(wanted.frequency[mode]).tolist()
+    here = motion(values, mode, stretch, tau, max(frequency_terms, default=0))
+    amplitude = here.path.amplitude
+    turn = np.exp(0.5j * here.phase)
+    by_amplitude, by_phase = _waveform_slopes(values.harmonics[mode], amplitude, turn)
+
+    def change(moved: Oscillators) -> np.ndarray:
+        """The closed form of the amplitude has branches, so its derivatives are forward differences."""
+        there = motion(moved, mode, stretch, tau)
+        return by_amplitude * (there.path.amplitude - amplitude) + by_phase * (there.shift - here.shift)
+
+    # A sample depends on the first amplitude and phase of its own stretch alone.
+    each_sample = np.arange(len(tau))
+    steps = _DIFFERENCE_STEP * values.amplitude
+    by_first_amplitude = change(values.replace(amplitude=values.amplitude + steps)) / steps[mode, stretch]
+    yield (place.amplitude[mode, stretch], each_sample), by_first_amplitude
+    yield (place.phase[mode, stretch], each_sample), by_phase
+
+    for term in np.flatnonzero(wanted.damping[mode]).tolist():
+        step = _damping_step(values, mode, term)
+        damping = values.damping.copy()
+        damping[mode, term] += step
+        yield place.damping[mode, term], change(values.replace(damping=damping)) / step
+    for term in frequency_terms:
+        integral = here.path.integrals[term - 1] if term else tau
+        yield place.frequency[mode, term], 2 * np.pi * by_phase * integral
+    for order in np.flatnonzero(wanted.harmonics[mode].any(axis=(1, 2))).tolist():
+        wave = harmonic_wave(turn, order)
+        for power, is_sine in np.argwhere(wanted.harmonics[mode, order]).tolist():
+            part = wave.imag if is_sine else wave.real
+            yield place.harmonics[mode, order, power, is_sine], amplitude ** (power + 1) * part
 
 
 def harmonic_wave(turn: Complex[np.ndarray, " samples"], order: int) -> Complex[np.ndarray, " samples"]:
@@ -229,7 +239,7 @@ def _waveform_slopes(
     fundamental = turn * turn
     by_amplitude = fundamental.real
     by_phase = -fundamental.imag
-    for order in np.flatnonzero(harmonics.any(axis=(1, 2))):
+    for order in np.flatnonzero(harmonics.any(axis=(1, 2))).tolist():
         coefficients = harmonics[order] @ np.array([1, -1j])
         wave = harmonic_wave(turn, order)
         by_amplitude += (laws.polynomial(coefficients * np.arange(1, len(coefficients) + 1), a) * wave).real

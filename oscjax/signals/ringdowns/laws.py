@@ -29,9 +29,7 @@ HARMONIC_POWERS = 4  # A harmonic's complex amplitude is a polynomial of this de
 
 _NODES = 6  # Gauss's rule is then exact for viscous damping or dry friction, and within about 1e-4 for any mixture.
 _MAX_TANGENT_ANGLE = np.pi / 2 - 1e-6  # The amplitude has reached 0 before the tangent's pole.
-_MIN_DENOMINATOR = (
-    0.1  # Backward in time, drag makes the amplitude infinite. This holds it at some ten times the first.
-)
+_MIN_DENOMINATOR = 0.1  # Backward in time, drag makes the amplitude infinite. This stops it at ten times the first.
 
 
 class Trajectory(NamedTuple):

@@ -79,9 +79,8 @@ def _ringing_count(fit: RingdownFit, stretch: int, outward: np.ndarray, slack: f
     data = fit.off_baseline[outward] - fit.model.values.level[stretch]
     curve = mode_curves(fit.model.values, stretch, signal.times.x[outward] - signal.times.x[start]).sum(axis=0)
     variance = _variance_near(fit, stretch, at_start=outward[-1] < (start + stop) // 2)
-    size = (
-        np.maximum.accumulate(abs(curve)) if outward[-1] < outward[0] else np.maximum.accumulate(abs(curve[::-1]))[::-1]
-    )
+    in_reverse_time = slice(None) if outward[-1] < outward[0] else slice(None, None, -1)
+    size = np.maximum.accumulate(abs(curve)[in_reverse_time])[in_reverse_time]  # The envelope, which falls with time.
     squares = (weights * (data - curve)) ** 2 / (variance + (slack * weights * size) ** 2)
     padded = np.pad(squares, 1)
     squares = np.minimum(squares, np.maximum(padded[:-2], padded[2:]) + _OUTLIER_ALLOWANCE)
@@ -99,6 +98,6 @@ def _variance_near(fit: RingdownFit, stretch: int, *, at_start: bool) -> float:
     is_inside = fit.samples.stretch == stretch
     residuals = fit.residuals[is_inside]
     cycles = fit.samples.tau[is_inside] * fit.model.values.frequency[0, 0]
-    count = max(np.count_nonzero(cycles < _NEAR_CYCLES), _MIN_NEAR_SAMPLES)
+    count = max(int(np.sum(cycles < _NEAR_CYCLES)), _MIN_NEAR_SAMPLES)
     near = robust_deviation(residuals[:count] if at_start else residuals[-count:])
     return max(near**2, float(np.mean(residuals**2)), fit.signal.rounding**2)

@@ -144,4 +144,5 @@ def _is_allowed(
     has_term = masks[:, index.damping]
     is_positive = (moved[:, index.damping] > 0) | ~has_term
     needs_damping = masks[:, index.frequency[:, 1:]].any(axis=-1) | bool(options.damped)
-    return is_positive.all(axis=(1, 2)) & (has_term.any(axis=-1) | ~needs_damping).all(axis=1)
+    lacks_damping = needs_damping & ~has_term.any(axis=-1)
+    return np.all(is_positive, axis=(1, 2)) & ~np.any(lacks_damping, axis=1)
