@@ -12,6 +12,7 @@ NAMES = (
     "pinn",
     "pinn_steps",
     "fit",
+    "modes",
     "sensors",
     "resonance",
     "approximate",

@@ -29,6 +29,7 @@ _FAINT_CHI_SQUARED = 25.0  # A mode this faint may be what a trend has left of a
 
 # The matrix pencil is tried from so many modes on, or in a short record of whose variance this share is left.
 _CROWD = 3
+_PAUSE_AT_MODES = 6  # Up to here the greedy search costs no more than the pencil.
 _SHORT_RECORD = 256
 _UNEXPLAINED = 0.05
 _SAMPLES_PER_MODE = 4.5  # It has four parameters.
@@ -70,8 +71,7 @@ def select_model(
         sketch = _model_of_thinned_record(search)
         if sketch.modes:
             return Selection(search, search.grow(sketch))
-    best = _grow_with_and_without_onset(search)
-    best = _with_modes_of_pencil(search, best)
+    best = _first_model(search)
     degrees = _RESTART_DEGREES if options.trend is None else (options.trend,)
     for degree in degrees:
         if budget.is_spent or options.modes == 0 or not _may_hide_slow_modes(best, options):
@@ -84,6 +84,18 @@ def select_model(
             if found.score < best.score and len(found.model.modes) >= (options.modes or 0):
                 best = found
     return Selection(search, best)
+
+
+def _first_model(search: ModelSearch) -> Candidate:
+    """By the greedy search and by the matrix pencil. The first is slow for many modes, so it pauses for the second."""
+    few = _grow_with_and_without_onset(dataclasses.replace(search, max_modes=min(search.max_modes, _PAUSE_AT_MODES)))
+    best = _with_modes_of_pencil(search, few)
+    was_paused = search.options.modes is None and _PAUSE_AT_MODES <= len(few.model.modes) < search.max_modes
+    is_settled = best is not few and (len(best.model.modes) >= search.max_modes or not best.correlation)
+    if not was_paused or is_settled:
+        return best
+    greedy = search.grow(few.model)
+    return greedy if best is few else shortest(greedy, best)
 
 
 def _with_modes_of_pencil(search: ModelSearch, best: Candidate) -> Candidate:

@@ -18,6 +18,7 @@ _AT_EDGE = 1e-12  # Relative. A frequency that the range holds back equals its e
 _CHI_SQUARED_DEVIATIONS = 4  # Beyond this many of its standard deviations, χ² says that the error bars are too small.
 _CHI_SQUARED_SKEW = 4  # Added to that limit, for the long tail at few degrees of freedom.
 _OVERLAP_CYCLES = 1.25  # The half width of a steady mode's peak and its first sidelobe, in cycles in the record.
+_BENT_BACKBONE = 0.03  # A relative change of frequency. Under viscous damping the decay then changes by as much.
 _MIN_OVERLAPPING_MODES = 3  # Two are an ordinary beat.
 
 
@@ -140,6 +141,8 @@ def _law_lines(ring: ModalSum, mode: int) -> Iterator[str]:
     factors = dict(zip(laws.DAMPING_TERMS, ("", " a", " a²"), strict=True))
     law = " + ".join(f"({with_error(*terms[name])}){factors[name]}" for name in terms)
     yield f"  {'damping':<11}{' + '.join(terms)}: the amplitude a falls at the rate {law}"
+    if np.ptp(curves["frequency"]) > _BENT_BACKBONE * ring.frequency[mode]:
+        yield f"  {'':<11}So nonlinear a spring bends the decay too. For the forces themselves, use identify."
 
 
 def _remarks_on_stretches(ring: ModalSum) -> Iterator[str]:

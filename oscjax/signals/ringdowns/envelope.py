@@ -19,7 +19,7 @@ from oscjax.signals.spectrum import Periodogram
 
 _MIN_CYCLES = 2.5  # In the record. An oscillation that is slower has no envelope to speak of.
 _CARRIERS = 3  # A drive and the mains may both stand above the ringing.
-_CARRIER_BAND = 1.5  # A carrier is the highest peak within this factor in frequency, and its skirts lie within it.
+CARRIER_BAND = 1.5  # A carrier is the highest peak within this factor in frequency, and its skirts lie within it.
 _SKIRT = 1e-3  # Of the peak's power. The window passes what is stronger.
 
 _HOPS = 4  # In a window.
@@ -79,7 +79,7 @@ def _carriers(signal: ScaledSignal, floor: float) -> Iterator[tuple[float, float
     while count < _CARRIERS and ranks.any():
         peak = ranks.argmax()
         carrier = float(frequencies[peak])
-        near = slice(*frequencies.searchsorted([carrier / _CARRIER_BAND, carrier * _CARRIER_BAND]))
+        near = slice(*frequencies.searchsorted([carrier / CARRIER_BAND, carrier * CARRIER_BAND]))
         ranks[near] = 0
         if gains[peak] * carrier < (gains[near] * frequencies[near]).max():  # The skirt of an earlier peak.
             continue

@@ -30,6 +30,19 @@ class Oscillators(Record):
     frequency: Float[AnyArray, "*batch modes 5"]
     harmonics: Float[AnyArray, "*batch modes orders powers 2"]
 
+    @classmethod
+    def zeros(cls, modes: int, stretches: int, baseline_terms: int) -> Self:
+        """Those of one signal, with room for every term of `laws`."""
+        return cls(
+            baseline=np.zeros(baseline_terms),
+            level=np.zeros(stretches),
+            amplitude=np.zeros((modes, stretches)),
+            phase=np.zeros((modes, stretches)),
+            damping=np.zeros((modes, len(laws.DAMPING_TERMS))),
+            frequency=np.zeros((modes, laws.FREQUENCY_TERMS)),
+            harmonics=np.zeros((modes, len(laws.HARMONIC_ORDERS), laws.HARMONIC_POWERS, 2)),
+        )
+
     @property
     def is_nonlinear(self) -> Bool[AnyArray, "*batch modes"]:
         """Whether each mode has a term, other than 0, that makes its frequency or decay depend on its amplitude."""

@@ -6,6 +6,7 @@ from oscjax.signals.evidence import mode_cost, noise_floor, noise_length
 from oscjax.signals.options import FitOptions
 from oscjax.signals.penalties import frequency_penalty
 from oscjax.signals.refinement import Effort
+from oscjax.signals.ringdowns.beats import beating_model
 from oscjax.signals.ringdowns.envelope import free_decays
 from oscjax.signals.ringdowns.fitting import RingdownFit, refined
 from oscjax.signals.ringdowns.modes import Line, is_distinct, is_taken, strongest_line, with_line, without_mode
@@ -27,7 +28,8 @@ def best_ringdown(signal: ScaledSignal, options: FitOptions, floor: float) -> Ri
     A long record is thinned for the search, and that is the fit's signal: see `at_optimum`.
     """
     searched = thinned(signal, signal.times.band[1])[0] if signal.is_long else signal
-    model = first_model(searched, free_decays(signal, floor), options)
+    falls = free_decays(signal, floor)
+    model = beating_model(searched, falls, options) or first_model(searched, falls, options)
     if model is None:
         return None
     fit = refined(searched, model)
@@ -37,7 +39,10 @@ def best_ringdown(signal: ScaledSignal, options: FitOptions, floor: float) -> Ri
         fit = refined(searched, with_line(fit, Line(frequency), damped=bool(options.damped), fixed=True))
 
     # A strong second mode may pass for a harmonic, or a strong harmonic for a mode, whichever is sought first.
-    starts = {fit, _with_more_modes(fit, options, least_gain=_STRONG_MODE * fit.energies[0])}
+    with_strong_modes = _with_more_modes(fit, options, least_gain=_STRONG_MODE * fit.energies[0])
+    if with_strong_modes.model.mode_count == _MAX_MODES and len(model.stretches) == 1:
+        return None  # A crowd of modes that is struck once is for the search among sums of modes.
+    starts = [fit] if with_strong_modes is fit else [fit, with_strong_modes]
     floor = min(noise_floor(each.residuals, searched) for each in starts)
     fit = min((_with_better_terms(each, options) for each in starts), key=lambda each: _length(each, floor))
 
@@ -56,7 +61,7 @@ def best_ringdown(signal: ScaledSignal, options: FitOptions, floor: float) -> Ri
             if fit is before:
                 break
     if options.modes is None:
-        fit = _without_needless_modes(fit)
+        fit = _without_needless_modes(fit, model.mode_count)
     return fit if options.modes in (None, fit.model.mode_count) else None
 
 
@@ -105,10 +110,10 @@ def _with_more_modes(fit: RingdownFit, options: FitOptions, least_gain: float = 
     return fit
 
 
-def _without_needless_modes(fit: RingdownFit) -> RingdownFit:
-    """A mode may have come in for a misfit that later terms or stretches have mended."""
+def _without_needless_modes(fit: RingdownFit, first_count: int) -> RingdownFit:
+    """A mode after those of the first model may have come in for a misfit that later terms or stretches have mended."""
     floor = noise_floor(fit.residuals, fit.signal)
-    for mode in reversed(range(1, fit.model.mode_count)):
+    for mode in reversed(range(first_count, fit.model.mode_count)):
         if fit.model.is_free.frequency[mode, 0]:
             smaller = refined(fit.signal, without_mode(fit.model, mode))
             if not is_distinct(fit, mode) or _length(smaller, floor) < _length(fit, floor):

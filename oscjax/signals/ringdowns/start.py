@@ -3,7 +3,7 @@
 import itertools
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from oscjax.signals.options import FitOptions
 from oscjax.signals.ringdowns import laws
@@ -35,10 +35,17 @@ def first_model(signal: ScaledSignal, stretches: list[Envelope], options: FitOpt
             return None
         others = [index for index, stretch in enumerate(stretches) if stretch is not main]
         del stretches[max(others, key=lambda index: misfits[index])]
+    return whole_model(signal, rows, values, options)
 
+
+def whole_model(
+    signal: ScaledSignal, rows: Int[np.ndarray, "stretches 2"], values: Oscillators, options: FitOptions
+) -> RingdownModel:
+    """The modes of `values`, about the mean of each stretch. The terms that are not 0 are free."""
     means = np.array([signal.y[start:stop].mean() for start, stop in rows])
-    values.baseline[0] = means[0]
-    values.level[:] = means - means[0]
+    baseline = np.zeros_like(values.baseline)
+    baseline[0] = means[0]
+    values = values.replace(baseline=baseline, level=means - means[0])
     is_free = values.shaped(values.flat() != 0)
     is_free.baseline[: 1 + (options.trend or 0)] = True
     is_free.phase[:] = True
@@ -62,18 +69,12 @@ def _regression(
         coefficients = np.linalg.lstsq((columns * amplitude).T, phase * amplitude)[0]
         if np.all(abs(coefficients @ columns - phase) < _PHASE_TOLERANCE + error / amplitude):
             break
-    frequency = np.zeros(laws.FREQUENCY_TERMS)
-    frequency[[0, *powers]] = coefficients[len(stretches) :]
 
-    values = Oscillators(
-        baseline=np.zeros(baseline_terms),
-        level=np.zeros(len(stretches)),
-        amplitude=first[None],
-        phase=coefficients[None, : len(stretches)],
-        damping=damping[None],
-        frequency=frequency[None],
-        harmonics=np.zeros((1, len(laws.HARMONIC_ORDERS), laws.HARMONIC_POWERS, 2)),
-    )
+    values = Oscillators.zeros(modes=1, stretches=len(stretches), baseline_terms=baseline_terms)
+    values.amplitude[0] = first
+    values.phase[0] = coefficients[: len(stretches)]
+    values.damping[0] = damping
+    values.frequency[0, [0, *powers]] = coefficients[len(stretches) :]
     modelled = motion(values, 0, stretch, tau)
     distances = abs(modelled.path.amplitude * np.exp(1j * (modelled.phase - phase)) - amplitude)
     misfits = np.bincount(stretch, np.maximum(distances - error, 0) ** 2) / np.bincount(stretch, amplitude**2)
