@@ -107,9 +107,11 @@ def _with_modes_of_pencil(search: ModelSearch, best: Candidate) -> Candidate:
     signal = search.signal
     options = search.options
     times = signal.times
-    is_crowded = len(best.model.modes) >= _CROWD or (
-        len(signal.y) <= _SHORT_RECORD and best.cost > _UNEXPLAINED * signal.y.var() * best.count
-    )
+    is_crowded = len(best.model.modes) >= _CROWD
+    if len(signal.y) <= _SHORT_RECORD:  # Here the modes that are left may look like white noise.
+        is_crowded = is_crowded or bool(best.cost > _UNEXPLAINED * signal.y.var() * best.count)
+    elif is_crowded:
+        is_crowded = has_structured_residuals(best, search.spectra)
     is_even = times.steps == len(signal.y) - 1 and times.alias_free
     if best.is_exact or options.frequencies or not (is_even and is_crowded):
         return best
