@@ -15,6 +15,21 @@ import pytest
 import threadpoolctl
 
 ROOT = Path(__file__).parent.parent
+# Compiling is two thirds of the tests' time, and a third as long with these. The tests' programs are too small to lose.
+QUICK_COMPILATION = (
+    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true "
+    "--xla_cpu_parallel_codegen_split_count=1 --xla_cpu_use_fusion_emitters=false"
+)
+
+
+def xla_accepts(flags):
+    """Its flags come and go between releases, and one that it does not know ends the process."""
+    probe = [sys.executable, "-c", "import jax; jax.devices('cpu')"]
+    return subprocess.run(probe, env=os.environ | {"XLA_FLAGS": flags}, capture_output=True).returncode == 0
+
+
+if "XLA_FLAGS" not in os.environ:  # Set it, even to nothing, to test with XLA's own optimisation.
+    os.environ["XLA_FLAGS"] = QUICK_COMPILATION if xla_accepts(QUICK_COMPILATION) else ""
 
 matplotlib.use("Agg")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Several processes share one GPU.
