@@ -5,6 +5,8 @@ States and jets are those of `equations.analysis.system`. Everything here is cal
 
 import dataclasses
 import functools
+import itertools
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -128,11 +130,9 @@ class DynamicalSystem:
         all_times = np.broadcast_to(np.asarray(times, float), shape)
         all_modes = np.broadcast_to(modes, (*shape, self.switch_count))
         compiled = functools.partial(_linearize_batch, self.varied, self.system)
-        if len(shape) == 2:
-            return in_batches(compiled, self.system, all_times, jets, all_modes)
         rows = (array.reshape(1, all_times.size, *array.shape[len(shape) :]) for array in (all_times, jets, all_modes))
-        in_one_row = in_batches(compiled, self.system, *rows)
-        return jax.tree.map(lambda part: part.reshape(shape + part.shape[2:]), in_one_row)
+        packed = in_batches(compiled, self.system, *rows)
+        return packed.unpacked(shape)
 
     def state_matrices(
         self, by_jet: Float[AnyArray, "*points unknowns rows unknowns"]
@@ -194,6 +194,24 @@ def _linearize_point(varied: str | None, system: System, t: Scalar, jet: Jet, he
     return Linearization(evaluate_instrumented(system, t, jet, abs(jet), modes), residuals, events)
 
 
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class _Packed:
+    """A `Linearization` as one array. Each array that XLA hands back costs more than a small equation does."""
+
+    columns: Float[AnyArray, "*points entries"]
+    structure: Any = dataclasses.field(metadata={"static": True})
+    shapes: tuple[tuple[int, ...], ...] = dataclasses.field(metadata={"static": True})
+
+    def unpacked(self, points: tuple[int, ...]) -> Linearization:
+        ends = list(itertools.accumulate(map(math.prod, self.shapes), initial=0))
+        spans = zip(itertools.pairwise(ends), self.shapes, strict=True)
+        leaves = [self.columns[..., first:last].reshape(points + shape) for (first, last), shape in spans]
+        return jax.tree.unflatten(self.structure, leaves)
+
+
 @functools.partial(jit_for_host, static=(0,))
-def _linearize_batch(varied: str | None, system: System, *batch: jax.Array) -> Linearization:
-    return jax.vmap(functools.partial(_linearize_point, varied, system))(*batch)
+def _linearize_batch(varied: str | None, system: System, *batch: jax.Array) -> _Packed:
+    leaves, structure = jax.tree.flatten(jax.vmap(functools.partial(_linearize_point, varied, system))(*batch))
+    columns = jnp.hstack([leaf.reshape(len(leaf), -1) for leaf in leaves])
+    return _Packed(columns, structure, tuple(leaf.shape[1:] for leaf in leaves))

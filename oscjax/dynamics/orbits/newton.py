@@ -25,6 +25,7 @@ from oscjax.numerics.newton import Converged, Correction, damped_newton
 
 # Convergence is quadratic, and a step with the fine rule follows, which measures what this one leaves.
 _NEGLIGIBLE_CORRECTION = 1e-7
+_CHORD_CORRECTION = 1e-4  # After a smaller one, the old Jacobian errs by about this share of the next.
 _STALLED = 0.1  # A correction above this share of the last is not converging quadratically.
 _STALLED_ROUNDOFFS = 1e3  # Residuals within this many times their rounding error are then as small as they get.
 _FAINT = 1e-9  # An unknown below this share of the largest is compared with the effect of rounding on it.
@@ -33,7 +34,7 @@ _COLLAPSED = 1e-3  # An autonomous cycle that shrinks to this share of its start
 
 
 class Root(NamedTuple):
-    """A cycle that solves the collocation equations on its mesh, and the Jacobian of Newton's last step to it."""
+    """A cycle that solves the collocation equations on its mesh, and the last Jacobian on the way to it."""
 
     cycle: Cycle
     jacobian: Jacobian
@@ -42,6 +43,7 @@ class Root(NamedTuple):
 def solve_on_mesh(problem: CycleProblem, start: Cycle, constraint: Constraint, max_steps: int) -> Root | None:
     """The root that Newton's method reaches from `start` in this many steps, or None."""
     steps = itertools.count(1)
+    jacobians: list[Jacobian] = []  # The latest.
 
     def linearize(at: Evaluation | None, last_size: float) -> Correction[Evaluation | None] | Converged[Root] | None:
         assert at is not None  # Such a trial is rejected.
@@ -49,12 +51,24 @@ def solve_on_mesh(problem: CycleProblem, start: Cycle, constraint: Constraint, m
         if has_collapsed or next(steps) > max_steps:
             return None
         try:
-            return _correction(jacobian_of(at, constraint), last_size)
+            if last_size < _CHORD_CORRECTION and (root := _by_chord(jacobians[0], at)):
+                return Converged(root)
+            jacobians[:] = [jacobian_of(at, constraint)]
+            return _correction(jacobians[0], last_size)
         except np.linalg.LinAlgError:
             return None
 
     first: Evaluation | None = Evaluation(problem, start)
     return damped_newton(linearize, first)
+
+
+def _by_chord(jacobian: Jacobian, at: Evaluation) -> Root | None:
+    """The root, if a negligible correction with the Jacobian of the step before reaches it. That saves factoring."""
+    change = jacobian.correction(at)
+    if not _length(jacobian, change, at.cycle.values_of(at.cycle.sizes)) < _NEGLIGIBLE_CORRECTION:
+        return None
+    cycle = moved(at.problem, at.cycle, change)
+    return None if cycle is None else Root(cycle, jacobian)
 
 
 def _correction(jacobian: Jacobian, last_size: float) -> Correction[Evaluation | None] | Converged[Root] | None:
