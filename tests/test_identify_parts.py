@@ -8,6 +8,7 @@ from oscjax.core import precision
 from oscjax.equations.analysis.dimensions import natural_scales
 from oscjax.inverse.bordered import bordered_jacobian
 from oscjax.inverse.hermite_simpson import defect_jacobian, simpson_steps
+from oscjax.inverse.inputs import measured_inputs
 from oscjax.inverse.linearity import divisors, linear_constants
 from oscjax.inverse.nodes import node_times
 from oscjax.inverse.ode_model import model_of
@@ -23,7 +24,9 @@ def float64():
 
 
 def model(equation):
-    return model_of(Problem(equation, None, {"t": (0, 1)}), ["y"], {}, {})
+    return model_of(
+        Problem(equation, None, {"t": (0, 1)}), ["y"], {}, {}, measured_inputs([0, 1], None, "smooth", 1, np.nan)
+    )
 
 
 def scales_of(ode, sizes, omega):

@@ -33,7 +33,7 @@ class Loop(NamedTuple):
     """What a watcher knows of a loop. Both functions take the state and the number of stages done.
 
     `histories` returns one history for each of the `current_runs`, or none if the loop records nothing. A checkpoint is
-    used only for a loop of the same name, number of stages and `arrangement` of its state.
+    used only for a loop of the same name, number of stages and `arrangement` of its state, and only if it `resumes`.
     """
 
     name: str
@@ -41,6 +41,7 @@ class Loop(NamedTuple):
     describe: Callable[[PyTree, int], str]
     histories: Callable[[PyTree, int], Sequence[History]]
     arrangement: str = ""
+    resumes: bool = True
 
 
 class Runs(NamedTuple):
@@ -126,6 +127,20 @@ def run_loop(loop: Loop, advance: Callable[[State, int], State], state: State) -
     finally:
         watcher.end()
     return state
+
+
+@contextlib.contextmanager
+def shown(name: str, stages: int) -> Iterator[Callable[[int, str], None]]:
+    """Progress without checkpoints, for a loop that may end early. Call its value with the stages done and a note."""
+    watcher = _watcher.get()
+    if watcher is None:
+        yield lambda done, note: None
+        return
+    watcher.begin(Loop(name, stages, lambda note, done: note, lambda note, done: [], resumes=False), "")
+    try:
+        yield watcher.completed
+    finally:
+        watcher.end()
 
 
 def _traced(loop: Loop, advance: Callable[[State, Integer], State], state: State) -> State:

@@ -6,20 +6,25 @@ from typing import Any
 import numpy as np
 
 from oscjax.core import precision
-from oscjax.core.checks import require_choice, whole_number
+from oscjax.core.checks import positive_number, require_choice, whole_number
 from oscjax.core.errors import ConvergenceError
 from oscjax.core.threads import one_blas_thread
-from oscjax.equations.analysis.forms import as_problem
 from oscjax.equations.problem import Problem
 from oscjax.inverse import verdicts
+from oscjax.inverse.budget import DEFAULT_SECONDS, Budget
+from oscjax.inverse.inputs import Hold, InputSignals, driven_data, input_names
 from oscjax.inverse.measured_data import MAX_VARIABLES, MeasuredData, measured_data
+from oscjax.inverse.nodes import require_few_cycles
+from oscjax.inverse.notes import input_notes
 from oscjax.inverse.ode_model import OdeModel, model_of
 from oscjax.inverse.optimum import local_optima
 from oscjax.inverse.reporting import result_of
 from oscjax.inverse.result import Identified
 from oscjax.inverse.search import DEFAULT_STARTS, multistart
+from oscjax.inverse.statement import stated_problem
 
 _DOMAIN_REACH = 100  # Times the largest time. The domain must hold the conditions, which may lie before the data.
+_SEARCH_SHARE = 0.6  # Of the budget. The rest is kept for the final fit, without which there is no answer.
 
 
 @one_blas_thread()
@@ -28,15 +33,18 @@ def identify(
     t: Any,
     data: Any,
     *,
+    inputs: Any = None,
+    hold: Hold = "smooth",
     conditions: Any = None,
     axis: str | None = None,
     params: Mapping[str, Any] | None = None,
-    guess: Mapping[str, float] | None = None,
+    guess: Mapping[str, Any] | None = None,
     bounds: Mapping[str, Sequence[float | None]] | None = None,
     sigma: Any = None,
     noise: str = "auto",
     starts: int = DEFAULT_STARTS,
     seed: int = 0,
+    budget: float = DEFAULT_SECONDS,
     throw: bool = True,
 ) -> Identified:
     """Estimates each name in an ODE that has no value, and the initial values, by least squares. It needs no guess.
@@ -47,10 +55,15 @@ def identify(
         data: `{name: values}` for each measured unknown or derivative, such as "y" or "y'", with NaN for a gap.
             Stand-ins such as -999 are left out too. For several recordings, a list of such dicts, or a list of arrays
             for each name.
+        inputs: `{name: values}` at the same times, for each measured quantity that drives the equation. Text may use
+            u, u(t) and u'; a function reads `p["u"]`. For several recordings, as `data`.
+        hold: What an input does between its samples, for all or by name: "smooth" is band-limited, "linear" joins them
+            by straight lines, and "step" keeps each value until the next.
         conditions: Initial values that are known, such as `"y'(0) = 0"`, at or before the first sample.
         axis: The name of the time in the equation. The default is "t", or a `Problem`'s own.
         params: `{name: value}` for the parameters that are known.
-        guess: `{name: value}`, where to look first. It also chooses among constants that fit equally well.
+        guess: `{name: value}`, where to look first. It also chooses among constants that fit equally well. An
+            array makes the constant an array of that shape; NaN in it is no guess.
         bounds: `{name: (low, high)}`, with None for an open end.
         sigma: Error bars, taken as absolute: a number, an array, or either for each name or recording. Without them,
             the residuals set the noise.
@@ -59,6 +72,7 @@ def identify(
             time or that grows with the signal. "white" fits the values and gives the classical standard errors.
         starts: The most starting points to try.
         seed: For the random ones among them.
+        budget: The seconds after which it stops, with the best result so far.
         throw: Whether a fit that does not explain the data raises. If not, read the result's `converged`.
 
     Raises:
@@ -74,38 +88,34 @@ def identify(
         raise ValueError("identify searches on the host, so it cannot run under jit, vmap or grad. Its result can.")
     starts = whole_number("starts", starts)
     seed = whole_number("seed", seed, least=0)
+    allowed = Budget.from_now(positive_number("budget", budget))
     require_choice("noise", noise, ("auto", "absolute", "relative", "white"))
     for name, given in (("params", params), ("guess", guess), ("bounds", bounds)):
         if given is not None and not isinstance(given, Mapping):
             raise ValueError(f"{name} must be a dict by the constants' names, not {given!r}.")
 
     with precision.float64(host=True), np.errstate(all="ignore"):
-        problem = _problem(equation, conditions, axis, params)
-        measured = measured_data(t, data, sigma, noise == "relative", problem.unknowns)
-        model = model_of(_around_data(problem, measured), measured.channels, guess or {}, bounds or {})
-        _require_enough_data(model, measured)
+        problem = stated_problem(equation, conditions, axis, params, input_names(inputs))
+        given = measured_data(t, data, sigma, noise == "relative", problem.unknowns)
+        require_few_cycles(given)
+        measured, signals = driven_data(t, given, inputs, hold)
+        model = model_of(_around_data(problem, measured), measured.channels, guess or {}, bounds or {}, signals)
+        _require_enough_data(model, measured, signals)
 
-        search = multistart(model, measured, seed, starts)
+        search = multistart(model, measured, seed, starts, allowed.share(_SEARCH_SHARE))
         hopeless = verdicts.lack_of_fit(search, search.best) is not None
-        best, rival_notes = verdicts.choose_optimum(search.model, local_optima(search, measured, hopeless))
+        best, notes = verdicts.choose_optimum(search.model, local_optima(search, measured, hopeless, allowed))
         if noise != "white":
             best = best.with_modelled_noise()
-        failure = verdicts.failure(search, best)
-        result = result_of(search.model, measured, best)
-    result = result.replace(notes=(*result.notes, *rival_notes), converged=np.bool_(not failure))
+        failure = verdicts.failure(search, best, allowed)
+        result = result_of(search.model, measured, signals[0], best)
+    notes += input_notes(signals, given.value_count - measured.value_count)
+    if search.was_cut_short:
+        notes.append(f"The budget of {budget:g} s cut the search short, so a better fit may exist.")
+    result = result.replace(notes=(*result.notes, *notes), converged=np.bool_(not failure))
     if failure and throw:
         raise ConvergenceError(failure, result)
     return result
-
-
-def _problem(equation: Any, conditions: Any, axis: str | None, params: Mapping[str, Any] | None) -> Problem:
-    if not isinstance(equation, Problem):
-        return Problem(equation, conditions, {axis or "t": (0, 1)}, params)
-    if len(equation.axes) > 1:
-        raise ValueError('identify takes ordinary differential equations. For a PDE, use solve with method="pinn".')
-    if axis not in (None, *equation.axes):
-        raise ValueError(f"The problem's axis is {equation.axes[0]}, not {axis}.")
-    return as_problem(equation, conditions, None, params)
 
 
 def _around_data(problem: Problem, data: MeasuredData) -> Problem:
@@ -114,7 +124,12 @@ def _around_data(problem: Problem, data: MeasuredData) -> Problem:
     return problem.replace(domain={problem.axes[0]: (-reach, reach)})
 
 
-def _require_enough_data(model: OdeModel, data: MeasuredData) -> None:
+def _require_enough_data(model: OdeModel, data: MeasuredData, signals: Sequence[InputSignals]) -> None:
+    latest_start = max(own.start for own in signals)
+    if model.drives.labels and model.origin is not None and model.origin < latest_start:
+        raise ValueError(
+            f"The conditions are at {model.origin:.12g}, but the inputs are known only from {latest_start:.12g}."
+        )
     variables = model.variable_count(len(data.recordings))
     if not variables:
         raise ValueError("Every parameter and initial value is given, so there is nothing to estimate. Use solve.")

@@ -7,6 +7,7 @@ fit would meet. The grid is refined on the way.
 import numpy as np
 from jaxtyping import Float
 
+from oscjax.inverse.budget import Budget
 from oscjax.inverse.nodes import MAX_NODES, NodeGrid
 from oscjax.inverse.ode_model import OdeModel, StateSizes
 from oscjax.inverse.penalised_collocation import MAX_STEPS, Trajectory, bisect_steps, fit_trajectory
@@ -34,12 +35,17 @@ _STALLED_SHARE = 0.05
 
 
 def continue_to_solution(
-    model: OdeModel, estimate: StateEstimate, sizes: StateSizes, start: Trajectory, ceiling: float = np.inf
+    model: OdeModel,
+    estimate: StateEstimate,
+    sizes: StateSizes,
+    start: Trajectory,
+    budget: Budget,
+    ceiling: float = np.inf,
 ) -> Trajectory:
     """The trajectory at the largest penalty. The cost only rises on the way, so one that passes `ceiling` stops there.
 
     Where the grid cannot follow a switch or a sudden turn, the defects stay and swamp the data. The stage before that
-    is then returned as `stalled`, for shooting to finish.
+    is then returned as `stalled`, for shooting to finish. So is the stage at which the `budget` is spent.
     """
     omega = estimate.omega
     hidden = estimate.hidden
@@ -59,6 +65,8 @@ def continue_to_solution(
                 return _stalled(previous)
         if not trajectory.cost < ceiling:
             break
+        if budget.is_spent:
+            return _stalled(trajectory)
     return trajectory
 
 

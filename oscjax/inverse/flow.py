@@ -15,7 +15,7 @@ from oscjax.equations.problem import Problem
 from oscjax.inverse.ode_model import Quantity, Times, state_entries
 from oscjax.solvers import OdeSolution, solve_initial
 
-TOLERANCE = 1e-9  # Far below any noise, and low enough for differences of solutions to give a Jacobian.
+TOLERANCE = 1e-9  # Far below any noise, and low enough for differences of solutions to give derivatives.
 _STATE = "initial state"  # The parameter that holds it. No equation can use this name.
 
 
@@ -32,7 +32,7 @@ class Flow:
     max_steps: int | None
 
     def __call__(
-        self, constants: Mapping[str, float], state: Float[np.ndarray, " state"], start: float, end: float
+        self, constants: Mapping[str, Any], state: Float[np.ndarray, " state"], start: float, end: float
     ) -> tuple[OdeSolution, str | None]:
         """The solution from `state` at `start` towards `end`, as far as it goes, and why it falls short, if it does.
 

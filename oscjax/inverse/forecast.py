@@ -10,11 +10,11 @@ from oscjax.core import precision
 from oscjax.core.arrays import Parameters
 from oscjax.core.errors import ConvergenceError
 from oscjax.core.records import saveable
-from oscjax.equations import text
 from oscjax.equations.analysis.forms import form_of
 from oscjax.equations.problem import Problem
 from oscjax.inverse.flow import Flow, flow_of, joined, sampled
 from oscjax.inverse.ode_model import state_entries
+from oscjax.inverse.statement import source_of
 from oscjax.solvers import OdeSolution
 
 _MAX_ERROR = 1e-6  # The solver's, beside the solution's size. Up to this it is small beside that of fitted constants.
@@ -39,7 +39,20 @@ class PythonEquation:
 
 def kept_equation(problem: Problem) -> str | PythonEquation:
     """What a result keeps of the problem, in order to solve it again."""
-    return problem.equation.text if isinstance(problem.equation, text.Relations) else PythonEquation(problem.equation)
+    source = source_of(problem.equation)
+    return source if isinstance(source, str) else PythonEquation(source)
+
+
+def source_to_solve(equation: str | PythonEquation | None, need: str) -> str | Callable[..., Any]:
+    """The text or the function that was kept. If there is none, the message begins with the `need` for it."""
+    source = equation.function if isinstance(equation, PythonEquation) else equation
+    if source is None:
+        raise ValueError(
+            f"{need} the equation, which this result does not hold: "
+            "it was loaded from a file, and its equation was a Python function or the file is from oscjax 0.1.0. "
+            "Use solve(equation, result.conditions(), domain, result.params)."
+        )
+    return source
 
 
 def extended_solution(
@@ -50,13 +63,7 @@ def extended_solution(
     start, end = map(float, solution.bounds[0])
     if start <= low and high <= end:
         return solution
-    source = equation.function if isinstance(equation, PythonEquation) else equation
-    if source is None:
-        raise ValueError(
-            f"Values outside {axis} = {start:.10g} to {end:.10g} need the equation, which this result does not hold: "
-            "it was loaded from a file, and its equation was a Python function or the file is from oscjax 0.1.0. "
-            "Use solve(equation, result.conditions(), domain, result.params)."
-        )
+    source = source_to_solve(equation, f"Values outside {axis} = {start:.10g} to {end:.10g} need")
 
     with precision.float64(host=True):
         problem = Problem(source, None, {axis: (start, end)}, params, solution.names)

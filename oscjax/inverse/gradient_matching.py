@@ -11,6 +11,7 @@ from jaxtyping import Float
 
 from oscjax.core.arrays import finite_or_zero
 from oscjax.equations.analysis.dimensions import Drive
+from oscjax.inverse.drives import InputValues
 from oscjax.inverse.ode_model import ConstantMask, OdeModel, States, StateSizes, Theta, Times
 from oscjax.inverse.state_estimate import StateEstimate
 from oscjax.numerics.periodogram import highest_peaks
@@ -23,6 +24,7 @@ _DRIVE_CANDIDATES = 4  # The best peaks of that scan. Each costs a few descents.
 _RIDGE = 1e-12  # On normal equations with a unit diagonal, for constants that cannot be separated.
 _MAX_STEPS = 30  # Of Levenberg-Marquardt, which stops at a relative gain of `_TOLERANCE`. This is only a start.
 _TOLERANCE = 1e-5
+_BLUR_RADIANS = 0.2  # To either side. The splines' derivatives show nothing of an input's faster changes.
 _HIDDEN_RANGE = (0.5, 1.0)  # Of its size: values for a hidden entry that keep clear of zero, where f may be singular.
 
 
@@ -35,11 +37,12 @@ class Match(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class GradientMatching:
-    """The least-squares problem `weights` · (f(`t`, `x`, θ) - `rates`) = 0."""
+    """The least-squares problem `weights` · (f(`t`, `x`, `u`, θ) - `rates`) = 0."""
 
     model: OdeModel
     t: Times
     x: States
+    u: InputValues
     rates: States
     weights: States
 
@@ -49,7 +52,10 @@ class GradientMatching:
         """The residuals and their Jacobian, for each of `thetas`."""
         count, constants = thetas.shape
         field = self.model.linearize(
-            np.tile(self.t, count), np.tile(self.x, (count, 1)), np.repeat(thetas, len(self.t), axis=0)
+            np.tile(self.t, count),
+            np.tile(self.x, (count, 1)),
+            np.repeat(thetas, len(self.t), axis=0),
+            np.tile(self.u, (count, 1)),
         )
         used = self.weights.any(axis=0)
         weights = self.weights[:, used].ravel()
@@ -116,10 +122,12 @@ def gradient_matching(
     x = estimate.x[nodes]
     rates = estimate.rates[nodes]
     rate_sizes = estimate.omega * sizes * grid.envelope[nodes]
+    blur = _BLUR_RADIANS / estimate.omega
     return GradientMatching(
         model=model,
         t=grid.t[nodes],
         x=np.where(np.isnan(x), sizes * rng.uniform(*_HIDDEN_RANGE, x.shape), x),
+        u=model.drives.means(grid.recording[nodes], grid.t[nodes] - blur, grid.t[nodes] + blur),
         rates=np.nan_to_num(rates),
         weights=model.is_top_entry / rate_sizes * ~np.isnan(rates),
     )

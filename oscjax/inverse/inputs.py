@@ -11,7 +11,7 @@ from oscjax.core.checks import require_choice
 from oscjax.core.measurements import is_table, real_array, seconds
 from oscjax.core.stand_ins import missing_value_codes
 from oscjax.inverse.holds import HOLDS, taylor_coefficients
-from oscjax.inverse.measured_data import MAX_VALUES, named_tables, times_by_recording
+from oscjax.inverse.measured_data import MAX_VALUES, MeasuredData, named_tables, times_by_recording
 
 Hold: TypeAlias = str | Mapping[str, str]  # One for all inputs, or one for each by its name.
 
@@ -81,6 +81,12 @@ def measured_inputs(t: Any, inputs: Any, hold: Hold, recordings: int, origin: fl
             raise ValueError(f"Recording {index + 1} has no values of the input {missing[0]}.")
         signals.append(_signals(real_array(seconds(times, origin)[0], "t").ravel(), table, holds))
     return tuple(signals)
+
+
+def driven_data(t: Any, data: MeasuredData, inputs: Any, hold: Hold) -> tuple[MeasuredData, tuple[InputSignals, ...]]:
+    """The part of the `data` during which the inputs are known, and those inputs."""
+    signals = measured_inputs(t, inputs, hold, len(data.recordings), data.origin)
+    return data.within([(own.start, own.end) for own in signals]), signals
 
 
 def _tables(inputs: Any) -> list[dict[str, Any]]:

@@ -60,6 +60,14 @@ class MeasuredData(NamedTuple):
         """How many values there are."""
         return int(self.counts.sum())
 
+    @property
+    def total_squares(self) -> Float[np.ndarray, " channels"]:
+        """The weighted sum of squares that a constant would leave of each channel."""
+        samples = self.joined()
+        weights = np.isfinite(samples.values) / samples.sigma**2
+        levels = np.nan_to_num(np.log(abs(samples.values)) if self.relative else samples.values)
+        return np.sum(weights * (levels - np.average(levels, axis=0, weights=weights)) ** 2, axis=0)
+
     def joined(self) -> SampleSeries:
         """The recordings, one after another."""
         return SampleSeries(*map(np.concatenate, zip(*self.recordings, strict=True)))
@@ -75,6 +83,25 @@ class MeasuredData(NamedTuple):
             else:
                 differences = fitted - samples.values
             return np.where(np.isnan(samples.values), 0.0, differences / samples.sigma)
+
+    def residual_slopes(
+        self, samples: SampleSeries, fitted: Float[np.ndarray, "samples channels"]
+    ) -> Float[np.ndarray, "samples channels"]:
+        """The derivative of each of the `residuals` by its fitted value."""
+        with np.errstate(all="ignore"):
+            is_logarithm = fitted / samples.values > _MIN_RATIO
+            slopes = 1 / np.where(is_logarithm, fitted, samples.values) if self.relative else 1.0
+            return np.where(np.isnan(samples.values), 0.0, slopes / samples.sigma)
+
+    def within(self, ranges: Sequence[tuple[float, float]]) -> "MeasuredData":
+        """Without the samples that lie outside each recording's range of times."""
+        pairs = zip(self.recordings, ranges, strict=True)
+        rows = [(recording, (low <= recording.t) & (recording.t <= high)) for recording, (low, high) in pairs]
+        if all(kept.all() for _, kept in rows):
+            return self
+        recordings = tuple(_in_order_of_time(recording.part(kept)) for recording, kept in rows)
+        counts = np.sum([np.isfinite(recording.values).sum(axis=0) for recording in recordings], axis=0)
+        return self._replace(recordings=recordings, counts=counts)
 
 
 def measured_data(t: Any, data: Any, sigma: Any, relative: bool, unknowns: Sequence[str]) -> MeasuredData:
@@ -162,10 +189,29 @@ def _is_nested(values: Any) -> bool:
 def _tables_by_recording(data: Any, unknowns: Sequence[str]) -> list[dict[str, Any]]:
     """For each recording, its values by the name of what was measured."""
     if is_table(data) or (isinstance(data, list | tuple) and data and all(map(is_table, data))):
-        return named_tables(data)
+        tables = [data] if is_table(data) else data
+        return named_tables([_by_entry(named_columns(table), unknowns) for table in tables])
     if len(unknowns) > 1:
         raise ValueError("With several unknowns, data must name those that were measured, as in {'x': values}.")
     return _split_by_recording({unknowns[0]: data})
+
+
+def _by_entry(columns: dict[str, Any], unknowns: Sequence[str]) -> dict[str, Any]:
+    """With the values of an array unknown, whose axes come last, as a column for each entry."""
+    separate = {}
+    for name, values in columns.items():
+        base = name.rstrip("'")
+        entries = [unknown + name[len(base) :] for unknown in unknowns if unknown.startswith(f"{base}[")]
+        if not entries:
+            separate[name] = values
+            continue
+        shape = tuple(int(index) + 1 for index in entries[-1].partition("[")[2].rstrip("]'").split(","))
+        array = real_array(values, name)
+        if array.shape[-len(shape) :] != shape or array.ndim == len(shape):
+            raise ValueError(f"The values of {name} need an axis for the samples, followed by its shape {shape}.")
+        flat = array.reshape(*array.shape[: -len(shape)], -1)
+        separate.update(zip(entries, np.moveaxis(flat, -1, 0), strict=True))
+    return separate
 
 
 def _split_by_recording(columns: dict[str, Any]) -> list[dict[str, Any]]:

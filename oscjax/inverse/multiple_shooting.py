@@ -8,13 +8,16 @@ recording, this is single shooting.
 
 import dataclasses
 import functools
+import itertools
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from jaxtyping import Float
 
+from oscjax.core.progress import shown
+from oscjax.inverse.budget import Budget
 from oscjax.inverse.flow import TOLERANCE
-from oscjax.inverse.shooting import FIRST_DIFFERENCE_STEP, Shooter, ShootingSegment, Shot, ShotJacobian
+from oscjax.inverse.shooting import Shooter, ShootingSegment, Shot, ShotJacobian
 from oscjax.numerics.linalg import triangular_factor
 from oscjax.optimize.levenberg import least_squares
 
@@ -23,18 +26,24 @@ Jumps: TypeAlias = Float[np.ndarray, "joins state"]
 AugmentedRows: TypeAlias = Float[np.ndarray, "_ variables+1"]  # Rows of a Jacobian, with their residuals appended.
 
 _JUMP_WEIGHT = 10.0  # Beside that of all the data of one segment. More closes the jumps sooner, and slows each descent.
-_MAX_JACOBIAN_REUSE = 20  # Steps of a difference within which the Jacobian changes by only a few parts in a thousand.
 _MIN_CHI_SQUARED_GAIN = 1e-5  # A step that gains less moves the variables by under 0.003 of a standard error.
 _FIRST_DAMPING = 1e-12  # The search ends near the optimum, so the first step is Gauss and Newton's.
 
 
 class ShootingIterate(NamedTuple):
-    """Variables with their shots, and the latest Jacobians, which were found at `linearised_at`."""
+    """Variables with their shots."""
 
     variables: Variables
     shots: tuple[Shot, ...]
-    jacobians: tuple[ShotJacobian, ...] = ()
-    linearised_at: Variables | None = None
+
+    @property
+    def jacobians(self) -> list[ShotJacobian]:
+        """Those of the shots."""
+        return [shot.jacobian() for shot in self.shots]
+
+
+class _OutOfTime(Exception):
+    """Ends a descent from inside `least_squares`."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,22 +95,6 @@ class MultipleShooting:
         of_jumps = self.jump_weights * (self.jumps(shots) + shifts)
         return np.concatenate([*of_data, of_jumps.ravel(), [self.residual_floor]])
 
-    def linearised(self, iterate: ShootingIterate) -> ShootingIterate:
-        """With Jacobians that hold at its variables. Those that it has still serve if it has hardly moved."""
-        if iterate.linearised_at is None:
-            steps = [FIRST_DIFFERENCE_STEP * self.scales[segment.columns] for segment in self.segments]
-        else:
-            steps = [jacobian.steps for jacobian in iterate.jacobians]
-            moves = abs(iterate.variables - iterate.linearised_at)
-            pairs = zip(self.segments, steps, strict=True)
-            if all((moves[segment.columns] <= _MAX_JACOBIAN_REUSE * own).all() for segment, own in pairs):
-                return iterate
-        jacobians = tuple(
-            self.shooter.jacobian(segment, iterate.variables[segment.columns], shot, own, self.scales[segment.columns])
-            for segment, shot, own in zip(self.segments, iterate.shots, steps, strict=True)
-        )
-        return iterate._replace(jacobians=jacobians, linearised_at=iterate.variables.copy())
-
     def channel_rows(self, iterate: ShootingIterate, channel: int) -> AugmentedRows:
         """One channel's rows, with each segment's reduced to their triangular factor, which keeps JᵀJ and Jᵀr."""
         blocks = []
@@ -115,8 +108,8 @@ class MultipleShooting:
         """The rows of the weighted jumps."""
         rows = np.zeros((*self.jump_sizes.shape, len(self.scales) + 1))
         for join, index in enumerate(self.joins):
-            before = self._widened(iterate.jacobians[index - 1].last, self.segments[index - 1].columns)
-            after = self._widened(iterate.jacobians[index].first, self.segments[index].columns)
+            before = self._widened(iterate.shots[index - 1].jacobian().last, self.segments[index - 1].columns)
+            after = self._widened(iterate.shots[index].jacobian().first, self.segments[index].columns)
             rows[join] = before - after
         rows[..., -1] = self.jumps(iterate.shots) + shifts
         return (self.jump_weights[..., None] * rows).reshape(-1, rows.shape[-1])
@@ -128,27 +121,30 @@ class MultipleShooting:
 
 
 def descend(
-    problem: MultipleShooting, start: ShootingIterate, shifts: Jumps, max_steps: int
+    problem: MultipleShooting, start: ShootingIterate, shifts: Jumps, max_steps: int, budget: Budget
 ) -> tuple[ShootingIterate, bool]:
     """Levenberg-Marquardt for fixed `shifts`: where it ends, and whether that is a minimum."""
     model = problem.shooter.model
     data = problem.shooter.data
     theta = slice(0, len(model.names))
-    latest = start  # `least_squares` carries only the variables, so the Jacobians are carried here.
+    latest = start  # The last point that was accepted.
 
     @functools.lru_cache(maxsize=2)  # The accepted point, and the one on trial.
     def shots_at(variables: bytes) -> tuple[Shot, ...]:
         return start.shots if variables == start.variables.tobytes() else problem.shots(np.frombuffer(variables))
 
     def moved_to(variables: Variables) -> ShootingIterate:
-        return latest._replace(variables=variables, shots=shots_at(variables.tobytes()))
+        return ShootingIterate(variables, shots_at(variables.tobytes()))
 
     def residuals(variables: Variables) -> np.ndarray:
+        if budget.is_spent:
+            raise _OutOfTime
         return problem.residuals(shots_at(variables.tobytes()), shifts)
 
     def linearize(variables: Variables) -> tuple[np.ndarray, np.ndarray]:
         nonlocal latest
-        latest = problem.linearised(moved_to(variables))
+        latest = moved_to(variables)
+        show(next(accepted), f"cost {sum(np.sum(shot.residuals**2) for shot in latest.shots):.6g}")
         of_channels = [problem.channel_rows(latest, channel) for channel in range(len(data.channels))]
         rows = np.vstack([*of_channels, problem.jump_rows(latest, shifts)])
         reduced_residuals = rows[:, -1]
@@ -157,7 +153,11 @@ def descend(
         return reduced_residuals, jacobian
 
     tol = _MIN_CHI_SQUARED_GAIN / data.value_count  # The cost is about one variance for each value.
-    found = least_squares(
-        residuals, start.variables, linearize=linearize, host=True, steps=max_steps, tol=tol, damping=_FIRST_DAMPING
-    )
+    options = {"steps": max_steps, "tol": tol, "damping": _FIRST_DAMPING}
+    accepted = itertools.count()
+    with shown("identify: final fit", max_steps) as show:
+        try:
+            found = least_squares(residuals, start.variables, linearize=linearize, host=True, **options)
+        except _OutOfTime:
+            return latest, False
     return moved_to(found.params), bool(found.converged)

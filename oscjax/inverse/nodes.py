@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from oscjax.inverse.measured_data import MeasuredData
+
 MAX_NODES = 400_000
 _RADIANS_PER_STEP = 0.45  # At the data's typical frequency. The Hermite-Simpson rule's phase error is then 6e-5.
 _MIN_STEPS = 40  # In a recording, however slowly it changes.
@@ -13,6 +15,13 @@ _MAX_UNTHINNED = 400  # So many samples are nodes, however fine they are beside 
 _MIN_STEP_RATIO = 0.7
 _MAX_STEP_RATIO = 1.2
 _TINY_WEIGHT = 1e-300  # Gives a channel without samples a mean.
+
+_MAX_CYCLES = MAX_NODES * _RADIANS_PER_STEP / (2 * np.pi)
+_TOO_MANY_CYCLES = (
+    f"A recording spans more than the limit of about {round(_MAX_CYCLES, -3):,.0f} cycles. "
+    "Use a part of it, or split it at its gaps into several recordings."
+)
+_MIN_PEAK_RATIO = 100.0  # To the periodogram's median. The highest of ten million values of noise reaches about 25.
 
 
 class NodeGrid(NamedTuple):
@@ -58,6 +67,26 @@ class NodeGrid(NamedTuple):
         return NodeGrid(*(array[nodes] for array in self))
 
 
+def require_few_cycles(data: MeasuredData) -> None:
+    """Refuses, before any smoothing, a recording whose strongest oscillation would need too many nodes."""
+    for recording in data.recordings:
+        for values in recording.values.T:
+            is_measured = ~np.isnan(values)
+            t = recording.t[is_measured]
+            if len(t) < _MIN_STEPS:
+                continue
+            # Samples in the record, had it no long gaps. The mean of the others suits random times too.
+            gaps = np.diff(t)
+            step = gaps[gaps <= _MIN_STEPS * np.median(gaps)].mean()
+            samples = np.ptp(t) / step if step else 0
+            if samples / 2 <= _MAX_CYCLES:
+                continue
+            powers = abs(np.fft.rfft(values[is_measured] - values[is_measured].mean())) ** 2
+            cycles = powers.argmax() * samples / len(t)
+            if cycles > _MAX_CYCLES and powers.max() > _MIN_PEAK_RATIO * np.median(powers):
+                raise ValueError(_TOO_MANY_CYCLES)
+
+
 def node_times(t: Float[np.ndarray, " samples"], origin: float | None, omega: float) -> Float[np.ndarray, " nodes"]:
     """One recording's sample times, thinned or filled in to resolve the angular frequency `omega`.
 
@@ -71,11 +100,7 @@ def node_times(t: Float[np.ndarray, " samples"], origin: float | None, omega: fl
     span = t[-1] - t[0]
     step = min(_RADIANS_PER_STEP / omega, span / _MIN_STEPS)
     if span / step > MAX_NODES:
-        max_cycles = MAX_NODES * _RADIANS_PER_STEP / (2 * np.pi)
-        raise ValueError(
-            f"A recording spans more than the limit of about {max_cycles:,.0f} cycles. "
-            "Use a part of it, or split it at its gaps into several recordings."
-        )
+        raise ValueError(_TOO_MANY_CYCLES)
     return _subdivided(_thinned(t, _MIN_STEP_RATIO * step), _MAX_STEP_RATIO * step)
 
 

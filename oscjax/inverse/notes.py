@@ -1,9 +1,12 @@
 """Diagnostics of the data and of an optimum's residuals, as sentences for the summary."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from jaxtyping import Float
 
 from oscjax.core.formatting import counted
+from oscjax.inverse.inputs import InputSignals
 from oscjax.inverse.measured_data import MeasuredData
 from oscjax.inverse.ode_model import OdeModel
 from oscjax.inverse.optimum import ShootingOptimum
@@ -48,6 +51,14 @@ def residual_notes(model: OdeModel, data: MeasuredData, best: ShootingOptimum, t
     if data.has_error_bars:
         notes.append(_error_bar_note(best.cost, data.value_count - model.variable_count(len(data.recordings))))
     return [note for note in notes if note]
+
+
+def input_notes(signals: Sequence[InputSignals], left_out: int) -> list[str]:
+    """Those on each recording's inputs, once each. So many values were `left_out` for want of them."""
+    notes = list(dict.fromkeys(note for own in signals for note in own.notes))
+    if left_out:
+        notes.append(f"Left out: {counted(left_out, 'value')} from before or after the inputs' samples.")
+    return notes
 
 
 def _stand_in_note(name: str, values: Float[np.ndarray, " stand_ins"]) -> str | None:

@@ -1,6 +1,7 @@
 """An ODE with unknown constants, as NumPy functions of many points at once.
 
-The state x obeys x' = f(t, x, θ). θ holds the constants, or the reciprocals of those that appear only as divisors.
+The state x obeys x' = f(t, x, u, θ), where u are any measured inputs. θ holds the constants, or the reciprocals of
+those that appear only as divisors.
 A channel is a measured quantity: an entry of x or of f.
 """
 
@@ -17,7 +18,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from oscjax.core import precision
-from oscjax.core.checks import nearest, open_range, require_choice
+from oscjax.core.checks import nearest, require_choice
 from oscjax.core.compiling import bounded_jit
 from oscjax.equations.analysis import structure
 from oscjax.equations.analysis.forms import Form, form_of, parameters_of
@@ -25,6 +26,10 @@ from oscjax.equations.analysis.programs import Program
 from oscjax.equations.analysis.screening import require_understood
 from oscjax.equations.analysis.system import System, system_of, vector_field
 from oscjax.equations.problem import Problem
+from oscjax.inverse.constants import ConstantLayout, bounds_of, checked_guess
+from oscjax.inverse.drives import InputValues, MeasuredDrives
+from oscjax.inverse.inputs import InputSignals
+from oscjax.inverse.statement import input_labels
 from oscjax.numerics.derivatives import value_and_jacobian
 from oscjax.numerics.roots import newton_root
 
@@ -68,7 +73,8 @@ class OdeModel:
 
     Attributes:
         problem: The equation and any initial conditions, with 1 for each constant. `form` and `system` analyse it.
-        names: The constants.
+        layout: The constants.
+        drives: The inputs. `problem` has a typical size for each.
         guess: The user's, with NaN where there is none.
         low: The lower bounds, and `high` the upper ones.
         inverted: The constants whose reciprocal θ holds. It can pass zero, where the constant passes infinity.
@@ -79,7 +85,8 @@ class OdeModel:
     problem: Problem
     form: Form
     system: System
-    names: tuple[str, ...]
+    layout: ConstantLayout
+    drives: MeasuredDrives
     guess: Float[np.ndarray, " constants"]
     low: Float[np.ndarray, " constants"]
     high: Float[np.ndarray, " constants"]
@@ -87,6 +94,11 @@ class OdeModel:
     channels: tuple[Quantity, ...]
     given: tuple[int, ...]
     origin: float | None
+
+    @functools.cached_property
+    def names(self) -> tuple[str, ...]:
+        """The name of each entry of θ."""
+        return self.layout.labels
 
     @functools.cached_property
     def entries(self) -> tuple[Quantity, ...]:
@@ -99,11 +111,19 @@ class OdeModel:
         return np.array([order + 1 == self.system.orders[unknown] for unknown, order in self.entries])
 
     @functools.cached_property
+    def columns(self) -> tuple[Quantity, ...]:
+        """What each entry is of x followed by f."""
+        return (*self.entries, *(Quantity(unknown, order + 1) for unknown, order in self.entries))
+
+    @functools.cached_property
     def channel_columns(self) -> Int[np.ndarray, " channels"]:
-        """Where each channel lies in x followed by f."""
-        rates = [Quantity(unknown, order + 1) for unknown, order in self.entries]
-        columns = [*self.entries, *rates]
-        return np.array([columns.index(channel) for channel in self.channels])
+        """Where each channel lies among the `columns`."""
+        return np.array([self.columns.index(channel) for channel in self.channels])
+
+    @functools.cached_property
+    def unknown_columns(self) -> Int[np.ndarray, " unknowns"]:
+        """Where the unknowns themselves lie."""
+        return np.flatnonzero([entry.order == 0 for entry in self.entries])
 
     def label(self, quantity: Quantity) -> str:
         """Its name: y, y' and so on."""
@@ -123,6 +143,10 @@ class OdeModel:
         with np.errstate(divide="ignore"):
             return np.where(self.inverted, 1 / theta, theta)
 
+    def params_of(self, theta: Theta) -> dict[str, Any]:
+        """The constants by name, each in its shape."""
+        return self.layout.split(self.constants_of(theta))
+
     def theta_of(self, constants: Theta) -> Theta:
         """The inverse of `constants_of`, which is the same map."""
         return self.constants_of(constants)
@@ -141,17 +165,19 @@ class OdeModel:
         pushed_up = (theta == self.high) & (gradient < 0)
         return pushed_down | pushed_up | (theta < self.low) | (theta > self.high)
 
-    def linearize(self, t: Times, x: States, theta: Theta) -> LinearisedField:
-        """`theta` is one for all points, or has a row for each."""
+    def linearize(self, t: Times, x: States, theta: Theta, u: InputValues | None = None) -> LinearisedField:
+        """`theta` is one for all points, or has a row for each. Without `u`, the inputs take generic values."""
         count, size = x.shape
-        padded_count = math.ceil(count / _CHUNK) * _CHUNK
-        arguments = np.empty((padded_count, 1 + size + len(self.names)))
+        first_input = 1 + size + len(self.names)
+        arguments = np.empty((math.ceil(count / _CHUNK) * _CHUNK, first_input + len(self.drives.labels)))
         arguments[:count, 0] = t
         arguments[:count, 1 : 1 + size] = x
-        arguments[:count, 1 + size :] = self.constants_of(theta)
+        arguments[:count, 1 + size : first_input] = self.constants_of(theta)
+        if self.drives.labels:
+            arguments[:count, first_input:] = self.drives.generic(count) if u is None else u
         arguments[count:] = arguments[0]
         chunks = arguments.reshape(-1, _CHUNK, arguments.shape[1])
-        parts = [_field_and_jacobian(self.system, self.names, chunk) for chunk in chunks]
+        parts = [_field_and_jacobian(self.layout, self.drives.labels, self.system, chunk) for chunk in chunks]
         table = np.concatenate([np.asarray(part) for part in parts])[:count]
         with np.errstate(all="ignore"):
             by_theta = table[..., 1 + size :] * self.constants_by_theta(theta)[..., None, :]
@@ -162,7 +188,7 @@ class OdeModel:
         if not self.given:
             return GivenState(np.zeros(0), np.zeros((0, len(theta))))
         values, jacobian = _conditions_root(
-            self.form.conditions.program, self.form.params, self.constants_of(theta), self.names, len(self.given)
+            self.layout, len(self.given), self.form.conditions.program, self.form.params, self.constants_of(theta)
         )
         return GivenState(np.asarray(values), np.asarray(jacobian) * self.constants_by_theta(theta))
 
@@ -173,24 +199,28 @@ def state_entries(orders: Sequence[int]) -> tuple[Quantity, ...]:
 
 
 def model_of(
-    problem: Problem, channels: Sequence[str], guess: Mapping[str, float], bounds: Mapping[str, Sequence[float | None]]
+    problem: Problem,
+    channels: Sequence[str],
+    guess: Mapping[str, Any],
+    bounds: Mapping[str, Sequence[float | None]],
+    signals: Sequence[InputSignals],
 ) -> OdeModel:
-    """Checks the arguments of `identify` against the equation."""
-    names = _constant_names(problem, [*guess, *bounds])
-    problem = problem.replace(params={**precision.unshared(dict(problem.params)), **dict.fromkeys(names, 1.0)})
+    """Checks the arguments of `identify` against the equation. `signals` are each recording's inputs."""
+    guess = checked_guess(guess)
+    layout, labels = _parameters(problem, guess, bounds, tuple(signals[0].curves))
+    drives = MeasuredDrives.of(labels, signals)
+    stand_ins = layout.split(np.ones(len(layout.labels))) | dict(zip(labels, drives.sizes, strict=True))
+    problem = problem.replace(params=precision.unshared(dict(problem.params)) | stand_ins)
     form = form_of(problem)
     require_understood(form)
     system = system_of(form)
     if 0 in system.orders:
         algebraic = problem.unknowns[system.orders.index(0)]
         raise ValueError(f"identify needs a derivative of every unknown, {algebraic} too.")
-    if len(names) > MAX_CONSTANTS or sum(system.orders) > MAX_STATE:
+    if len(layout.labels) > MAX_CONSTANTS or sum(system.orders) > MAX_STATE:
         raise ValueError(f"The limits are {MAX_CONSTANTS} constants and {MAX_STATE} initial values.")
 
-    ranges = {name: open_range(f"The bounds of {name}", bounds.get(name, (None, None))) for name in names}
-    for name, value in guess.items():
-        _require_within(name, value, *ranges[name])
-    low, high = np.reshape(list(ranges.values()), (-1, 2)).T
+    low, high = bounds_of(layout, bounds, layout.joined(guess))
 
     terms = form.conditions.terms
     origin = structure.initial_point(form)
@@ -201,34 +231,45 @@ def model_of(
         problem=problem,
         form=form,
         system=system,
-        names=names,
-        guess=np.array([guess.get(name, np.nan) for name in names], float),
+        layout=layout,
+        drives=drives,
+        guess=layout.joined(guess),
         low=low,
         high=high,
-        inverted=np.zeros(len(names), bool),
+        inverted=np.zeros(len(low), bool),
         channels=tuple(_quantity_named(name, problem, system.orders) for name in channels),
         given=tuple(entries.index(Quantity(term.unknown, term.orders[0])) for term in terms),
         origin=origin,
     )
 
 
-def _constant_names(problem: Problem, mentioned: Sequence[str]) -> tuple[str, ...]:
-    """The parameters without a value. Refuses a value for any other name, and any other name that is `mentioned`."""
-    used = parameters_of(problem)
-    names = tuple(name for name in used if name not in problem.params)
-    for name in problem.params:
-        require_choice("parameter", name, used)
-    for name in mentioned:
+def _parameters(
+    problem: Problem, guess: Mapping[str, np.ndarray], bounds: Mapping[str, Any], inputs: Sequence[str]
+) -> tuple[ConstantLayout, tuple[str, ...]]:
+    """The constants, which are the parameters without a value, and those that are `inputs` or their derivatives.
+
+    Refuses a value or a guess for any other name.
+    """
+    for name in (*guess, *bounds):
+        if name in inputs:
+            raise ValueError(f"{name} is an input, so it is not estimated and takes no guess or bounds.")
         if name in problem.params:
             raise ValueError(f"{name} has a value in params, so it is not estimated and takes no guess or bounds.")
+    arrays = {name: np.ones(value.shape) for name, value in guess.items() if value.ndim}
+    shaped = problem.replace(params={**problem.params, **arrays}) if arrays else problem
+    try:
+        used = parameters_of(shaped)
+    except ValueError as error:
+        if not isinstance(error.__cause__, IndexError):
+            raise
+        raise ValueError(f"{error} If a constant is, give it a guess of its shape, which may be all NaN.") from error
+    labels = input_labels(shaped, inputs)
+    names = tuple(name for name in used if name not in problem.params and name not in labels)
+    for name in problem.params:
+        require_choice("parameter", name, used)
+    for name in guess:
         require_choice("constant", name, names)
-    return names
-
-
-def _require_within(name: str, guess: float, low: float, high: float) -> None:
-    value = float(guess)
-    if not (math.isfinite(value) and low <= value <= high):
-        raise ValueError(f"The guess for {name} must be finite and within its bounds, but is {value:g}.")
+    return ConstantLayout(names, tuple(np.shape(guess.get(name, 0)) for name in names)), labels
 
 
 def _quantity_named(name: str, problem: Problem, orders: tuple[int, ...]) -> Quantity:
@@ -244,35 +285,36 @@ def _quantity_named(name: str, problem: Problem, orders: tuple[int, ...]) -> Qua
     )
 
 
-@functools.partial(bounded_jit, static_argnames="names")
+@functools.partial(bounded_jit, static_argnums=(0, 1))
 def _field_and_jacobian(
-    system: System, names: tuple[str, ...], arguments: Float[jax.Array, "points columns"]
+    layout: ConstantLayout, inputs: tuple[str, ...], system: System, arguments: Float[jax.Array, "points arguments"]
 ) -> Float[jax.Array, "points state columns"]:
-    """For rows of t, x and the constants: f, followed by its derivatives by x and by the constants."""
+    """For rows of t, x, the constants and the inputs: f, followed by its derivatives by x and by the constants."""
     size = sum(system.orders)
+    first_input = arguments.shape[1] - len(inputs)
 
     def at(row: jax.Array) -> jax.Array:
         def field(variables: jax.Array) -> jax.Array:
-            params = system.params | dict(zip(names, variables[size:], strict=True))
+            params = system.params | layout.split(variables[size:]) | dict(zip(inputs, row[first_input:], strict=True))
             return vector_field(system.replace(params=params), row[0], variables[:size])
 
-        return jnp.column_stack(value_and_jacobian(field, row[1:]))
+        return jnp.column_stack(value_and_jacobian(field, row[1:first_input]))
 
     return jax.vmap(at)(arguments)
 
 
-@functools.partial(bounded_jit, static_argnames=("names", "count"))
+@functools.partial(bounded_jit, static_argnums=(0, 1))
 def _conditions_root(
+    layout: ConstantLayout,
+    count: int,
     conditions: Program,
     params: dict[str, Any],
     constants: Float[jax.Array, " constants"],
-    names: tuple[str, ...],
-    count: int,
 ) -> tuple[Float[jax.Array, " given"], Float[jax.Array, "given constants"]]:
     """The `count` values that meet the conditions, and their Jacobian by the constants."""
 
     def root(constants: jax.Array) -> jax.Array:
-        values = params | dict(zip(names, constants, strict=True))
+        values = params | layout.split(constants)
         return newton_root(lambda terms: jnp.stack(conditions([0.0], list(terms), values)), jnp.ones(count))
 
     return value_and_jacobian(root, constants)

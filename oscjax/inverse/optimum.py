@@ -5,14 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from oscjax.core.errors import ConvergenceError
-from oscjax.inverse.flow import flow_of, sampled
+from oscjax.inverse.budget import Budget
+from oscjax.inverse.integrators import integrator_for
 from oscjax.inverse.measured_data import MeasuredData
 from oscjax.inverse.multiple_shooting import MultipleShooting, ShootingIterate, descend
 from oscjax.inverse.nodes import NodeGrid
 from oscjax.inverse.ode_model import ConstantMask, Theta
 from oscjax.inverse.penalised_collocation import Trajectory
 from oscjax.inverse.search import MultistartResult
-from oscjax.inverse.segments import segmentation
+from oscjax.inverse.segments import segmentation, stretch_along
 from oscjax.inverse.shooting import Shooter
 from oscjax.inverse.standard_errors import VariableErrors, sandwich_errors, white_noise_errors
 
@@ -86,9 +87,10 @@ class ShootingOptimum(NamedTuple):
         return self._replace(errors=sandwich_errors(self.problem, self.iterate, self.errors))
 
 
-def local_optima(search: MultistartResult, data: MeasuredData, hopeless: bool) -> list[ShootingOptimum]:
+def local_optima(search: MultistartResult, data: MeasuredData, hopeless: bool, budget: Budget) -> list[ShootingOptimum]:
     """The optima near the search's trajectories. A `hopeless` best one gets only a few steps."""
-    first = _optimum_near(search, search.best, data, _HOPELESS_STEPS if hopeless else _MAX_STEPS)
+    shooter = _shooter(search, data)
+    first = _optimum_near(search, shooter, search.best, _HOPELESS_STEPS if hopeless else _MAX_STEPS, budget)
     others = list(search.rivals)
     noise_squares = search.noise_variance * first.trajectory.grid.value_count
     if search.best.stalled and not hopeless and first.trajectory.cost > _MIN_HOP_COST * noise_squares:
@@ -96,8 +98,10 @@ def local_optima(search: MultistartResult, data: MeasuredData, hopeless: bool) -
 
     optima = [first]
     for trajectory in others:
+        if budget.is_spent:
+            break
         try:
-            optima.append(_optimum_near(search, trajectory, data, _MAX_STEPS))
+            optima.append(_optimum_near(search, shooter, trajectory, _MAX_STEPS, budget))
         except ConvergenceError:
             continue  # Constants with no solution over the record are no rival.
     return optima
@@ -110,15 +114,33 @@ def _hops(search: MultistartResult, trajectory: Trajectory) -> list[Trajectory]:
     return [trajectory._replace(theta=theta) for theta in thetas]
 
 
-def _optimum_near(search: MultistartResult, start: Trajectory, data: MeasuredData, max_steps: int) -> ShootingOptimum:
+def _theta_scales(search: MultistartResult, theta: Theta) -> Theta:
+    magnitudes = np.maximum(abs(theta), _MIN_SCALE * search.theta_scales)
+    return np.where(search.scales.is_instant, search.theta_scales, magnitudes)
+
+
+def _shooter(search: MultistartResult, data: MeasuredData) -> Shooter:
+    """With the integrator that suits the best trajectory."""
+    best = search.best
+    firsts = best.grid.first_nodes
+    lasts = np.append(firsts[1:], len(best.x)) - 1
+    sizes = search.state_sizes * best.grid.envelope
+    stretches = [stretch_along(best, sizes, first, last) for first, last in zip(firsts, lasts, strict=True)]
+    max_steps = _SPARE_SOLVER_STEPS + _SOLVER_STEPS_PER_NODE * len(best.x)
+    integrator = integrator_for(search.model, stretches, _theta_scales(search, best.theta), max_steps)
+    return Shooter(search.model, data, integrator)
+
+
+def _optimum_near(
+    search: MultistartResult, shooter: Shooter, start: Trajectory, max_steps: int, budget: Budget
+) -> ShootingOptimum:
     """Multiple shooting from `start`, with at most `max_steps` between updates of the multipliers."""
     model = search.model
-    flow = flow_of(model.problem, model.form, _SPARE_SOLVER_STEPS + _SOLVER_STEPS_PER_NODE * len(start.x))
-    problem, iterate = _segmented(search, Shooter(model, data, flow), start, max_steps)
+    problem, iterate = _segmented(search, shooter, start, max_steps, budget)
 
     shifts = np.zeros_like(problem.jump_sizes)
     for _ in range(_MAX_MULTIPLIER_UPDATES):
-        iterate, converged = descend(problem, iterate, shifts, max_steps)
+        iterate, converged = descend(problem, iterate, shifts, max_steps, budget)
         jumps = problem.jumps(iterate.shots)
         largest_jump = abs(jumps / problem.jump_sizes).max(initial=0)
         if largest_jump < _CLOSED_JUMP or not converged:
@@ -126,7 +148,7 @@ def _optimum_near(search: MultistartResult, start: Trajectory, data: MeasuredDat
         shifts = shifts + jumps
 
     theta, states = np.split(iterate.variables, [len(model.names)])
-    iterate = problem.linearised(iterate._replace(variables=np.concatenate([model.clipped(theta), states])))
+    iterate = iterate._replace(variables=np.concatenate([model.clipped(theta), states]))
     return ShootingOptimum(
         problem=problem,
         iterate=iterate,
@@ -138,11 +160,10 @@ def _optimum_near(search: MultistartResult, start: Trajectory, data: MeasuredDat
 
 
 def _segmented(
-    search: MultistartResult, shooter: Shooter, trajectory: Trajectory, max_steps: int
+    search: MultistartResult, shooter: Shooter, trajectory: Trajectory, max_steps: int, budget: Budget
 ) -> tuple[MultipleShooting, ShootingIterate]:
     """The problem with as few segments as the trajectory allows, and its first iterate."""
-    magnitudes = np.maximum(abs(trajectory.theta), _MIN_SCALE * search.theta_scales)
-    theta_scales = np.where(search.scales.is_instant, search.theta_scales, magnitudes)
+    theta_scales = _theta_scales(search, trajectory.theta)
     for attempt in range(1, _MAX_SEGMENTATIONS + 1):
         segments, variables, final = segmentation(shooter, trajectory, search.state_sizes)
         scales = np.concatenate([theta_scales, *(segment.sizes[segment.free] for segment in segments)])
@@ -151,9 +172,9 @@ def _segmented(
         no_shifts = np.zeros_like(problem.jump_sizes)
         if not np.isfinite(problem.residuals(iterate.shots, no_shifts)).all():
             raise ConvergenceError("With the best constants found, the equation has no solution over the whole record.")
-        if final or attempt == _MAX_SEGMENTATIONS:
+        if final or attempt == _MAX_SEGMENTATIONS or budget.is_spent:
             break
-        improved, _ = descend(problem, iterate, no_shifts, min(max_steps, _STEPS_BETWEEN_SEGMENTATIONS))
+        improved, _ = descend(problem, iterate, no_shifts, min(max_steps, _STEPS_BETWEEN_SEGMENTATIONS), budget)
         trajectory = _on_grid(problem, improved, trajectory.grid)
     return problem, iterate
 
@@ -161,12 +182,11 @@ def _segmented(
 def _on_grid(problem: MultipleShooting, iterate: ShootingIterate, grid: NodeGrid) -> Trajectory:
     """The shots' solutions at the nodes."""
     model = problem.shooter.model
-    quantities = model.entries + model.channels
-    table = np.empty((len(grid.t), len(quantities)))
+    columns = np.append(np.arange(len(model.entries)), model.channel_columns)
+    table = np.empty((len(grid.t), len(columns)))
     for segment, shot in zip(problem.segments, iterate.shots, strict=True):
-        assert shot.solution is not None  # The descent accepts only finite residuals.
         nodes = (grid.recording == segment.recording) & (segment.start <= grid.t) & (grid.t <= segment.end)
-        table[nodes] = sampled(shot.solution, quantities, grid.t[nodes])
+        table[nodes] = problem.shooter.integrator.sampled(shot.stretch, grid.t[nodes], columns).values
     x, fitted = np.hsplit(table, [len(model.entries)])
     residuals = grid.weights * (fitted - grid.values)
     theta = model.clipped(iterate.variables[: len(model.names)])

@@ -16,7 +16,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from oscjax.inverse.bordered import BorderedJacobian, bordered_jacobian
-from oscjax.inverse.hermite_simpson import SimpsonSteps, defect_jacobian, simpson_steps
+from oscjax.inverse.hermite_simpson import SimpsonSteps, StepInputs, defect_jacobian, simpson_steps, step_inputs
 from oscjax.inverse.nodes import NodeGrid
 from oscjax.inverse.ode_model import GivenState, OdeModel, States, StateSizes, Theta
 from oscjax.optimize.levenberg import least_squares
@@ -68,6 +68,7 @@ class _CollocationProblem:
 
     model: OdeModel
     grid: NodeGrid
+    inputs: StepInputs | None
     defect_weights: Float[np.ndarray, "steps state"]
     condition_nodes: Int[np.ndarray, " recordings"]
     condition_weights: Float[np.ndarray, "recordings given"]
@@ -92,7 +93,7 @@ class _CollocationProblem:
         model = self.model
         grid = self.grid
         x, theta = self.unpacked(variables)
-        steps = simpson_steps(model, grid.t, grid.is_step, x, model.clipped(theta))
+        steps = simpson_steps(model, grid.t, grid.is_step, x, model.clipped(theta), self.inputs)
         given = model.given_state(model.clipped(theta))
         fitted = np.hstack([x, steps.at_nodes.rates])[:, model.channel_columns]
         initial = x[self.condition_nodes][:, list(model.given)]
@@ -191,6 +192,7 @@ def _weighted_problem(
     return _CollocationProblem(
         model=model,
         grid=grid,
+        inputs=step_inputs(model, grid),
         defect_weights=weights / grid.envelope[1:] / np.sqrt(radians) * grid.is_step[:, None],
         condition_nodes=condition_nodes,
         condition_weights=_STRICTER * weights[given] / grid.envelope[condition_nodes][:, given],
@@ -203,7 +205,7 @@ def bisect_steps(model: OdeModel, trajectory: Trajectory, sizes: StateSizes, tol
     The error is estimated by step doubling: how the two halves' defects differ from each other and from the whole's.
     """
     grid = trajectory.grid
-    whole = simpson_steps(model, grid.t, grid.is_step, trajectory.x, trajectory.theta)
+    whole = simpson_steps(model, grid.t, grid.is_step, trajectory.x, trajectory.theta, step_inputs(model, grid))
     places = np.arange(1, len(grid.t))
     doubled = grid.part(np.arange(2 * len(grid.t) - 1) // 2)  # Each middle copies the node before it, without data.
     doubled = doubled._replace(
@@ -211,7 +213,7 @@ def bisect_steps(model: OdeModel, trajectory: Trajectory, sizes: StateSizes, tol
     )
     x = np.insert(trajectory.x, places, whole.middle_states, axis=0)
 
-    halves = simpson_steps(model, doubled.t, doubled.is_step, x, trajectory.theta).defects
+    halves = simpson_steps(model, doubled.t, doubled.is_step, x, trajectory.theta, step_inputs(model, doubled)).defects
     left = halves[::2]
     right = halves[1::2]
     errors = np.maximum(abs(left - right) / 2, abs(left + right - whole.defects))

@@ -1,55 +1,45 @@
 """An optimum as an `Identified`, in the constants that the equation has and not in their reciprocals."""
 
-from typing import Any
-
 import numpy as np
 from jaxtyping import Float
 
-from oscjax.inverse.flow import joined, sampled
+from oscjax.inverse.bands import solution_variances
+from oscjax.inverse.flow import joined
 from oscjax.inverse.forecast import kept_equation
+from oscjax.inverse.inputs import InputSignals
 from oscjax.inverse.measured_data import MeasuredData
 from oscjax.inverse.notes import residual_notes
 from oscjax.inverse.ode_model import OdeModel
 from oscjax.inverse.optimum import ShootingOptimum
+from oscjax.inverse.record_fields import record_fields
 from oscjax.inverse.result import Identified
 from oscjax.solvers import OdeSolution
 
 
-def result_of(model: OdeModel, data: MeasuredData, best: ShootingOptimum) -> Identified:
-    """The result, marked as converged."""
+def result_of(model: OdeModel, data: MeasuredData, signals: InputSignals, best: ShootingOptimum) -> Identified:
+    """The result, marked as converged. `signals` are any recording's inputs."""
     covariance = best.errors.matrix
     count = len(model.names)
     errors, correlation = _errors_of_constants(model, best, covariance[:count, :count])
     initial, initial_errors = _initial_states(model, best, covariance)
 
     solutions = tuple(_solution(best, recording) for recording in range(len(data.recordings)))
-    pairs = zip(solutions, data.recordings, strict=True)
-    fitted = np.concatenate([sampled(solution, model.channels, recording.t) for solution, recording in pairs])
-    samples = data.joined()
-    residual_squares = sum(np.sum(shot.residuals**2, axis=0) for shot in best.iterate.shots)
-    total_squares = _total_squares(data)
+    known = {name: value for name, value in model.problem.params.items() if name not in model.drives.labels}
+    freedom = data.value_count - model.variable_count(len(data.recordings))
+    fields = record_fields(model, data, best.iterate.shots, solutions, initial, initial_errors)
     return Identified(
         inputs=model.problem.axes,
-        bounds=solutions[0].bounds,
-        origins=None if np.isnan(data.origin) else np.array([data.origin]),
-        needs_x64=solutions[0].needs_x64,
         equation=kept_equation(model.problem),
-        names=model.names,
-        params={**model.problem.params, **dict(zip(model.names, model.constants_of(best.theta), strict=True))},
-        stderr=dict(zip(model.names, errors, strict=True)),
+        names=model.layout.names,
+        params=known | model.params_of(best.theta),
+        stderr=model.layout.split(errors),
         correlation=correlation,
-        initial=_by_entry(model, initial),
-        initial_stderr=_by_entry(model, initial_errors),
-        solutions=solutions,
-        channels=tuple(map(model.label, model.channels)),
-        t=samples.t,
-        recording=np.repeat(np.arange(len(solutions)), [len(recording.t) for recording in data.recordings]),
-        values=samples.values,
-        fitted=fitted,
-        relative=data.relative,
-        cost=np.float64(best.cost),
-        r_squared=1 - residual_squares / total_squares,
-        notes=tuple(residual_notes(model, data, best, total_squares.sum())),
+        dof=np.float64(np.inf if data.has_error_bars else freedom),
+        input_names=tuple(signals.holds),
+        holds=tuple(signals.holds.values()),
+        variances=solution_variances(best, solutions),
+        **fields,
+        notes=tuple(residual_notes(model, data, best, data.total_squares.sum())),
         converged=np.True_,
     )
 
@@ -86,21 +76,8 @@ def _initial_states(
     return np.array(states), np.array(errors)
 
 
-def _by_entry(model: OdeModel, table: Float[np.ndarray, "recordings state"]) -> dict[str, Any]:
-    """By each entry's name: a number for one recording, or an array for several."""
-    columns = table.T if len(table) > 1 else table[0]
-    return dict(zip(map(model.label, model.entries), columns, strict=True))
-
-
 def _solution(best: ShootingOptimum, recording: int) -> OdeSolution:
     pairs = zip(best.problem.segments, best.iterate.shots, strict=True)
-    parts = [shot.solution for segment, shot in pairs if segment.recording == recording and shot.solution is not None]
+    integrator = best.problem.shooter.integrator
+    parts = [integrator.solution(shot.stretch) for segment, shot in pairs if segment.recording == recording]
     return joined(parts, best.jump)
-
-
-def _total_squares(data: MeasuredData) -> Float[np.ndarray, " channels"]:
-    """The weighted sum of squares that a constant would leave of each channel."""
-    samples = data.joined()
-    weights = np.isfinite(samples.values) / samples.sigma**2
-    levels = np.nan_to_num(np.log(abs(samples.values)) if data.relative else samples.values)
-    return np.sum(weights * (levels - np.average(levels, axis=0, weights=weights)) ** 2, axis=0)

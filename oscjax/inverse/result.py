@@ -1,6 +1,7 @@
 """What `identify` returns."""
 
 import itertools
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -9,20 +10,28 @@ from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
 from oscjax.core import precision
-from oscjax.core.arrays import AnyArray, Flag, Scalar
+from oscjax.core.arrays import AnyArray, Flag, Scalar, namespace
 from oscjax.core.formatting import counted, with_error
-from oscjax.core.measurements import real_array
+from oscjax.core.measurements import real_array, seconds
 from oscjax.core.records import static
 from oscjax.core.results import Result, in_order
+from oscjax.core.threads import one_blas_thread
+from oscjax.equations.derived import derive
 from oscjax.equations.text import SubstitutedConditions
+from oscjax.inverse.constants import ConstantLayout
 from oscjax.inverse.figures import ChannelPanel, fit_figure
 from oscjax.inverse.forecast import PythonEquation, extended_solution
+from oscjax.inverse.inputs import Hold, driven_data, input_names, measured_inputs
+from oscjax.inverse.measured_data import measured_data
+from oscjax.inverse.simulation import FittedEquation, simulated, validated
+from oscjax.numerics.propagation import Estimate, confidence_band
 from oscjax.solvers import OdeSolution
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MAX_RECORDINGS_SHOWN = 6  # In the summary, which should fit on a screen.
+_VALIDATED = "The constants come from other data. Only the initial values were fitted to these."
 
 
 class Identified(Result):
@@ -34,8 +43,8 @@ class Identified(Result):
         equation: Its text, or its Python function until the result is saved. None in a file from oscjax 0.1.0.
         names: The constants that were estimated.
         params: Their values, and those of the parameters that were given.
-        stderr: The standard error of each of `names`.
-        correlation: That of their errors.
+        stderr: The standard error of each of `names`, in its shape.
+        correlation: That of their errors, with a row for each of `labels`.
         initial: For each unknown and each derivative below its highest, such as "y" and "y'", the value at the start of
             `solution`. With several recordings it is an array.
         initial_stderr: The same of their standard errors.
@@ -49,12 +58,15 @@ class Identified(Result):
         r_squared: The share of each channel's variance that the solutions explain.
         notes: What a person should know before trusting the numbers.
         converged: Whether this is an optimum that explains the data.
+        input_names: The measured inputs that drive the equation, and `holds` how each was interpolated.
+        dof: The degrees of freedom of the noise's estimated variance; infinite with error bars.
+        variances: For each of `solutions`, the variance of each unknown along it. None in a file from before 0.3.0.
     """
 
     equation: str | PythonEquation | None = static()
     names: tuple[str, ...] = static()
     params: dict[str, Any]
-    stderr: dict[str, Scalar]
+    stderr: dict[str, Any]
     correlation: Float[AnyArray, "names names"]
     initial: dict[str, Float[AnyArray, "*recordings"]]
     initial_stderr: dict[str, Float[AnyArray, "*recordings"]]
@@ -69,6 +81,15 @@ class Identified(Result):
     r_squared: Float[AnyArray, " channels"]
     notes: tuple[str, ...] = static()
     converged: Flag
+    input_names: tuple[str, ...] = static(default=())
+    holds: tuple[str, ...] = static(default=())
+    dof: Scalar = np.inf
+    variances: tuple[OdeSolution, ...] | None = None
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """`names`, with each array as its entries in row-major order: K[0,0], K[0,1] and so on."""
+        return self._layout.labels
 
     @property
     def solution(self) -> OdeSolution:
@@ -77,8 +98,8 @@ class Identified(Result):
 
     @property
     def covariance(self) -> Float[np.ndarray, "names names"]:
-        """That of the constants, in the order of `names`."""
-        errors = np.array([self.stderr[name] for name in self.names])
+        """That of the constants, in the order of `labels`."""
+        errors = self._layout.joined(self.stderr)
         return self.correlation * np.outer(errors, errors)
 
     @property
@@ -93,11 +114,65 @@ class Identified(Result):
         statements = [f"{name}({start!r}) = {np.ravel(x)[recording].item()!r}" for name, x in self.initial.items()]
         return SubstitutedConditions.of("; ".join(statements), self.params)
 
+    def derive(self, formula: str, **constants: float) -> tuple[Any, Any]:
+        """`(value, stderr)` of a formula in the parameters, such as "m*k", with further `constants` such as `m=0.2`."""
+        known = {name: value for name, value in self.params.items() if name not in self.names}
+        values, errors = (self._flat(table) for table in (self.params, self.stderr))
+        estimate = Estimate(values, errors, self.correlation, self.dof)
+        return derive(formula, lambda vector: known | self._layout.split(vector), estimate, constants)
+
+    def band(self, t: ArrayLike, level: float = 0.95, recording: int = 0) -> tuple[Any, Any]:
+        """`(low, high)`, which hold the true solution at each time of a `recording` with the probability `level`."""
+        if self.variances is None:
+            raise ValueError("Only a fit by this version of oscjax has a band; a validation or an older file has none.")
+        values = self.solutions[recording](t)
+        variances = self.variances[recording](t)
+        errors = namespace(variances).sqrt(abs(variances))
+        deviate = Estimate(np.zeros(1), np.ones(1), np.eye(1), self.dof)
+        low, high = confidence_band(lambda steps: steps[0], deviate, level)
+        return values + low * errors, values + high * errors
+
+    @one_blas_thread()
+    def simulate(
+        self,
+        t: ArrayLike,
+        inputs: Mapping[str, Any] | None = None,
+        initial: Mapping[str, float] | None = None,
+        hold: Hold | None = None,
+    ) -> Float[np.ndarray, "times ..."]:
+        """The equation's solution at the times `t` for other `inputs`, in the shape that a call gives.
+
+        It starts at the earliest time, from the `initial` values such as {"y": 1, "y'": 0}; those not given are zero.
+        The inputs have a value for each time, and are interpolated as in the fit unless `hold` says otherwise.
+        """
+        self._require_inputs(inputs)
+        times = real_array(seconds(t, self._origin)[0], "t")
+        if times.ndim != 1 or not np.isfinite(times).all():
+            raise ValueError("The times of a simulation must be one array of finite numbers.")
+        if not isinstance(initial or {}, Mapping):
+            raise ValueError(f"initial must be a dict such as {{{next(iter(self.initial))!r}: 1}}, not {initial!r}.")
+        with precision.float64(host=True), np.errstate(all="ignore"):
+            (signals,) = measured_inputs(times, inputs, hold or self._hold, 1, np.nan)
+            values = simulated(self._fitted_equation, times, signals, initial or {})
+        return values[:, 0] if values.shape[1] == 1 else values
+
+    @one_blas_thread()
+    def validate(self, t: Any, data: Any, inputs: Any = None, hold: Hold | None = None) -> "Identified":
+        """The same constants on other recordings, given as for `identify`. Only their initial values are fitted.
+
+        The result's `residuals`, `r_squared`, summary and figure then show how well the equation predicts them.
+        """
+        self._require_inputs(inputs)
+        with precision.float64(host=True), np.errstate(all="ignore"):
+            measured = measured_data(t, data, None, self.relative, self.solution.names)
+            fields = validated(self._fitted_equation, *driven_data(t, measured, inputs, hold or self._hold))
+        return self.replace(**fields, variances=None, notes=(_VALIDATED,))
+
     def extended_to(self, t: ArrayLike, recording: int = 0) -> OdeSolution:
         """A recording's solution, carried forwards or backwards until it covers the times `t`.
 
         Raises:
-            ValueError: The result does not hold its equation.
+            ValueError: The result does not hold its equation, or that needs inputs.
             ConvergenceError: The solution does not go that far, or cannot be followed accurately.
         """
         if precision.tracing():
@@ -111,6 +186,9 @@ class Identified(Result):
         known = times[~np.isnan(times)]
         low = float(known.min(initial=np.inf))
         high = float(known.max(initial=-np.inf))
+        start, end = self.solutions[recording].bounds[0]
+        if self.input_names and (low < start or high > end):
+            raise ValueError(f"A forecast needs values of {', '.join(self.input_names)}. Give them to result.simulate.")
         return extended_solution(self.equation, precision.on_host(self.params), self.solutions[recording], low, high)
 
     def __call__(self, /, *args: Any, extrapolate: bool = False, **named: Any) -> Any:
@@ -122,6 +200,35 @@ class Identified(Result):
             return super().__call__(*args, **named)
         (t,) = in_order(self.inputs, args, named)
         return self.extended_to(t)(t)
+
+    @property
+    def _layout(self) -> ConstantLayout:
+        return ConstantLayout(self.names, tuple(np.shape(self.params[name]) for name in self.names))
+
+    def _flat(self, table: Mapping[str, Any]) -> Float[AnyArray, " labels"]:
+        xp = namespace(self.correlation)
+        return xp.concatenate([xp.zeros(0), *(xp.ravel(table[name]) for name in self.names)])
+
+    @property
+    def _hold(self) -> dict[str, str]:
+        return dict(zip(self.input_names, self.holds, strict=True))
+
+    @property
+    def _origin(self) -> float | None:
+        return None if self.origins is None else float(self.origins[0])
+
+    @property
+    def _fitted_equation(self) -> FittedEquation:
+        params, solution = precision.on_host((self.params, self.solution))
+        return FittedEquation(self.equation, self.names, params, self.input_names, solution)
+
+    def _require_inputs(self, inputs: Any) -> None:
+        if precision.tracing():
+            raise ValueError("A simulation is solved on the host, so it cannot run under jit, vmap or grad.")
+        given = input_names(inputs)
+        if set(given) != set(self.input_names):
+            needed = ", ".join(self.input_names) or "none"
+            raise ValueError(f"The equation's inputs are {needed}, but inputs has {', '.join(given) or 'none'}.")
 
     def evaluate(self, points: Float[AnyArray, "points 1"]) -> Float[AnyArray, "points ..."]:
         return self.solution.evaluate(points)
@@ -145,12 +252,15 @@ class Identified(Result):
         heading = (
             f"Constants from {counted(int(np.isfinite(self.values).sum()), 'value')} of {', '.join(self.channels)}"
         )
+        if self.input_names:
+            heading += " driven by " + ", ".join(f"{name} ({hold})" for name, hold in self._hold.items())
         if len(self.solutions) > 1:
             heading += f" in {len(self.solutions)} recordings"
         return heading if self.converged else f"{heading} (not converged)"
 
     def _estimates(self) -> list[str]:
-        return [f"{name} = {with_error(self.params[name], self.stderr[name])}" for name in self.names]
+        rows = zip(self.labels, self._flat(self.params), self._flat(self.stderr), strict=True)
+        return [f"{label} = {with_error(value, error)}" for label, value, error in rows]
 
     def _initial_lines(self) -> list[str]:
         lines = []
@@ -173,10 +283,11 @@ class Identified(Result):
             f"{name}: R² {r_squared:.4f}, RMS residual {noise:{noise_format}}"
             for name, r_squared, noise in zip(self.channels, self.r_squared, noises, strict=True)
         ]
-        if len(self.names) > 1:
-            pairs = itertools.combinations(range(len(self.names)), 2)
+        labels = self.labels
+        if len(labels) > 1:
+            pairs = itertools.combinations(range(len(labels)), 2)
             row, column = max(pairs, key=lambda pair: abs(self.correlation[pair]))
-            names = f"{self.names[row]} and {self.names[column]}"
+            names = f"{labels[row]} and {labels[column]}"
             lines.append(f"strongest correlation: {names}, {self.correlation[row, column]:.3f}")
         return lines
 

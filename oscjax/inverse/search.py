@@ -11,7 +11,10 @@ import numpy as np
 from jaxtyping import Float
 
 from oscjax.core.errors import ConvergenceError
-from oscjax.equations.analysis.dimensions import NaturalScales, natural_scales
+from oscjax.core.progress import shown
+from oscjax.equations.analysis.dimensions import NaturalScales
+from oscjax.inverse.budget import Budget
+from oscjax.inverse.constants import scales_of_entries
 from oscjax.inverse.continuation import continue_to_solution, geometric_stages
 from oscjax.inverse.gradient_matching import gradient_matching
 from oscjax.inverse.linearity import divisors, linear_constants
@@ -87,6 +90,7 @@ class MultistartResult(NamedTuple):
         theta_scales: A typical size for each entry of θ, or for a change of an instant.
         scales: The results of dimensional analysis.
         noise_variance: The mean squared weighted residual that noise alone would leave on the grid.
+        was_cut_short: Whether the budget ended the search.
     """
 
     model: OdeModel
@@ -96,26 +100,29 @@ class MultistartResult(NamedTuple):
     theta_scales: Float[np.ndarray, " constants"]
     scales: NaturalScales
     noise_variance: float
+    was_cut_short: bool
 
 
-def multistart(model: OdeModel, data: MeasuredData, seed: int, max_starts: int) -> MultistartResult:
+def multistart(model: OdeModel, data: MeasuredData, seed: int, max_starts: int, budget: Budget) -> MultistartResult:
     """Tries at most `max_starts` starting points; fewer once several agree, or one leaves nothing but noise."""
     rng = np.random.default_rng(seed)
     estimate = estimate_state(model, data)
-    scales = natural_scales(model.form, model.names, model.guess, root_mean_squares(estimate.x), estimate.omega)
+    scales = scales_of_entries(model.layout, model.form, model.guess, root_mean_squares(estimate.x), estimate.omega)
     require_separable(model, estimate.grid.t, scales)
     sizes = variations(estimate.x, otherwise=scales.state)
 
     first_window, *longer_windows = _windows(estimate, sizes)
     setting = _start_setting(model, estimate.part(first_window), scales, sizes, rng)
     model = setting.model
-    ranked = _ranked_trajectories(setting, max_starts, rng)
+    ranked = _ranked_trajectories(setting, max_starts, rng, budget)
 
     theta_scales = np.where(scales.is_instant, 1 / estimate.omega, model.theta_of(scales.constants))
     contenders = _contenders(setting, ranked, theta_scales)
-    for window in longer_windows:
-        part = estimate.part(window)
-        contenders = [continue_to_solution(model, part, sizes, _extended(shorter, part)) for shorter in contenders]
+    with shown("identify: longer windows", max(len(longer_windows), 1)) as show:
+        for done, window in enumerate(longer_windows, start=1):
+            part = estimate.part(window)
+            contenders = [continue_to_solution(model, part, sizes, _extended(own, part), budget) for own in contenders]
+            show(done, f"{len(part.x):,} of {len(estimate.x):,} nodes")
     best, *rivals = contenders
     return MultistartResult(
         model=model,
@@ -125,6 +132,7 @@ def multistart(model: OdeModel, data: MeasuredData, seed: int, max_starts: int) 
         theta_scales=theta_scales,
         scales=scales,
         noise_variance=estimate.noise_variance,
+        was_cut_short=budget.is_spent,
     )
 
 
@@ -141,14 +149,19 @@ def _start_setting(
     return StartSetting(model, estimate, scales, sizes, matching, linear)
 
 
-def _ranked_trajectories(setting: StartSetting, max_starts: int, rng: np.random.Generator) -> list[Trajectory]:
+def _ranked_trajectories(
+    setting: StartSetting, max_starts: int, rng: np.random.Generator, budget: Budget
+) -> list[Trajectory]:
     """The end of each start's continuation, by rising cost."""
     tried: list[Trajectory] = []
-    for start in itertools.islice(starting_trajectories(setting, rng), max_starts):
-        ceiling = _CEILING * min((trajectory.cost for trajectory in tried), default=np.inf)
-        tried.append(continue_to_solution(setting.model, setting.estimate, setting.sizes, start, ceiling))
-        if _may_stop(setting, tried):
-            break
+    with shown("identify: starting points", max_starts) as show:
+        for start in itertools.islice(starting_trajectories(setting, rng), max_starts):
+            ceiling = _CEILING * min((trajectory.cost for trajectory in tried), default=np.inf)
+            tried.append(continue_to_solution(setting.model, setting.estimate, setting.sizes, start, budget, ceiling))
+            unexplained = min(trajectory.cost for trajectory in tried) / start.grid.total_squares
+            show(len(tried), f"the best leaves {unexplained:.2%} of the variance")
+            if budget.is_spent or _may_stop(setting, tried):
+                break
     ranked = sorted(tried, key=lambda trajectory: trajectory.cost)
     if not np.isfinite(ranked[0].cost):
         raise ConvergenceError(

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float
 
 from oscjax.core.errors import ConvergenceError
-from oscjax.inverse.flow import sampled
+from oscjax.inverse.integrators import Stretch
 from oscjax.inverse.measured_data import MAX_VARIABLES
 from oscjax.inverse.ode_model import States, StateSizes
 from oscjax.inverse.penalised_collocation import Trajectory
@@ -70,10 +70,18 @@ def segmentation(shooter: Shooter, trajectory: Trajectory, sizes: StateSizes) ->
                 free=free,
                 columns=np.append(theta_columns, len(variables) + np.arange(free.sum())),
                 sizes=local_sizes[first],
+                least_sizes=local_sizes[first : last + 1].min(axis=0),
             )
             segments.append(segment)
             variables.extend(trajectory.x[first, free])
     return Segmentation(tuple(segments), np.array(variables), final)
+
+
+def stretch_along(trajectory: Trajectory, sizes: States, first: int, last: int) -> Stretch:
+    """From node `first` to node `last`, where the state has these `sizes` at each node."""
+    grid = trajectory.grid
+    least_sizes = sizes[first : last + 1].min(axis=0)
+    return Stretch(trajectory.theta, trajectory.x[first], grid.recording[first], *grid.t[[first, last]], least_sizes)
 
 
 def _cuts(shooter: Shooter, trajectory: Trajectory, sizes: States, first: int, last: int) -> tuple[list[int], bool]:
@@ -108,18 +116,18 @@ def _tracking(shooter: Shooter, trajectory: Trajectory, sizes: States, first: in
     t = trajectory.grid.t[nodes]
     x = trajectory.x[nodes]
     direction = np.cos(np.arange(x.shape[1]) + 0.5)  # Any will do that is not special.
-    solution = shooter.solve(trajectory.theta, x[0], t[0], t[-1])
-    perturbed = shooter.solve(trajectory.theta, x[0] + _PERTURBATION * sizes[first] * direction, t[0], t[-1])
-
-    end = solution.bounds[0, 1]
+    stretch = stretch_along(trajectory, sizes, first, last)
+    entries = np.arange(x.shape[1])
+    states, _, end, _ = shooter.integrator.sampled(stretch, t, entries)
     if end < t[: _MIN_SEGMENT_STEPS + 1].max():
+        (axis,) = shooter.model.problem.axes
         raise ConvergenceError(
-            f"With the best constants found, the solution cannot be continued past {solution.inputs[0]} = {end:.6g}: "
+            f"With the best constants found, the solution cannot be continued past {axis} = {end:.6g}: "
             "it becomes infinite there, or leaves the values for which the equation is defined. End the record before "
             "that, or give bounds."
         )
-    states = sampled(solution, shooter.model.entries, t)
-    perturbed_states = sampled(perturbed, shooter.model.entries, t)
+    perturbed = stretch._replace(state=x[0] + _PERTURBATION * sizes[first] * direction)
+    perturbed_states = shooter.integrator.sampled(perturbed, t, entries).values
     scales = sizes[nodes] + _DELAY_STEPS * abs(np.gradient(x, axis=0))
     return _Tracking(
         departures=(abs(states - x) / scales).max(axis=1),

@@ -11,11 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from oscjax.inverse.flow import sampled
 from oscjax.inverse.multiple_shooting import MultipleShooting, ShootingIterate
 from oscjax.optimize.covariance import covariance, noise_gain, whitening
 
-_RCOND = 3e-7  # Central differences blur smaller singular values.
+_RCOND = 3e-7  # The solver's error blurs smaller singular values.
 _JUMP_STIFFENING = 3.0  # More weight on the jumps than the fit gave them, since at the optimum they are constraints.
 # Of the signal. A variable whose whole scale changes the residuals less is lost in the solver's error.
 _MIN_EFFECT = 1e-9
@@ -29,7 +28,7 @@ class VariableErrors(NamedTuple):
     Attributes:
         variances: Each channel's noise, in the units of its residuals.
         inverse_normal: A⁻¹.
-        matrix: The covariance.
+        matrix: The covariance, and `white_matrix` the classical one.
         free: The variables that can move without changing the fit.
         correlated: Whether it allows for noise that is correlated in time.
         heteroscedastic: Whether it allows for noise whose size varies with the signal or with time.
@@ -38,6 +37,7 @@ class VariableErrors(NamedTuple):
     variances: Float[np.ndarray, " channels"]
     inverse_normal: Float[np.ndarray, "variables variables"]
     matrix: Float[np.ndarray, "variables variables"]
+    white_matrix: Float[np.ndarray, "variables variables"]
     free: Bool[np.ndarray, " variables"]
     correlated: bool = False
     heteroscedastic: bool = False
@@ -65,7 +65,7 @@ class _Pool(NamedTuple):
 
 
 def white_noise_errors(problem: MultipleShooting, optimum: ShootingIterate) -> VariableErrors:
-    """The classical errors at an `optimum` that is linearised: each channel has white noise of its own variance."""
+    """The classical errors at an `optimum`: each channel has white noise of its own variance."""
     count = len(optimum.variables)
     variances = _channel_variances(problem, optimum)
     of_channels = [problem.channel_rows(optimum, channel)[:, :-1] for channel in range(len(variances))]
@@ -78,7 +78,8 @@ def white_noise_errors(problem: MultipleShooting, optimum: ShootingIterate) -> V
     inverse_normal, free = covariance(jacobian * ~is_unseen, rcond=_RCOND)
     noisy_rows = np.vstack([np.sqrt(variance) * rows for variance, rows in zip(variances, of_channels, strict=True)])
     root = noisy_rows @ inverse_normal
-    return VariableErrors(variances, inverse_normal, root.T @ root, free)
+    matrix = root.T @ root
+    return VariableErrors(variances, inverse_normal, matrix, matrix, free)
 
 
 def sandwich_errors(problem: MultipleShooting, optimum: ShootingIterate, white: VariableErrors) -> VariableErrors:
@@ -142,20 +143,18 @@ def _merged(first: _Pool, second: _Pool) -> _Pool:
 
 def _recordings(problem: MultipleShooting, optimum: ShootingIterate, channel: int) -> Iterator[_Pool]:
     """A pool for each recording in which the channel was measured. Times count from the recording's start."""
-    quantity = problem.shooter.model.channels[channel]
     parts = zip(problem.segments, optimum.shots, optimum.jacobians, strict=True)
     for _, group in itertools.groupby(parts, key=lambda part: part[0].recording):
         own = list(group)
         first_segment = own[0][0]
         rows = []
         for segment, shot, jacobian in own:
-            assert shot.solution is not None  # An optimum has finite residuals.
             measured = ~np.isnan(segment.samples.values[:, channel])
             t = segment.samples.t[measured]
             rows.append(
                 _SegmentRows(
                     t=t - first_segment.start,
-                    fitted=sampled(shot.solution, [quantity], t)[:, 0],
+                    fitted=shot.fitted[measured, channel],
                     residuals=shot.residuals[measured, channel],
                     jacobian=jacobian.residuals[measured, channel],
                     columns=segment.columns,

@@ -6,6 +6,8 @@ The second question is that of practical identifiability: what these data, with 
 import numpy as np
 
 from oscjax.core.errors import ConvergenceError
+from oscjax.inverse.budget import Budget
+from oscjax.inverse.causes import likely_cause
 from oscjax.inverse.ode_model import ConstantMask, OdeModel, Theta
 from oscjax.inverse.optimum import ShootingOptimum
 from oscjax.inverse.penalised_collocation import Trajectory
@@ -93,18 +95,22 @@ def lack_of_fit(search: MultistartResult, trajectory: Trajectory) -> str | None:
     if not (explains_signal or may_be_noise):
         return (
             f"No solution that was found explains the data: the best leaves {cost / total:.0%} of their "
-            f"variance, where noise accounts for about {min(noise / total, 1):.0%}. Check the equation for a "
-            "missing term, such as an offset or a drive; or give a guess, or more starts."
+            f"variance, where noise accounts for about {min(noise / total, 1):.0%}."
         )
     chance_gain = (_NOISE_PEAK * np.log(grid.value_count) + variables) * cost / freedom
     if cost > _MAX_UNEXPLAINED * total and total - cost < chance_gain:
-        return "Nothing in the data stands clear of their noise. If some values are wild, mark them as missing."
+        return "Nothing in the data stands clear of their noise."
     return None
 
 
-def failure(search: MultistartResult, best: ShootingOptimum) -> str | None:
+def failure(search: MultistartResult, best: ShootingOptimum, budget: Budget) -> str | None:
     """Why the optimum is no answer, if it is none. Raises `ConvergenceError` where its values would be arbitrary."""
     misfit = lack_of_fit(search, best.trajectory)
+    if misfit:
+        misfit = f"{misfit} {likely_cause(search, best)}"
+    if (budget.is_spent and not best.converged) or (misfit and search.was_cut_short):
+        spent = f"The budget of {budget.seconds:g} s ran out before the fit was finished. Raise it, or give a guess."
+        return f"{spent} {misfit}" if misfit else spent
     if best.errors.free.any():
         raise ConvergenceError(misfit or _free_variables(search.model, best))
     drifting = None if best.converged else _DRIFTING

@@ -39,6 +39,12 @@ def _identified_of_version_2(record: SavedRecord) -> SavedRecord:
     return SavedRecord(record.kind, record.fields | {"equation": None})
 
 
+def _identified_of_version_3(record: SavedRecord) -> SavedRecord:
+    """Version 2 had no inputs, and kept nothing for a confidence band."""
+    added = {"input_names": (), "holds": (), "dof": np.float64(np.inf), "variances": None}
+    return SavedRecord(record.kind, record.fields | added)
+
+
 def _surrogate_of_version_2(record: SavedRecord) -> SavedRecord:
     """Version 1 did not keep the place of the worst error."""
     kind, fields = renaming(felt="used_params", opening="initial_net")(record)
@@ -74,7 +80,7 @@ MIGRATIONS: Mapping[int, Mapping[str, Migration]] = {
         "Polynomial": _approximation_of_version_2,
         "Oscillation": _oscillation_in_white_noise,
     },
-    3: {"Oscillation": _oscillation_of_version_3},
+    3: {"Identified": _identified_of_version_3, "Oscillation": _oscillation_of_version_3},
 }
 VERSION = max(MIGRATIONS)
 

@@ -120,7 +120,7 @@ class Checkpointer:
             self.history_due_at = _next_write(start)
 
     def _save(self, current: _OpenLoop) -> None:
-        if self.folder is None:
+        if self.folder is None or not current.loop.resumes:
             return
         start = time.monotonic()
         place = current.place
