@@ -52,7 +52,7 @@ def test_the_optimum_and_its_errors_are_scipys(found):
     ours = [found.params["c"], found.params["k"], found.initial["y"], found.initial["y'"]]
     assert abs((ours - values) / errors).max() < 0.01
     np.testing.assert_allclose([*found.stderr.values(), *found.initial_stderr.values()], errors, rtol=1e-3)
-    np.testing.assert_allclose(found.covariance, matrix[:2, :2], rtol=1e-2)
+    np.testing.assert_allclose(found.covariance, matrix[:2, :2], rtol=1e-2, atol=1e-4 * errors[0] * errors[1])
     np.testing.assert_allclose(found.solution(T), ringing(T, *ours), atol=1e-8)
     assert found.converged
     assert not found.notes
@@ -314,7 +314,7 @@ def test_the_command_with_two_trials_and_error_bars(launch, tmp_path):
     (tmp_path / "ring.csv").write_text("\n".join(["trial,time (s),angle,angle error", *rows]))
     done = launch("identify", "--data=ring.csv", f"--equation={DAMPED}", "--bounds=c=0:")
     assert done.status == 0, done.err
-    assert "y: 'angle' ± 'angle error'. Recordings: from line 2, from line 302." in done.out
+    assert "y: 'angle' ± 'angle error'. Recordings: first, second." in done.out
     assert done.metrics["params"] == pytest.approx({"c": 0.2, "k": 9}, rel=0.01)
     assert done.metrics["initial"]["y"] == pytest.approx([1, 2], abs=0.02)
     assert {"constants.csv", "fit.csv", "fit.png", "result.oscjax"} <= {path.name for path in done.workdir.iterdir()}

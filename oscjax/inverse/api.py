@@ -90,9 +90,9 @@ def identify(
     seed = whole_number("seed", seed, least=0)
     allowed = Budget.from_now(positive_number("budget", budget))
     require_choice("noise", noise, ("auto", "absolute", "relative", "white"))
-    for name, given in (("params", params), ("guess", guess), ("bounds", bounds)):
-        if given is not None and not isinstance(given, Mapping):
-            raise ValueError(f"{name} must be a dict by the constants' names, not {given!r}.")
+    for name, table in (("params", params), ("guess", guess), ("bounds", bounds)):
+        if table is not None and not isinstance(table, Mapping):
+            raise ValueError(f"{name} must be a dict by the constants' names, not {table!r}.")
 
     with precision.float64(host=True), np.errstate(all="ignore"):
         problem = stated_problem(equation, conditions, axis, params, input_names(inputs))

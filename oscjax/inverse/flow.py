@@ -87,12 +87,13 @@ def joined(parts: Sequence[OdeSolution], jump: float = 0.0) -> OdeSolution:
         return parts[0]
     edges = np.concatenate([*(part.edges[: part.windows] for part in parts), parts[-1].edges[-1:]])
     terms = max(part.coefficients.shape[1] for part in parts)
+    residuals = [part.residuals for part in parts if part.residuals is not None]  # The explicit march keeps none.
     return parts[0].replace(
         bounds=edges[None, [0, -1]],
         needs_x64=parts[0].needs_x64 or precision.beyond_float32(edges[0], edges[-1]),
         edges=edges,
         coefficients=np.concatenate([_padded_series(part, terms) for part in parts]),
-        residuals=np.concatenate([part.residuals for part in parts]),
+        residuals=np.concatenate(residuals) if len(residuals) == len(parts) else None,
         error=np.float64(max(jump, *(part.error for part in parts))),
     )
 

@@ -153,11 +153,18 @@ def descend(
         return reduced_residuals, jacobian
 
     tol = _MIN_CHI_SQUARED_GAIN / data.value_count  # The cost is about one variance for each value.
-    options = {"steps": max_steps, "tol": tol, "damping": _FIRST_DAMPING}
     accepted = itertools.count()
     with shown("identify: final fit", max_steps) as show:
         try:
-            found = least_squares(residuals, start.variables, linearize=linearize, host=True, **options)
+            found = least_squares(
+                residuals,
+                start.variables,
+                linearize=linearize,
+                host=True,
+                steps=max_steps,
+                tol=tol,
+                damping=_FIRST_DAMPING,
+            )
         except _OutOfTime:
             return latest, False
     return moved_to(found.params), bool(found.converged)

@@ -81,7 +81,9 @@ def stretch_along(trajectory: Trajectory, sizes: States, first: int, last: int) 
     """From node `first` to node `last`, where the state has these `sizes` at each node."""
     grid = trajectory.grid
     least_sizes = sizes[first : last + 1].min(axis=0)
-    return Stretch(trajectory.theta, trajectory.x[first], grid.recording[first], *grid.t[[first, last]], least_sizes)
+    return Stretch(
+        trajectory.theta, trajectory.x[first], grid.recording[first], grid.t[first], grid.t[last], least_sizes
+    )
 
 
 def _cuts(shooter: Shooter, trajectory: Trajectory, sizes: States, first: int, last: int) -> tuple[list[int], bool]:

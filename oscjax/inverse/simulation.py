@@ -58,7 +58,8 @@ class FittedEquation(NamedTuple):
     @property
     def sizes(self) -> StateSizes:
         """The largest magnitude of each entry of the state, or 1 for one that is zero throughout."""
-        t = np.union1d(np.linspace(*self.solution.bounds[0], _SIZE_POINTS), self.solution.edges[:_SIZE_POINTS])
+        start, end = self.solution.bounds[0]
+        t = np.union1d(np.linspace(start, end, _SIZE_POINTS), self.solution.edges[:_SIZE_POINTS])
         magnitudes = abs(sampled(self.solution, state_entries(self.solution.orders), t)).max(axis=0)
         return np.where(magnitudes > 0, magnitudes, 1.0)
 

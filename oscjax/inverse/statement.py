@@ -96,10 +96,10 @@ def _without_unknown_inputs(problem: Problem, inputs: Sequence[str]) -> Problem:
     _require_present_inputs(problem, fields)
 
     dummies = len(fields) if isinstance(problem.equation, text.Relations) else 0
-    shared = {"unknowns": problem.unknowns, "inputs": fields, "axes": problem.axes}
+    reading = functools.partial(_reading_inputs, unknowns=problem.unknowns, inputs=fields, axes=problem.axes)
     return Problem(
-        functools.partial(_reading_inputs, function=problem.equation, dummies=dummies, **shared),
-        functools.partial(_reading_inputs, function=problem.conditions, dummies=0, **shared),
+        functools.partial(reading, function=problem.equation, dummies=dummies),
+        functools.partial(reading, function=problem.conditions, dummies=0),
         problem.domain,
         problem.params,
         [name for name in problem.unknowns if name not in fields],

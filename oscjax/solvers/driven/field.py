@@ -15,12 +15,12 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Float
 
-from oscjax.core.arrays import Flag, Integer, Scalar
+from oscjax.core.arrays import AnyArray, Flag, Integer, Scalar
 from oscjax.equations.analysis.instrumented import Instrumented, evaluate_instrumented, holding, switches_of
 from oscjax.equations.analysis.system import Jet, State, System, as_jet, highest_derivatives, state_indices
 
-Bundle: TypeAlias = Float[jax.Array, "state 1+directions"]
-Branches: TypeAlias = Float[jax.Array, " switches"]
+Bundle: TypeAlias = Float[AnyArray, "state 1+directions"]
+Branches: TypeAlias = Float[AnyArray, " switches"]
 
 
 class Modes(NamedTuple):
@@ -91,7 +91,7 @@ def along_bundle(
     def of_numbers(x: State, theta: jax.Array) -> jax.Array:
         return function(system.replace(params=system.params | dict(zip(constants, unravel(theta), strict=True))), x)
 
-    def derivative(of_state: State, of_theta: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def derivative(of_state: State, of_theta: AnyArray) -> tuple[jax.Array, jax.Array]:
         return jax.jvp(of_numbers, (bundle[:, 0], theta), (of_state, of_theta))
 
     seeds = np.eye(len(theta), bundle.shape[1] - 1, dtype=theta.dtype)

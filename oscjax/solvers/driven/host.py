@@ -148,8 +148,14 @@ class DrivenMarch:
         stop = None
         while stop is None:
             ahead = passed + np.arange(capacity + 1)
-            upcoming = edges.take(ahead, mode="clip"), polynomials[np.minimum(ahead[:-1], len(polynomials) - 1)]
-            course = Course(*upcoming, *np.float64([request.end, span, request.tol]), request.sizes)
+            course = Course(
+                edges=edges.take(ahead, mode="clip"),
+                polynomials=polynomials[np.minimum(ahead[:-1], len(polynomials) - 1)],
+                end=np.float64(request.end),
+                span=np.float64(span),
+                tol=np.float64(request.tol),
+                sizes=request.sizes,
+            )
             marching, batch = _march_batch(self.constants, system, course, marching._replace(piece=np.uint32(0)))
             passed += int(marching.piece)
             attempts += int(batch.attempts) - int(marching.piece)

@@ -4,7 +4,6 @@ section II.10). It is applied to a whole bundle, so the sensitivities are the ex
 The tableau is SciPy's, since that of `ivp.explicit` lacks the four stages that only the dense output needs.
 """
 
-import functools
 from typing import NamedTuple
 
 import jax
@@ -14,7 +13,7 @@ from jaxtyping import Float
 from numpy.polynomial import Polynomial
 from scipy.integrate import DOP853
 
-from oscjax.core.arrays import TINY, Scalar
+from oscjax.core.arrays import TINY, AnyArray, Scalar
 from oscjax.core.kernels import fused_max, fused_sum
 from oscjax.equations.analysis.system import System
 from oscjax.solvers.driven.field import Bundle, Modes, along_bundle, instrumented, rates
@@ -70,7 +69,7 @@ class Step(NamedTuple):
 def trial_step(system: System, constants: tuple[str, ...], t: Scalar, h: Scalar, bundle: Bundle, modes: Modes) -> Step:
     """From `bundle` at the time t, with the `modes` held."""
 
-    def stage(slopes: jax.Array, tableau: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
+    def stage(slopes: jax.Array, tableau: tuple[AnyArray, ...]) -> tuple[jax.Array, jax.Array]:
         index, node, weights = tableau
         time = t + node * h
         # The slopes of later stages are still zero.
@@ -101,4 +100,7 @@ def error_ratios(step: Step, allowed: Bundle) -> Float[jax.Array, " 1+directions
 
 def change_up_to(series: Float[jax.Array, "degree ..."], s: Scalar) -> jax.Array:
     """The dense output's change from the start of the step to the fraction s of it."""
-    return functools.reduce(lambda total, power: (total + series[power]) * s, reversed(range(DEGREE)), 0.0)
+    change = series[-1] * s
+    for power in reversed(range(DEGREE - 1)):  # Horner's rule.
+        change = (change + series[power]) * s
+    return change
