@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Final, Literal, NamedTuple, TypeAlias
 
 import jax.numpy as jnp
 
@@ -18,7 +18,7 @@ from oscjax.equations.vocabulary import Vocabulary
 
 MAX_EVENTS = 400  # A threshold and a floor for each of the most unknowns that a problem may have.
 RELATIONS = ("=", "<", "<=", ">", ">=")
-STOP = "stop"
+STOP: Final = "stop"
 
 _EXAMPLE = """as in "when y = 0: y' = -0.8*y'" or "when v > 30: stop\""""
 _OPENING = "([{"
@@ -130,7 +130,9 @@ def rewritten(event: Event, rewrite: Callable[[Callable[..., Any]], Callable[...
     """`event`, with each of its functions put through `rewrite`."""
     changes: dict[str, Any] = {name: getattr(event, name) for name in ("when", "then", "only_if")}
     changes = {name: rewrite(function) for name, function in changes.items() if callable(function)}
-    return dataclasses.replace(event, **changes, **({"text": "", "parameters": ()} if hasattr(event, "text") else {}))
+    if isinstance(event, TextEvent):
+        changes |= {"text": "", "parameters": ()}
+    return dataclasses.replace(event, **changes)
 
 
 def statements_among(events: Iterable[Event]) -> list[Event]:

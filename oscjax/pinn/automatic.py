@@ -8,7 +8,7 @@ answer is the network plus its estimated error, which `accuracy` solves for.
 import dataclasses
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -26,7 +26,7 @@ from oscjax.pinn.conditions import condition_names, periodic_orders
 from oscjax.pinn.construction import PROBES, bare_loss, batch_of, bounds_of
 from oscjax.pinn.histories import Row, as_columns
 from oscjax.pinn.initial_data import singularities_of
-from oscjax.pinn.losses import Loss
+from oscjax.pinn.losses import Loss, Weights
 from oscjax.pinn.points import Points, spread
 from oscjax.pinn.references import Reference
 from oscjax.pinn.rounds import PerUnknown, WindowTask
@@ -206,7 +206,7 @@ def _distance(first: Corrected, second: Corrected, points: Points) -> jax.Array:
 
 def _solution(outcome: _Outcome) -> PinnSolution:
     whole = outcome.whole
-    corrections = [function.direction["network"]["params"] for function in outcome.functions]
+    corrections = [cast(Weights, function.direction)["network"]["params"] for function in outcome.functions]
     # The correction's terms are far larger than their sum, so float32 may lose more than the correction gains.
     largest = max(math.hypot(*map(np.linalg.norm, jax.tree.leaves(correction))) for correction in corrections)
     rounding = np.finfo(np.float32).eps * largest * (whole.trial.size / error_scales(outcome.magnitude)).max()

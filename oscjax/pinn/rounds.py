@@ -57,7 +57,7 @@ class BestRound(Record):
     """The network with the lowest error so far. The other fields are those of its `Estimate`."""
 
     weights: Weights
-    direction: Weights
+    direction: Weights | None
     magnitude: PerUnknown
     remainder: PerUnknown
     sensitivity: float

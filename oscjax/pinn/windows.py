@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from oscjax.core import precision
-from oscjax.core.arrays import PyTree, namespace
+from oscjax.core.arrays import AnyArray, PyTree, namespace
 from oscjax.core.compiling import jit_for_host
 from oscjax.equations.analysis.structure import face_axis, fixed_coordinates
 from oscjax.pinn.conditions import state_terms
@@ -124,7 +124,7 @@ def with_residual(solution: PinnSolution, whole: Loss) -> PinnSolution:
         return solution.replace(residual=precision.on_host(residual).reshape(*shown.shape[:-1], -1))
 
 
-def _residual(equation: DifferentialOperator, solution: PinnSolution, params: PyTree, points: jax.Array) -> jax.Array:
+def _residual(equation: DifferentialOperator, solution: PinnSolution, params: PyTree, points: AnyArray) -> jax.Array:
     def function(*point: jax.Array) -> jax.Array:
         return jnp.atleast_1d(solution.at(jnp.stack(point)))
 

@@ -212,7 +212,7 @@ def _named_parts(values: Any, complex_unknowns: Collection[str]) -> Any:
     """Values by the names of unknowns, which may have primes, as those of their parts. Anything else stays."""
     if not isinstance(values, Mapping):
         return values
-    parts = {}
+    parts: dict[str, Any] = {}
     for name, value in values.items():
         unknown = name.rstrip("'")
         if unknown in complex_unknowns:

@@ -180,7 +180,7 @@ class HybridSystem(System):
         of_events = [reset.program(*self.arguments(t, columns))[0] > 0 for reset in self.resets]
         return jnp.array(of_events + [True] * (len(self.triggers) - len(of_events)), bool)
 
-    def reset_state(self, t: Scalar, columns: Columns, modes: AnyArray, fires: Sequence[Flag]) -> jax.Array:
+    def reset_state(self, t: Scalar, columns: Columns, modes: AnyArray, fires: Sequence[Flag] | jax.Array) -> jax.Array:
         """The state after the triggers that fire: first the impulses, and then each event in turn."""
         columns = jnp.asarray(columns)
         if self.impulses is not None:
@@ -195,7 +195,7 @@ class HybridSystem(System):
                 columns = jnp.where(flag & (sources >= 0), _placed(entries, sources, len(columns)), columns)
         return columns[: self.state_size]
 
-    def _impulse(self, t: Scalar, columns: Columns, fires: Sequence[Flag]) -> jax.Array:
+    def _impulse(self, t: Scalar, columns: Columns, fires: Sequence[Flag] | jax.Array) -> jax.Array:
         """The integral of the residuals across those deltas which fire, without that of the highest derivatives."""
         program = self.impulses
         assert program is not None

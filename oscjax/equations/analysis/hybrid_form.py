@@ -154,6 +154,9 @@ def _analyse(problem: Problem, params: dict[str, Any]) -> HybridForm:
             return [*residuals, *run(whens), *(entry for part in arguments for entry in part.ravel())]
         return [part.ravel() for part in (*residuals, *run(whens), *arguments)]
 
+    def reset(action: _Traced, names: list[str]) -> Reset:
+        return Reset(of_terms(lambda run: run(action)), _targets(layout, names, action))
+
     program = of_terms(residuals_and_triggers)
     shapes = [equation.program.code.shapes[slot] for slot in equation.program.code.outputs]
     equations = len(shapes) if problem.has_arrays else sum(map(math.prod, shapes))
@@ -164,10 +167,7 @@ def _analyse(problem: Problem, params: dict[str, Any]) -> HybridForm:
         orders=tuple(np.repeat(layout.orders, layout.sizes).tolist()),
         jet_indices=tuple(map(layout.jet_index, layout.entries)),
         lags=lags,
-        resets=tuple(
-            Reset(of_terms(lambda run, action=action: run(action)), _targets(layout, names, action))
-            for action, names in zip(actions, targets, strict=True)
-        ),
+        resets=tuple(map(reset, actions, targets)),
         impulses=of_terms(lambda run: [part.ravel() for part in run(equation)]) if has_deltas else None,
         terms=tuple(layout.entries.values()),
         delays=tuple(Delay(layout.own_entries(*call[:2]), layout.lags.index(call.lag)) for call in layout.delayed),
@@ -421,7 +421,9 @@ def _initial_form(problem: Problem, layout: _Layout) -> Form:
         residuals = problem.conditions_at(fields, (), params)
         for unknown, top in enumerate(layout.orders):
             past = _history_field(problem, unknown, params)
-            missing = [[axis] * order for order in range(top) if past and (unknown, order) not in given]
+            if past is None:
+                continue
+            missing = [[axis] * order for order in range(top) if (unknown, order) not in given]
             residuals += [d(fields[unknown], *along)(start) - d(past, *along)(start) for along in missing]
         return residuals
 

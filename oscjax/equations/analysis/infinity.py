@@ -48,8 +48,9 @@ def truncated(form: Form, cut: Bounds) -> Form:
     """`form`, with its conditions at infinity moved to the ends of the finite box `cut`."""
 
     def moved(term: Term) -> Term:
-        ends = [{-np.inf: low, np.inf: high} for low, high in cut.tolist()]
-        return term._replace(point=tuple(map(dict.get, ends, term.point, term.point)))
+        ends: list[dict[float | None, float]] = [{-np.inf: low, np.inf: high} for low, high in cut.tolist()]
+        point = tuple(end.get(place, place) for end, place in zip(ends, term.point, strict=True))
+        return term._replace(point=point)
 
     return form._replace(conditions=form.conditions._replace(terms=tuple(map(moved, form.conditions.terms))))
 

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Bool, Complex, Float, Int
 
 from oscjax.core.arrays import AnyArray, namespace
-from oscjax.signals import laws
+from oscjax.signals.ringdowns import laws
 
 _LAW_TERMS = len(laws.DAMPING_TERMS) + laws.FREQUENCY_TERMS
 

@@ -12,10 +12,10 @@ from oscjax.core.arrays import AnyArray, finite_or_zero, namespace
 from oscjax.core.checks import whole_number
 from oscjax.core.formatting import counted, with_error
 from oscjax.core.records import Record, static
-from oscjax.signals import laws
 from oscjax.signals.modal_sum import damping_ratio
 from oscjax.signals.multichannel import diagnostics
 from oscjax.signals.multichannel.result import ChannelFit
+from oscjax.signals.ringdowns import laws
 from oscjax.signals.sensors import figures
 from oscjax.signals.sensors.motion import Motion, Term, stretch_at
 

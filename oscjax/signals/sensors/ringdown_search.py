@@ -13,7 +13,6 @@ from jaxtyping import Float
 
 from oscjax.core.arrays import TINY
 from oscjax.numerics.periodogram import power
-from oscjax.signals import laws
 from oscjax.signals.full_search import fit_signal
 from oscjax.signals.inputs import RawSignal, Unfittable
 from oscjax.signals.model import SignalModel
@@ -27,7 +26,8 @@ from oscjax.signals.multichannel.candidates import (
     refitted_if_promising,
 )
 from oscjax.signals.multichannel.stepwise import revised
-from oscjax.signals.ringdown import Ringdown
+from oscjax.signals.ringdowns import laws
+from oscjax.signals.ringdowns.fields import Ringdown
 from oscjax.signals.sensors.evidence import is_evident
 from oscjax.signals.sensors.model import SharedModel
 from oscjax.signals.sensors.motion import Motion, Term

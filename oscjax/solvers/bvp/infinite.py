@@ -334,7 +334,8 @@ def _has_decaying_mode(problem: BoundaryProblem, last: _Truncation) -> bool:
         return False
     is_far = np.isinf(problem.term_places)
     reads = root.jacobian.at.condition_jacobian != 0
-    return any(_gains_inwards(root.jacobian, row, reads[row]) for row in np.flatnonzero(~reads[:, ~is_far].any(axis=1)))
+    far_conditions = np.flatnonzero(~reads[:, ~is_far].any(axis=1)).tolist()
+    return any(_gains_inwards(root.jacobian, row, reads[row]) for row in far_conditions)
 
 
 def _gains_inwards(jacobian: CondensedJacobian, condition: int, terms: Bool[np.ndarray, " terms"]) -> bool:

@@ -27,7 +27,10 @@ _STEP_SHARE = 0.5 / MAX_DEGREE
 _POWERS = np.arange(MAX_DEGREE + 1)
 _TO_DIFFERENCES = np.array([[(-1) ** back * math.comb(order, back) for back in _POWERS] for order in _POWERS], float)
 _TO_POWERS = np.column_stack(
-    [np.pad(polynomial.polyfromroots(-_POWERS[:k]), (0, MAX_DEGREE - k)) / math.factorial(k) for k in _POWERS]
+    [
+        np.pad(polynomial.polyfromroots(-_POWERS[:k]), (0, MAX_DEGREE - k)) / math.factorial(k)
+        for k in range(MAX_DEGREE + 1)
+    ]
 )
 
 _VISIBLE = 5e-3  # Tables and figures take in all places where an unknown departs from its tail by this share...
@@ -97,7 +100,8 @@ class InfiniteSolution(OdeSolution):
 def with_tails(solution: OdeSolution, domain: tuple[float, float], degrees: Degrees) -> InfiniteSolution:
     """A solution between its cuts, continued over the whole `domain`."""
     tails = tails_of(solution.edges, solution.coefficients, domain, degrees)
-    return InfiniteSolution(**vars(solution) | {"bounds": np.array([domain]), "tails": tails})
+    fields = vars(solution) | {"bounds": np.array([domain])}
+    return InfiniteSolution(**fields, tails=tails)
 
 
 def outer_differences(edges: AnyArray, coefficients: AnyArray, domain: tuple[float, float]) -> Differences:

@@ -38,12 +38,12 @@ class Directions(NamedTuple):
         return (*reversed(counts[1:]), counts[0] + 1)
 
     @property
-    def count(self) -> int:
+    def size(self) -> int:
         return math.prod(self.shape)
 
     def only(self, direction: int, axes: int = 0) -> np.ndarray:
         """1 for this direction and 0 for the others, to broadcast against so many further `axes`."""
-        return np.eye(self.count)[direction].reshape(-1, *[1] * axes)
+        return np.eye(self.size)[direction].reshape(-1, *[1] * axes)
 
     def of(self, function: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
         """`function(problem, *arguments)`, for arguments and a result that have directions."""
@@ -58,7 +58,7 @@ class Directions(NamedTuple):
         for depth, level in enumerate(self.levels):
             nested = _with_level(nested, level, unforced=int(depth == 0))
         results = nested(self.problem, jax.tree.map(lambda each: each.reshape(self.shape + each.shape[1:]), arguments))
-        return jax.tree.map(lambda each: each.reshape(self.count, *each.shape[len(self.shape) :]), results)
+        return jax.tree.map(lambda each: each.reshape(self.size, *each.shape[len(self.shape) :]), results)
 
     def sensitivities(self, array: jax.Array) -> jax.Array:
         """`array` without the perturbation, and with an axis for each level."""
@@ -70,7 +70,7 @@ class Directions(NamedTuple):
     @property
     def is_perturbed(self) -> np.ndarray:
         """Which directions are the perturbation or derivatives of it."""
-        return np.arange(self.count) % self.shape[-1] == PERTURBATION
+        return np.arange(self.size) % self.shape[-1] == PERTURBATION
 
 
 def _with_level(function: Callable[..., PyTree], level: tuple[int, ...], unforced: int) -> Callable[..., PyTree]:

@@ -200,11 +200,11 @@ def first_march(directions: Directions, goal: Goal) -> March:
     """A march at its initial values."""
     system: HybridSystem = directions.problem.system
     state, lags = directions.of(
-        lambda problem, _: (problem.first_state(), problem.system.lag_values()), jnp.zeros(directions.count)
+        lambda problem, _: (problem.first_state(), problem.system.lag_values()), jnp.zeros(directions.size)
     )
     rounding = EPS / 2 * abs(state[VALUE]) * (1 + np.arange(system.state_size) / system.state_size)
     can_start = jnp.isfinite(state[VALUE]).all() & are_valid(facts_of(system), lags[VALUE])
-    march = unmarched(system, directions.count)
+    march = unmarched(system, directions.size)
     return march._replace(
         t=goal.start * directions.only(VALUE),
         size=_span(goal),

@@ -140,7 +140,7 @@ def solve_step(directions: Directions, task: Task, tol: Scalar, is_last_resort: 
 
     first = _Iterate(
         changes=jnp.zeros((*task.state.shape, NODES)),
-        columns=jnp.zeros((directions.count, system.own_size + len(system.source_columns), len(POINTS))),
+        columns=jnp.zeros((directions.size, system.own_size + len(system.source_columns), len(POINTS))),
         leftover=jnp.zeros_like(task.state),
         excess=np.float64(np.inf),
         count=np.float64(0),
@@ -223,7 +223,7 @@ def _delayed(directions: Directions, task: Task, states: jax.Array) -> jax.Array
     """The delayed columns at the step's points, given the state there."""
     system: HybridSystem = directions.problem.system
     if task.recalled is None:
-        return jnp.zeros((directions.count, 0, len(POINTS)))
+        return jnp.zeros((directions.size, 0, len(POINTS)))
     known, is_inside = task.recalled
     sources = states[:, np.minimum(system.source_columns, system.state_size - 1)]  # No step outlasts a neutral delay.
 
@@ -276,7 +276,7 @@ def _preconditioner(scaled_jacobian: Float[jax.Array, "state state"]) -> Callabl
     return precondition
 
 
-def _gauss_jordan(matrices: jax.Array) -> jax.Array:
+def _gauss_jordan(matrices: AnyArray) -> jax.Array:
     """The inverses of matrices that lie along a last axis. Their complex shifts make pivoting unnecessary."""
     size = len(matrices)
 

@@ -54,7 +54,11 @@ def _with_levels(levels: Levels, capacity: int, problem: HybridProblem, goal: Go
 def _with_levels_jvp(levels: Levels, capacity: int, primals: PyTree, tangents: PyTree) -> tuple[PyTree, PyTree]:
     moving = moving_leaves(tangents[0])
     polynomials, verdict = _with_levels((*levels, moving) if moving else levels, capacity, *primals)
-    unchanged = Verdict(*map(jnp.zeros_like, verdict[:2]), np.zeros((), jax.dtypes.float0))
+    unchanged = Verdict(
+        error=jnp.zeros_like(verdict.error),
+        happens=jnp.zeros_like(verdict.happens),
+        stopped=np.zeros((), jax.dtypes.float0),
+    )
     if not moving:
         return (polynomials, verdict), (jax.tree.map(jnp.zeros_like, polynomials), unchanged)
     leaves = jax.tree.leaves(tangents[0])
@@ -69,7 +73,7 @@ def _within_tolerance(levels: Levels, capacity: int, problem: HybridProblem, goa
     system = problem.system
     on_cpu = precision.float64_platform() == "cpu"
     first = march.first_march(directions, goal)
-    unmarched = Progress(first, np.int32(0), empty_past(system, facts_of(system), directions.count, capacity))
+    unmarched = Progress(first, np.int32(0), empty_past(system, facts_of(system), directions.size, capacity))
 
     def again(carry: tuple[int, Scalar, Progress]) -> tuple[int, Scalar, Progress]:
         marches, factor, _ = carry
