@@ -100,7 +100,7 @@ class InfiniteSolution(OdeSolution):
 def with_tails(solution: OdeSolution, domain: tuple[float, float], degrees: Degrees) -> InfiniteSolution:
     """A solution between its cuts, continued over the whole `domain`."""
     tails = tails_of(solution.edges, solution.coefficients, domain, degrees)
-    fields = vars(solution) | {"bounds": np.array([domain])}
+    fields: dict[str, Any] = vars(solution) | {"bounds": np.array([domain])}
     return InfiniteSolution(**fields, tails=tails)
 
 
