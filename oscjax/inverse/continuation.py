@@ -16,6 +16,7 @@ from oscjax.inverse.state_estimate import StateEstimate, variations
 # Penalties are in radians; see `penalised_collocation`.
 _WARM_UP_PENALTY = 0.5  # At first the states alone move, for a few steps, so that hidden ones suit the constants.
 _WARM_UP_STEPS = 4
+_FIRST_PENALTY = 1.0
 _PENALTY_GROWTH = 5.0  # The most from stage to stage. Less is surer, and slower.
 _LAST_PENALTY_IN_RECORDS = 30  # The last stage follows the equation for so many times the record's length.
 _MAX_PENALTY = 3e4  # Beyond it the normal equations lose their precision.
@@ -41,20 +42,29 @@ def continue_to_solution(
     start: Trajectory,
     budget: Budget,
     ceiling: float = np.inf,
+    *,
+    first_penalty: float | None = None,
+    max_penalty: float = _MAX_PENALTY,
 ) -> Trajectory:
     """The trajectory at the largest penalty. The cost only rises on the way, so one that passes `ceiling` stops there.
 
     Where the grid cannot follow a switch or a sudden turn, the defects stay and swamp the data. The stage before that
     is then returned as `stalled`, for shooting to finish. So is the stage at which the `budget` is spent.
+    With a `first_penalty`, the looser stages are left out, so that the constants adapt to the states of `start`.
     """
     omega = estimate.omega
     hidden = estimate.hidden
     steps = _MAX_STEPS_WITH_HIDDEN if hidden.any() else MAX_STEPS
     max_nodes = min(_MAX_NODE_GROWTH * len(start.x) + _SPARE_NODES, MAX_NODES)
 
-    trajectory = fit_trajectory(model, start, sizes, omega, _WARM_UP_PENALTY, steps=_WARM_UP_STEPS, hold_constants=True)
+    trajectory = start
+    if first_penalty is None:
+        first_penalty = _FIRST_PENALTY
+        trajectory = fit_trajectory(
+            model, start, sizes, omega, _WARM_UP_PENALTY, steps=_WARM_UP_STEPS, hold_constants=True
+        )
     present_sizes = sizes
-    for penalty in _penalties(start.grid, omega):
+    for penalty in _penalties(start.grid, omega, first_penalty, max_penalty):
         previous = trajectory
         trajectory = fit_trajectory(model, previous, present_sizes, omega, penalty, steps=steps)
         present_sizes = np.where(hidden, variations(trajectory.x, sizes), sizes)
@@ -75,9 +85,9 @@ def geometric_stages(first: float, last: float, max_growth: float) -> Float[np.n
     return np.geomspace(first, last, int(np.log(last / first) / np.log(max_growth)) + 2)
 
 
-def _penalties(grid: NodeGrid, omega: float) -> Float[np.ndarray, " stages"]:
+def _penalties(grid: NodeGrid, omega: float, first: float, most: float) -> Float[np.ndarray, " stages"]:
     radians = omega * np.diff(grid.t)[grid.is_step].sum()
-    return geometric_stages(1, min(_LAST_PENALTY_IN_RECORDS * radians, _MAX_PENALTY), _PENALTY_GROWTH)
+    return geometric_stages(first, min(_LAST_PENALTY_IN_RECORDS * radians, most), _PENALTY_GROWTH)
 
 
 def _on_finer_grid(

@@ -89,6 +89,10 @@ class MultipleShooting:
         """The last state of each segment less the first of the next."""
         return np.reshape([shots[index - 1].last - shots[index].first for index in self.joins], self.jump_sizes.shape)
 
+    def largest_jump(self, shots: tuple[Shot, ...]) -> float:
+        """Beside the state's size. It is NaN if a shot ends early."""
+        return float(abs(self.jumps(shots) / self.jump_sizes).max(initial=0))
+
     def residuals(self, shots: tuple[Shot, ...], shifts: Jumps) -> Float[np.ndarray, " rows"]:
         """The data's, the shifted jumps', and the floor."""
         of_data = [shot.residuals.ravel() for shot in shots]
@@ -104,6 +108,10 @@ class MultipleShooting:
                 blocks.append(self._widened(triangular_factor([rows]), np.append(segment.columns, -1)))
         return np.vstack(blocks)
 
+    def data_rows(self, iterate: ShootingIterate) -> AugmentedRows:
+        """Those of all channels."""
+        return np.vstack([self.channel_rows(iterate, channel) for channel in range(len(self.shooter.data.channels))])
+
     def jump_rows(self, iterate: ShootingIterate, shifts: Jumps) -> AugmentedRows:
         """The rows of the weighted jumps."""
         rows = np.zeros((*self.jump_sizes.shape, len(self.scales) + 1))
@@ -113,6 +121,12 @@ class MultipleShooting:
             rows[join] = before - after
         rows[..., -1] = self.jumps(iterate.shots) + shifts
         return (self.jump_weights[..., None] * rows).reshape(-1, rows.shape[-1])
+
+    def within_bounds(self, iterate: ShootingIterate, rows: AugmentedRows) -> AugmentedRows:
+        """The `rows` with zeros for each constant that a bound holds."""
+        count = len(self.shooter.model.names)
+        is_held = self.shooter.model.active_bounds(iterate.variables[:count], rows[:, -1] @ rows[:, :count])
+        return rows * ~np.pad(is_held, (0, rows.shape[1] - count))
 
     def _widened(self, block: Float[np.ndarray, "rows own"], columns: np.ndarray) -> AugmentedRows:
         rows = np.zeros((len(block), len(self.scales) + 1))
@@ -124,9 +138,6 @@ def descend(
     problem: MultipleShooting, start: ShootingIterate, shifts: Jumps, max_steps: int, budget: Budget
 ) -> tuple[ShootingIterate, bool]:
     """Levenberg-Marquardt for fixed `shifts`: where it ends, and whether that is a minimum."""
-    model = problem.shooter.model
-    data = problem.shooter.data
-    theta = slice(0, len(model.names))
     latest = start  # The last point that was accepted.
 
     @functools.lru_cache(maxsize=2)  # The accepted point, and the one on trial.
@@ -145,14 +156,10 @@ def descend(
         nonlocal latest
         latest = moved_to(variables)
         show(next(accepted), f"cost {sum(np.sum(shot.residuals**2) for shot in latest.shots):.6g}")
-        of_channels = [problem.channel_rows(latest, channel) for channel in range(len(data.channels))]
-        rows = np.vstack([*of_channels, problem.jump_rows(latest, shifts)])
-        reduced_residuals = rows[:, -1]
-        jacobian = rows[:, :-1]
-        jacobian[:, theta] *= ~model.active_bounds(variables[theta], reduced_residuals @ jacobian[:, theta])
-        return reduced_residuals, jacobian
+        rows = problem.within_bounds(latest, np.vstack([problem.data_rows(latest), problem.jump_rows(latest, shifts)]))
+        return rows[:, -1], rows[:, :-1]
 
-    tol = _MIN_CHI_SQUARED_GAIN / data.value_count  # The cost is about one variance for each value.
+    tol = _MIN_CHI_SQUARED_GAIN / problem.shooter.data.value_count  # The cost is about one variance for each value.
     accepted = itertools.count()
     with shown("identify: final fit", max_steps) as show:
         try:

@@ -47,6 +47,12 @@ class NodeGrid(NamedTuple):
         return np.flatnonzero(np.diff(self.recording, prepend=-1))
 
     @property
+    def node_ranges(self) -> list[tuple[int, int]]:
+        """The indices of each recording's first and last node."""
+        firsts = self.first_nodes.tolist()
+        return [(first, following - 1) for first, following in zip(firsts, [*firsts[1:], len(self.t)], strict=True)]
+
+    @property
     def is_step(self) -> Bool[np.ndarray, " nodes-1"]:
         """Whether each node but the last is followed by one of its own recording."""
         return np.diff(self.recording) == 0

@@ -5,7 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from oscjax.core.errors import ConvergenceError
+from oscjax.equations.analysis.instrumented import switching_parameters
 from oscjax.inverse.budget import Budget
+from oscjax.inverse.gauss_newton import with_jumps_closed
 from oscjax.inverse.integrators import integrator_for
 from oscjax.inverse.measured_data import MeasuredData
 from oscjax.inverse.multiple_shooting import MultipleShooting, ShootingIterate, descend
@@ -13,7 +15,7 @@ from oscjax.inverse.nodes import NodeGrid
 from oscjax.inverse.ode_model import ConstantMask, Theta
 from oscjax.inverse.penalised_collocation import Trajectory
 from oscjax.inverse.search import MultistartResult
-from oscjax.inverse.segments import segmentation, stretch_along
+from oscjax.inverse.segments import Segmentation, even_segmentation, segmentation, stretch_along
 from oscjax.inverse.shooting import Shooter
 from oscjax.inverse.standard_errors import VariableErrors, sandwich_errors, white_noise_errors
 
@@ -30,7 +32,7 @@ _MIN_SCALE = 1e-2  # Of its natural scale: the size given to a constant that is 
 _SOLVER_STEPS_PER_NODE = 10
 _SPARE_SOLVER_STEPS = 2000
 
-# Switches put kinks in the cost, with false minima beside them. Hops to either side look for a better one.
+# A constant that moves a switch puts kinks in the cost, with false minima beside them. Hops look to either side.
 _MIN_HOP_COST = 1.3  # Beside what the noise would leave. A lower cost is the true minimum.
 _HOP = 0.12  # Of a constant's value.
 _MAX_HOPPED_CONSTANTS = 4  # Each costs two more fits.
@@ -108,8 +110,10 @@ def local_optima(search: MultistartResult, data: MeasuredData, hopeless: bool, b
 
 
 def _hops(search: MultistartResult, trajectory: Trajectory) -> list[Trajectory]:
-    """The trajectory with one constant raised or lowered, for each of the first few that are not instants."""
-    hops = _HOP * np.eye(len(trajectory.theta))[~search.scales.is_instant][:_MAX_HOPPED_CONSTANTS]
+    """The trajectory with one constant raised or lowered, for the first few that move a switch, but no instant."""
+    layout = search.model.layout
+    moves_switch = np.isin(layout.names, list(switching_parameters(search.model.system)))[layout.owners]
+    hops = _HOP * np.eye(len(trajectory.theta))[moves_switch & ~search.scales.is_instant][:_MAX_HOPPED_CONSTANTS]
     thetas = search.model.clipped(trajectory.theta * (1 + np.vstack([hops, -hops])))
     return [trajectory._replace(theta=theta) for theta in thetas]
 
@@ -122,10 +126,8 @@ def _theta_scales(search: MultistartResult, theta: Theta) -> Theta:
 def _shooter(search: MultistartResult, data: MeasuredData) -> Shooter:
     """With the integrator that suits the best trajectory."""
     best = search.best
-    firsts = best.grid.first_nodes
-    lasts = np.append(firsts[1:], len(best.x)) - 1
     sizes = search.state_sizes * best.grid.envelope
-    stretches = [stretch_along(best, sizes, first, last) for first, last in zip(firsts, lasts, strict=True)]
+    stretches = [stretch_along(best, sizes, first, last) for first, last in best.grid.node_ranges]
     max_steps = _SPARE_SOLVER_STEPS + _SOLVER_STEPS_PER_NODE * len(best.x)
     integrator = integrator_for(search.model, stretches, _theta_scales(search, best.theta), max_steps)
     return Shooter(search.model, data, integrator)
@@ -136,16 +138,15 @@ def _optimum_near(
 ) -> ShootingOptimum:
     """Multiple shooting from `start`, with at most `max_steps` between updates of the multipliers."""
     model = search.model
-    problem, iterate = _segmented(search, shooter, start, max_steps, budget)
+    problem, iterate = _segmented(search, shooter, _straightened(search, shooter, start, budget), max_steps, budget)
 
     shifts = np.zeros_like(problem.jump_sizes)
     for _ in range(_MAX_MULTIPLIER_UPDATES):
         iterate, converged = descend(problem, iterate, shifts, max_steps, budget)
-        jumps = problem.jumps(iterate.shots)
-        largest_jump = abs(jumps / problem.jump_sizes).max(initial=0)
+        largest_jump = problem.largest_jump(iterate.shots)
         if largest_jump < _CLOSED_JUMP or not converged:
             break
-        shifts = shifts + jumps
+        shifts = shifts + problem.jumps(iterate.shots)
 
     theta, states = np.split(iterate.variables, [len(model.names)])
     iterate = iterate._replace(variables=np.concatenate([model.clipped(theta), states]))
@@ -159,20 +160,37 @@ def _optimum_near(
     )
 
 
+def _straightened(search: MultistartResult, shooter: Shooter, trajectory: Trajectory, budget: Budget) -> Trajectory:
+    """A long trajectory of regular motion, made into one true solution. Any other is returned as it is."""
+    short = even_segmentation(shooter, trajectory, search.state_sizes)
+    if short is None:
+        return trajectory
+    problem, start = _posed(search, shooter, short)
+    if not np.isfinite(problem.residuals(start.shots, np.zeros_like(problem.jump_sizes))).all():
+        return trajectory
+    closed = with_jumps_closed(problem, start, budget)
+    return trajectory if closed is start else _on_grid(problem, closed, trajectory.grid)
+
+
+def _posed(search: MultistartResult, shooter: Shooter, cut: Segmentation) -> tuple[MultipleShooting, ShootingIterate]:
+    """The problem on these segments, and its first iterate."""
+    theta_scales = _theta_scales(search, cut.variables[: len(search.model.names)])
+    scales = np.concatenate([theta_scales, *(segment.sizes[segment.free] for segment in cut.segments)])
+    problem = MultipleShooting(shooter, cut.segments, scales)
+    return problem, ShootingIterate(cut.variables, problem.shots(cut.variables))
+
+
 def _segmented(
     search: MultistartResult, shooter: Shooter, trajectory: Trajectory, max_steps: int, budget: Budget
 ) -> tuple[MultipleShooting, ShootingIterate]:
     """The problem with as few segments as the trajectory allows, and its first iterate."""
-    theta_scales = _theta_scales(search, trajectory.theta)
     for attempt in range(1, _MAX_SEGMENTATIONS + 1):
-        segments, variables, final = segmentation(shooter, trajectory, search.state_sizes)
-        scales = np.concatenate([theta_scales, *(segment.sizes[segment.free] for segment in segments)])
-        problem = MultipleShooting(shooter, segments, scales)
-        iterate = ShootingIterate(variables, problem.shots(variables))
+        cut = segmentation(shooter, trajectory, search.state_sizes)
+        problem, iterate = _posed(search, shooter, cut)
         no_shifts = np.zeros_like(problem.jump_sizes)
         if not np.isfinite(problem.residuals(iterate.shots, no_shifts)).all():
             raise ConvergenceError("With the best constants found, the equation has no solution over the whole record.")
-        if final or attempt == _MAX_SEGMENTATIONS or budget.is_spent:
+        if cut.final or attempt == _MAX_SEGMENTATIONS or budget.is_spent:
             break
         improved, _ = descend(problem, iterate, no_shifts, min(max_steps, _STEPS_BETWEEN_SEGMENTATIONS), budget)
         trajectory = _on_grid(problem, improved, trajectory.grid)

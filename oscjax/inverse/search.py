@@ -5,6 +5,7 @@ On a long record the starts compete within a window, and the winners are carried
 
 import dataclasses
 import itertools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -30,9 +31,15 @@ DEFAULT_STARTS = 60
 _CEILING = 1.1  # A start is given up once it costs this multiple of the best so far.
 _COST_RESOLUTION = 1e-3  # Of what the noise leaves. Costs that are closer than this are equal.
 
+# Under a loose penalty a hidden unknown takes up the equation's misfit, which draws every start to the size at which
+# it does that best. So the best trajectory is tried again with that unknown rescaled, under a firm penalty.
+_HIDDEN_RESCALINGS = (4.0, 0.25)
+_FIRM_PENALTY = 20.0  # Radians: about three cycles.
+
 _WINDOW_NODES = 1200  # About 80 cycles. More make each start slower, and hardly better judged.
 _MAX_UNWINDOWED_NODES = 1800  # Up to here, a window would save less than carrying the winners on costs.
 _WINDOW_GROWTH = 5.0  # The most from one window to the next. Less is surer, and slower.
+_CARRYING_PENALTY = 500.0  # The last on the longer windows: about 80 cycles. Shooting is faster than firmer stages.
 
 _MAX_CONTENDERS = 3  # Each costs a fit by shooting.
 _MAX_CONTENDER_EXCESS = 10.0  # Of χ² over the best: about three standard errors.
@@ -121,7 +128,10 @@ def multistart(model: OdeModel, data: MeasuredData, seed: int, max_starts: int, 
     with shown("identify: longer windows", max(len(longer_windows), 1)) as show:
         for done, window in enumerate(longer_windows, start=1):
             part = estimate.part(window)
-            contenders = [continue_to_solution(model, part, sizes, _extended(own, part), budget) for own in contenders]
+            starts = [_extended(own, part) for own in contenders]
+            contenders = [
+                continue_to_solution(model, part, sizes, own, budget, max_penalty=_CARRYING_PENALTY) for own in starts
+            ]
             show(done, f"{len(part.x):,} of {len(estimate.x):,} nodes")
     best, *rivals = contenders
     return MultistartResult(
@@ -162,13 +172,29 @@ def _ranked_trajectories(
             show(len(tried), f"the best leaves {unexplained:.2%} of the variance")
             if budget.is_spent or _may_stop(setting, tried):
                 break
-    ranked = sorted(tried, key=lambda trajectory: trajectory.cost)
-    if not np.isfinite(ranked[0].cost):
+    best = min(tried, key=lambda trajectory: trajectory.cost)
+    if not np.isfinite(best.cost):
         raise ConvergenceError(
             "The equation is not finite along the data for any constants that were tried. Check that it is defined "
             "for the measured values, or give a guess."
         )
-    return ranked
+    ceiling = _CEILING * best.cost
+    for start in _with_hidden_rescaled(setting, best):
+        if not budget.is_spent:
+            tried.append(
+                continue_to_solution(
+                    setting.model, setting.estimate, setting.sizes, start, budget, ceiling, first_penalty=_FIRM_PENALTY
+                )
+            )
+    return sorted(tried, key=lambda trajectory: trajectory.cost)
+
+
+def _with_hidden_rescaled(setting: StartSetting, best: Trajectory) -> Iterator[Trajectory]:
+    """Starts, in each of which one hidden unknown is larger or smaller than in `best`."""
+    owners = np.array([entry.unknown for entry in setting.model.entries])
+    for unknown in np.unique(owners[setting.estimate.hidden]):
+        for factor in _HIDDEN_RESCALINGS:
+            yield Trajectory(best.grid, best.x * np.where(owners == unknown, factor, 1), best.theta)
 
 
 def _may_stop(setting: StartSetting, tried: list[Trajectory]) -> bool:

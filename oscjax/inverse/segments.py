@@ -1,10 +1,12 @@
 """Where to cut the recordings into shooting segments, so that each true solution stays near the search's trajectory.
 
-Most need no cut. A chaotic one is cut wherever a small perturbation has grown by a fixed factor, and a very long one
-where the trajectory's own errors have added up.
+Most need no cut. A chaotic one is cut wherever a small perturbation has grown by a fixed factor, and any other where
+the trajectory's own errors have added up. A long one of regular motion is first cut evenly, for `gauss_newton`.
 """
 
 import itertools
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +28,10 @@ _MIN_SEGMENT_STEPS = 2
 _LOOKAHEAD = 4  # A segment is sought up to this multiple of the length of the one before.
 _DELAY_STEPS = 2  # In a sudden turn, a delay of so many steps opens a gap that closes again.
 
+_MIN_LONG_STEPS = 1000  # Of the grid, or about 70 cycles. One shot does as well over a shorter recording.
+_EVEN_STEPS = 100  # In a segment that is cut evenly, unless they would need more than so many variables:
+_MAX_EVEN_VARIABLES = 1500  # each Gauss-Newton step factorises them densely.
+
 
 class Segmentation(NamedTuple):
     """The segments, and the `variables` with which they follow a trajectory.
@@ -44,21 +50,45 @@ class _Tracking(NamedTuple):
     departures: Float[np.ndarray, " nodes"]
     amplifications: Float[np.ndarray, " nodes"]
 
+    @property
+    def is_chaotic(self) -> bool:
+        regular = _MAX_AMPLIFICATION + _MAX_DRIFT_PER_NODE * len(self.amplifications)
+        return bool(np.median(self.amplifications[-_FINAL_NODES:]) > regular)
+
 
 def segmentation(shooter: Shooter, trajectory: Trajectory, sizes: StateSizes) -> Segmentation:
     """For a `trajectory` whose entries vary by about `sizes`."""
+    local_sizes = sizes * trajectory.grid.envelope
+    found = [_cuts(shooter, trajectory, local_sizes, first, last) for first, last in trajectory.grid.node_ranges]
+    final = all(is_chaotic or len(cuts) == 2 for cuts, is_chaotic in found)
+    return _cut_at(shooter, trajectory, local_sizes, [cuts for cuts, _ in found], final)
+
+
+def even_segmentation(shooter: Shooter, trajectory: Trajectory, sizes: StateSizes) -> Segmentation | None:
+    """Segments of a few cycles each. None if no recording is long, or if the motion is chaotic."""
+    local_sizes = sizes * trajectory.grid.envelope
+    ranges = trajectory.grid.node_ranges
+    first, last = max(ranges, key=lambda ends: ends[1] - ends[0])
+    if last - first < _MIN_LONG_STEPS or _tracking(shooter, trajectory, local_sizes, first, last).is_chaotic:
+        return None
+    steps = max(_EVEN_STEPS, len(trajectory.x) * len(sizes) / _MAX_EVEN_VARIABLES)
+    all_cuts = [
+        np.linspace(first, last, 1 + math.ceil((last - first) / steps), dtype=int).tolist() for first, last in ranges
+    ]
+    return _cut_at(shooter, trajectory, local_sizes, all_cuts, final=False)
+
+
+def _cut_at(
+    shooter: Shooter, trajectory: Trajectory, local_sizes: States, all_cuts: Sequence[list[int]], final: bool
+) -> Segmentation:
+    """`all_cuts` has, for each recording, the nodes that bound its segments."""
     grid = trajectory.grid
-    local_sizes = sizes * grid.envelope
     theta_columns = np.arange(len(trajectory.theta))
-    is_given = np.isin(np.arange(len(sizes)), shooter.model.given)
+    is_given = np.isin(np.arange(local_sizes.shape[1]), shooter.model.given)
 
     segments = []
     variables = list(trajectory.theta)
-    final = True
-    for index, recording in enumerate(shooter.data.recordings):
-        nodes = np.flatnonzero(grid.recording == index)
-        cuts, is_chaotic = _cuts(shooter, trajectory, local_sizes, nodes[0], nodes[-1])
-        final &= is_chaotic or len(cuts) == 2
+    for index, (recording, cuts) in enumerate(zip(shooter.data.recordings, all_cuts, strict=True)):
         rows = [*np.searchsorted(recording.t, grid.t[cuts[:-1]]), len(recording.t)]
         for place, (first, last) in enumerate(itertools.pairwise(cuts)):
             free = ~is_given if place == 0 else np.ones_like(is_given)
@@ -89,8 +119,7 @@ def stretch_along(trajectory: Trajectory, sizes: States, first: int, last: int) 
 def _cuts(shooter: Shooter, trajectory: Trajectory, sizes: States, first: int, last: int) -> tuple[list[int], bool]:
     """The nodes that bound one recording's segments, from `first` to `last`, and whether its motion is chaotic."""
     tracking = _tracking(shooter, trajectory, sizes, first, last)
-    regular_amplification = _MAX_AMPLIFICATION + _MAX_DRIFT_PER_NODE * len(tracking.amplifications)
-    is_chaotic = bool(np.median(tracking.amplifications[-_FINAL_NODES:]) > regular_amplification)
+    is_chaotic = tracking.is_chaotic
     cuts = [first]
     while True:
         steps = _steps_tracked(tracking, is_chaotic)

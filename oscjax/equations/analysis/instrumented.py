@@ -15,7 +15,7 @@ from jaxtyping import Bool, Float
 
 from oscjax.core.arrays import AnyArray, Scalar, finite_or_zero
 from oscjax.equations.analysis import switches
-from oscjax.equations.analysis.code import Operation
+from oscjax.equations.analysis.code import Operation, dependence, sources_of
 from oscjax.equations.analysis.programs import Interpreter
 from oscjax.equations.analysis.pulses import pulse_arguments
 from oscjax.equations.analysis.roundoff import roundoff_bounds
@@ -23,7 +23,15 @@ from oscjax.equations.analysis.slopes import perform_with_finite_slope
 from oscjax.equations.analysis.switches import Classification, Kind, Switches
 from oscjax.equations.analysis.system import Jet, System, joined
 
-__all__ = ["Instrumented", "Switches", "evaluate_instrumented", "holding", "lockable_modes", "switches_of"]
+__all__ = [
+    "Instrumented",
+    "Switches",
+    "evaluate_instrumented",
+    "holding",
+    "lockable_modes",
+    "switches_of",
+    "switching_parameters",
+]
 
 
 class Instrumented(NamedTuple):
@@ -55,6 +63,14 @@ def lockable_modes(system: System) -> Bool[np.ndarray, " switches"]:
     """The modes that can be held past their event. The others always take their own branch."""
     found = _classified(system)
     return np.array([slots in found.locked for slots, own in found.switches.items() for _ in range(own.size)], bool)
+
+
+def switching_parameters(system: System) -> frozenset[str]:
+    """The parameters that say where a switch lies, such as a in max(y - a, 0)."""
+    names = dict(enumerate(sorted(system.params), start=1 + len(system.jet_indices)))
+    sources = dependence(system.program.code, names)
+    found = _classified(system).switches.values()
+    return frozenset(names[slot] for switch in found for slot in sources_of(switch.operation, sources))
 
 
 def holding(system: System, modes: Float[AnyArray, " switches"] | None) -> Interpreter:
