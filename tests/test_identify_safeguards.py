@@ -122,6 +122,22 @@ def test_stand_ins_for_a_whole_sensor_a_time_and_an_error_bar():
     assert t[7] == dead[0] == -999
 
 
+@pytest.mark.parametrize("rows", [[0], [17, 18], [5, 120, 299]])
+def test_gross_spikes_are_left_out_like_gaps(rows):
+    y = ringing(T) + 0.02 * white(300)
+    is_spike = np.isin(np.arange(300), rows)
+    fitted = identify(DAMPED, T, np.where(is_spike, 41.7, y))
+    assert fitted.params == identify(DAMPED, T, np.where(is_spike, np.nan, y)).params
+    assert f"Left out of y: {len(rows)} s" in fitted.summary()
+
+
+def test_a_fast_transient_is_no_spike():
+    t = np.arange(40.0)
+    fitted = identify(COOLING, t, cooling(t, k=2.3) + white(40))
+    assert len(fitted.t) == 40
+    assert fitted.params["k"] == pytest.approx(2.3, rel=0.01)
+
+
 def test_a_forecast_solves_the_equation_on_both_sides_of_the_record(found):
     t = np.array([[-6.0, -1e-12, 3.0], [np.nextafter(20, 21), 25.0, 60.0]])
     estimates = [*found.params.values(), *found.initial.values()]

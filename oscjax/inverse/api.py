@@ -15,7 +15,7 @@ from oscjax.inverse.budget import DEFAULT_SECONDS, Budget
 from oscjax.inverse.inputs import Hold, InputSignals, driven_data, input_names
 from oscjax.inverse.measured_data import MAX_VARIABLES, MeasuredData, measured_data
 from oscjax.inverse.nodes import require_few_cycles
-from oscjax.inverse.notes import input_notes
+from oscjax.inverse.notes import data_notes
 from oscjax.inverse.ode_model import OdeModel, model_of
 from oscjax.inverse.optimum import local_optima
 from oscjax.inverse.reporting import result_of
@@ -109,10 +109,12 @@ def identify(
             best = best.with_modelled_noise()
         failure = verdicts.failure(search, best, allowed)
         result = result_of(search.model, measured, signals[0], best)
-    notes += input_notes(signals, given.value_count - measured.value_count)
     if search.was_cut_short:
         notes.append(f"The budget of {budget:g} s cut the search short, so a better fit may exist.")
-    result = result.replace(notes=(*result.notes, *notes), converged=np.bool_(not failure))
+    result = result.replace(
+        notes=(*data_notes(problem.axes[0], given, measured, signals), *result.notes, *notes),
+        converged=np.bool_(not failure),
+    )
     if failure and throw:
         raise ConvergenceError(failure, result)
     return result

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from oscjax.core.checks import require_choice
+from oscjax.core.glitches import MIN_SAMPLES, glitches, have_flanks
 from oscjax.core.measurements import is_table, named_columns, real_array, seconds
 from oscjax.core.stand_ins import stand_ins
 
@@ -44,6 +45,7 @@ class MeasuredData(NamedTuple):
         sizes: How much each channel varies, or 1 for relative noise.
         origin: The Unix second from which dates count, or NaN.
         left_out: By the name of a channel, or None for the times, the stand-ins for missing values that it held.
+        glitch_times: By the name of a channel, the times of the gross spikes that were left out of it.
     """
 
     channels: tuple[str, ...]
@@ -54,6 +56,7 @@ class MeasuredData(NamedTuple):
     sizes: Float[np.ndarray, " channels"]
     origin: float
     left_out: Mapping[str | None, Float[np.ndarray, " _"]]
+    glitch_times: Mapping[str, Float[np.ndarray, " _"]]
 
     @property
     def value_count(self) -> int:
@@ -119,7 +122,7 @@ def measured_data(t: Any, data: Any, sigma: Any, relative: bool, unknowns: Seque
         error_bars = _error_bars(sigma, index, len(tables), channels)
         as_given.append(_series(seconds(times[index], origin)[0], table, error_bars, channels))
     unmarked, left_out = _without_stand_ins(as_given, channels)
-    recordings = [_in_order_of_time(recording) for recording in unmarked]
+    recordings, glitch_times = _without_glitches([_in_order_of_time(recording) for recording in unmarked], channels)
 
     values = np.concatenate([recording.values for recording in recordings])
     for name, column in zip(channels, values.T, strict=True):
@@ -139,6 +142,7 @@ def measured_data(t: Any, data: Any, sigma: Any, relative: bool, unknowns: Seque
         sizes=sizes,
         origin=origin,
         left_out=left_out,
+        glitch_times=glitch_times,
     )
 
 
@@ -282,6 +286,37 @@ def _without_stand_ins(
         column[marked] = np.nan
     sigmas = [recording.sigma for recording in recordings]
     return list(map(SampleSeries, times, np.split(values, boundaries), sigmas)), left_out
+
+
+def _without_glitches(
+    recordings: Sequence[SampleSeries], channels: Sequence[str]
+) -> tuple[list[SampleSeries], dict[str, Float[np.ndarray, " _"]]]:
+    """Sorted recordings without their gross spikes, and the times of those in each channel."""
+    masks = [np.column_stack([_is_glitch(column) for column in recording.values.T]) for recording in recordings]
+    kept = [
+        _in_order_of_time(recording._replace(values=np.where(mask, np.nan, recording.values)))
+        for recording, mask in zip(recordings, masks, strict=True)
+    ]
+    t = np.concatenate([recording.t for recording in recordings])
+    return kept, {name: t[marked] for name, marked in zip(channels, np.concatenate(masks).T, strict=True)}
+
+
+def _is_glitch(values: Float[np.ndarray, " samples"]) -> Bool[np.ndarray, " samples"]:
+    """As for `fit`, but an equation may have a fast transient. Its flanks tell that from a fault."""
+    marked = np.zeros(len(values), bool)
+    is_measured = ~np.isnan(values)
+    halved = values[is_measured] / 2  # So that differences cannot overflow.
+    if len(halved) >= MIN_SAMPLES:
+        is_far = glitches(halved)
+        if not have_flanks(halved, is_far):
+            marked[is_measured] = is_far & ~_is_initial_rest(halved)
+    return marked
+
+
+def _is_initial_rest(values: Float[np.ndarray, " samples"]) -> Bool[np.ndarray, " samples"]:
+    """The equal values with which a step response begins."""
+    is_at_rest = np.logical_and.accumulate(values == values[0])
+    return is_at_rest & (is_at_rest.sum() > 1)
 
 
 def _in_order_of_time(recording: SampleSeries) -> SampleSeries:

@@ -28,7 +28,7 @@ _MIN_CORRELATION = 0.2
 _CHI_SQUARED_DEVIATIONS = 4.0
 _MIN_LOG_CHI_SQUARED = 0.2
 
-_MAX_STAND_INS_LISTED = 3
+_MAX_LISTED = 3
 _VARYING_NOISE = "The residuals' size varies with the signal or with time. The standard errors allow for that."
 
 
@@ -40,8 +40,7 @@ def residual_notes(model: OdeModel, data: MeasuredData, best: ShootingOptimum, t
     series = [column[rows] for column, rows in zip(residuals.T, is_measured.T, strict=True)]
 
     (axis,) = model.problem.axes
-    notes = [_stand_in_note(name or axis, values) for name, values in data.left_out.items()]
-    notes.append(_bounds_note(model, best))
+    notes = [_bounds_note(model, best)]
     if best.cost > _EXACT_FIT * total_squares:
         for name, own, rows in zip(data.channels, series, is_measured.T, strict=True):
             notes.append(_outlier_note(name, axis, samples.t[rows], own))
@@ -53,6 +52,13 @@ def residual_notes(model: OdeModel, data: MeasuredData, best: ShootingOptimum, t
     return [note for note in notes if note]
 
 
+def data_notes(axis: str, given: MeasuredData, used: MeasuredData, signals: Sequence[InputSignals]) -> list[str]:
+    """What was left out of the data, and the notes on the inputs. Of the data `given`, those `used` have inputs."""
+    notes = [_stand_in_note(name or axis, values) for name, values in given.left_out.items() if len(values)]
+    notes += [_glitch_note(name, axis, times) for name, times in given.glitch_times.items() if len(times)]
+    return notes + input_notes(signals, given.value_count - used.value_count)
+
+
 def input_notes(signals: Sequence[InputSignals], left_out: int) -> list[str]:
     """Those on each recording's inputs, once each. So many values were `left_out` for want of them."""
     notes = list(dict.fromkeys(note for own in signals for note in own.notes))
@@ -61,11 +67,14 @@ def input_notes(signals: Sequence[InputSignals], left_out: int) -> list[str]:
     return notes
 
 
-def _stand_in_note(name: str, values: Float[np.ndarray, " stand_ins"]) -> str | None:
-    if not len(values):
-        return None
-    listed = ", ".join(f"{value:.10g}" for value in np.unique(values)[:_MAX_STAND_INS_LISTED])
+def _stand_in_note(name: str, values: Float[np.ndarray, " stand_ins"]) -> str:
+    listed = ", ".join(f"{value:.10g}" for value in np.unique(values)[:_MAX_LISTED])
     return f"Left out of {name}: {counted(len(values), 'stand-in')} for missing values ({listed})."
+
+
+def _glitch_note(name: str, axis: str, times: Float[np.ndarray, " glitches"]) -> str:
+    listed = ", ".join(f"{time:.10g}" for time in times[:_MAX_LISTED]) + (", ..." if len(times) > _MAX_LISTED else "")
+    return f"Left out of {name}: {counted(len(times), 'spike')} far outside its other values, at {axis} = {listed}."
 
 
 def _bounds_note(model: OdeModel, best: ShootingOptimum) -> str | None:

@@ -23,6 +23,7 @@ from oscjax.inverse.figures import ChannelPanel, fit_figure
 from oscjax.inverse.forecast import PythonEquation, extended_solution
 from oscjax.inverse.inputs import Hold, driven_data, input_names, measured_inputs
 from oscjax.inverse.measured_data import measured_data
+from oscjax.inverse.notes import data_notes
 from oscjax.inverse.simulation import FittedEquation, simulated, validated
 from oscjax.numerics.propagation import Estimate, confidence_band
 from oscjax.solvers import OdeSolution
@@ -164,9 +165,11 @@ class Identified(Result):
         """
         self._require_inputs(inputs)
         with precision.float64(host=True), np.errstate(all="ignore"):
-            measured = measured_data(t, data, None, self.relative, self.solution.names)
-            fields = validated(self._fitted_equation, *driven_data(t, measured, inputs, hold or self._hold))
-        return self.replace(**fields, variances=None, notes=(_VALIDATED,))
+            given = measured_data(t, data, None, self.relative, self.solution.names)
+            measured, signals = driven_data(t, given, inputs, hold or self._hold)
+            fields = validated(self._fitted_equation, measured, signals)
+        notes = (_VALIDATED, *data_notes(self.inputs[0], given, measured, signals))
+        return self.replace(**fields, variances=None, notes=notes)
 
     def extended_to(self, t: ArrayLike, recording: int = 0) -> OdeSolution:
         """A recording's solution, carried forwards or backwards until it covers the times `t`.
