@@ -40,5 +40,5 @@ def _step(problem: MultipleShooting, iterate: ShootingIterate) -> Variables:
     norms = np.linalg.norm(rows[:, :-1], axis=0)
     ridge = _RIDGE * np.where(norms > 0, norms, 1)[:, None] * np.eye(len(norms), len(norms) + 1)
     rows[: len(of_jumps)] *= _CONSTRAINT_WEIGHT
-    upper = np.linalg.qr(np.vstack([rows, ridge]), "r")
+    upper = np.asarray(np.linalg.qr(np.vstack([rows, ridge]), "r"))
     return -solve_triangular(upper[:-1, :-1], upper[:-1, -1], check_finite=False)
