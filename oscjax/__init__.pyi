@@ -34,6 +34,9 @@ from .equations.problem import Problem as Problem
 from .equations.residuals import residual as residual
 from .equations.text import formula as formula
 from .inverse.api import identify as identify
+from .inverse.discovery.api import discover as discover
+from .inverse.discovery.result import CandidateEquation as CandidateEquation
+from .inverse.discovery.result import Discovered as Discovered
 from .inverse.result import Identified as Identified
 from .io.archive import load as load
 from .io.archive import save as save
