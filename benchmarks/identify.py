@@ -1,17 +1,20 @@
 """`identify` beside SciPy and DeepXDE: `python -m benchmarks.identify [PART] [count]`.
 
-The parts are real, random, coverage, scipy, deepxde and sizes.
+The parts are real, driven, random, coverage, scipy, deepxde and sizes.
 
-Each but `real` and `coverage` uses random records of four oscillators, with 5% noise on the position alone. A fit has
-reached the optimum if its sum of squares is within a tenth of the noise's variance of SciPy's, started from the truth.
+`random`, `scipy`, `deepxde` and `sizes` use random records of four oscillators, with 5% noise on the position alone. A
+fit has reached the optimum if its sum of squares is within a tenth of the noise's variance of SciPy's, started from the
+truth.
 """
 
 import contextlib
 import functools
+import json
 import os
 import sys
 import tempfile
 import time
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +23,7 @@ from scipy.optimize import least_squares
 from scipy.signal import butter, lfilter
 
 import oscjax
+from benchmarks.identify_driven import driven
 from benchmarks.timing import ROOT, fresh, table, timed
 
 # The equation, and its acceleration for the peers, with `sin` from the library in use.
@@ -251,17 +255,36 @@ def real():
         "pendulum": [*pendulum, "--time=2", "--signal=3"],
         "lynx and hare": [*lynx, "--signal=h=hare; l=lynx"],
         "lynx and hare, relative": [*lynx, "--signal=h=hare; l=lynx", "--noise=relative"],
+        "Silverbox": [
+            f"--data={folder / 'silverbox_train.csv'}",
+            "--equation=y'' + c*y' + k*y + k3*y^3 = b*u",
+            f"--validate={folder / 'silverbox_test.csv'}",
+        ],
+        "cascaded tanks": [
+            f"--data={folder / 'tanks.csv'}",
+            "--equation=x' = k4*u - k1*sqrt(abs(x)); y' = k1*sqrt(abs(x)) - k3*sqrt(abs(y))",
+            *("--signal=y=yEst", "--input=u=uEst", "--rate=0.25"),
+        ],
+        "large swing": [
+            f"--data={folder / 'large_swing.csv'}",
+            "--equation=y'' + k*sin(y) + c*y' + q*y'*abs(y') + f*sign(y') = 0",
+        ],
     }
     for name, flags in jobs.items():
         with tempfile.TemporaryDirectory() as run:
             seconds = fresh(ROOT / "launch.py", "identify", *flags, f"--workdir={run}")[0]
-            params = oscjax.load(f"{run}/result.oscjax").params
-        rows.append([name, ", ".join(f"{key} = {value:.5g}" for key, value in sorted(params.items())), seconds])
-    table("The command, in a new process with no cache", ["Data", "Constants", "s"], rows)
+            metrics = json.loads(Path(run, "metrics.json").read_text())["metrics"]
+        errors = metrics.get("validation_rms", metrics["rms"])
+        rows.append([name, listed(metrics["params"], ".5g"), listed(errors, ".3g"), seconds])
+    table("The command, in a new process with no cache", ["Data", "Constants", "RMS error", "s"], rows)
+
+
+def listed(values, form):
+    return ", ".join(f"{name} = {value:{form}}" for name, value in sorted(values.items()))
 
 
 def main():
-    parts = {part.__name__: part for part in (real, random, coverage, scipy, deepxde, sizes)}
+    parts = {part.__name__: part for part in (real, driven, random, coverage, scipy, deepxde, sizes)}
     for name in sys.argv[1:2] or parts:
         parts[name](*map(int, sys.argv[2:]))
 

@@ -235,7 +235,7 @@ def test_a_wrong_equation_and_mere_noise_are_refused():
         ({"data": np.nan * T}, "two or more different times"),
         ({"data": Y[1:]}, "300 times but 299"),
         ({"data": np.append(Y[1:], np.inf)}, "infinity"),
-        ({"data": Y + 0j}, "real numbers"),
+        ({"data": Y + 0j}, "complex"),
         ({"data": {"x": Y}}, "not an unknown"),
         ({"t": T[:4], "data": Y[:4]}, "too few"),
         ({"sigma": -1.0}, "positive"),

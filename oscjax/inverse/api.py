@@ -21,7 +21,7 @@ from oscjax.inverse.optimum import local_optima
 from oscjax.inverse.reporting import result_of
 from oscjax.inverse.result import Identified
 from oscjax.inverse.search import DEFAULT_STARTS, multistart
-from oscjax.inverse.statement import stated_problem
+from oscjax.inverse.statement import require_real_text, stated_problem
 
 _DOMAIN_REACH = 100  # Times the largest time. The domain must hold the conditions, which may lie before the data.
 _SEARCH_SHARE = 0.6  # Of the budget. The rest is kept for the final fit, without which there is no answer.
@@ -96,6 +96,7 @@ def identify(
 
     with precision.float64(host=True), np.errstate(all="ignore"):
         problem = stated_problem(equation, conditions, axis, params, input_names(inputs))
+        require_real_text(problem, {*input_names(inputs), *(guess or ()), *(bounds or ())})
         given = measured_data(t, data, sigma, noise == "relative", problem.unknowns)
         require_few_cycles(given)
         measured, signals = driven_data(t, given, inputs, hold)

@@ -10,6 +10,7 @@ from oscjax.core.checks import require_choice
 from oscjax.core.glitches import MIN_SAMPLES, glitches, have_flanks
 from oscjax.core.measurements import is_table, named_columns, real_array, seconds
 from oscjax.core.stand_ins import stand_ins
+from oscjax.equations.problem import ONLY_REAL
 
 # The Jacobian has a row for each value, and its normal equations are dense in the variables.
 MAX_VALUES = 10**7
@@ -253,6 +254,8 @@ def _series(
     values = np.full((len(t), len(channels)), np.nan)
     sigma = np.ones((len(t), len(channels)))
     for name, given in table.items():
+        if np.iscomplexobj(given):
+            raise ValueError(f"The values of {name} are complex. {ONLY_REAL}")
         column = real_array(given, name).ravel()
         if len(column) != len(t):
             raise ValueError(f"There are {len(t)} times but {len(column)} values of {name}.")

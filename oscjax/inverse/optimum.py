@@ -26,6 +26,8 @@ _STEPS_BETWEEN_SEGMENTATIONS = 6  # They give a truer trajectory, which needs fe
 _MAX_MULTIPLIER_UPDATES = 6  # Each costs a descent, and shrinks the jumps by about the same factor.
 _CLOSED_JUMP = 1e-7  # Beside the state's size: the aim of those updates.
 _MAX_JUMP = 1e-4  # The most that a converged fit may be left with.
+_TORN_JUMP = 0.3  # Twice what ends a segment, so only the shortest segments leave one so large.
+_MIN_PATCHWORK_JOINS = 10  # Fewer may all lie at sudden turns of a true solution.
 _MIN_SCALE = 1e-2  # Of its natural scale: the size given to a constant that is near zero.
 
 # Trial constants can make the solution far faster than the data, so the solver's steps are limited.
@@ -48,6 +50,7 @@ class ShootingOptimum(NamedTuple):
         errors: The uncertainty of the variables.
         jump: The largest that is left between two segments, beside the state's size.
         converged: Whether the descent came to rest, with the jumps closed.
+        is_patchwork: Whether it is only short pieces of solutions, which did not join.
     """
 
     problem: MultipleShooting
@@ -56,6 +59,7 @@ class ShootingOptimum(NamedTuple):
     errors: VariableErrors
     jump: float
     converged: bool
+    is_patchwork: bool
 
     @property
     def theta(self) -> Theta:
@@ -139,6 +143,9 @@ def _optimum_near(
     """Multiple shooting from `start`, with at most `max_steps` between updates of the multipliers."""
     model = search.model
     problem, iterate = _segmented(search, shooter, _straightened(search, shooter, start, budget), max_steps, budget)
+    is_patchwork = _is_patchwork(problem, iterate)
+    if is_patchwork:
+        max_steps = min(max_steps, _HOPELESS_STEPS)
 
     shifts = np.zeros_like(problem.jump_sizes)
     for _ in range(_MAX_MULTIPLIER_UPDATES):
@@ -157,7 +164,19 @@ def _optimum_near(
         errors=white_noise_errors(problem, iterate),
         jump=largest_jump,
         converged=converged and largest_jump < _MAX_JUMP,
+        is_patchwork=is_patchwork and not largest_jump < _MAX_JUMP,
     )
+
+
+def _is_patchwork(problem: MultipleShooting, iterate: ShootingIterate) -> bool:
+    """Whether the segments outnumber the values, or most of them end far from the next.
+
+    An equation that is far faster than the data lets such pieces follow any data at all.
+    """
+    jumps = abs(problem.jumps(iterate.shots) / problem.jump_sizes).max(axis=1)
+    if len(jumps) < _MIN_PATCHWORK_JOINS:
+        return False
+    return len(jumps) > problem.shooter.data.value_count or bool(np.median(jumps) > _TORN_JUMP)
 
 
 def _straightened(search: MultistartResult, shooter: Shooter, trajectory: Trajectory, budget: Budget) -> Trajectory:
@@ -190,7 +209,8 @@ def _segmented(
         no_shifts = np.zeros_like(problem.jump_sizes)
         if not np.isfinite(problem.residuals(iterate.shots, no_shifts)).all():
             raise ConvergenceError("With the best constants found, the equation has no solution over the whole record.")
-        if cut.final or attempt == _MAX_SEGMENTATIONS or budget.is_spent:
+        is_beyond_repair = attempt > 1 and _is_patchwork(problem, iterate)
+        if cut.final or is_beyond_repair or attempt == _MAX_SEGMENTATIONS or budget.is_spent:
             break
         improved, _ = descend(problem, iterate, no_shifts, min(max_steps, _STEPS_BETWEEN_SEGMENTATIONS), budget)
         trajectory = _on_grid(problem, improved, trajectory.grid)

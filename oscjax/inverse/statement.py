@@ -6,7 +6,7 @@ derivatives then become the parameters u, u' and so on.
 
 import functools
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from oscjax.core.arrays import Parameters
@@ -15,7 +15,8 @@ from oscjax.equations import text
 from oscjax.equations.analysis.forms import as_problem, parameters_of
 from oscjax.equations.analysis.terms import Orders, observe
 from oscjax.equations.derivatives import Stub
-from oscjax.equations.problem import Problem
+from oscjax.equations.problem import ONLY_REAL, Problem
+from oscjax.equations.vocabulary import IMAGINARY_UNITS
 
 _ANY_DOMAIN = (0.0, 1.0)  # The data's takes its place.
 
@@ -47,6 +48,22 @@ def stated_problem(
     if inputs and isinstance(equation, str):
         equation, unknowns = _with_inputs_as_unknowns(equation, axis, tuple(params or ()), inputs, unknowns)
     return _without_unknown_inputs(Problem(equation, conditions, {axis: _ANY_DOMAIN}, params, unknowns), inputs)
+
+
+def require_real_text(problem: Problem, named: Collection[str]) -> None:
+    """Refuses an imaginary unit, which would be estimated like any name without a value.
+
+    A bare i may well be a constant, such as a current. So may any of the names that the user has `named` as one.
+    """
+    texts = [part for part in (source_of(problem.equation), source_of(problem.conditions)) if isinstance(part, str)]
+    written = "; ".join(texts)
+    for unit in set(IMAGINARY_UNITS) - {*named, *problem.params, *problem.unknowns, *problem.axes}:
+        is_literal = re.search(rf"(?<![\w.])(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?{unit}\b", written)
+        is_taken_apart = re.search(r"\b(real|imag|conj)\b", written) and re.search(rf"\b{unit}\b", written)
+        if is_literal or is_taken_apart:
+            raise ValueError(
+                f"The text has the imaginary unit {unit}. {ONLY_REAL} If {unit} is a constant to estimate, rename it."
+            )
 
 
 def input_labels(problem: Problem, inputs: Sequence[str]) -> tuple[str, ...]:

@@ -25,6 +25,7 @@ _NOISE_PEAK = 4.0  # Times the logarithm of the count: the χ² that noise alone
 _MAX_RELATIVE_ERROR = 0.5  # With a larger one, zero is within two standard errors.
 _MAX_CORRELATION = 0.9995  # Beyond it, a combination of two constants is known 30 times better than either.
 
+_PATCHWORK = "No solution that was found explains the data: only short pieces of solutions follow them."
 _DRIFTING = (
     "The fit was still improving at its last step, as when a constant drifts towards zero or infinity. "
     "Give bounds, or write the equation with fewer constants."
@@ -105,7 +106,7 @@ def lack_of_fit(search: MultistartResult, trajectory: Trajectory) -> str | None:
 
 def failure(search: MultistartResult, best: ShootingOptimum, budget: Budget) -> str | None:
     """Why the optimum is no answer, if it is none. Raises `ConvergenceError` where its values would be arbitrary."""
-    misfit = lack_of_fit(search, best.trajectory)
+    misfit = lack_of_fit(search, best.trajectory) or (_PATCHWORK if best.is_patchwork else None)
     if misfit:
         misfit = f"{misfit} {likely_cause(search, best)}"
     if (budget.is_spent and not best.converged) or (misfit and search.was_cut_short):

@@ -98,7 +98,7 @@ def require_local(problem: Problem, equations: Observation) -> None:
     if any(place is not None for point in equations.points for place in point):
         raise ValueError(
             f"An equation can use its unknowns only at the point ({', '.join(problem.axes)}) itself. "
-            """Delays need a history, as in solve(..., history="y = 1"). For a product, write y*(...)."""
+            """Delays need a history, which only solve takes: history="y = 1". For a product, write y*(...)."""
         )
 
 
