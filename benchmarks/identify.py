@@ -153,7 +153,7 @@ def by_deepxde(case):
     return np.array([constant.item() for constant in constants])
 
 
-def random(count=50):
+def random(count=25):
     rows = []
     for family in FAMILIES:
         ours(record(family, WARM_UP_SEED))
@@ -202,7 +202,7 @@ def coverage(count=100):
     table("95% intervals cover", ["Noise", "Ring-down", "Relaxation"], rows)
 
 
-def scipy(count=3):
+def scipy(count=2):
     methods = {
         "identify, no guess": lambda case: ours(case)[0],
         "SciPy from ones": lambda case: by_scipy(case, case.truth**0),

@@ -83,9 +83,9 @@ def dry_friction():
     return DrivenCase(equation, {"c": 0.2, "k": 9, "f": 0.3, "b": 2}, [0.1, 1], rates, t, {"u": force(t)}, {})
 
 
-def parametric_pendulum():
+def parametric_pendulum(samples=1500):
     shaking = multisine(3, 6)
-    t = np.arange(1500) * 0.04
+    t = np.arange(samples) * 60 / samples
 
     def rates(t, x, c, k, a, b):
         u = shaking(t)
@@ -93,6 +93,10 @@ def parametric_pendulum():
 
     equation = "y'' + c*y' + (k + a*u)*sin(y) = b*u^2"
     return DrivenCase(equation, {"c": 0.3, "k": 9, "a": 2, "b": 1.5}, [1, 0.1], rates, t, {"u": shaking(t)}, {})
+
+
+def oversampled_pendulum():
+    return parametric_pendulum(samples=150_000)
 
 
 def _row(case):
@@ -114,6 +118,6 @@ def _row(case):
 
 
 def driven():
-    cases = (shaken_base, motor, dry_friction, parametric_pendulum)
+    cases = (shaken_base, motor, dry_friction, parametric_pendulum, oversampled_pendulum)
     header = ["System", "Worst miss, in standard errors", "Compiling s", "s", "SciPy s", "Our cost over SciPy's"]
     table("Driven systems", header, [[case.__name__.replace("_", " "), *_row(case())] for case in cases])

@@ -31,12 +31,15 @@ class StepInputs(NamedTuple):
 
 
 class SimpsonSteps(NamedTuple):
-    """The rule along a trajectory. Between two recordings, the step's size and its defect are zero."""
+    """The rule along a trajectory. Between two recordings, the step's size and its defect are zero.
+
+    With inputs the rule does not need f `at_nodes`, so that is there only if the data hold an entry of f.
+    """
 
     sizes: Float[np.ndarray, "steps 1"]
     middle_times: Float[np.ndarray, " steps"]
     middle_states: Float[np.ndarray, "steps state"]
-    at_nodes: LinearisedField
+    at_nodes: LinearisedField | None
     at_lefts: LinearisedField
     at_middles: LinearisedField
     at_rights: LinearisedField
@@ -62,11 +65,14 @@ def simpson_steps(
 ) -> SimpsonSteps:
     """The rule between neighbouring nodes, wherever `is_step`."""
     h = (np.diff(t) * is_step)[:, None]
-    at_nodes = model.linearize(t, x, theta, inputs.nodes if inputs else None)
     if inputs:
-        at_lefts = model.linearize(t[:-1], x[:-1], theta, inputs.lefts)
-        at_rights = model.linearize(t[1:], x[1:], theta, inputs.rights)
+        at_nodes = model.linearize(t, x, theta, inputs.nodes) if model.measures_rates else None
+        end_inputs = np.vstack([inputs.lefts, inputs.rights])
+        at_ends = model.linearize(np.append(t[:-1], t[1:]), np.vstack([x[:-1], x[1:]]), theta, end_inputs)
+        at_lefts = LinearisedField(*(array[: len(h)] for array in at_ends))
+        at_rights = LinearisedField(*(array[len(h) :] for array in at_ends))
     else:
+        at_nodes = model.linearize(t, x, theta)
         at_lefts = LinearisedField(*(array[:-1] for array in at_nodes))
         at_rights = LinearisedField(*(array[1:] for array in at_nodes))
     left = at_lefts.rates

@@ -121,6 +121,11 @@ class OdeModel:
         return np.array([self.columns.index(channel) for channel in self.channels])
 
     @functools.cached_property
+    def measures_rates(self) -> bool:
+        """Whether any channel is an entry of f."""
+        return bool((self.channel_columns >= len(self.entries)).any())
+
+    @functools.cached_property
     def unknown_columns(self) -> Int[np.ndarray, " unknowns"]:
         """Where the unknowns themselves lie."""
         return np.flatnonzero([entry.order == 0 for entry in self.entries])
@@ -179,8 +184,10 @@ class OdeModel:
         chunks = arguments.reshape(-1, _CHUNK, arguments.shape[1])
         parts = [_field_and_jacobian(self.layout, self.drives.labels, self.system, chunk) for chunk in chunks]
         table = np.concatenate([np.asarray(part) for part in parts])[:count]
-        with np.errstate(all="ignore"):
-            by_theta = table[..., 1 + size :] * self.constants_by_theta(theta)[..., None, :]
+        by_theta = table[..., 1 + size :]
+        if self.inverted.any():
+            with np.errstate(all="ignore"):
+                by_theta = by_theta * self.constants_by_theta(theta)[..., None, :]
         return LinearisedField(table[..., 0], table[..., 1 : 1 + size], by_theta)
 
     def given_state(self, theta: Theta) -> GivenState:

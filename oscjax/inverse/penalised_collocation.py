@@ -95,7 +95,8 @@ class _CollocationProblem:
         x, theta = self.unpacked(variables)
         steps = simpson_steps(model, grid.t, grid.is_step, x, model.clipped(theta), self.inputs)
         given = model.given_state(model.clipped(theta))
-        fitted = np.hstack([x, steps.at_nodes.rates])[:, model.channel_columns]
+        columns = np.hstack([x, steps.at_nodes.rates]) if steps.at_nodes else x
+        fitted = columns[:, model.channel_columns]
         initial = x[self.condition_nodes][:, list(model.given)]
 
         residuals = np.zeros((len(x), self.data_rows.stop + len(model.given)))
@@ -115,6 +116,7 @@ class _CollocationProblem:
             if column < size:
                 rows[:, column] = weights
             else:  # The channel is a highest derivative, an entry of f.
+                assert at.steps.at_nodes
                 rows[:, :size] = weights[:, None] * at.steps.at_nodes.by_state[:, column - size]
                 rows[:, by_theta] = weights[:, None] * at.steps.at_nodes.by_theta[:, column - size]
         conditions = np.hstack([np.eye(size, 2 * size)[list(self.model.given)], -at.given.by_theta])
