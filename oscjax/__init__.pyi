@@ -69,6 +69,7 @@ from .signals.sensors import SharedOscillation as SharedOscillation
 from .solvers import baselines as baselines
 from .solvers.complex_result import ComplexSolution as ComplexSolution
 from .solvers.ivp.hybrid.solution import EventSolution as EventSolution
+from .solvers.mapped import MappedSolution as MappedSolution
 from .solvers.ode.solution import OdeSolution as OdeSolution
 from .solvers.ode.tails import InfiniteSolution as InfiniteSolution
 from .solvers.pde.solution import PdeSolution as PdeSolution

@@ -17,6 +17,8 @@ Options: TypeAlias = dict[str, Any]
 
 TOLERANCE = 1e-8
 
+_OF_UNKNOWNS = ("reference", "data", "trial", "network")  # A network's options that a restated problem may not fit.
+
 
 def solve(
     equation: Any,
@@ -113,7 +115,13 @@ def _by_network(
     require_not_hybrid(problem)
     if guess is not None:
         raise ValueError('method="pinn" takes no guess. Build one into its trial solution, with trial.')
-    return solve_pinn(problem, tol=tol, throw=throw, seed=seed, windows=windows, **options)
+
+    def solver(standard: Problem, _: None) -> Solution:
+        if standard.unknowns != problem.unknowns and (unfit := [name for name in _OF_UNKNOWNS if name in options]):
+            raise ValueError(f"With jumps, point loads or values at fixed places, a network takes no {unfit[0]}.")
+        return solve_pinn(standard, tol=tol, throw=throw, seed=seed, windows=windows, **options)
+
+    return solvers.solve_in_standard_form(solver, problem, None, layered=True)
 
 
 def _by_collocation(
@@ -127,8 +135,12 @@ def _by_collocation(
         hint = nearest(name, ("conditions", "domain", "params", "tol", "method", "guess", "throw", "windows"))
         raise ValueError(f'The spectral method has no option {name}, though method="pinn" may. {hint}')
     if len(problem.domain) > 1:
-        return solvers.solve_pde(problem, tol=tol, guess=guess, throw=throw)
-    return solvers.solve_ode(problem, tol=tol, guess=guess, throw=throw, windows=windows, explicit=explicit)
+        return solvers.solve_any_pde(problem, tol=tol, guess=guess, throw=throw)
+
+    def solver(standard: Problem, guess: Any) -> Solution:
+        return solvers.solve_ode(standard, tol=tol, guess=guess, throw=throw, windows=windows, explicit=explicit)
+
+    return solvers.solve_in_standard_form(solver, problem, guess, layered=False)
 
 
 def _learnt(options: Options) -> tuple[str, ...]:

@@ -155,19 +155,19 @@ def flux_form(conductivity, params=None):
         (lambda x, y, p: jnp.where(y > 273, 2.0, 1.0), "where an unknown crosses"),
     ],
 )
-def test_the_derivative_of_a_jump_is_refused(conductivity, place):
+def test_the_derivative_of_a_jump_is_found(conductivity, place, x64):
     with pytest.raises(ValueError, match=f"function that jumps {place}.*unknown of its own"):
-        solve(flux_form(conductivity))
+        form_of(flux_form(conductivity))
 
 
-def test_the_derivative_of_a_jump_is_refused_under_jit_and_for_equal_first_guesses(x64):
+def test_the_derivative_of_a_jump_is_found_under_jit_and_for_equal_first_guesses(x64):
     def layers(x, y, p):
         return jnp.where(x < p["a"], p["k"], p["m"])
 
     with pytest.raises(ValueError, match="jumps at x = 0.30"):
         form_of(flux_form(layers, {"a": 0.3, "k": 1.0, "m": 1.0}))
     with pytest.raises(ValueError, match="jumps at a place that traced values decide"):
-        jax.jit(lambda a: solve(flux_form(layers, {"a": a, "k": 1.0, "m": 2.0}))(0.5))(0.3)
+        jax.jit(lambda a: form_of(flux_form(layers, {"a": a, "k": 1.0, "m": 2.0})).params)(0.3)
 
 
 @pytest.mark.parametrize(

@@ -96,6 +96,7 @@ def test_formulas_take_the_notation_too():
     [
         ("y'' = y", "x", "y(x=0) = 0 and dy/dx(1) == 2", "y(0) = 0; y'(1) = 2"),
         ("y'' = y", "x", "diff(y, x)(0) = (dy/dx)(1); (x y')'(1) = 0", "y'(0) = y'(1); (x*y')'(1) = 0"),
+        ("y'' = y", "x", "(x*y' - y)(1) = 0; (y(0) + 1)(2) = 0", "1*y'(1) - y(1) = 0; (y(0) + 1)*2 = 0"),
         ("u_t = u_xx", "x t", "u(t=0) = x; u_x(t, x=1) = 0", "u(x, 0) = x; u_x(1, t) = 0"),
         ("u_t = u_xx", "x t", "u(0,x) = x; ∂u(t,1)/∂x = u(0, 1)", "u(x, 0) = x; u_x(1, t) = u(1, 0)"),
         ("u_t = u_xx", "x t", "u(0,x) = 0; u(0,t) = 0", "u(x, 0) = 0; u(0, t) = 0"),
@@ -142,7 +143,8 @@ def test_conditions_use_the_equations_terms():
         ("dy/dt(t - 1) = y", "t", "Delays"),
         ("y'' = -1; when y = 0: y' = 1", "t", "Events"),
         ("(where(x < 0.5, 1, 0.1)*y')' = 0", "x", "jumps at x = 0.5"),
-        ("c = 1 + heaviside(x - k/4); d/dx(c dy/dx) = 0", "x", "may jump"),
+        ("c = 1 + heaviside(x - k/4); d/dx(c dy/dx) = 0", "x", "jumps at x = 0.5"),
+        ("y'' = delta'(x - 0.5)", "x", "For a point moment"),
         ("(abs(x - k/4)/(x - k/4)*y')' = 0", "x", "jumps at x = 0.5"),
         ("div((2 + sign(y - 0.5))*grad(u)) = 0", "x y", "jumps at y = 0.5"),
         ("y''[t] + Sin[y[t]] == 0", "t", "Mathematica. In oscjax, write: y'' + sin(y) = 0"),
@@ -164,6 +166,7 @@ def test_refusals_say_what_to_write(equation, axes, message):
         ("u(x=0, 1) = 0", "Name each coordinate once"),
         ("(x*u(0,t))_x = 0", "Give the point after"),
         ("∂u/∂x|x=0 = 0", "without a bar"),
+        ("u(0,t) is finite", "goes without saying"),
         ("u(0,t) = 1 u(1,t) = 0", "two ways"),
     ],
 )

@@ -96,6 +96,15 @@ def test_a_thermostat_with_doses_counts_and_stops():
     assert solution.stopped and solution.bounds[0, 1] == pytest.approx(switches[-1]) and indices[-1] == 3
 
 
+@pytest.mark.parametrize(("k", "limit"), [(0.0, None), (1.0, 1000)])
+def test_an_infinite_domain_is_given_up_if_no_event_stops_it(k, limit):
+    swing = "y'' = -k*y", "y(0) = 1; y'(0) = 0", {"t": (0, np.inf)}, {"k": k}
+    with pytest.raises(oscjax.ConvergenceError, match="No event has stopped"):
+        oscjax.solve(*swing, events="when y = 2: stop", windows=limit)
+    with pytest.raises(ValueError, match="needs an end"):
+        oscjax.solve(*swing, events="when y = 0")
+
+
 def test_a_brief_contact_is_found_and_a_mere_touch_is_refused():
     wall = oscjax.Event(lambda y, t, p: y(t) + p["wall"], lambda y, t, p: {"y'": -d(y, "t")(t)}, relation="<")
     problem = oscjax.Problem("y'' + y = delta(t)", "y(0) = 0; y'(0) = 0", {"t": (0, 8)}, events=wall)

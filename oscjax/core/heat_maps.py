@@ -39,7 +39,7 @@ def plane(
     """
     ranges = np.asarray(bounds, float)
     middles = (np.arange(count) + 0.5) / count
-    fractions = dict(zip(_map_axes(len(ranges), time), np.meshgrid(middles, middles, indexing="ij"), strict=True))
+    fractions = dict(zip(map_axes(len(ranges), time), np.meshgrid(middles, middles, indexing="ij"), strict=True))
     hidden_fraction = np.full((count, count), 0.5 if time is None else 1.0)
     return [low + (high - low) * fractions.get(axis, hidden_fraction) for axis, (low, high) in enumerate(ranges)]
 
@@ -94,7 +94,7 @@ def _shown(values: np.ndarray, name: str) -> tuple[np.ndarray, str]:
     return (abs(values), f"|{plain(name)}|") if np.iscomplexobj(values) else (values, plain(name))
 
 
-def _map_axes(axis_count: int, time_axis: int | None) -> list[int]:
+def map_axes(axis_count: int, time_axis: int | None) -> list[int]:
     """The map's axes, across and then up. Time runs upward."""
     space_axes = [axis for axis in range(axis_count) if axis != time_axis]
     if time_axis is not None and len(space_axes) == 1:
@@ -104,7 +104,7 @@ def _map_axes(axis_count: int, time_axis: int | None) -> list[int]:
 
 def _hidden_coordinates(solution: Solution, time_axis: int | None) -> dict[int, float]:
     """The place of the map along each axis that it does not show."""
-    shown = _map_axes(len(solution.inputs), time_axis)
+    shown = map_axes(len(solution.inputs), time_axis)
     one_pixel = plane(solution.bounds, time_axis, count=1)
     return {axis: coordinate.item() for axis, coordinate in enumerate(one_pixel) if axis not in shown}
 
@@ -122,7 +122,7 @@ def _draw_map(
     title: str,
     **style: Any,
 ) -> None:
-    across, up = _map_axes(len(solution.inputs), time_axis)
+    across, up = map_axes(len(solution.inputs), time_axis)
     bounds = np.asarray(solution.bounds, float)
     extent = (*bounds[across], *bounds[up])
     page.colorbar(panel.imshow(values.T, origin="lower", extent=extent, aspect="auto", **style))
@@ -154,7 +154,7 @@ def _outline_regions(
     """Draws those of `regions` that the map cuts through."""
     from matplotlib.patches import Rectangle
 
-    shown = _map_axes(len(solution.inputs), time_axis)
+    shown = map_axes(len(solution.inputs), time_axis)
     hidden = _hidden_coordinates(solution, time_axis)
     for region in map(np.asarray, regions):
         if all(region[axis, 0] <= place <= region[axis, 1] for axis, place in hidden.items()):

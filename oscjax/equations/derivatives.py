@@ -13,9 +13,9 @@ from jax.ad_checkpoint import checkpoint_name
 from oscjax.core import precision
 from oscjax.core.arrays import AnyArray
 from oscjax.core.checks import require_choice
-from oscjax.core.complex_values import real_leaves
+from oscjax.core.complex_values import joined
 from oscjax.core.results import Result
-from oscjax.equations.analysis.code import DIFFERENTIATED, OWN_DERIVATIVE, VARIABLE
+from oscjax.equations.analysis.code import DIFFERENTIATED, OWN_DERIVATIVE, SLOPE, VARIABLE
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,11 +99,13 @@ def _as_field(function: Callable[..., Any], axes: tuple[str, ...]) -> Field:
     return Field(function, tuple(inputs), (0,) * len(inputs))
 
 
-def _mark(variable: jax.Array, value: AnyArray) -> None:
-    """Names come in pairs, so that the analysis can tell which value was differentiated by which variable."""
-    for part in real_leaves(value):
-        checkpoint_name(variable, VARIABLE)
-        checkpoint_name(part, DIFFERENTIATED)
+def _marked(variable: jax.Array, value: AnyArray, slope: AnyArray) -> AnyArray:
+    """`slope`. Names come in threes, so that the analysis can tell which value was differentiated by which variable."""
+    if jnp.iscomplexobj(value):
+        return joined(_marked(variable, value.real, slope.real), _marked(variable, value.imag, slope.imag))
+    checkpoint_name(variable, VARIABLE)
+    checkpoint_name(value, DIFFERENTIATED)
+    return checkpoint_name(slope, SLOPE)
 
 
 def _partial_derivative(function: Callable[..., Any], axis: int, marked: bool) -> Callable[..., Any]:
@@ -116,8 +118,6 @@ def _partial_derivative(function: Callable[..., Any], axis: int, marked: bool) -
         x = jnp.asarray(point[axis], jnp.result_type(point[axis], float))
         with jax.named_scope(OWN_DERIVATIVE):
             value, slope = jax.jvp(along_axis, (x,), (jnp.ones_like(x),))
-        if marked:
-            _mark(x, value)
-        return slope
+        return jax.tree.map(functools.partial(_marked, x), value, slope) if marked else slope
 
     return derivative

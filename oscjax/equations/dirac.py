@@ -11,8 +11,8 @@ from jax.interpreters import ad, batching, mlir
 from oscjax.core.arrays import AnyArray
 
 NO_VALUES = (
-    "The equation has a delta function, which this verb or method would sample and so miss. "
-    "Use solve with the spectral method, or write a narrow pulse in its place."
+    "The equation has a delta function, which only solve takes: this verb would sample it, and so miss it. "
+    "Write a narrow pulse in its place."
 )
 
 
@@ -36,7 +36,7 @@ def _refuse_to_compile(*_: Any) -> NoReturn:
 
 
 def _derivative(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> NoReturn:
-    raise ValueError("A delta function cannot be differentiated. Make its integral an unknown of its own.")
+    raise ValueError("A delta function cannot be differentiated. For a point moment, differentiate a step twice.")
 
 
 # No solver runs this operation: each takes it out first, with `analysis.deltas`. One that forgets fails to compile.

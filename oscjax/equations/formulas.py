@@ -19,9 +19,8 @@ from oscjax.core.formatting import counted
 from oscjax.equations.reading import with_exponentials
 from oscjax.equations.syntax import MISPLACED_COMPARISON, parse
 from oscjax.equations.trees import Node, Statement, fail
-from oscjax.equations.vocabulary import CONSTANTS, INFINITIES, Vocabulary
+from oscjax.equations.vocabulary import CONSTANTS, IMPULSES, INFINITIES, Vocabulary
 
-_IMPULSES = ("delta", "δ", "dirac", "Dirac", "DiracDelta")
 _ONLY_OF_REALS = ("erf", "heaviside", "atan2", "min", "max", "mod", "floor", "ceil", "cbrt")
 
 # A whole exponent up to this is done by multiplication, which is smooth at zero and real for a negative base.
@@ -174,7 +173,7 @@ class Builder:
             if name not in CONSTANTS:
                 fail(self.text, node.at, no_value(name))
             return CONSTANTS[name]
-        if name in _IMPULSES:
+        if name in IMPULSES:
             return self._delta(node, name)
         if name not in FUNCTIONS:
             hint = nearest(name, FUNCTIONS)

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from oscjax.equations.trees import Node, bare_names, chain, fail, is_running, substituted, walk
-from oscjax.equations.vocabulary import CONSTANTS, Vocabulary, spelt_out
+from oscjax.equations.vocabulary import Vocabulary, spelt_out
 
 MAX_ORDER = 12  # Of a derivative. The work of differentiating a function this often may double with each order.
 MAX_BRACKET_ORDER = 4  # Of all the brackets around a term. Each order doubles the work of every evaluation.
@@ -41,7 +41,6 @@ class Operators:
         node = Node("derivative", "diff", (operand, *self.running_point(at)), at=at, along=tuple(along))
         if _bracket_order(node) > MAX_BRACKET_ORDER:
             fail(self.text, at, f"The limit for the order of a bracket's derivative is {MAX_BRACKET_ORDER}.")
-        self._require_no_movable_jump(node)
         return node
 
     def moved(self, node: Node, point: Sequence[Node]) -> Node:
@@ -90,25 +89,6 @@ class Operators:
             return all(is_running([place], [axis]) or set(axes).isdisjoint(bare_names(place)) for place, axis in places)
         is_sum = isinstance(node.value, tuple) and node.value[0] in ("+", "-")
         return is_sum and all(map(self._is_sum_of_unknowns, node.args))
-
-    def _require_no_movable_jump(self, derivative: Node) -> None:
-        """`analysis.continuity` finds the jumps for given numbers. With other parameters, there could be one more."""
-        bracket = derivative.args[0]
-        if set(bare_names(bracket)) <= {*self.vocabulary.axes, *CONSTANTS}:
-            return
-        switches = JUMPS if _bracket_order(derivative) == 1 else JUMPS + KINKS
-        for switch in walk(bracket):
-            if switch.kind != "name" or not switch.args or switch.value not in switches:
-                continue
-            deciding = list(walk(*(switch.args[:1] if switch.value == "where" else switch.args)))
-            if any(node.kind == "unknown" or node.value in derivative.along for node in deciding):
-                fail(
-                    self.text,
-                    switch.at,
-                    "This may jump inside a derivative, which would then hold a delta function. That is not supported. "
-                    "Make the differentiated quantity an unknown of its own, as in q' = f; k*y' = q for (k*y')' = f, "
-                    "or smooth the jump with tanh.",
-                )
 
 
 def _is_gradient(node: Node) -> bool:

@@ -17,6 +17,8 @@ from oscjax.equations.trees import Node, Statement, bare_names, fail, is_running
 from oscjax.equations.unknowns import definition_indices
 from oscjax.equations.vocabulary import Vocabulary
 
+_BOUNDED = ("bounded", "finite", "regular")
+
 # Named terms and operators may be written out into as much as a text could hold itself.
 _MAX_NODES = 2 * MAX_LENGTH
 _MAX_TREE_DEPTH = 4 * MAX_DEPTH  # A level of nesting may hold a call, a sum, a product and a power.
@@ -117,7 +119,9 @@ class _Reader:
         sides = [self.side(side) for side in statement]
         if len(sides) == 1:
             if self.vocabulary.conditions:
-                fail(self.text, statement[0].at, "A condition needs an '=', as in y(0) = 1.")
+                says_bounded = not set(bare_names(*statement)).isdisjoint(_BOUNDED)
+                advice = " That a solution is bounded at a singular end goes without saying: leave it out."
+                fail(self.text, statement[0].at, "A condition needs an '=', as in y(0) = 1." + advice * says_bounded)
             return [(sides[0], Node("number", 0.0))]
         faces = [self.fixed_axes(side) for side in sides]
         values = [side for side, fixed in zip(sides, faces, strict=True) if fixed is None]

@@ -20,7 +20,7 @@ from typing import NoReturn
 
 from oscjax.equations.tokens import BRACKETS, Token, tokens_of
 from oscjax.equations.trees import Node, Statement, chain, fail
-from oscjax.equations.vocabulary import CONSTANTS, Vocabulary
+from oscjax.equations.vocabulary import CONSTANTS, IMPULSES, Vocabulary
 
 __all__ = ["MAX_DEPTH", "MAX_LENGTH", "MISPLACED_COMPARISON", "Node", "fail", "parse"]
 
@@ -34,7 +34,6 @@ _LOOSEST_FIRST = (("|", "||"), ("&",), _INEQUALITIES, ("+", "-"))  # The operato
 _TEST = 0
 _SUM = len(_LOOSEST_FIRST) - 1
 _MAX_QUOTED = 40  # Characters of each part of a reading that a message shows.
-_IMPULSES = ("delta", "δ")
 _NO_NAMES = Vocabulary()
 
 
@@ -258,10 +257,18 @@ class _Parser:
         """A bracket with any primes and subscript after it, and then the point at which it is taken."""
         primes = self.primes()
         along = self.take().along if self.next.kind == "subscript" else ()
-        lacks_point = self.vocabulary.conditions and bracket.kind == "derivative" and not bracket.args[0].args
-        if not (primes or along or lacks_point):
+        is_called = self.vocabulary.conditions and self.sees("(") and self.lacks_point(bracket)
+        if not (primes or along or is_called):
             return bracket
         return Node("derivative", "diff", (bracket, *self.point()), primes, at, along)
+
+    def lacks_point(self, node: Node) -> bool:
+        """Whether some unknown in `node` is taken at no point, as a condition's must be. So (k*y')(0) is no product."""
+        if node.kind == "name" and node.value in self.vocabulary.unknowns:
+            return not node.args
+        if node.kind == "derivative" and (node.point or not node.args[0].args):
+            return not node.point
+        return any(map(self.lacks_point, node.args))
 
     def primes(self) -> int:
         if self.next.kind != "primes":
@@ -292,7 +299,7 @@ class _Parser:
         """Refuses k(t), k(1) and delta(t - 1), which may be meant as functions although the name is a number's."""
         inside = self.bracketed_tokens()
         looks_like_argument = len(inside) == 1 and not inside[0].along
-        is_impulse = token.text in _IMPULSES and any(other.text in self.vocabulary.axes for other in inside)
+        is_impulse = token.text in IMPULSES and any(other.text in self.vocabulary.axes for other in inside)
         if (looks_like_argument and token.text not in CONSTANTS) or is_impulse:
             advice = f"Write {token.text}*(...) for a product, or {token.text} alone for its value."
             fail(self.text, token.at, f"{token.text} is not a function, but a number. {advice}")

@@ -4,7 +4,7 @@ import collections
 from collections.abc import Iterator, Sequence
 
 from oscjax.equations.trees import Node, Statement, bare_names, fail, walk
-from oscjax.equations.vocabulary import CONSTANTS, MAX_PRODUCT_LENGTH, Vocabulary
+from oscjax.equations.vocabulary import CONSTANTS, IMPULSES, MAX_PRODUCT_LENGTH, Vocabulary
 
 OPERATORS = ("diff", "laplace", "laplacian", "div", "grad")
 
@@ -21,6 +21,7 @@ def find_unknowns(text: str, statements: Sequence[Statement], vocabulary: Vocabu
             fail(text, node.at, f"{node.value} is an axis of the domain, so it cannot also be an unknown.")
         if node.value in vocabulary.values:
             fail(text, node.at, f"{node.value} is a parameter, so it cannot also be an unknown.")
+    _require_no_doublet(text, differentiated, statements)
     names = _without_products(text, differentiated, statements, vocabulary)
 
     taken = {*names, *vocabulary.known, *CONSTANTS}
@@ -60,6 +61,15 @@ def definition_indices(text: str, statements: Sequence[Statement], vocabulary: V
         if left.is_bare_name and left.value in vocabulary.values and not any(_differentiated_names(right, vocabulary)):
             fail(text, left.at, f"{left.value} has a value in params, so the text cannot define it too.")
     return indices if len(indices) <= excess else []
+
+
+def _require_no_doublet(text: str, differentiated: Sequence[Node], statements: Sequence[Statement]) -> None:
+    """Refuses delta'(x - a), unless there is an equation for a delta that is an unknown."""
+    has_too_many = len({node.value for node in differentiated}) > _equation_count(statements)
+    for node in differentiated:
+        if has_too_many and node.value in IMPULSES and node.args:
+            advice = "For a point moment, write the second derivative of a step, as in (heaviside(x - a))''."
+            fail(text, node.at, f"A delta function cannot be differentiated. {advice}")
 
 
 def _equation_count(statements: Sequence[Statement]) -> int:

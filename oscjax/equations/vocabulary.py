@@ -10,6 +10,7 @@ from itertools import islice
 
 CONSTANTS = {"pi": math.pi, "π": math.pi}
 IMAGINARY_UNITS = ("i", "j")  # Where they have no value and are not to be estimated.
+IMPULSES = ("delta", "δ", "dirac", "Dirac", "DiracDelta")  # Where they are called, and have no other meaning.
 INFINITIES = ("inf", "oo", "Inf", "infinity", "Infinity")  # Without a value, these are the place of a condition.
 
 _TIME_NAMES = ("t", "time")

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from oscjax.core.errors import NonstandardForm
 from oscjax.equations.analysis.forms import Form, Term
 from oscjax.equations.analysis.scales import linearized
 from oscjax.equations.analysis.structure import (
@@ -101,7 +102,7 @@ def require_enough_conditions(problem: Problem, form: Form) -> None:
         is_time = axis == time_axis(form, problem.axes) or is_named_time(name)
         needed = sum(orders[axis] for orders in form.orders if is_time or orders[axis] > 1)
         if None not in faces and faces.count(axis) < needed:
-            raise ValueError(f"Along {name} the equation needs {needed} conditions and has {faces.count(axis)}.")
+            raise NonstandardForm(f"Along {name} the equation needs {needed} conditions and has {faces.count(axis)}.")
 
 
 def condition_names(problem: Problem, count: int) -> tuple[str, ...]:

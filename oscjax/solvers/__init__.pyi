@@ -4,6 +4,7 @@ from .bvp.evaluation import in_batches as in_batches
 from .bvp.sparse import SparseBlock as SparseBlock
 from .bvp.sparse import factor_sparse as factor_sparse
 from .complex_result import complex_solution as complex_solution
+from .cutting import solve_any_pde as solve_any_pde
 from .driven.host import DrivenMarch as DrivenMarch
 from .driven.host import DrivenRequest as DrivenRequest
 from .driven.host import Stop as Stop
@@ -19,3 +20,4 @@ from .ode.guess import jets_of as jets_of
 from .ode.solution import OdeSolution as OdeSolution
 from .pde.api import solve_pde as solve_pde
 from .repeats import as_repeat as as_repeat
+from .restating import solve_in_standard_form as solve_in_standard_form

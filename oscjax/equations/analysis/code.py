@@ -12,10 +12,12 @@ from oscjax.equations.analysis.primitives import Trait, facts_of
 # Each analysis remembers this many equations: more than a session works on at once, at a few kilobytes each.
 MAX_CACHED_ANALYSES = 256
 
-# The marks in `Code.marks`. They change no value. `d` marks its variable and its function's value, in pairs, and works
-# in a scope of its own name. The result of a jump that JAX differentiates outside that scope is marked as unchecked.
+# The marks in `Code.marks`. They change no value. `d` marks its variable, its function's value and the slope, in
+# threes, and works in a scope of its own name. The result of a jump that JAX differentiates outside that scope is
+# marked as unchecked.
 VARIABLE = "oscjax_variable"
 DIFFERENTIATED = "oscjax_differentiated"
+SLOPE = "oscjax_slope"
 OWN_DERIVATIVE = "oscjax_derivative"
 UNCHECKED_JUMP = "oscjax_unchecked_jump"
 WHOLE_RESIDUAL = "oscjax_whole_residual"  # Perhaps complex, in a function that returns only its real part.

@@ -1,4 +1,4 @@
-"""Refusing the derivative of a jump, which automatic differentiation counts as zero where it is a delta function.
+"""Finding the derivative of a jump, which automatic differentiation counts as zero where it is a delta function.
 
 `d` marks the variable and the value of each function that it differentiates. Such a function may switch, as a table or
 `abs` does, as long as it is continuous. Branch and bound with interval arithmetic closes in on the places where it
@@ -13,7 +13,17 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from oscjax.core.arrays import AnyArray, Parameters
-from oscjax.equations.analysis.code import DIFFERENTIATED, UNCHECKED_JUMP, VARIABLE, Operation, dependence, sources_of
+from oscjax.core.errors import NonstandardForm
+from oscjax.equations.analysis.code import (
+    DIFFERENTIATED,
+    SLOPE,
+    UNCHECKED_JUMP,
+    VARIABLE,
+    Code,
+    Operation,
+    dependence,
+    sources_of,
+)
 from oscjax.equations.analysis.intervals import Interval, enclose
 from oscjax.equations.analysis.programs import Program
 from oscjax.equations.analysis.switches import Kind, kind_of_switch, varying_slots
@@ -33,6 +43,14 @@ _PERTURBATION = 1e-3
 Points = Float[np.ndarray, "boxes arguments"]  # As fractions of each argument's range.
 
 
+class Bracket(NamedTuple):
+    """The slots of a function that `d` has differentiated once: its variable, its value and its slope."""
+
+    variable: int
+    value: int
+    slope: int
+
+
 class _Function(NamedTuple):
     """What `d` differentiates, as a function of points in the unit cube.
 
@@ -40,11 +58,13 @@ class _Function(NamedTuple):
         program: Its output is the differentiated value.
         params: Plain values of the parameters.
         ranges: For each coordinate and then each term, its range, or None if it may be anything.
+        is_traced: Whether some of its numbers are only stand-ins.
     """
 
     program: Program
     params: Parameters
     ranges: Sequence[tuple[float, float] | None]
+    is_traced: bool
 
     def arguments(self, points: Points) -> list[Float[np.ndarray, " boxes"]]:
         """The program's arguments, which rise with the fractions."""
@@ -72,53 +92,70 @@ def require_checkable(program: Program, axes: int) -> None:
 def require_continuous(
     program: Program, domain: Mapping[str, tuple[float, float]], terms: int, params: Parameters
 ) -> None:
-    """Raises `ValueError` if a relation's program differentiates a function across a jump."""
-    marks = program.code.marks
-    for variable, value in zip(marks.get(VARIABLE, ()), marks.get(DIFFERENTIATED, ()), strict=True):
-        differentiated = program.sliced([value])
-        varying = varying_slots(differentiated.code, len(domain) + terms)
-        moving = dependence(differentiated.code, [variable])
-        switches = [
-            operation
-            for operation in differentiated.code.operations
-            if sources_of(operation, varying) and sources_of(operation, moving) and kind_of_switch(operation)
-        ]
-        if switches and any(program.code.shapes[slot] for slot in range(len(domain) + terms)):
-            raise ValueError(
-                "With array unknowns, d cannot check that a function which switches has no jump. Write its derivative "
-                "out, or make that function an unknown."
+    """Raises `NonstandardForm` if a relation's program differentiates a function across a jump."""
+    for bracket in brackets_of(program.code):
+        if place := jump_of(program, bracket, domain, terms, params):
+            raise NonstandardForm(
+                f"The problem differentiates a function that jumps {place}. The derivative of a jump is a delta "
+                "function, which only solve takes, and only in an equation. Make the differentiated quantity "
+                "an unknown of its own, as in q' = f; k*y' = q for (k*y')' = f, or smooth the jump with tanh."
             )
-        if switches:
-            read = frozenset[int]().union(*(sources_of(operation, varying) for operation in switches))
-            with jax.core.eval_context(), np.errstate(all="ignore"):
-                _require_no_jump(_plain_function(differentiated, domain, terms, params), switches, read, list(domain))
 
 
-def _require_no_jump(
-    function: _Function, switches: Sequence[Operation], read: frozenset[int], axes: Sequence[str]
-) -> None:
-    """Searches the coordinates that the switches `read` together, and each such term by itself."""
-    coordinates = [argument for argument in sorted(read) if argument < len(axes)]
+def brackets_of(code: Code) -> list[Bracket]:
+    """Each first derivative that `d` has taken of a function. A higher one is several, the innermost first."""
+    return list(map(Bracket, *(code.marks.get(name, ()) for name in (VARIABLE, DIFFERENTIATED, SLOPE))))
+
+
+def jump_of(
+    program: Program, bracket: Bracket, domain: Mapping[str, tuple[float, float]], terms: int, params: Parameters
+) -> str | None:
+    """Where a bracket jumps along its variable, in words, if it does.
+
+    The coordinates that its switches read are searched together, and each such term by itself.
+    """
+    differentiated = program.sliced([bracket.value])
+    varying = varying_slots(differentiated.code, len(domain) + terms)
+    moving = dependence(differentiated.code, [bracket.variable])
+    switches = [
+        operation
+        for operation in differentiated.code.operations
+        if sources_of(operation, varying) and sources_of(operation, moving) and kind_of_switch(operation)
+    ]
+    if not switches:
+        return None
+    if any(program.code.shapes[slot] for slot in range(len(domain) + terms)):
+        raise ValueError(
+            "With array unknowns, d cannot check that a function which switches has no jump. Write its derivative "
+            "out, or make that function an unknown."
+        )
+    read = sorted(frozenset[int]().union(*(sources_of(operation, varying) for operation in switches)))
+    coordinates = [argument for argument in read if argument < len(domain)]
     searches = [coordinates] if coordinates else []
-    searches += [[argument] for argument in sorted(read) if argument >= len(axes)]
-    for free in searches:
-        jumps = _find_jumps(function, switches, free)
-        if len(jumps):
-            raise ValueError(_message(function, axes, free, jumps[:1]))
+    searches += [[argument] for argument in read if argument >= len(domain)]
+    with jax.core.eval_context(), np.errstate(all="ignore"):
+        function = _plain_function(differentiated, domain, terms, params)
+        for free in searches:
+            jumps = _find_jumps(function, switches, free)
+            if len(jumps):
+                return _place_text(function, list(domain), free, jumps[:1])
+    return None
 
 
-def _message(function: _Function, axes: Sequence[str], free: Sequence[int], jump: Points) -> str:
-    place = "where an unknown crosses some level"
-    if function.ranges[free[0]] is not None:
-        arguments = function.arguments(jump)
-        place = "at " + ", ".join(f"{axes[axis]} = {arguments[axis][0]:.6g}" for axis in free)
-    elif free[0] < len(axes):
-        place = "at a place that traced values decide"
-    return (
-        f"The problem differentiates a function that jumps {place}. The derivative of a jump is a delta function, "
-        "which is not supported. Make the differentiated quantity an unknown of its own, as in q' = f; k*y' = q for "
-        "(k*y')' = f, or smooth the jump with tanh."
-    )
+def _place_text(function: _Function, axes: Sequence[str], free: Sequence[int], jump: Points) -> str:
+    if free[0] >= len(axes):
+        return "where an unknown crosses some level"
+    if function.is_traced:
+        return "at a place that traced values decide"
+    arguments = function.arguments(jump)
+    return "at " + ", ".join(f"{axes[axis]} = {arguments[axis][0]:.6g}" for axis in free)
+
+
+def with_stand_ins(program: Program, params: Parameters) -> tuple[Program, dict[str, AnyArray]]:
+    """A program and its parameters, with generic numbers in the place of those that are traced."""
+    fractions = golden_fractions(len(params) + len(program.tables))
+    plain = {name: _plain(value, fraction) for (name, value), fraction in zip(params.items(), fractions, strict=False)}
+    return program.replace(tables=tuple(map(_plain, program.tables, fractions[len(params) :]))), plain
 
 
 def _placed(fractions: Float[np.ndarray, " boxes"], ends: tuple[float, float] | None) -> Float[np.ndarray, " boxes"]:
@@ -135,14 +172,11 @@ def _plain_function(
     Nor has an infinite axis.
     """
     is_traced = any(isinstance(value, jax.core.Tracer) for value in (*program.tables, *params.values()))
-    fractions = golden_fractions(len(params) + len(program.tables))
-    moved = {
-        name: _plain(value, fraction) * (1 + _PERTURBATION * fraction)
-        for (name, value), fraction in zip(params.items(), fractions, strict=False)
-    }
-    tables = tuple(map(_plain, program.tables, fractions[len(params) :]))
+    program, plain = with_stand_ins(program, params)
+    factors = 1 + _PERTURBATION * golden_fractions(len(params))
+    moved = {name: value * factor for (name, value), factor in zip(plain.items(), factors, strict=True)}
     coordinates = [None if is_traced or np.isinf(ends).any() else ends for ends in domain.values()]
-    return _Function(program.replace(tables=tables), moved, [*coordinates, *[None] * terms])
+    return _Function(program, moved, [*coordinates, *[None] * terms], is_traced)
 
 
 def _plain(value: AnyArray, fraction: float) -> AnyArray:

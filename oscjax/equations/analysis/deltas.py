@@ -45,20 +45,20 @@ def deltas_in(code: Code) -> tuple[Operation, ...]:
 def is_linear_in_deltas(code: Code) -> bool:
     """Whether each delta is only multiplied by a weight, and not by another delta nor put into a function."""
     slots = frozenset(operation.writes[0] for operation in deltas_in(code))
-    return is_affine(_with_zero_deltas(code), slots)
+    return is_affine(with_zero_deltas(code), slots)
 
 
 def without_deltas(program: Program) -> Program:
     """The equation that holds away from the deltas. It takes the same arguments."""
     if not deltas_in(program.code):
         return program
-    return program.replace(code=_with_zero_deltas(program.code))
+    return program.replace(code=with_zero_deltas(program.code))
 
 
 def arguments(program: Program, *args: PyTree) -> list[jax.Array]:
     """Each g_k."""
     slots = [operation.reads[0] for operation in deltas_in(program.code)]
-    return program.replace(code=_with_zero_deltas(program.code)).sliced(slots)(*args)
+    return program.replace(code=with_zero_deltas(program.code)).sliced(slots)(*args)
 
 
 def with_strengths(program: Program, strengths: Sequence[AnyArray], *args: PyTree) -> list[jax.Array]:
@@ -82,7 +82,7 @@ def places(program: Program, coordinates: Sequence[Scalar], values: Sequence[Any
 
     Raises `ValueError` for any other argument.
     """
-    axes = _axis_of_each(program.code, len(coordinates), len(values))
+    axes = axis_of_each(program.code, len(coordinates), len(values))
     origin = [jnp.zeros_like(coordinate, float) for coordinate in coordinates]
     ones = [jnp.ones_like(zero) for zero in origin]
     offsets, slopes = jax.jvp(lambda point: arguments(program, point, list(values), params), (origin,), (ones,))
@@ -90,7 +90,7 @@ def places(program: Program, coordinates: Sequence[Scalar], values: Sequence[Any
 
 
 @functools.lru_cache(maxsize=MAX_CACHED_ANALYSES)
-def _with_zero_deltas(code: Code) -> Code:
+def with_zero_deltas(code: Code) -> Code:
     zeros = {delta.writes[0]: np.zeros(delta.types[0].shape, delta.types[0].dtype) for delta in deltas_in(code)}
     return dataclasses.replace(
         code,
@@ -100,7 +100,7 @@ def _with_zero_deltas(code: Code) -> Code:
     )
 
 
-def _axis_of_each(code: Code, axes: int, terms: int) -> list[int]:
+def axis_of_each(code: Code, axes: int, terms: int) -> list[int]:
     sources = dependence(code, range(axes + terms))
     found = []
     for operation in deltas_in(code):

@@ -8,7 +8,7 @@ that says which branch it is on. There it has its full height, however little it
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -16,7 +16,7 @@ import numpy as np
 from jaxtyping import Float
 
 from oscjax.core.arrays import Scalar
-from oscjax.equations.analysis.code import Operation, dependence, is_sorted_search, perform
+from oscjax.equations.analysis.code import Code, Operation, dependence, is_sorted_search, perform, upstream
 from oscjax.equations.analysis.intervals import Interval, enclose
 from oscjax.equations.analysis.pointwise import PointwiseResidual, Values, evaluate, trace_pointwise
 from oscjax.equations.analysis.primitives import Trait, facts_of
@@ -24,6 +24,7 @@ from oscjax.equations.analysis.programs import Program
 from oscjax.equations.analysis.switches import Kind, kind_of_switch
 
 _MAX_TAME_DEGREE = 8  # A polynomial of this degree cannot vary much between a cell's nodes.
+_SUMS = ("add", "add_any", "sub")
 _LOOKUPS = ("gather", "dynamic_slice")
 
 
@@ -140,6 +141,7 @@ def features_of(residual: PointwiseResidual) -> list[Feature]:
     arguments = range(residual.axes + len(residual.terms))
     analysis = _Analysis(residual.axes, dependence(code, arguments), dict.fromkeys(arguments, 1.0))
     varying_reals = set(arguments)
+    inner = _inner_slots(code, analysis.sources)
     features: list[Feature] = []
     for operation in code.operations:
         if not any(slot in analysis.sources for slot in operation.reads):
@@ -149,8 +151,24 @@ def features_of(residual: PointwiseResidual) -> list[Feature]:
         analysis.degrees.update(dict.fromkeys(operation.writes, degree))
         results = zip(operation.writes, operation.types, strict=True)
         varying_reals.update(slot for slot, result in results if degree and result.dtype.kind == "f")
-        features += _features_at(residual, operation, switch, analysis)
+        # A sum of the residual's own terms cancels at a solution, so its rounding would pass for peaks.
+        is_balance = operation.name in _SUMS and operation.writes[0] not in inner
+        if not is_balance or analysis.is_data(operation.writes[0]):
+            features += _features_at(residual, operation, switch, analysis)
     return features
+
+
+def _inner_slots(code: Code, sources: Mapping[int, frozenset[int]]) -> Collection[int]:
+    """The slots that go into anything but sums and constant multiples on their way to the residual."""
+
+    def only_scales_or_adds(operation: Operation) -> bool:
+        varies = [slot in sources for slot in operation.reads]
+        if operation.name == "mul":
+            return not all(varies)
+        return not varies[1] if operation.name == "div" else operation.name in (*_SUMS, "neg")
+
+    others = (operation for operation in code.operations if not only_scales_or_adds(operation))
+    return upstream(code, [slot for operation in others for slot in operation.reads])
 
 
 def _features_at(

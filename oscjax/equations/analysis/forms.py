@@ -14,6 +14,7 @@ import numpy as np
 
 from oscjax.core import precision
 from oscjax.core.arrays import Parameters
+from oscjax.core.errors import NonstandardForm
 from oscjax.equations.analysis.array_unknowns import with_scalar_unknowns, with_shapes
 from oscjax.equations.analysis.calls import parameters_read
 from oscjax.equations.analysis.closures import with_views
@@ -152,7 +153,7 @@ def form_of(problem: Problem, *, arrays: bool = False, deltas: bool = False, inf
 def require_no_deltas(form: Form) -> None:
     """Raises `ValueError` if the equations or the conditions hold a delta function."""
     if deltas_in(form.equation.program.code) or deltas_in(form.conditions.program.code):
-        raise ValueError(NO_VALUES)
+        raise NonstandardForm(NO_VALUES)
 
 
 def _form_of(problem: Problem) -> Form:
@@ -167,6 +168,11 @@ def _form_of(problem: Problem) -> Form:
     shapes = tuple((name, getattr(value, "shape", ())) for name, value in problem.params.items())
     form = _text_form(equation, conditions, tuple(problem.domain.items()), shapes, problem.unknowns, precision.x64())
     return form._replace(params={name: problem.params[name] for name in form.params})
+
+
+def form_as_stated(problem: Problem) -> Form:
+    """For scalar unknowns: the same with all that `standard_form` can restate, and with any infinite ends."""
+    return _with_exact_tables(functools.partial(_analyse, as_stated=True), problem)
 
 
 def require_finite_domain(problem: Problem) -> None:
@@ -202,9 +208,9 @@ def _with_exact_tables(analysis: Callable[[Problem], T], problem: Problem) -> T:
     return analysis(problem.replace(**copies))
 
 
-def _analyse(problem: Problem) -> Form:
+def _analyse(problem: Problem, as_stated: bool = False) -> Form:
     in_equations = observe(problem, conditions=False)
-    require_local(problem, in_equations)
+    require_local(problem, in_equations, or_fixed=as_stated)
     in_conditions = observe(problem, conditions=True)
     params = values_of(_parameters_read(in_equations, in_conditions), problem)
     require_fixed_places(problem, in_conditions)
@@ -224,7 +230,8 @@ def _analyse(problem: Problem) -> Form:
     for relation, observation in ((equation, in_equations), (conditions, in_conditions)):
         if any(use.higher for use in observation.uses):
             require_checkable(relation.program, len(problem.axes))
-        require_continuous(relation.program, problem.domain, len(relation.terms), params)
+        if relation is conditions or not as_stated:
+            require_continuous(relation.program, problem.domain, len(relation.terms), params)
     return Form(equation, conditions, orders, params, problem.shapes if problem.has_arrays else ())
 
 

@@ -217,6 +217,8 @@ def _require_well_stated(problem: Problem, layout: _Layout, equation: _Traced, o
         raise ValueError(
             f"The state has {layout.state_size:,} entries. With events, delays or impulses the limit is {MAX_STATE}."
         )
+    if problem.is_infinite and not any(event.then == STOP for event in problem.events):
+        raise ValueError("With events or delays the domain needs an end, unless an event stops the solve.")
     if problem.history and not layout.delayed:
         name = problem.unknowns[0]
         raise ValueError(f"There is a history, but no delay such as {name}({problem.axes[0]} - 1) that would read it.")

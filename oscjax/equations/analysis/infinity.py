@@ -10,6 +10,7 @@ from oscjax.equations.analysis.code import dependence
 from oscjax.equations.analysis.forms import Form, Term
 from oscjax.equations.analysis.pointwise import evaluate, trace_pointwise
 from oscjax.equations.analysis.programs import Program
+from oscjax.numerics.sampling import golden_fractions
 
 Bounds = Float[np.ndarray, "axes 2"]
 
@@ -74,10 +75,32 @@ def last_feature(program: Program, terms: int, params: Parameters, bounds: Bound
     return max(distances)
 
 
+def settling_distance(
+    program: Program, terms: int, params: Parameters, bounds: Bounds, axis: int, level: float
+) -> float:
+    """The distance beyond which a relation's parts without unknowns stay within `level` of their limits, relative to
+    their ranges. It is infinite if they have no limits."""
+    data = trace_pointwise(lambda point, _: program(point, [0.0] * terms, params), len(bounds), 0).sliced()
+    distances = [0.0]
+    for line in lines_to_infinity(bounds, axis):
+        for values in (values for values in evaluate(data, *line) if np.ndim(values) and np.isfinite(values).any()):
+            is_finite = np.isfinite(values)  # A quotient of exponentials overflows long after it has settled.
+            departures = abs(values[is_finite] - values[is_finite][-1])
+            last = np.flatnonzero(departures > level * departures.max()).max(initial=-1)
+            if last >= 0:
+                is_endless = last >= len(departures) - _LAST_PROBES
+                distances.append(np.inf if is_endless else PROBES[is_finite][last])
+    return float(max(distances))
+
+
 def lines_to_infinity(bounds: Bounds, axis: int) -> Iterator[Sequence[np.ndarray]]:
-    """The coordinates of the `PROBES` towards each infinite end of `axis`: along the lowest and the highest edge."""
+    """The coordinates of the `PROBES` towards each infinite end of `axis`: along the lowest and the highest edge
+    of the domain, and between them."""
+    low, high = cut_at(bounds, 0.0).T
+    starts = np.array([low, high, low + (high - low) * golden_fractions(len(bounds))])
+    starts[:, axis] = anchors_of(bounds)[axis]
     for side in np.flatnonzero(np.isinf(bounds[axis])):
-        for corner in np.unique(cut_at(bounds, 0.0).T, axis=0):
+        for corner in np.unique(starts, axis=0):
             line = list(corner)
             line[axis] = corner[axis] + OUTWARD[side] * PROBES
             yield line

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from oscjax.core.errors import NonstandardForm
 from oscjax.equations.analysis.code import MAX_CACHED_ANALYSES, Code, Operation, dependence
 from oscjax.equations.analysis.forms import Form, Relation, Term
 from oscjax.equations.analysis.primitives import Trait
@@ -87,7 +88,8 @@ def require_ode_conditions(form: Form, names: Sequence[str]) -> None:
     if needed != given:
         subject, verb = ("equation needs", "has") if sum(form.sizes) == 1 else ("equations need", "have")
         noun = "condition" if needed == 1 else "conditions"
-        raise ValueError(
+        kind = NonstandardForm if given < needed else ValueError  # A singular end may imply the rest.
+        raise kind(
             f"The {subject} {_in_words(needed)} {noun} and {verb} {_in_words(given) if given else 'none'}. "
             "Give one for each order of each unknown's highest derivative."
         )

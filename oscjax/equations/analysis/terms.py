@@ -15,6 +15,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from oscjax.core import precision
 from oscjax.core.arrays import AnyArray, Parameters, Scalar
+from oscjax.core.errors import NonstandardForm
 from oscjax.equations.derivatives import Stub
 from oscjax.equations.problem import Problem, RecordedParams
 from oscjax.numerics.sampling import golden_fractions
@@ -93,12 +94,26 @@ def observe(problem: Problem, *, conditions: bool, run: int = 0) -> Observation:
     return Observation(recorder.uses(), tuple(params.read), shapes, tuple(map(np.iscomplexobj, leaves)))
 
 
-def require_local(problem: Problem, equations: Observation) -> None:
-    """Raises `ValueError` unless the equations use their unknowns only at the running point."""
-    if any(place is not None for point in equations.points for place in point):
+def require_local(problem: Problem, equations: Observation, *, or_fixed: bool = False) -> None:
+    """Raises `ValueError` unless the equations use their unknowns only at the running point, `or_fixed` places."""
+    if all(place is None for point in equations.points for place in point):
+        return
+    if equations.points != observe(problem, conditions=False, run=1).points:
         raise ValueError(
-            f"An equation can use its unknowns only at the point ({', '.join(problem.axes)}) itself. "
-            """Delays need a history, which only solve takes: history="y = 1". For a product, write y*(...)."""
+            f"An equation can use its unknowns only at the point ({', '.join(problem.axes)}) itself, and at fixed "
+            """places that no traced value decides. Delays need a history, which only solve takes: history="y = 1". """
+            "For a product, write y*(...)."
+        )
+    for point in equations.points:
+        for place, (axis, (low, high)) in zip(point, problem.domain.items(), strict=True):
+            if place is not None and not low <= place <= high:
+                raise ValueError(
+                    f"An equation takes an unknown at {axis} = {place:.12g}, outside the domain {low:.12g} to "
+                    f"{high:.12g}. For a product, write y*(...)."
+                )
+    if not or_fixed:
+        raise NonstandardForm(
+            "An equation uses an unknown at a fixed place, which only solve takes. For a product, write y*(...)."
         )
 
 

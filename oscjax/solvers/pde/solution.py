@@ -124,22 +124,10 @@ class PdeSolution(Solution):
         return f"polynomials of degree up to {max(modes) - 1} on {counted(cells, 'cell')}{windows}"
 
     def summary(self) -> str:
-        regions = [self._region_text(region) for region in np.asarray(self.corners, float)]
-        if not regions:
-            return super().summary()
-        which = "corners" if len(regions) > 1 else "a corner"
-        lines = [f"{super().summary()}, except near {which} where the conditions disagree:"]
-        lines += regions[:_MAX_LISTED_CORNERS]
-        if len(regions) > _MAX_LISTED_CORNERS:
-            lines.append(f"and {len(regions) - _MAX_LISTED_CORNERS} more, listed in corners")
-        return "\n    ".join(lines)
+        return with_corners(super().summary(), self.inputs, self.corners)
 
     def plot(self) -> "Figure":
         return draw(self, np.asarray(self.residual), self.time, np.asarray(self.corners))
-
-    def _region_text(self, region: Float[np.ndarray, "axes 2"]) -> str:
-        ranges = zip(self.inputs, region, strict=True)
-        return ", ".join(f"{axis} from {low:.6g} to {high:.6g}" for axis, (low, high) in ranges)
 
 
 class MovingMeshSolution(PdeSolution):
@@ -214,6 +202,21 @@ class ModalSolution(PdeSolution):
 
     def described(self) -> str:
         return f"{counted(len(self.rates), 'normal mode')}, and {super().described()}"
+
+
+def with_corners(summary: str, axes: tuple[str, ...], corners: Float[AnyArray, "corners axes 2"]) -> str:
+    """A summary that ends with the error, followed by the regions in which that is not claimed."""
+    regions = [
+        ", ".join(f"{axis} from {low:.6g} to {high:.6g}" for axis, (low, high) in zip(axes, region, strict=True))
+        for region in np.asarray(corners, float)
+    ]
+    if not regions:
+        return summary
+    which = "corners" if len(regions) > 1 else "a corner"
+    lines = [f"{summary}, except near {which} where the conditions disagree:", *regions[:_MAX_LISTED_CORNERS]]
+    if len(regions) > _MAX_LISTED_CORNERS:
+        lines.append(f"and {len(regions) - _MAX_LISTED_CORNERS} more, listed in corners")
+    return "\n    ".join(lines)
 
 
 def _element_at(ends: Callable[[Indices], Places], count: Indices | int, max_count: int, x: Places) -> Indices:

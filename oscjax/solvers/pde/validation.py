@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from oscjax.core.errors import NonstandardForm
 from oscjax.core.formatting import counted
 from oscjax.equations.analysis.forms import Form, Term, form_of
 from oscjax.equations.analysis.pointwise import PointwiseResidual, residual_of, residuals_of
@@ -87,7 +88,8 @@ def require_count(box: BoxProblem, axis: int) -> None:
         return
     advice = _advice_on_surplus(box, axis, given - needed) if given > needed else _advice_on_missing(box, axis)
     needs = counted(needed, "condition")
-    raise ValueError(f"Along {box.axes[axis]} the equation needs {needs} and has {given}. {advice}")
+    kind = NonstandardForm if given < needed else ValueError  # A singular end may imply the rest.
+    raise kind(f"Along {box.axes[axis]} the equation needs {needs} and has {given}. {advice}")
 
 
 def _advice_on_surplus(box: BoxProblem, axis: int, surplus: int) -> str:

@@ -18,6 +18,7 @@ from oscjax.solvers.ivp.hybrid import march, watching
 from oscjax.solvers.ivp.hybrid.directions import VALUE, Directions
 from oscjax.solvers.ivp.hybrid.march import Goal, March, Progress, Status
 from oscjax.solvers.ivp.hybrid.past import Past, empty_past
+from oscjax.solvers.ivp.hybrid.sampling import POINTS
 from oscjax.solvers.ivp.hybrid.statement import Facts, HybridProblem, facts_of
 from oscjax.solvers.ode.solution import OdeSolution, assemble_solution, relative_errors
 
@@ -25,6 +26,7 @@ _DIRECTIONS = 2
 _FIRST_CAPACITY = 512
 _CAPACITY_GROWTH = 8  # Each capacity is compiled for.
 _MIN_STEPS_TO_FORECAST = 20_000
+_MAX_STEPS_WITHOUT_END = 200_000  # A few seconds. Nothing tells how near the stopping event is.
 _FORECAST_MARGIN = 10  # A march is given up if at its mean pace it would exceed the limit by this factor.
 _OPTIMIZATION = {"xla_backend_optimization_level": 1}
 _MAX_USEFUL_TOL = 0.1  # A message advises no looser tolerance than this.
@@ -61,7 +63,7 @@ def solve_on_host(problem: Problem, stated: HybridProblem, tol: float, limit: in
     ((axis, (start, end)),) = problem.domain.items()
     leaves, structure = jax.tree.flatten(stated)
     compiled = _compiled(structure, tuple(map(np.shape, leaves)))
-    max_steps = limit or MAX_NUMBERS // (len(compiled.facts.kept) * 16 + compiled.facts.events + 4)
+    max_steps = limit or _default_limit(compiled.facts, end)
     goal = Goal(start, end, tol, 1.0)
     for _ in range(march.MAX_MARCHES):
         run = _run(compiled, leaves, goal, max_steps)
@@ -73,7 +75,7 @@ def solve_on_host(problem: Problem, stated: HybridProblem, tol: float, limit: in
     steps = run.steps
     unknowns = len(stated.system.orders)
     errors = relative_errors(steps.notes[:, :unknowns], run.last.magnitudes[None], may_vanish=False)
-    failure = _failure(axis, stated, run, errors, tol, max_steps)
+    failure = _failure(axis, end, stated, run, errors, tol, max_steps)
     has_length = np.diff(steps.edges) > 0
     if not has_length.any():
         raise ConvergenceError(failure or f"An event stops the solution at its very start, {axis} = {start:.10g}.")
@@ -86,6 +88,13 @@ def solve_on_host(problem: Problem, stated: HybridProblem, tol: float, limit: in
     return Marched(
         solution, steps.edges[1:], steps.notes[:, unknowns + 1 :], run.last.status == Status.STOPPED, failure
     )
+
+
+def _default_limit(facts: Facts, end: float) -> int:
+    """The most steps that memory allows, or on an infinite domain, that are worth waiting for."""
+    numbers_per_step = len(facts.kept) * len(POINTS) + len(facts.kept) + facts.events + 3
+    in_memory = MAX_NUMBERS // numbers_per_step
+    return in_memory if np.isfinite(end) else min(in_memory, _MAX_STEPS_WITHOUT_END)
 
 
 @functools.lru_cache(maxsize=MAX_COMPILED_VARIANTS)
@@ -173,7 +182,9 @@ def _require_valid_start(facts: Facts, last: March, axis: str) -> None:
         raise ConvergenceError("The conditions and the history do not give one finite set of initial values.")
 
 
-def _failure(axis: str, stated: HybridProblem, run: _Run, errors: np.ndarray, tol: float, max_steps: int) -> str | None:
+def _failure(
+    axis: str, end: float, stated: HybridProblem, run: _Run, errors: np.ndarray, tol: float, max_steps: int
+) -> str | None:
     last = run.last
     reached = run.steps.edges[-1]
     if last.status == Status.ACCUMULATED:
@@ -182,6 +193,11 @@ def _failure(axis: str, stated: HybridProblem, run: _Run, errors: np.ndarray, to
         return (
             f"The solution cannot be continued past {axis} = {reached:.10g}: there it becomes infinite, or the "
             "equation has no real solution. End the domain before that point, or stop there with an event."
+        )
+    if last.status == Status.ENDLESS or (last.status == Status.UNDER_WAY and np.isinf(end)):
+        return (
+            f"No event has stopped the solution by {axis} = {reached:.3g}, after {len(errors):,} windows. Check the "
+            "event's level, give the domain an end, or raise the limit with windows."
         )
     if last.status == Status.UNDER_WAY:
         return (

@@ -36,6 +36,7 @@ _MIN_SHARE = 1e-5
 _MAX_SHARE = 0.03
 _MAX_LOCAL_TOL = 1e-6  # The estimate of a local error holds below this.
 _MIN_STEP_OF_SPAN = 1e-30
+_HORIZON = 1e100  # An infinite domain is given up here, long before a power of the step size overflows.
 _SAFETY = 3.0  # The errors are estimates, not bounds, so they are enlarged by this.
 
 _EARLY = 1 / 32  # A step that would be cut to less is taken again, since its rounding errors are those of the whole.
@@ -54,6 +55,7 @@ class Status(enum.IntEnum):
     ACCUMULATED = 3
     DEAD_END = 4
     NO_START = 5
+    ENDLESS = 6
 
 
 class Goal(NamedTuple):
@@ -306,9 +308,9 @@ def _attempt(marcher: _Marcher, progress: Progress) -> Progress:
     )
     following = jax.tree.map(lambda new, old: old if new is old else jnp.where(accepted, new, old), moved, following)
     is_lost = (following.stall_count >= controller.MAX_STALLS) | ~jnp.isfinite(following.state[VALUE].sum())
-    status = jnp.where(
-        is_lost, Status.DEAD_END.value, jnp.where(following.t[VALUE] >= goal.end, Status.ARRIVED.value, 0)
-    )
+    status = jnp.where(following.t[VALUE] >= _HORIZON, Status.ENDLESS.value, Status.UNDER_WAY.value)
+    status = jnp.where(following.t[VALUE] >= goal.end, Status.ARRIVED.value, status)
+    status = jnp.where(is_lost, Status.DEAD_END.value, status)
     following = following._replace(status=jnp.where(following.status > 0, following.status, status))
     return Progress(following, count + accepted, _recorded(marcher, before, count, march, trial, ending, own_errors))
 

@@ -1,0 +1,88 @@
+"""Infinite domains, against closed forms and published constants."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy import exp, inf, pi, sin, sqrt, tanh
+
+import oscjax
+
+HALF_LINE = {"x": (0, inf)}
+LINE = {"x": (-inf, inf)}
+BLASIUS = "f''' + f*f''/2 = 0", "f(0) = f'(0) = 0; f'(inf) = 1", HALF_LINE
+DISTANCES = np.append(np.linspace(0, 10, 41), np.geomspace(10, 1e9, 41))
+
+
+def assert_honest(solution, values, truth):
+    assert abs(values - truth).max() <= (3 * solution.error + 1e-13) * abs(truth).max()
+    assert solution.error <= 1e-8
+
+
+@settings(max_examples=8)
+@given(st.floats(-6, 6))
+def test_a_decay_is_found_on_any_length_scale(decades):
+    k = 10**decades
+    solution = oscjax.solve("y'' = k^2*y", "y(0) = 1; y(inf) = 0", HALF_LINE, {"k": k})
+    assert_honest(solution, solution(DISTANCES / k), exp(-DISTANCES))
+
+
+@pytest.mark.parametrize(
+    ("equation", "conditions", "domain", "exact"),
+    [
+        ("y'' = 2*y^3", "y(0) = 1; y(inf) = 0", HALF_LINE, lambda x: 1 / (1 + x)),
+        ("y - y'' = 2*delta(x - 3)", "y(-inf) = y(inf) = 0", LINE, lambda x: exp(-abs(x - 3))),
+    ],
+)
+def test_odes_match_their_closed_forms_all_the_way(equation, conditions, domain, exact):
+    solution = oscjax.solve(equation, conditions, domain)
+    assert_honest(solution, solution(DISTANCES), exact(DISTANCES))
+
+
+def test_a_boundary_layer_grows_as_a_line_and_is_saved(tmp_path):
+    oscjax.save(tmp_path / "layer.oscjax", oscjax.solve(*BLASIUS))
+    for path in (tmp_path / "layer.oscjax", Path(__file__).parent / "saved/version_3/InfiniteSolution.oscjax"):
+        layer = oscjax.load(path)
+        assert layer.derivative().derivative()(0.0) == pytest.approx(0.332057336215196, rel=1e-8)
+        assert 1000 - layer(1000.0) == pytest.approx(1.7207876575205, rel=1e-6)
+        assert layer(inf) == inf and layer.derivative()(inf) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("equation", "conditions", "domain", "exact"),
+    [
+        ("u_t = u_xx", "u(x,0) = exp(-x^2)", LINE, lambda x, t: exp(-(x**2) / (1 + 4 * t)) / sqrt(1 + 4 * t)),
+        ("u_t + u*u_x = u_xx", "u(x,0) = 1 - tanh(x/2)", LINE, lambda x, t: 1 - tanh((x - t) / 2)),
+        (
+            "u_xx + u_tt = 0",
+            "u(0,t) = sin(pi*t); u(inf,t) = u(x,0) = u(x,1) = 0",
+            HALF_LINE,
+            lambda x, t: exp(-pi * x) * sin(pi * t),
+        ),
+    ],
+)
+def test_pdes_match_their_closed_forms_all_the_way(equation, conditions, domain, exact):
+    solution = oscjax.solve(equation, conditions, domain | {"t": (0, 1)})
+    x, t = np.meshgrid(DISTANCES, np.linspace(0, 1, 11))
+    assert_honest(solution, solution(x, t), exact(x, t))
+
+
+@pytest.mark.parametrize(
+    ("equation", "conditions", "message"),
+    [
+        ("y'' + y = 0", "y(0) = 1; y(inf) = 0", "does not settle"),
+        ("y'' + 3*y' + 2*y = 0", "y(0) = 1; y(inf) = 0", "do not fix one solution"),
+    ],
+)
+def test_conditions_at_infinity_that_fix_nothing_are_refused(equation, conditions, message):
+    with pytest.raises(oscjax.ConvergenceError, match=message):
+        oscjax.solve(equation, conditions, HALF_LINE)
+
+
+def test_endless_time_in_a_pde_and_a_network_are_refused():
+    with pytest.raises(ValueError, match="t is time"):
+        oscjax.solve("u_t = u_xx", "u(0,t) = u(1,t) = 0; u(x,0) = sin(pi*x)", {"x": (0, 1), "t": (0, inf)})
+    with pytest.raises(ValueError, match="no infinite domain"):
+        oscjax.solve(*BLASIUS, method="pinn")
