@@ -88,7 +88,9 @@ EVENTS = {
         (0, 1),
     ),
     "passive walker's wheel": WithEvents(
-        _problem("a'' = sin(a + 0.2)", "a(0) = -0.3; a'(0) = 1", 100, events="when a = 0.3: a = -0.3, a' = cos(0.6)*a'"),
+        _problem(
+            "a'' = sin(a + 0.2)", "a(0) = -0.3; a'(0) = 1", 100, events="when a = 0.3: a = -0.3, a' = cos(0.6)*a'"
+        ),
         (-0.3, 1.0),
         lambda t, x, xp: [x[1], xp.sin(x[0] + 0.2)],
         lambda x, xp: x[0] - 0.3,

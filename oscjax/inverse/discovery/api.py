@@ -9,7 +9,6 @@ import numpy as np
 from oscjax.core import precision
 from oscjax.core.checks import positive_number, require_choice, whole_number
 from oscjax.core.errors import ConvergenceError
-from oscjax.core.formatting import counted
 from oscjax.core.threads import one_blas_thread
 from oscjax.equations.formulas import FUNCTIONS
 from oscjax.equations.vocabulary import CONSTANTS
@@ -21,7 +20,7 @@ from oscjax.inverse.discovery.reporting import result_of
 from oscjax.inverse.discovery.result import Discovered
 from oscjax.inverse.inputs import Hold, driven_data, input_names
 from oscjax.inverse.measured_data import MeasuredData, measured_data
-from oscjax.inverse.notes import input_notes
+from oscjax.inverse.notes import data_notes
 
 _MAX_ORDER = 3  # The weak form needs the derivatives below this from a cubic spline.
 _MIN_VALUES_PER_ENTRY = 6  # In a recording on average: an initial value, a few terms, and the noise.
@@ -90,9 +89,7 @@ def discover(
             outcome = best_outcome(libraries, measured, [own.curves for own in signals], axis, allowed)
             result, failure = result_of(outcome, measured, signals), outcome.failure
 
-    notes = [*result.notes, *input_notes(signals, given.value_count - measured.value_count)]
-    if stand_ins := sum(map(len, given.left_out.values())):
-        notes.append(f"Left out: {counted(stand_ins, 'stand-in')} for missing values.")
+    notes = [*data_notes(axis, given, measured, signals), *result.notes]
     if allowed.is_spent:
         notes.append(f"The budget of {budget:g} s cut the search short, so a better equation may exist.")
         failure = failure and f"The budget of {budget:g} s ran out before an equation was found. Give a larger one."

@@ -36,12 +36,14 @@ class Term(NamedTuple):
         text: As it can stand after a constant and `*`.
         degree: How intricate it is, from 1. Simpler terms are likelier a priori.
         is_switched: Whether it jumps. Its variables must then have a first axis for the two ends of a step.
+        variables: The entries of the state, the inputs and the time that it reads.
     """
 
     text: str
     expression: Expression
     degree: int
     is_switched: bool
+    variables: frozenset[str]
 
     def __call__(self, variables: Variables) -> Float[np.ndarray, "..."]:
         return value_of(self.expression, Scope(variables, np))
@@ -149,7 +151,8 @@ def _term(text: str, names: Sequence[str], degree: int) -> Term:
     expression = Builder(text, resolve).expression(root)
     is_sum = isinstance(root.value, tuple) and root.value[0] in "+-"
     is_switched = any(node.value in _SWITCHES for node in walk(root))
-    return Term(f"({text.strip()})" if is_sum else text.strip(), expression, degree, is_switched)
+    variables = frozenset(str(node.value) + "'" * node.primes for node in walk(root)).intersection(names)
+    return Term(f"({text.strip()})" if is_sum else text.strip(), expression, degree, is_switched, variables)
 
 
 def _averaged_switch(name: str, argument: Expression) -> Callable[[Scope], Any]:

@@ -2,6 +2,7 @@
 
 import numpy as np
 from jaxtyping import Float
+from scipy.special import softmax
 
 from oscjax.inverse.discovery.grid import Observations
 from oscjax.optimize.autoregression import serial_fit
@@ -9,6 +10,7 @@ from oscjax.optimize.autoregression import serial_fit
 # The constant part of the noise over its proportional part at a typical value. These are tried.
 _CONSTANT_SHARES = 10.0 ** np.arange(-6, 0.6, 0.25)
 _MIN_CONSTANT_SHARE = 0.01  # With less, a few values near zero would decide everything.
+_MIN_FREEDOM = 0.01  # Of a residual. The leverages are approximate, and may add up to more than 1.
 # In each channel. At the usual prices, a term must then remove about a third of a pattern's variance to be chosen.
 _PATTERN_FREEDOM = 30
 
@@ -17,22 +19,31 @@ def noise_deviations(
     observations: Observations,
     fitted: Float[np.ndarray, " values"],
     residuals: Float[np.ndarray, " values"],
+    leverages: Float[np.ndarray, " values"] | float = 0.0,
 ) -> Float[np.ndarray, " values"]:
     """The noise's standard deviation at each value, from a fit's residuals. Error bars are only ever widened."""
+    freedoms = np.broadcast_to(np.maximum(1 - leverages, _MIN_FREEDOM), residuals.shape)
     deviations = np.empty_like(residuals)
     for own in observations.channels():
         if observations.has_error_bars:
             bars = observations.sigma[own]
             deviations[own] = bars * max(_root_mean_square(residuals[own] / bars), 1)
         else:
-            deviations[own] = _two_component_deviations(fitted[own], residuals[own])
+            deviations[own] = _two_component_deviations(fitted[own], residuals[own], freedoms[own])
     return deviations
 
 
 def _two_component_deviations(
-    fitted: Float[np.ndarray, " values"], residuals: Float[np.ndarray, " values"]
+    fitted: Float[np.ndarray, " values"],
+    residuals: Float[np.ndarray, " values"],
+    freedoms: Float[np.ndarray, " values"],
 ) -> Float[np.ndarray, " values"]:
-    """The likeliest variance a² + b² fitted² (Rocke and Lorenzato, 1995), where Schwarz's criterion may set b = 0."""
+    """From the posterior mean of the variance a² + b² fitted² (Rocke and Lorenzato, 1995).
+
+    A fit passes through the few large values of a fast transient, so they cannot show how much noise they have. Hence
+    each residual counts by its degrees of freedom, as in the restricted likelihood, and the shapes of the variance are
+    averaged: where the other values leave b in doubt, the large ones are not trusted.
+    """
     count = len(residuals)
     level = _root_mean_square(fitted)
     variance = np.mean(residuals**2)
@@ -40,11 +51,12 @@ def _two_component_deviations(
         return np.full(count, np.sqrt(variance))
     shapes = _CONSTANT_SHARES[:, None] ** 2 + (fitted / level) ** 2
     scales = np.mean(residuals**2 / shapes, axis=1)
-    deviances = count * np.log(scales) + np.log(shapes).sum(axis=1)
-    best = np.argmin(deviances)
-    if deviances[best] + np.log(count) > count * np.log(variance):
-        return np.full(count, np.sqrt(variance))
-    return np.sqrt(scales[best]) * np.hypot(max(_CONSTANT_SHARES[best], _MIN_CONSTANT_SHARE), fitted / level)
+    deviances = freedoms.sum() * np.log(scales / variance) + np.log(shapes) @ freedoms
+    # A priori, b = 0 is as likely as all the other shapes together.
+    log_weights = np.append(-deviances / 2 - np.log(len(shapes)), 0.0)
+    *weights, weight_of_constant = softmax(log_weights)
+    variances = scales[:, None] * np.maximum(shapes, _MIN_CONSTANT_SHARE**2 + (fitted / level) ** 2)
+    return np.sqrt(weight_of_constant * variance + np.dot(weights, variances))
 
 
 def deviance(observations: Observations, fitted: Float[np.ndarray, " values"]) -> float:

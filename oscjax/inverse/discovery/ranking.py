@@ -22,6 +22,7 @@ from oscjax.inverse.measured_data import MeasuredData, named_tables, times_by_re
 from oscjax.inverse.result import Identified
 
 MAX_EQUATIONS = 100  # Each takes seconds.
+_MAX_UNWEIGHTED_RATIO = 1.5  # Of the largest deviation to the least. Ignoring it widens a variance by at most a sixth.
 _FITS_PER_EQUATION = 2  # One to learn the noise, and one with the weights that follow from it.
 
 
@@ -53,7 +54,7 @@ def ranked(equations: Sequence[str], job: Job) -> tuple[Discovered, str | None]:
     closest = min(entrants, key=lambda entrant: deviance(observations, entrant.fitted))
     deviations = noise_deviations(observations, closest.fitted, closest.fitted - observations.value)
     deviations = np.maximum(deviations, MIN_DEVIATION * data.sizes[observations.entry])
-    if np.ptp(deviations / observations.sigma) > 0 and not data.has_error_bars:
+    if deviations.max() > _MAX_UNWEIGHTED_RATIO * deviations.min() and not data.has_error_bars:
         weighted_job = job._replace(data=_with_error_bars(data, deviations))
         entrants = [_reweighted(entrant, weighted_job) for entrant in entrants]
 

@@ -4,19 +4,23 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
+from oscjax.core.arrays import finite_or_zero
 from oscjax.inverse.discovery.criterion import Criterion, criterion_of, is_rival, price_of_sizes
 from oscjax.inverse.discovery.fitting import Fit, fitted
 from oscjax.inverse.discovery.library import Support
 from oscjax.inverse.discovery.noise import pattern_dispersion, redundancy
 from oscjax.inverse.discovery.objective import Objective
-from oscjax.inverse.discovery.regression import Regression, regression_at
+from oscjax.inverse.discovery.regression import Regression, free_motions, regression_at
 from oscjax.inverse.discovery.steps import Equation
 from oscjax.inverse.discovery.subsets import Subsets
+from oscjax.optimize.covariance import whitening
 
+MAX_ROUNDS = 3  # In a stage with slack, which only has to lead to the next.
 _MAX_PROPOSALS = 3  # In a round with slack.
 _MAX_FINAL_PROPOSALS = 8
+_SAME_SCORE = 0.5  # Two fits of one optimum differ by less.
 _MAX_FITTED_SHARE = 0.5  # Of the values: the most coefficients in the regression whose residuals stand for the noise.
 
 # While the best fit leaves so many times the noise's variance, the regression promises more than it can keep. Warier
@@ -33,6 +37,7 @@ class Linearised(NamedTuple):
         noise: The standardised residuals that all candidates together leave, scaled up for what those absorb. As in
             Mallows's Cp, the largest model stands for the noise, so that a missing term cannot pass for it.
         variance: Their mean square, with that of the defects added.
+        largest: The candidates of that model.
     """
 
     objective: Objective
@@ -40,6 +45,14 @@ class Linearised(NamedTuple):
     regression: Regression
     noise: Float[np.ndarray, " values"]
     variance: float
+    largest: Int[np.ndarray, " candidates"]
+
+    def leverages(self) -> Float[np.ndarray, " values"]:
+        """How much of each value's noise the largest model absorbs, by its coefficients and its initial values."""
+        basis = whitening(self.regression.residuals[1 + self.largest].T).basis[: len(self.noise)]
+        motions = free_motions(self.objective, self.about.equation, self.about.steps)
+        by_starts = self.objective.grid.observed(motions) / self.objective.deviations
+        return np.sum(basis**2, axis=1) + np.sum(finite_or_zero(by_starts) ** 2, axis=0)
 
     def subsets(self, criterion: Criterion) -> Subsets:
         return Subsets(self.regression.residuals, criterion, len(self.objective.library.orders))
@@ -78,7 +91,15 @@ class Standing(NamedTuple):
         """The same, once these candidates have been judged too."""
         if any(fit.equation.support == support for fit in self.fits):
             return self
-        return self._replace(fits=[*self.fits, self.linear.fit_of(support)])
+        return self.with_fit(self.linear.fit_of(support))
+
+    def with_fit(self, fit: Fit) -> "Standing":
+        """The same, with this fit too. Of two fits of the same candidates, the better is kept."""
+        same = [other for other in self.fits if other.equation.support == fit.equation.support]
+        if any(self.score(other) <= self.score(fit) + _SAME_SCORE for other in same):
+            return self
+        others = [other for other in self.fits if other.equation.support != fit.equation.support]
+        return self._replace(fits=[*others, fit])
 
 
 def linearised(objective: Objective, fit: Fit) -> Linearised | None:
@@ -94,9 +115,10 @@ def linearised(objective: Objective, fit: Fit) -> Linearised | None:
     values = len(objective.deviations)
     freedom = values - len(objective.grid.first_nodes) * len(objective.sizes)
     simplest = np.argsort(library.degrees, kind="stable")[: int(_MAX_FITTED_SHARE * freedom)]
-    weights, rank = regression.best_weights(np.union1d(simplest, own))
+    largest = np.union1d(simplest, own)
+    weights, rank = regression.best_weights(largest)
     residuals = weights @ regression.residuals * np.sqrt(values / max(freedom - rank, 1))
-    return Linearised(objective, fit, regression, residuals[:values], float(residuals @ residuals / values))
+    return Linearised(objective, fit, regression, residuals[:values], float(residuals @ residuals / values), largest)
 
 
 def judged_round(objective: Objective, incumbent: Fit) -> Standing | None:

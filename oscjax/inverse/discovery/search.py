@@ -5,19 +5,21 @@ form, which is nearly linear and needs no start. The memory grows until it is in
 """
 
 import itertools
+from collections.abc import Sequence
 
 import numpy as np
 
 from oscjax.core.formatting import counted
 from oscjax.core.progress import shown
 from oscjax.inverse.budget import Budget
+from oscjax.inverse.discovery.challengers import challengers
 from oscjax.inverse.discovery.first_guess import Curves
 from oscjax.inverse.discovery.fitting import Fit, fitted, refined
 from oscjax.inverse.discovery.grid import Grid
 from oscjax.inverse.discovery.library import Library
 from oscjax.inverse.discovery.noise import noise_deviations
 from oscjax.inverse.discovery.objective import Objective, objective_of
-from oscjax.inverse.discovery.rounds import Standing, judged_round, linearised
+from oscjax.inverse.discovery.rounds import MAX_ROUNDS, Standing, judged_round, linearised
 from oscjax.inverse.discovery.steps import Equation, weak_form_steps
 
 # The first memory is the longer of so many samples and so many of the motion's time scales.
@@ -25,7 +27,6 @@ _FIRST_MEMORY_SAMPLES = 2.0
 _FIRST_MEMORY_SCALES = 0.3
 _MEMORY_GROWTH = 4.0
 
-_MAX_ROUNDS = 3  # In a stage with slack, which only has to lead to the next.
 _MAX_FINAL_ROUNDS = 8
 _LARGER_SIZES = 2  # Beyond the best equation's: enough for the figure to show that the error levels off.
 _MAX_RESTARTS = 3  # Of the last stage, each from a better equation that the sweep over the sizes found.
@@ -48,7 +49,26 @@ def searched(library: Library, grid: Grid, curves: Curves, budget: Budget) -> St
                 break
             standing = following
             show(done, counted(len(standing.best.equation.support), "term"))
-    return _swept(standing, budget) if standing is not None and standing.is_solved else standing
+    if standing is None:
+        return None
+    standing = _challenged(standing, memories, budget)
+    return _swept(standing, budget) if standing.is_solved else standing
+
+
+def _challenged(standing: Standing, memories: Sequence[float], budget: Budget) -> Standing:
+    """With the challengers judged. If one wins, or only they have solutions, the last stage begins again from it."""
+    solved = standing
+    if not standing.is_solved:
+        solved = standing._replace(
+            linear=standing.linear._replace(objective=standing.objective.with_memory(np.inf)), fits=[]
+        )
+    for fit in challengers(standing, memories, budget):
+        solved = solved.with_fit(fit)
+    if not solved.fits:
+        return standing
+    if solved.best is standing.best:
+        return solved
+    return _stage(solved, np.inf, budget) or standing
 
 
 def _swept(standing: Standing, budget: Budget) -> Standing:
@@ -103,7 +123,7 @@ def _weak_form(library: Library, grid: Grid, curves: Curves, memory: float) -> S
 def _stage(standing: Standing, memory: float, budget: Budget) -> Standing | None:
     """Rounds at one memory, until the best equation stays the same. None if it cannot be fitted."""
     latest = None
-    for _ in range(_MAX_ROUNDS if np.isfinite(memory) else _MAX_FINAL_ROUNDS):
+    for _ in range(MAX_ROUNDS if np.isfinite(memory) else _MAX_FINAL_ROUNDS):
         objective, incumbent = refined(standing.objective, standing.best)
         objective = objective.with_memory(memory)
         incumbent = fitted(objective, incumbent.equation, incumbent.x)
@@ -126,4 +146,5 @@ def _reweighted(objective: Objective, fit: Fit) -> Objective | None:
         return None
     grid = objective.grid
     residuals = linear.noise * objective.deviations
-    return objective.with_deviations(noise_deviations(grid.observations, grid.observed(fit.x), residuals))
+    deviations = noise_deviations(grid.observations, grid.observed(fit.x), residuals, linear.leverages())
+    return objective.with_deviations(deviations)

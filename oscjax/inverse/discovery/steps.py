@@ -207,4 +207,8 @@ def local_errors(equation: Equation, grid: Grid, x: States) -> Float[np.ndarray,
     first_halves = chosen + np.arange(len(chosen))
     errors = np.zeros_like(whole.defects)
     errors[chosen] = abs(halves[first_halves] + halves[first_halves + 1] - whole.defects[chosen])
+    # Where a switch jumps, the halves' defects of a derivative cancel, but they move the entry that it is the rate of.
+    carried = np.roll(halves[first_halves] - halves[first_halves + 1], -1, axis=1) * grid.lengths[chosen, None] / 4
+    carried[:, equation.library.driven_entries] = 0
+    errors[chosen] += abs(carried)
     return errors
