@@ -62,6 +62,7 @@ from .optimize.training import Training as Training
 from .optimize.training import train as train
 from .pinn.solution import PinnSolution as PinnSolution
 from .signals.api import fit as fit
+from .signals.multichannel.result import ChannelFit as ChannelFit
 from .signals.oscillation import Oscillation as Oscillation
 from .signals.resonance import Resonance as Resonance
 from .signals.resonance import fit_resonance as fit_resonance
@@ -72,6 +73,8 @@ from .solvers.ivp.hybrid.solution import EventSolution as EventSolution
 from .solvers.mapped import MappedSolution as MappedSolution
 from .solvers.ode.solution import OdeSolution as OdeSolution
 from .solvers.ode.tails import InfiniteSolution as InfiniteSolution
+from .solvers.pde.solution import ModalSolution as ModalSolution
+from .solvers.pde.solution import MovingMeshSolution as MovingMeshSolution
 from .solvers.pde.solution import PdeSolution as PdeSolution
 from .solving import solve as solve
 from .surrogates.api import surrogate as surrogate

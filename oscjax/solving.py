@@ -89,7 +89,9 @@ def solve(
 
     def as_stated(solution: Solution) -> Solution:
         """With the equations as their text was understood, for the summary to show, and with any parts joined."""
-        solution = solution.replace(equation=understood_equation(stated))
+        understood = understood_equation(stated)
+        if solution.equation != understood:  # Any change would make a deferred solution keep all its steps.
+            solution = solution.replace(equation=understood)
         return solution if real.unknowns == stated.unknowns else solvers.complex_solution(solution, stated, real)
 
     try:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import gc
 import json
 import os
 import subprocess
@@ -31,6 +32,8 @@ def xla_accepts(flags):
 if "XLA_FLAGS" not in os.environ:  # Set it, even to nothing, to test with XLA's own optimisation.
     os.environ["XLA_FLAGS"] = QUICK_COMPILATION if xla_accepts(QUICK_COMPILATION) else ""
 
+gc.set_threshold(200_000, 20, 100)  # Tracing makes millions of objects. Collecting as often as usual takes a tenth.
+jax.config.update("jax_traceback_in_locations_limit", 0)  # Only a profiler reads them.
 matplotlib.use("Agg")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Several processes share one GPU.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Tests run side by side, so idle threads would only spin.

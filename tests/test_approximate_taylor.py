@@ -15,6 +15,8 @@ from oscjax.equations.formulas import FUNCTIONS
 
 TRUTHS = {
     "abs": abs,
+    "real": mpmath.re,
+    "imag": mpmath.im,
     "log2": lambda u: mpmath.log(u, 2),
     "heaviside": lambda u: 1,
     "atan2": lambda u: mpmath.atan2(u, 2),

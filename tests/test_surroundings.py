@@ -101,8 +101,12 @@ def test_a_damaged_record_is_named(tmp_path):
 
 
 def without_cpu(monkeypatch, platform):
+    own_devices = jax.local_devices()
+
     def no_such_backend(name=None):
-        raise RuntimeError(f"Unknown backend {name}")
+        if name != platform:
+            raise RuntimeError(f"Unknown backend {name}")
+        return own_devices
 
     monkeypatch.setattr(jax, "default_backend", lambda: platform)
     monkeypatch.setattr(jax, "devices", no_such_backend)

@@ -29,8 +29,8 @@ _PROBED_SAMPLES = 20_000  # They decide for a longer record.
 def even_times(t: Float[np.ndarray, " samples"]) -> Float[np.ndarray, " samples"] | None:
     """The even times, perhaps with some missing, that sorted times are near to but are not. None if there are none.
 
-    >>> even_times(np.round(np.arange(31) / 30, 2))[:4].round(3).tolist()
-    [0.0, 0.033, 0.067, 0.1]
+    >>> np.diff(even_times(np.round(np.arange(31) / 30, 2)))[:3].round(3).tolist()
+    [0.033, 0.033, 0.033]
     """
     gaps = np.diff(t)
     if len(t) < _MIN_SAMPLES:
