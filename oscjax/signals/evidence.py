@@ -20,6 +20,8 @@ from oscjax.signals.penalties import frequency_penalty, model_penalty
 from oscjax.signals.scaling import ScaledSignal
 from oscjax.signals.time_axis import TimeAxis
 
+_DRIFT_SLOPES = np.array([2.0, 4.0])  # The powers by which the spectra of a random walk and of its integral fall.
+_DRIFT_LEVELS = 4.0 ** np.arange(1, 26)  # Over the floor, up to about the reciprocal of rounding.
 _LEAF = 4  # Coefficients in the smallest block, which is two cycles wide. A sinusoid fills about one such block.
 _SPLIT_COST = 2 * math.log(4)  # Two bits, which say whether each half is split again.
 _LEVEL_COST = 6.0  # For a block's level: one of some twenty, to which Schwarz's term adds its precision.
@@ -68,6 +70,14 @@ def spectrum_length(coefficients: Float[np.ndarray, "*batch samples"], floor: fl
         sizes = np.add.reduceat(sizes, pairs)
         lengths = np.minimum(_block_lengths(sums, sizes), np.add.reduceat(lengths, pairs, axis=-1) + _SPLIT_COST)
     return lengths[..., 0]
+
+
+def drift_length(coefficients: Float[np.ndarray, " samples"], floor: float) -> float:
+    """The same for a random walk, or its integral, in white noise. Its spectrum falls too steeply for blocks."""
+    wavenumbers = np.maximum(np.arange(len(coefficients)), 1.0)
+    spectra = 1 + _DRIFT_LEVELS[:, None, None] * wavenumbers ** -_DRIFT_SLOPES[:, None]
+    lengths = np.sum(np.log(spectra) + coefficients**2 / floor / spectra, axis=-1)
+    return float(lengths.min() + 2 * np.log(lengths.size))
 
 
 def _block_lengths(sums: Float[np.ndarray, "*batch blocks"], sizes: np.ndarray) -> Float[np.ndarray, "*batch blocks"]:

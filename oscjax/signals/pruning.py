@@ -12,7 +12,14 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from oscjax.signals.candidates import Candidate
-from oscjax.signals.evidence import cosine_transform, mode_costs, noise_floor, noise_length, spectrum_length
+from oscjax.signals.evidence import (
+    cosine_transform,
+    drift_length,
+    mode_costs,
+    noise_floor,
+    noise_length,
+    spectrum_length,
+)
 from oscjax.signals.model import SignalModel
 from oscjax.signals.options import FitOptions
 from oscjax.signals.penalties import model_penalty
@@ -106,7 +113,8 @@ def follows_baseline(best: Candidate) -> Bool[np.ndarray, " modes"]:
 
     def length_as_noise(group: list[int]) -> float:
         coefficients = of_residuals + sum(of_modes[index] for index in group)
-        return float(spectrum_length(coefficients, floor) - costs[group].sum())
+        length = min(float(spectrum_length(coefficients, floor)), drift_length(coefficients, floor))
+        return length - float(costs[group].sum())
 
     while slow:
         smaller = min(([other for other in slow if other != index] for index in slow), key=length_as_noise)
