@@ -9,6 +9,9 @@ from hypothesis import strategies as st
 from numpy import exp, inf, pi, sin, sqrt, tanh
 
 import oscjax
+from oscjax.core import precision
+from oscjax.equations.analysis.dominant_balance import natural_length
+from oscjax.equations.analysis.forms import form_as_stated
 
 HALF_LINE = {"x": (0, inf)}
 LINE = {"x": (-inf, inf)}
@@ -67,6 +70,49 @@ def test_pdes_match_their_closed_forms_all_the_way(equation, conditions, domain,
     solution = oscjax.solve(equation, conditions, domain | {"t": (0, 1)})
     x, t = np.meshgrid(DISTANCES, np.linspace(0, 1, 11))
     assert_honest(solution, solution(x, t), exact(x, t))
+
+
+@pytest.mark.parametrize("speed", [1e-9, 3e8])
+def test_a_wave_is_followed_at_any_speed(speed):
+    conditions = "u(x,0) = u_t(x,0) = 0; u(0,t) = sin(pi*t)^8"
+    wave = oscjax.solve("u_tt = c^2*u_xx", conditions, HALF_LINE | {"t": (0, 1)}, {"c": speed})
+    x, t = np.meshgrid(DISTANCES / 5, np.linspace(0, 1, 11))
+    assert_honest(wave, wave(speed * x, t), (t > x) * sin(pi * (t - x)) ** 8)
+
+
+def test_a_strip_may_have_any_width():
+    conditions = "u(0,y) = sin(pi*y/w); u(x,0) = u(x,w) = 0"
+    strip = oscjax.solve("u_xx + u_yy = 0", conditions, HALF_LINE | {"y": (0, 1e6)}, {"w": 1e6})
+    x, y = np.meshgrid(DISTANCES, np.linspace(0, 1, 11))
+    assert_honest(strip, strip(1e6 * x, 1e6 * y), exp(-pi * x) * sin(pi * y))
+
+
+@pytest.mark.parametrize(
+    ("equation", "length"),
+    [
+        ("u_t = 1e-14*u_xx", 1e-6),
+        ("u_t = u_xx - 1e6*u", 1e-3),
+        ("u_t + u_xxxx = 0", sqrt(10)),
+        ("u_t + 1e7*v_x = 0; v_t + 1e-3*u_x = 0", 1e4),
+        ("u_t = u_xx + (x*u)_x", 1),
+        ("u_t + u*u_x = 0", 0),
+    ],
+)
+def test_an_equation_has_the_length_at_which_its_terms_balance(equation, length):
+    conditions = "u(x,0) = 0; v(x,0) = 0" if "v" in equation else "u(x,0) = 0"
+    problem = oscjax.Problem(equation, conditions, LINE | {"t": (0, 100)})
+    with precision.float64(), np.errstate(all="ignore"):
+        found = natural_length(form_as_stated(problem), np.array(list(problem.domain.values())), axis=0, time_axis=1)
+    assert length / 1.5 <= found <= length
+
+
+@pytest.mark.parametrize(
+    ("conditions", "axis", "message"),
+    [("u(x,0) = tanh(x)", LINE, "different limits"), ("u(x,0) = exp(-x^2)", HALF_LINE, r"such as u\(inf,t\) = 0")],
+)
+def test_a_flow_from_infinity_is_asked_for_its_condition(conditions, axis, message):
+    with pytest.raises(ValueError, match=message):
+        oscjax.solve("u_t = u_x", conditions, axis | {"t": (0, 1)})
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,8 @@
 """A PDE on an infinite domain, solved on a box that is wide enough for the solution to be flat at its cuts.
 
 The conditions at infinity are imposed at the cuts. Rough solutions find how far the solution reaches, and so where to
-cut for an accurate one. What that still varies in the outer part of its box counts towards its error.
+cut for an accurate one. What that still varies in the outer part of its box counts towards its error. No cut is nearer
+than the equation's own length, since in a far shorter box a solution is flat only because the cut reflects it.
 """
 
 import math
@@ -10,6 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from jaxtyping import Float
+from numpy.typing import ArrayLike
 
 from oscjax.core import precision
 from oscjax.core.accuracy import error_scales
@@ -17,8 +19,18 @@ from oscjax.core.arrays import Scalar
 from oscjax.core.errors import Attempt, ConvergenceError, attempt
 from oscjax.core.solutions import Solution
 from oscjax.equations.analysis.deltas import with_zero_deltas
+from oscjax.equations.analysis.dominant_balance import natural_length
 from oscjax.equations.analysis.forms import Form, Term, form_as_stated
-from oscjax.equations.analysis.infinity import Bounds, anchors_of, cut_at, last_feature, settling_distance
+from oscjax.equations.analysis.infinity import (
+    PROBES,
+    Bounds,
+    anchors_of,
+    cut_at,
+    last_feature,
+    lines_to_infinity,
+    settling_distance,
+)
+from oscjax.equations.analysis.pointwise import residuals_of
 from oscjax.equations.analysis.structure import conditions_needed, is_named_time, time_axis
 from oscjax.equations.derivatives import Stub, d
 from oscjax.equations.problem import Problem
@@ -43,6 +55,7 @@ _SAFETY = 4.0  # The error of truncation over the variation there. This covers a
 _TRUNCATION_SHARE = 0.25  # Of the tolerance.
 _SAMPLES = 20_000
 _NEAREST_SAMPLE = 1e-7  # Of the way to a cut. Half of the samples are spread evenly in the logarithm from there.
+_EARLIEST_SAMPLE = 1e-16  # Of the duration. Likewise in time, for what crosses the whole box soon after the start.
 
 
 def solve_any_pde(problem: Problem, *, tol: float, guess: Any, throw: bool) -> Solution:
@@ -68,11 +81,18 @@ def _solve_with_cuts(solver: FiniteSolver, problem: Problem, tol: float) -> tupl
     with precision.float64(host=True), np.errstate(all="ignore"):
         form = form_as_stated(problem)
         least = _least_reaches(problem, form, bounds)
-        settled = np.fmax(least, _data_reaches(problem, form, bounds, _ROUGH_LEVEL))
+        natural = _natural_lengths(problem, form, bounds)
+        settled = np.fmax(least, _data_reaches(problem, form, bounds, _ROUGH_LEVEL) + natural)
+        _require_equal_limits_where_periodic(problem, form)
     is_open = np.isinf(bounds).any(axis=1)
 
     def solved(reaches: Reaches, own_tol: float) -> Attempt:
-        return solver(_cut_off(problem, form, cut_at(bounds, reaches[:, None])), own_tol)
+        cut = cut_at(bounds, reaches[:, None])
+        try:
+            return solver(_cut_off(problem, form, cut), own_tol)
+        except ValueError as error:
+            error.args = (_with_infinity_named(str(error), bounds, cut),)
+            raise
 
     reaches = np.where(settled > 0, settled, np.fmax(abs(anchors_of(bounds)), 1)) / _INNER_SHARE
     for _ in range(_MAX_ROUGH_PASSES):
@@ -86,6 +106,7 @@ def _solve_with_cuts(solver: FiniteSolver, problem: Problem, tol: float) -> tupl
 
     # An exponential decay reaches any level at a distance in proportion to its logarithm.
     level = _TRUNCATION_SHARE * tol / _SAFETY
+    visible = np.fmax(visible, natural)
     predicted = visible * max(math.log(level) / math.log(_ROUGH_LEVEL), 1) / _INNER_SHARE
     reaches = np.fmax(np.where(predicted > 0, predicted, reaches), least)
     variations = _outer_variations(solution, bounds)
@@ -110,8 +131,16 @@ def _solve_with_cuts(solver: FiniteSolver, problem: Problem, tol: float) -> tupl
     low, high = solution.bounds[axis]
     return whole, (
         f"The solution settles too slowly towards infinity. With {problem.axes[axis]} from {low:.3g} to {high:.3g}, "
-        f"that still leaves an error of about {truncation:.1e}. Raise tol, or take a finite domain."
+        f"that still leaves an error of about {truncation:.1e}. Check that the conditions at infinity agree with the "
+        "other data, raise tol, or take a finite domain."
     )
+
+
+def _with_infinity_named(message: str, bounds: Bounds, cut: Bounds) -> str:
+    """A refusal of the problem on the box `cut`, with its faces named as the user knows them."""
+    for end, place in zip(bounds[np.isinf(bounds)], cut[np.isinf(bounds)], strict=True):
+        message = message.replace(f"{place:.12g}", f"{end:g}")
+    return message
 
 
 def _growth(variations: Reaches, level: float, reaches: Reaches, visible: Reaches) -> Reaches:
@@ -139,6 +168,12 @@ def _least_reaches(problem: Problem, form: Form, bounds: Bounds) -> Reaches:
             distances.append(last_feature(program, len(relation.terms), form.params, bounds, axis))
         reaches[axis] = _BEYOND_FEATURES * max(distances)
     return reaches
+
+
+def _natural_lengths(problem: Problem, form: Form, bounds: Bounds) -> Reaches:
+    time = time_axis(form, problem.axes)
+    is_open = np.isinf(bounds).any(axis=1)
+    return np.array([natural_length(form, bounds, axis, time) if is_open[axis] else 0.0 for axis in range(len(bounds))])
 
 
 def _data_reaches(problem: Problem, form: Form, bounds: Bounds, level: float) -> Reaches:
@@ -212,7 +247,54 @@ def _implied_conditions(problem: Problem, form: Form) -> Iterator[tuple[Term, ..
                 yield from (tuple(Term(unknown, own, point) for point in points) for own in derivatives)
 
 
+def _require_equal_limits_where_periodic(problem: Problem, form: Form) -> None:
+    """Raises `ValueError` if the data of an unknown that is implied to be periodic differ between the two infinities."""
+    for term, *other_end in _implied_conditions(problem, form):
+        if not other_end or any(term.orders):
+            continue
+        axis = term.point.index(-math.inf)
+        bounds = np.array(list(problem.domain.values()))
+        for condition in residuals_of(form.conditions, form.params):
+            if condition.unknowns != {term.unknown} or any(own.point[axis] is not None for own in condition.terms):
+                continue
+            zeros = [0.0] * len(condition.terms)
+            lines = [condition(line, zeros) + np.zeros_like(PROBES) for line in lines_to_infinity(bounds, axis)]
+            data = [values[np.isfinite(values)] for values in lines]
+            low, high = data[0], data[len(data) // 2]  # The same line, towards each end.
+            if len(low) and len(high) and abs(low[-1] - high[-1]) > _ROUGH_LEVEL * np.ptp(np.append(low, high)):
+                name = problem.unknowns[term.unknown]
+                place = ",".join("-inf" if other == axis else own for other, own in enumerate(problem.axes))
+                raise ValueError(
+                    f"{name} has an odd order along {problem.axes[axis]}, and different limits at its two ends. Give "
+                    f"its conditions at infinity where its waves enter, as in {name}({place}) = ..."
+                )
+
+
 # ---- How flat a solution is
+
+
+def _sample_points(solution: Any, bounds: Bounds) -> Float[np.ndarray, "samples axes"]:
+    """Half are even in space, and half crowd towards the anchors. Half of each crowd towards the ends of time."""
+    box = np.asarray(solution.bounds)
+    points = box[:, 0] + np.ptp(box, axis=1) * low_discrepancy(_SAMPLES, len(box))
+    for axis, anchor in enumerate(anchors_of(bounds)):
+        low, high = box[axis]
+        if np.isinf(bounds[axis]).any():
+            places = points[::2, axis]
+            cuts = np.where(places >= anchor, high, low) if anchor < high else low
+            points[::2, axis] = _crowded(places, anchor, cuts, _NEAREST_SAMPLE)
+        elif solution.inputs[axis] == solution.time:
+            places = points[: _SAMPLES // 2, axis]
+            middle = (low + high) / 2
+            ends = np.where(places < middle, low, high)
+            points[: _SAMPLES // 2, axis] = _crowded(places, ends, middle, _EARLIEST_SAMPLE)
+    return points
+
+
+def _crowded(places: np.ndarray, near: ArrayLike, far: ArrayLike, nearest: float) -> np.ndarray:
+    """`places` that are even from `near` to `far`, made even in the logarithm from `nearest` of the way."""
+    way = np.subtract(far, near)
+    return near + way * nearest ** (1 - (places - near) / way)
 
 
 def _departures(
@@ -223,10 +305,8 @@ def _departures(
     box = np.asarray(solution.bounds)
     anchors = anchors_of(bounds)
     is_open = np.isinf(bounds).any(axis=1)
-    points = box[:, 0] + np.ptp(box, axis=1) * low_discrepancy(_SAMPLES, len(box))
+    points = _sample_points(solution, bounds)
     cuts = np.where(np.isinf(bounds[:, 1]) & (points >= anchors), box[:, 1], box[:, 0])
-    shares = (points - anchors) / (cuts - anchors + ~is_open)
-    points[::2] = np.where(is_open, anchors + (cuts - anchors) * _NEAREST_SAMPLE ** (1 - shares), points)[::2]
 
     values = solution(*points.T).reshape(len(points), -1)
     scales = error_scales(abs(values).max(axis=0))
