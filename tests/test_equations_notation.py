@@ -109,6 +109,10 @@ def test_conditions_are_understood(equation, axes, written, plain):
     assert str(problem_of(equation, axes, "", written).conditions) == plain
 
 
+def test_a_fixed_place_that_is_a_sum_is_read_and_shown_by_its_name():
+    assert str(problem_of("y'' = y(x = 1 - k/4)", "x").equation) == "y'' = y(x=1 - k/4)"
+
+
 def test_conditions_use_the_equations_terms():
     equation = problem_of("y'' = k; q = -k*(1 + x)*y'; k = 3", "x").equation
     conditions = text.relations("q(1) = k", ("y",), ("x",), (), True, (), equation)
@@ -127,6 +131,9 @@ def test_conditions_use_the_equations_terms():
         ("d/dx (1 - x^2) dy/dx = y", "x", "two ways"),
         ("dy/dx^2 = 1", "x", "d^2y/dx^2 for a second derivative, and (dy/dx)^2"),
         ("x' = y y' = -x", "t", "*y for a product, or ; y"),
+        ("y' = sin^-1(x)", "x", "1/sin(...) or the inverse function"),
+        ("y' = tan⁻¹(x)", "x", "1/tan(...) or the inverse function"),
+        ("N' = N(k - 1.5)", "t", "*(...) for a product, or (t=...)"),
         ("y' = k(1)", "t", "k*(...) for a product, or k alone"),
         ("y' = k(t)", "t", "k*(...) for a product, or k alone"),
         ("y' = q(t - 1); q = t^2", "t", "two ways"),

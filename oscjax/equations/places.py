@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from oscjax.equations.trees import Node, fail
+from oscjax.equations.trees import Node, bare_names, fail
 from oscjax.equations.vocabulary import INFINITIES, Vocabulary
 
 
@@ -54,6 +54,22 @@ def infinite_place(place: Node, vocabulary: Vocabulary) -> Node | None:
     if not name.is_bare_name or name.value not in INFINITIES or name.value in vocabulary.known:
         return None
     return Node("number", -math.inf if is_negated else math.inf, at=place.at)
+
+
+def may_be_factor(point: Sequence[Node], axes: tuple[str, ...]) -> bool:
+    """Whether in an equation this point is as likely a factor: a sum without the axis, as in N(r - m)."""
+    if len(point) != 1 or len(axes) != 1:
+        return False
+    (place,) = point
+    is_sum = isinstance(place.value, tuple) and place.value[0] in ("+", "-") and len(place.args) > 1
+    return is_sum and axes[0] not in bare_names(place)
+
+
+def require_no_factor(text: str, node: Node, axes: tuple[str, ...]) -> None:
+    """Raises `ValueError` if the point of a node in an equation `may_be_factor`."""
+    if may_be_factor(node.point, axes):
+        advice = f"Write *(...) for a product, or ({axes[0]}=...) for the value at a fixed place."
+        fail(text, node.at, f"The bracket after {_subject(node)} can be read in two ways. {advice}")
 
 
 def _is_named(place: Node) -> bool:

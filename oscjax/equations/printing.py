@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from oscjax.equations.places import may_be_factor
 from oscjax.equations.trees import Node, is_running
 from oscjax.equations.vocabulary import Vocabulary
 
@@ -57,4 +58,5 @@ def _located(node: Node, vocabulary: Vocabulary, shows_point: bool) -> str:
         text = f"diff({inside}, {', '.join(node.along)})"
     if is_running(node.point, vocabulary.axes) and not shows_point:
         return text
-    return f"{text}({', '.join(_text(place, vocabulary, shows_point) for place in node.point)})"
+    label = f"{vocabulary.axes[0]}=" if may_be_factor(node.point, vocabulary.axes) and not shows_point else ""
+    return f"{text}({label}{', '.join(_text(place, vocabulary, shows_point) for place in node.point)})"

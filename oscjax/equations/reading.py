@@ -11,7 +11,7 @@ from typing import NamedTuple, NoReturn
 
 from oscjax.core.formatting import counted
 from oscjax.equations.operators import MAX_ORDER, Operators
-from oscjax.equations.places import coordinates, infinite_place, written_order
+from oscjax.equations.places import coordinates, infinite_place, require_no_factor, written_order
 from oscjax.equations.syntax import MAX_DEPTH, MAX_LENGTH, parse
 from oscjax.equations.trees import Node, Statement, bare_names, fail, is_running, substituted, walk
 from oscjax.equations.unknowns import definition_indices
@@ -206,6 +206,8 @@ class _Reader:
         return node.along + self.axes[:1] * node.primes
 
     def point(self, node: Node) -> tuple[Node, ...]:
+        if not self.vocabulary.conditions:
+            require_no_factor(self.text, node, self.axes)
         places = coordinates(self.text, node, self.axes, self.order)
         return tuple(infinite_place(place, self.vocabulary) or self.plain(place) for place in places)
 

@@ -16,6 +16,7 @@ An operator is a sign such as d/dx or ∇². Where a product without its `*` cou
 """
 
 import math
+import re
 from typing import NoReturn
 
 from oscjax.equations.tokens import BRACKETS, Token, tokens_of
@@ -35,6 +36,7 @@ _TEST = 0
 _SUM = len(_LOOSEST_FIRST) - 1
 _MAX_QUOTED = 40  # Characters of each part of a reading that a message shows.
 _NO_NAMES = Vocabulary()
+_MINUS_ONE_AND_BRACKET = re.compile(r"(?:⁻¹|\^(?:-1|[({]-1[)}])) ?\(")
 
 
 def parse(text: str, vocabulary: Vocabulary = _NO_NAMES) -> list[Statement]:
@@ -307,6 +309,8 @@ class _Parser:
     def function(self, token: Token) -> Node:
         """Besides sin(x), this reads sin^2(x), and sin x where the argument's end is plain."""
         first = self.index - 1
+        if _MINUS_ONE_AND_BRACKET.match(self.text, token.end):
+            self.fail_between(first, f"1/{token.text}(...)", "the inverse function by its name, as in asin(...)")
         exponent = self.exponent_of_function()
         if self.next.kind not in ("name", "number") or self.starts_line(self.index):
             call = self.named(token)

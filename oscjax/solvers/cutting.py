@@ -248,7 +248,7 @@ def _implied_conditions(problem: Problem, form: Form) -> Iterator[tuple[Term, ..
 
 
 def _require_equal_limits_where_periodic(problem: Problem, form: Form) -> None:
-    """Raises `ValueError` if the data of an unknown that is implied to be periodic differ between the two infinities."""
+    """Raises `ValueError` if an unknown is implied to be periodic, but its data differ at the two infinities."""
     for term, *other_end in _implied_conditions(problem, form):
         if not other_end or any(term.orders):
             continue

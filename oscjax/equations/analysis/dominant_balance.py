@@ -1,7 +1,7 @@
 """A PDE's own length along an infinite axis, such as sqrt(D T) for diffusion or c T for a wave, by dominant balance.
 
-Let a solution vary over the distance l along that axis, and along each other over its whole length. Each term then has a
-size. At short l the highest derivatives along the axis dominate; the equation's length is the last l at which they
+Let a solution vary over the distance l along that axis, and along each other over its whole length. Each term then has
+a size. At short l the highest derivatives along the axis dominate; the equation's length is the last l at which they
 yield to lower ones (Newton's polygon). For a system, the dominant terms are those of the largest product in the
 determinant, which is an assignment problem (Pryce, 2001, "A simple structural analysis method for DAEs").
 """
