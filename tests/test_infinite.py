@@ -80,6 +80,15 @@ def test_a_wave_is_followed_at_any_speed(speed):
     assert_honest(wave, wave(speed * x, t), (t > x) * sin(pi * (t - x)) ** 8)
 
 
+def test_a_length_that_only_the_nonlinear_terms_show_is_found():
+    """Each value that enters is carried along its characteristic, at the speed 1e12 u."""
+    conditions = "u(x,0) = 1; u(0,t) = 1 - t^4/2"
+    flow = oscjax.solve("u_t + 1e12*u*u_x = 0", conditions, HALF_LINE | {"t": (0, 1)}, tol=1e-5)
+    entry = np.linspace(0, 1, 21)
+    carried = 1 - entry**4 / 2
+    assert abs(flow(1e12 * carried * (1 - entry), 1.0) - carried).max() <= 3 * flow.error <= 3e-5
+
+
 def test_a_strip_may_have_any_width():
     conditions = "u(0,y) = sin(pi*y/w); u(x,0) = u(x,w) = 0"
     strip = oscjax.solve("u_xx + u_yy = 0", conditions, HALF_LINE | {"y": (0, 1e6)}, {"w": 1e6})
@@ -95,14 +104,16 @@ def test_a_strip_may_have_any_width():
         ("u_t + u_xxxx = 0", sqrt(10)),
         ("u_t + 1e7*v_x = 0; v_t + 1e-3*u_x = 0", 1e4),
         ("u_t = u_xx + (x*u)_x", 1),
-        ("u_t + u*u_x = 0", 0),
+        ("u_t + u*u_x = 0", 300),
+        ("u_t = x*u_x", 0),
     ],
 )
 def test_an_equation_has_the_length_at_which_its_terms_balance(equation, length):
     conditions = "u(x,0) = 0; v(x,0) = 0" if "v" in equation else "u(x,0) = 0"
     problem = oscjax.Problem(equation, conditions, LINE | {"t": (0, 100)})
+    bounds = np.array(list(problem.domain.values()))
     with precision.float64(), np.errstate(all="ignore"):
-        found = natural_length(form_as_stated(problem), np.array(list(problem.domain.values())), axis=0, time_axis=1)
+        found = natural_length(form_as_stated(problem), bounds, axis=0, time_axis=1, state=np.full(2, 3.0))
     assert length / 1.5 <= found <= length
 
 

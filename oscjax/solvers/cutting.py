@@ -11,10 +11,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from jaxtyping import Float
-from numpy.typing import ArrayLike
 
 from oscjax.core import precision
-from oscjax.core.accuracy import error_scales
 from oscjax.core.arrays import Scalar
 from oscjax.core.errors import Attempt, ConvergenceError, attempt
 from oscjax.core.solutions import Solution
@@ -31,10 +29,10 @@ from oscjax.equations.analysis.infinity import (
     settling_distance,
 )
 from oscjax.equations.analysis.pointwise import residuals_of
-from oscjax.equations.analysis.structure import conditions_needed, is_named_time, time_axis
+from oscjax.equations.analysis.structure import conditions_needed, is_linear, is_named_time, time_axis
 from oscjax.equations.derivatives import Stub, d
 from oscjax.equations.problem import Problem
-from oscjax.numerics.sampling import low_discrepancy
+from oscjax.solvers.flatness import INNER_SHARE, departures_of, extreme_values, outer_variations
 from oscjax.solvers.mapped import MappedSolution
 from oscjax.solvers.pde.api import solve_pde
 from oscjax.solvers.restating import solve_in_standard_form
@@ -50,12 +48,8 @@ _MAX_FINE_PASSES = 3
 _MAX_GROWTH = 1e3  # Of a cut, from one accurate pass to the next.
 
 _BEYOND_FEATURES = 2.0  # A cut lies at least this many times as far out as the last condition, switch or pulse.
-_INNER_SHARE = 0.7  # Of the way to a cut. Beyond this the solution must be flat.
 _SAFETY = 4.0  # The error of truncation over the variation there. This covers a decay as slow as 1/x^0.7.
 _TRUNCATION_SHARE = 0.25  # Of the tolerance.
-_SAMPLES = 20_000
-_NEAREST_SAMPLE = 1e-7  # Of the way to a cut. Half of the samples are spread evenly in the logarithm from there.
-_EARLIEST_SAMPLE = 1e-16  # Of the duration. Likewise in time, for what crosses the whole box soon after the start.
 
 
 def solve_any_pde(problem: Problem, *, tol: float, guess: Any, throw: bool) -> Solution:
@@ -81,7 +75,7 @@ def _solve_with_cuts(solver: FiniteSolver, problem: Problem, tol: float) -> tupl
     with precision.float64(host=True), np.errstate(all="ignore"):
         form = form_as_stated(problem)
         least = _least_reaches(problem, form, bounds)
-        natural = _natural_lengths(problem, form, bounds)
+        natural = _natural_lengths(problem, form, bounds, about=np.zeros((1, len(form.orders))))
         settled = np.fmax(least, _data_reaches(problem, form, bounds, _ROUGH_LEVEL) + natural)
         _require_equal_limits_where_periodic(problem, form)
     is_open = np.isinf(bounds).any(axis=1)
@@ -94,25 +88,27 @@ def _solve_with_cuts(solver: FiniteSolver, problem: Problem, tol: float) -> tupl
             error.args = (_with_infinity_named(str(error), bounds, cut),)
             raise
 
-    reaches = np.where(settled > 0, settled, np.fmax(abs(anchors_of(bounds)), 1)) / _INNER_SHARE
+    reaches = np.where(settled > 0, settled, np.fmax(abs(anchors_of(bounds)), 1)) / INNER_SHARE
     for _ in range(_MAX_ROUGH_PASSES):
         solution, failure = solved(reaches, max(tol, _ROUGH_TOL))
-        distances, departures = _departures(solution, bounds)
+        distances, departures = departures_of(solution, bounds)
         visible = np.where(departures > _ROUGH_LEVEL, distances, 0).max(axis=0)
-        is_short = is_open & (visible > _INNER_SHARE * reaches)
+        if solution.converged and not is_linear(form.equation):
+            natural = np.fmax(natural, _natural_lengths(problem, form, bounds, extreme_values(solution, bounds)))
+        is_short = is_open & ((visible > INNER_SHARE * reaches) | (natural > reaches))
         if not is_short.any() or not solution.converged:
             break
-        reaches = np.where(is_short, _ROUGH_GROWTH * reaches, reaches)
+        reaches = np.where(is_short, np.fmax(_ROUGH_GROWTH * reaches, natural / INNER_SHARE), reaches)
 
     # An exponential decay reaches any level at a distance in proportion to its logarithm.
     level = _TRUNCATION_SHARE * tol / _SAFETY
     visible = np.fmax(visible, natural)
-    predicted = visible * max(math.log(level) / math.log(_ROUGH_LEVEL), 1) / _INNER_SHARE
+    predicted = visible * max(math.log(level) / math.log(_ROUGH_LEVEL), 1) / INNER_SHARE
     reaches = np.fmax(np.where(predicted > 0, predicted, reaches), least)
-    variations = _outer_variations(solution, bounds)
+    variations = outer_variations(solution, bounds)
     for _ in range(0 if is_short.any() and solution.converged else _MAX_FINE_PASSES):
         solution, failure = solved(reaches, (1 - _TRUNCATION_SHARE) * tol)
-        variations = _outer_variations(solution, bounds)
+        variations = outer_variations(solution, bounds)
         if variations.max() <= level or not solution.converged:
             break
         reaches = reaches * np.where(variations > level, _growth(variations, level, reaches, visible), 1)
@@ -170,10 +166,16 @@ def _least_reaches(problem: Problem, form: Form, bounds: Bounds) -> Reaches:
     return reaches
 
 
-def _natural_lengths(problem: Problem, form: Form, bounds: Bounds) -> Reaches:
-    time = time_axis(form, problem.axes)
-    is_open = np.isinf(bounds).any(axis=1)
-    return np.array([natural_length(form, bounds, axis, time) if is_open[axis] else 0.0 for axis in range(len(bounds))])
+def _natural_lengths(
+    problem: Problem, form: Form, bounds: Bounds, about: Float[np.ndarray, "states unknowns"]
+) -> Reaches:
+    """The longest for the equations linearised `about` any of some uniform states."""
+    lengths = np.zeros(len(bounds))
+    with precision.float64(host=True), np.errstate(all="ignore"):
+        time = time_axis(form, problem.axes)
+        for axis in np.flatnonzero(np.isinf(bounds).any(axis=1)).tolist():
+            lengths[axis] = max(natural_length(form, bounds, axis, time, state) for state in about)
+    return lengths
 
 
 def _data_reaches(problem: Problem, form: Form, bounds: Bounds, level: float) -> Reaches:
@@ -268,56 +270,3 @@ def _require_equal_limits_where_periodic(problem: Problem, form: Form) -> None:
                     f"{name} has an odd order along {problem.axes[axis]}, and different limits at its two ends. Give "
                     f"its conditions at infinity where its waves enter, as in {name}({place}) = ..."
                 )
-
-
-# ---- How flat a solution is
-
-
-def _sample_points(solution: Any, bounds: Bounds) -> Float[np.ndarray, "samples axes"]:
-    """Half are even in space, and half crowd towards the anchors. Half of each crowd towards the ends of time."""
-    box = np.asarray(solution.bounds)
-    points = box[:, 0] + np.ptp(box, axis=1) * low_discrepancy(_SAMPLES, len(box))
-    for axis, anchor in enumerate(anchors_of(bounds)):
-        low, high = box[axis]
-        if np.isinf(bounds[axis]).any():
-            places = points[::2, axis]
-            cuts = np.where(places >= anchor, high, low) if anchor < high else low
-            points[::2, axis] = _crowded(places, anchor, cuts, _NEAREST_SAMPLE)
-        elif solution.inputs[axis] == solution.time:
-            places = points[: _SAMPLES // 2, axis]
-            middle = (low + high) / 2
-            ends = np.where(places < middle, low, high)
-            points[: _SAMPLES // 2, axis] = _crowded(places, ends, middle, _EARLIEST_SAMPLE)
-    return points
-
-
-def _crowded(places: np.ndarray, near: ArrayLike, far: ArrayLike, nearest: float) -> np.ndarray:
-    """`places` that are even from `near` to `far`, made even in the logarithm from `nearest` of the way."""
-    way = np.subtract(far, near)
-    return near + way * nearest ** (1 - (places - near) / way)
-
-
-def _departures(
-    solution: Solution, bounds: Bounds
-) -> tuple[Float[np.ndarray, "samples axes"], Float[np.ndarray, "samples axes"]]:
-    """At points all over the box, for each axis: the distance from its anchor, and how far the unknowns are from
-    their values at the cut on that side, relative to their magnitudes. Both are zero for a finite axis."""
-    box = np.asarray(solution.bounds)
-    anchors = anchors_of(bounds)
-    is_open = np.isinf(bounds).any(axis=1)
-    points = _sample_points(solution, bounds)
-    cuts = np.where(np.isinf(bounds[:, 1]) & (points >= anchors), box[:, 1], box[:, 0])
-
-    values = solution(*points.T).reshape(len(points), -1)
-    scales = error_scales(abs(values).max(axis=0))
-    departures = np.zeros(points.shape)
-    for axis in np.flatnonzero(is_open):
-        at_cuts = np.where(np.arange(len(box)) == axis, cuts, points)
-        departures[:, axis] = (abs(values - solution(*at_cuts.T).reshape(values.shape)) / scales).max(axis=1)
-    return abs(points - anchors) * is_open, departures
-
-
-def _outer_variations(solution: Solution, bounds: Bounds) -> Float[np.ndarray, " axes"]:
-    """For each axis, the largest of the `_departures` in the outer part of the way to a cut."""
-    distances, departures = _departures(solution, bounds)
-    return np.where(distances > _INNER_SHARE * distances.max(axis=0), departures, 0).max(axis=0)

@@ -23,8 +23,10 @@ _TIE_BREAK = 1.001  # On each distance, so that rounding does not decide between
 _ABSENT = -1e4  # The logarithm of the size of a term that is not there: below that of any float.
 
 
-def natural_length(form: Form, bounds: Bounds, axis: int, time_axis: int | None) -> float:
-    """That of the equations linearised about zero. It is 0 if they have none, as Laplace's in a half plane."""
+def natural_length(
+    form: Form, bounds: Bounds, axis: int, time_axis: int | None, state: Float[np.ndarray, " unknowns"]
+) -> float:
+    """That of the equations linearised about a uniform `state`. 0 if they have none, as Laplace's in a half plane."""
     program = form.equation.program
     regular = form.equation._replace(program=program.replace(code=with_zero_deltas(program.code)))
     equations = residuals_of(regular, form.params)
@@ -34,7 +36,7 @@ def natural_length(form: Form, bounds: Bounds, axis: int, time_axis: int | None)
     for line in lines_to_infinity(bounds, axis):
         coordinates = [own[::_STRIDE] if other == axis else own for other, own in enumerate(line)]
         for rates in (varying, uniform_in_space):
-            orders = _dominant_orders(equations, coordinates, rates, axis)
+            orders = _dominant_orders(equations, coordinates, state, rates, axis)
             lengths += _DISTANCES[orders > orders[-1]].tolist()
     return max(lengths)
 
@@ -42,6 +44,7 @@ def natural_length(form: Form, bounds: Bounds, axis: int, time_axis: int | None)
 def _dominant_orders(
     equations: Sequence[PointwiseResidual],
     coordinates: Sequence[np.ndarray],
+    state: Float[np.ndarray, " unknowns"],
     rates: Float[np.ndarray, " axes"],
     axis: int,
 ) -> Int[np.ndarray, " distances"]:
@@ -50,7 +53,8 @@ def _dominant_orders(
     log_sizes = np.full(shape, _ABSENT)
     orders = np.zeros(shape, int)
     for row, equation in enumerate(equations):
-        coefficients = equation.partials(coordinates, [0.0] * len(equation.terms))
+        values = [0.0 if any(term.orders) else state[term.unknown] for term in equation.terms]
+        coefficients = equation.partials(coordinates, values)
         for term, coefficient in zip(equation.terms, coefficients, strict=True):
             across = np.prod(np.delete(rates ** np.array(term.orders), axis))
             log_size = np.log(abs(coefficient) * across) - term.orders[axis] * np.log(_TIE_BREAK * _DISTANCES)
