@@ -10,7 +10,7 @@ from numpy import exp, inf, pi, sin, sqrt, tanh
 
 import oscjax
 from oscjax.core import precision
-from oscjax.equations.analysis.dominant_balance import natural_length
+from oscjax.equations.analysis.dominant_balance import cross_rates, natural_length
 from oscjax.equations.analysis.forms import form_as_stated
 
 HALF_LINE = {"x": (0, inf)}
@@ -42,6 +42,20 @@ def test_a_decay_is_found_on_any_length_scale(decades):
 def test_odes_match_their_closed_forms_all_the_way(equation, conditions, domain, exact):
     solution = oscjax.solve(equation, conditions, domain)
     assert_honest(solution, solution(DISTANCES), exact(DISTANCES))
+
+
+@pytest.mark.parametrize(
+    ("equation", "conditions", "exact"),
+    [
+        ("y' = -k*y", "y(0) = 1", lambda x: exp(-x)),
+        ("y' = -k*y^2", "y(0) = 1", lambda x: 1 / (1 + x)),
+        ("y'' = k^2*y", "y(0) = 1; y'(inf) = 0", lambda x: exp(-x)),
+        ("y' = k*exp(-k*x)*y", "y(0) = 1", lambda x: exp(1 - exp(-x))),
+    ],
+)
+def test_a_change_too_slow_to_show_at_first_is_waited_for(equation, conditions, exact):
+    solution = oscjax.solve(equation, conditions, HALF_LINE, {"k": 1e-15})
+    assert_honest(solution, solution(1e15 * DISTANCES), exact(DISTANCES))
 
 
 def test_a_boundary_layer_grows_as_a_line_and_is_saved(tmp_path):
@@ -89,6 +103,14 @@ def test_a_length_that_only_the_nonlinear_terms_show_is_found():
     assert abs(flow(1e12 * carried * (1 - entry), 1.0) - carried).max() <= 3 * flow.error <= 3e-5
 
 
+def test_a_fin_is_followed_as_far_as_its_walls_let_the_heat_go():
+    rate = 1e-3
+    conditions = "u(0,y) = cos(k*y); u_y(x,0) = 0; u_y(x,1) + k*tan(k)*u(x,1) = 0"
+    fin = oscjax.solve("u_xx + u_yy = 0", conditions, HALF_LINE | {"y": (0, 1)}, {"k": rate})
+    x, y = np.meshgrid(DISTANCES, np.linspace(0, 1, 11))
+    assert_honest(fin, fin(x / rate, y), exp(-x) * np.cos(rate * y))
+
+
 def test_a_strip_may_have_any_width():
     conditions = "u(0,y) = sin(pi*y/w); u(x,0) = u(x,w) = 0"
     strip = oscjax.solve("u_xx + u_yy = 0", conditions, HALF_LINE | {"y": (0, 1e6)}, {"w": 1e6})
@@ -113,7 +135,8 @@ def test_an_equation_has_the_length_at_which_its_terms_balance(equation, length)
     problem = oscjax.Problem(equation, conditions, LINE | {"t": (0, 100)})
     bounds = np.array(list(problem.domain.values()))
     with precision.float64(), np.errstate(all="ignore"):
-        found = natural_length(form_as_stated(problem), bounds, axis=0, time_axis=1, state=np.full(2, 3.0))
+        form = form_as_stated(problem)
+        found = natural_length(form.equation, {}, bounds, 0, np.full((1, 2), 3.0), cross_rates(form, bounds, 1))
     assert length / 1.5 <= found <= length
 
 

@@ -17,7 +17,7 @@ from oscjax.core.arrays import Scalar
 from oscjax.core.errors import Attempt, ConvergenceError, attempt
 from oscjax.core.solutions import Solution
 from oscjax.equations.analysis.deltas import with_zero_deltas
-from oscjax.equations.analysis.dominant_balance import natural_length
+from oscjax.equations.analysis.dominant_balance import States, cross_rates, extreme_states, natural_length
 from oscjax.equations.analysis.forms import Form, Term, form_as_stated
 from oscjax.equations.analysis.infinity import (
     PROBES,
@@ -32,7 +32,7 @@ from oscjax.equations.analysis.pointwise import residuals_of
 from oscjax.equations.analysis.structure import conditions_needed, is_linear, is_named_time, time_axis
 from oscjax.equations.derivatives import Stub, d
 from oscjax.equations.problem import Problem
-from oscjax.solvers.flatness import INNER_SHARE, departures_of, extreme_values, outer_variations
+from oscjax.solvers.flatness import INNER_SHARE, departures_of, outer_variations, sampled_values
 from oscjax.solvers.mapped import MappedSolution
 from oscjax.solvers.pde.api import solve_pde
 from oscjax.solvers.restating import solve_in_standard_form
@@ -75,7 +75,7 @@ def _solve_with_cuts(solver: FiniteSolver, problem: Problem, tol: float) -> tupl
     with precision.float64(host=True), np.errstate(all="ignore"):
         form = form_as_stated(problem)
         least = _least_reaches(problem, form, bounds)
-        natural = _natural_lengths(problem, form, bounds, about=np.zeros((1, len(form.orders))))
+        natural = _natural_lengths(problem, form, bounds, states=np.zeros((1, len(form.orders))))
         settled = np.fmax(least, _data_reaches(problem, form, bounds, _ROUGH_LEVEL) + natural)
         _require_equal_limits_where_periodic(problem, form)
     is_open = np.isinf(bounds).any(axis=1)
@@ -94,7 +94,8 @@ def _solve_with_cuts(solver: FiniteSolver, problem: Problem, tol: float) -> tupl
         distances, departures = departures_of(solution, bounds)
         visible = np.where(departures > _ROUGH_LEVEL, distances, 0).max(axis=0)
         if solution.converged and not is_linear(form.equation):
-            natural = np.fmax(natural, _natural_lengths(problem, form, bounds, extreme_values(solution, bounds)))
+            states = extreme_states(sampled_values(solution, bounds))
+            natural = np.fmax(natural, _natural_lengths(problem, form, bounds, states))
         is_short = is_open & ((visible > INNER_SHARE * reaches) | (natural > reaches))
         if not is_short.any() or not solution.converged:
             break
@@ -166,15 +167,12 @@ def _least_reaches(problem: Problem, form: Form, bounds: Bounds) -> Reaches:
     return reaches
 
 
-def _natural_lengths(
-    problem: Problem, form: Form, bounds: Bounds, about: Float[np.ndarray, "states unknowns"]
-) -> Reaches:
-    """The longest for the equations linearised `about` any of some uniform states."""
+def _natural_lengths(problem: Problem, form: Form, bounds: Bounds, states: States) -> Reaches:
     lengths = np.zeros(len(bounds))
     with precision.float64(host=True), np.errstate(all="ignore"):
-        time = time_axis(form, problem.axes)
+        rates = cross_rates(form, bounds, time_axis(form, problem.axes))
         for axis in np.flatnonzero(np.isinf(bounds).any(axis=1)).tolist():
-            lengths[axis] = max(natural_length(form, bounds, axis, time, state) for state in about)
+            lengths[axis] = natural_length(form.equation, form.params, bounds, axis, states, rates)
     return lengths
 
 
@@ -184,7 +182,7 @@ def _data_reaches(problem: Problem, form: Form, bounds: Bounds, level: float) ->
     for axis in np.flatnonzero(np.isinf(bounds).any(axis=1)).tolist():
         for relation in (form.equation, form.conditions):
             program = relation.program.replace(code=with_zero_deltas(relation.program.code))
-            distance = settling_distance(program, len(relation.terms), form.params, bounds, axis, level)
+            distance = settling_distance(program, [0.0] * len(relation.terms), form.params, bounds, axis, level)
             reaches[axis] = max(reaches[axis], distance)
         if math.isinf(reaches[axis]):
             raise ValueError(

@@ -67,7 +67,6 @@ def outer_variations(solution: Solution, bounds: Bounds) -> Float[np.ndarray, " 
     return np.where(distances > INNER_SHARE * distances.max(axis=0), departures, 0).max(axis=0)
 
 
-def extreme_values(solution: Solution, bounds: Bounds) -> Float[np.ndarray, "2 unknowns"]:
-    """The least and the greatest value of each unknown."""
-    values = solution(*_sample_points(solution, bounds).T).reshape(_SAMPLES, -1)
-    return np.stack([values.min(axis=0), values.max(axis=0)])
+def sampled_values(solution: Solution, bounds: Bounds) -> Float[np.ndarray, "samples unknowns"]:
+    """The unknowns at the same points."""
+    return solution(*_sample_points(solution, bounds).T).reshape(_SAMPLES, -1)

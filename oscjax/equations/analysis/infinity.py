@@ -76,11 +76,11 @@ def last_feature(program: Program, terms: int, params: Parameters, bounds: Bound
 
 
 def settling_distance(
-    program: Program, terms: int, params: Parameters, bounds: Bounds, axis: int, level: float
+    program: Program, terms: Sequence[float], params: Parameters, bounds: Bounds, axis: int, level: float
 ) -> float:
-    """The distance beyond which a relation's parts without unknowns stay within `level` of their limits, relative to
-    their ranges. It is infinite if they have no limits."""
-    data = trace_pointwise(lambda point, _: program(point, [0.0] * terms, params), len(bounds), 0).sliced()
+    """The distance beyond which a relation's residuals, for fixed values of its `terms`, stay within `level` of their
+    limits, relative to their ranges. It is infinite if they have no limits."""
+    data = trace_pointwise(lambda point, _: program(point, list(terms), params), len(bounds), 0).sliced()
     distances = [0.0]
     for line in lines_to_infinity(bounds, axis):
         for values in (values for values in evaluate(data, *line) if np.ndim(values) and np.isfinite(values).any()):

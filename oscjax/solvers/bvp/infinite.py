@@ -3,6 +3,7 @@
 The conditions at infinity are imposed at the cut (Ascher, Mattheij and Russell, section 11.4.2). Each solution is
 continued by its `tails`, and starts Newton's method for a cut four times as far. The change between the two is the
 error of truncation. The mesh grows geometrically, so an algebraic decay, which needs a very distant cut, is cheap too.
+The last cut lies beyond the equation's own lengths, since far short of them a solution has hardly begun to change.
 """
 
 import dataclasses
@@ -16,11 +17,13 @@ from jaxtyping import Bool, Float, Int
 
 from oscjax.core.errors import ConvergenceError
 from oscjax.core.threads import one_blas_thread
-from oscjax.equations.analysis.forms import Form
-from oscjax.equations.analysis.infinity import anchors_of, cut_at, last_feature
+from oscjax.equations.analysis.dominant_balance import extreme_states, natural_length
+from oscjax.equations.analysis.forms import Form, Relation, Term
+from oscjax.equations.analysis.infinity import anchors_of, cut_at, last_feature, settling_distance
 from oscjax.equations.analysis.system import System
 from oscjax.equations.guess import Guess
 from oscjax.equations.problem import Problem
+from oscjax.numerics.sampling import golden_fractions
 from oscjax.solvers.bvp.condensation import CondensedJacobian
 from oscjax.solvers.bvp.driver import (
     BvpOutcome,
@@ -57,6 +60,8 @@ _GROWTHS = (4.0, 1.5)  # The second is for when Newton's method fails after the 
 _MAX_MOVES = 40  # To 1e24 times the first reach, which leaves the mesh 16 digits for a layer at the other end.
 _IDLE_MOVES = 2  # If so many bring no gain...
 _MAX_IDLE_EXPONENT = 1e3  # ...with this many e-foldings or radians of the slowest mode before the cut, none will.
+_BEYOND_LENGTHS = 64.0  # The changes peak near the longest length, and three more moves show whether they fall.
+_HALF_SETTLED = 0.5  # The length of a source or a coefficient is where it has come half of the way to its limit.
 _MAX_INTERVALS = 1000  # By default. A solution that needs more never stops oscillating.
 _TRUNCATION_SHARE = 0.5  # Of the tolerance.
 _MAX_RATE = 0.9  # Changes that fall more slowly are the noise of the mesh.
@@ -131,11 +136,12 @@ def infinite_outcome(
     """As `best_outcome`, for an infinite domain. The last cut is at least at the distance `least_reach`."""
     max_intervals = limit or min(default_interval_limit(problem.orders), _MAX_INTERVALS)
     first = _first_truncation(problem, tol, guess, max_intervals)
+    least_reach = max(least_reach, _longest_length(first))
     last = first
     changes = [math.inf]
     symptom = None
     while not (_truncation_error(changes) <= _TRUNCATION_SHARE * tol and last.reach >= least_reach):
-        wider = _widened(last, tol, max_intervals) if _has_hope(last, changes) else None
+        wider = _widened(last, tol, max_intervals) if _has_hope(last, changes, least_reach) else None
         if wider is None:
             symptom = f"it still changes by {changes[-1]:.1e}" if len(changes) > 1 else "it can be followed no farther"
             break
@@ -240,10 +246,29 @@ def _reach_for_guess(problem: BoundaryProblem, guess: Guess, reach: float) -> fl
 # ---- Moving the cut
 
 
-def _has_hope(last: _Truncation, changes: list[float]) -> bool:
+def _longest_length(first: _Truncation) -> float:
+    """Among those at which the equation's terms balance, and those over which its sources and coefficients settle."""
+    problem = first.problem
+    program, params = problem.system.program, problem.system.params
+    bounds = np.array([problem.domain])
+    terms = [Term(unknown, (problem.orders[unknown] - row,), (None,)) for row, unknown in problem.system.jet_indices]
+    reads = program.dependencies(1 + len(terms))
+    uses = tuple(tuple(sorted(argument - 1 for argument in own if argument)) for own in reads)
+    states = extreme_states(first(_samples(first.spline).ravel()))
+    balance = natural_length(Relation(tuple(terms), program, uses), params, bounds, 0, states)
+    settling = [
+        settling_distance(program, values.tolist(), params, bounds, 0, _HALF_SETTLED)
+        for values in (np.zeros(len(terms)), golden_fractions(len(terms)))
+    ]
+    return max(filter(math.isfinite, [balance, *settling]))
+
+
+def _has_hope(last: _Truncation, changes: list[float], least_reach: float) -> bool:
     """Changes may stay large while the cut is short of the equation's longest length scale, but not far beyond that."""
     if len(changes) > _MAX_MOVES:
         return False
+    if last.reach < _BEYOND_LENGTHS * least_reach:
+        return True
     if len(changes) <= _IDLE_MOVES + 1 or changes[-1] < _MAX_RATE * changes[-1 - _IDLE_MOVES]:
         return True
     exponents = local_exponents(evaluate(_cut_off(last.problem, last.reach), last.spline))
