@@ -176,3 +176,12 @@ def test_derivatives_pass_through_the_place_of_an_interface(x64):
 def test_refusals_name_their_cause(equation, conditions, domain, message):
     with pytest.raises(ValueError, match=message):
         oscjax.solve(equation, conditions, domain)
+
+
+@pytest.mark.parametrize(
+    ("equation", "message"),
+    [("y'' = f*delta(x - 1)", "the very end"), ("where(x < 0.5, 1, 2)*y'' = f*delta(x - 0.5)", "no one value")],
+)
+def test_a_load_without_one_meaning_is_refused_when_only_its_size_is_traced(equation, message, x64):
+    with pytest.raises(ValueError, match=message):
+        jax.jit(lambda f: oscjax.solve(equation, "y(0) = 0; y'(1) = 0", {"x": (0, 1)}, {"f": f})(0.3))(1.0)

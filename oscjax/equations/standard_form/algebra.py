@@ -173,8 +173,11 @@ class Statement:
         return tuple(with_entry([None] * len(self.axes), axis, place))
 
     def is_traced(self, formula: Formula) -> bool:
-        """Whether some number that a formula could read is known only to a transform."""
-        return any(isinstance(leaf, jax.core.Tracer) for leaf in (*formula.program.tables, *self.params.values()))
+        """Whether some number that a formula reads is known only to a transform."""
+        first = formula.axes + len(formula.arguments)
+        (read,) = formula.program.dependencies(first + len(self.params))
+        params = [self.params[name] for index, name in enumerate(sorted(self.params), start=first) if index in read]
+        return any(isinstance(leaf, jax.core.Tracer) for leaf in (*formula.program.tables, *params))
 
     def sampled(self, formula: Formula) -> PointwiseResidual:
         """A formula in terms, for NumPy to evaluate. Traced numbers get stand-ins."""
