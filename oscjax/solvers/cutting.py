@@ -6,6 +6,7 @@ than the equation's own length, since in a far shorter box a solution is flat on
 """
 
 import math
+import re
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
@@ -136,7 +137,8 @@ def _solve_with_cuts(solver: FiniteSolver, problem: Problem, tol: float) -> tupl
 def _with_infinity_named(message: str, bounds: Bounds, cut: Bounds) -> str:
     """A refusal of the problem on the box `cut`, with its faces named as the user knows them."""
     for end, place in zip(bounds[np.isinf(bounds)], cut[np.isinf(bounds)], strict=True):
-        message = message.replace(f"{place:.12g}", f"{end:g}")
+        as_coordinate = rf"(= |[(,]){re.escape(f'{place:.12g}')}(?!\.?\d)"  # As in x = 5 and u(5,t).
+        message = re.sub(as_coordinate, rf"\g<1>{end:g}", message)
     return message
 
 
