@@ -172,3 +172,27 @@ def test_lab_files(name, frequency, onset):
     ring = fit(series.time.values, series.signal.values)
     assert ring.frequency == pytest.approx([frequency], rel=0.002) and ring.onset == pytest.approx(onset, abs=0.15)
     assert "dry friction" in ring.damping_law[0]
+
+
+def pulled_slowly(wait, drag):
+    """Rest and a pull to 1.5 radians, each for `wait` seconds; a hold for half as long; and 8 swings of a pendulum."""
+
+    def slope(t, y):
+        return y[1], -drag * y[1] * abs(y[1]) - (2 * np.pi) ** 2 * np.sin(y[0])
+
+    swings = solve_ivp(slope, (0, 8), [1.5, 0], "DOP853", np.arange(240) / 30, rtol=1e-8).y[0]
+    pull = 1.5 * np.sin(np.linspace(0, np.pi / 2, 30 * wait)) ** 2
+    y = np.concatenate([np.zeros(30 * wait), pull, np.full(15 * wait, 1.5), swings])
+    return np.arange(len(y)) / 30, y + 0.004 * np.random.default_rng(0).normal(size=len(y))
+
+
+@pytest.mark.parametrize(("wait", "drag"), [(5, 0.2), (6, 0.07)])
+def test_a_slow_pull_is_no_strike(wait, drag):
+    ring = fit(*pulled_slowly(wait, drag))
+    assert ring.t0 == pytest.approx(2.5 * wait, abs=0.1) and ring.amplitude == pytest.approx([1.5], rel=0.05)
+
+
+def test_a_first_swing_that_follows_no_law_does_not_hide_the_rest():
+    ring = fit(*pulled_slowly(6, drag=0.4))
+    assert ring.modes == 1 and 15 <= ring.onset < 16
+    assert ring.backbone()["frequency"][-1] == pytest.approx(1, abs=0.005)

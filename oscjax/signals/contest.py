@@ -31,6 +31,7 @@ _CLOSE_FIT = 0.05
 _DRIVE = FitOptions(trend=0, onset=False)
 _DRIVE_MODES = 2  # The forced motion, and the transient with which it builds up.
 _MIN_DRIVE_SAMPLES = 24
+_FIRST_SWINGS = np.array([1 / 8, 1 / 4, 1 / 2, 1])  # In cycles. See `_gaps`.
 
 
 def best_account(signal: ScaledSignal, options: FitOptions) -> Selection | RingdownFit:
@@ -102,9 +103,9 @@ def _is_shorter(ringdown: RingdownFit, rival: Candidate) -> bool:
     if len(residuals) > len(signal.y):  # The ringdown was sought in a thinned record.
         residuals = residuals[rival.projection.signal.times.x.searchsorted(signal.times.x)]
     floor = min(noise_floor(ringdown.residuals, signal), noise_floor(residuals, signal))
-    edges = np.array([0, *ringdown.model.stretches.ravel(), len(signal.y)])
-    gaps = [np.arange(start, stop) for start, stop in edges.reshape(-1, 2) if stop > start]
-    of_cuts = parameter_penalty(signal.count) * (len(np.unique(edges)) - 2)
+    off_baseline = signal.weights * ringdown.off_baseline
+    gaps = _gaps(ringdown, off_baseline, floor)
+    of_cuts = parameter_penalty(signal.count) * (len(ringdown.model.stretches) + len(gaps) - 1)
 
     in_pieces = sum(noise_length(residuals[rows], floor) for rows in [ringdown.samples.rows, *gaps]) + of_cuts
     of_rival = min(noise_length(residuals, floor), in_pieces) + sum_of_modes_length(rival)
@@ -112,7 +113,6 @@ def _is_shorter(ringdown: RingdownFit, rival: Candidate) -> bool:
     is_imitation = rival.overlaps + (rival.correlation > 0) > _MAX_OVERLAPS
     if is_imitation and misfit < _CLOSE_FIT**2 * ringdown.energies.sum() / len(ringdown.residuals):
         of_rival = np.inf
-    off_baseline = signal.weights * ringdown.off_baseline
     of_noise = noise_length(off_baseline, floor) + trend_penalty(signal.count, ringdown.model.degree)
 
     # A harmonic pays as much as a mode, so that the partials of a string stay modes. A plain fit wins a tie.
@@ -121,11 +121,40 @@ def _is_shorter(ringdown: RingdownFit, rival: Candidate) -> bool:
     surcharge = harmonics * frequency_penalty(signal.times) + parameter_penalty(signal.count) * (len(gaps) + is_plain)
     of_ringing = noise_length(ringdown.residuals, floor) + parameter_length(ringdown) + of_cuts + surcharge
     allowance = min(of_rival, of_noise) - of_ringing
-    of_gaps = [float(noise_length(off_baseline[rows] - off_baseline[rows].mean(), floor)) for rows in gaps]
+    of_gaps = [_length_about_level(off_baseline[rows], floor) for rows in gaps]
     for index, rows in enumerate(gaps):
         if sum(map(len, gaps)) / 2 < allowance < sum(of_gaps) and len(rows) >= _MIN_DRIVE_SAMPLES:
             of_gaps[index] = min(of_gaps[index], _length_as_drive(signal, rows, off_baseline[rows], floor))
     return bool(sum(of_gaps) < allowance)
+
+
+def _gaps(ringdown: RingdownFit, values: Float[np.ndarray, " samples"], floor: float) -> list[np.ndarray]:
+    """The rows outside the free ringing, in pieces that each have a level and a noise of their own.
+
+    The first swing after a release may follow the laws too poorly to count as ringing. Left at the end of a slow pull,
+    it would make all of that pass for broadband noise. So up to a cycle before each stretch may be a piece apart.
+    """
+    signal = ringdown.signal
+    x = signal.times.x
+    period = 1 / ringdown.model.values.frequency[0, 0]
+    of_piece = 2 * parameter_penalty(signal.count)  # For its cut and its level.
+
+    def length(pieces: list[np.ndarray]) -> float:
+        return sum(_length_about_level(values[rows], floor) + of_piece for rows in pieces)
+
+    gaps = []
+    for start, stop in np.reshape([0, *ringdown.model.stretches.ravel(), len(x)], (-1, 2)):
+        if stop <= start:
+            continue
+        rows = np.arange(start, stop)
+        cuts = x.searchsorted(x[stop] - period * _FIRST_SWINGS) if stop < len(x) else []
+        in_two = [np.split(rows, [cut - start]) for cut in cuts if start < cut < stop]
+        gaps += min([[rows], *in_two], key=length)
+    return gaps
+
+
+def _length_about_level(values: Float[np.ndarray, " rows"], floor: float) -> float:
+    return float(noise_length(values - values.mean(), floor))
 
 
 def _length_as_drive(signal: ScaledSignal, rows: np.ndarray, values: Float[np.ndarray, " rows"], floor: float) -> float:

@@ -35,7 +35,7 @@ _RELATIVE_ERROR = 0.015
 _ERROR_OF_HIGHEST = 0.005
 _MIN_POINTS = _HOPS + 1  # In a stretch. The edge of any abrupt change is as long as the window.
 _MIN_POINTS_FOR_ROUGHNESS = 40  # Among fewer, the median would be that of a strike or a pull.
-_MIN_PEAK_SHARE = 0.05  # Of the highest stretch's amplitude.
+MIN_PEAK_SHARE = 0.05  # Of the highest stretch's amplitude.
 
 
 class Envelope(NamedTuple):
@@ -157,7 +157,7 @@ def _stretches(envelope: Envelope) -> list[Envelope]:
 
     found = [stretch for stretch in reversed(found) if len(stretch.x) >= _MIN_POINTS]
     highest = max((stretch.amplitude.max() for stretch in found), default=0)
-    found = [stretch for stretch in found if stretch.amplitude.max() > _MIN_PEAK_SHARE * highest]
+    found = [stretch for stretch in found if stretch.amplitude.max() > MIN_PEAK_SHARE * highest]
     falling = [stretch for stretch in found if stretch.fall_energy]
     return falling or sorted(found, key=lambda stretch: stretch.amplitude @ stretch.amplitude)[-1:]
 

@@ -11,7 +11,7 @@ from oscjax.signals.ringdowns.envelope import free_decays
 from oscjax.signals.ringdowns.fitting import RingdownFit, refined
 from oscjax.signals.ringdowns.modes import Line, is_distinct, is_taken, strongest_line, with_line, without_mode
 from oscjax.signals.ringdowns.start import first_model
-from oscjax.signals.ringdowns.stretches import with_better_stretches, with_merged_stretches
+from oscjax.signals.ringdowns.stretches import with_better_stretches, with_merged_stretches, without_faint_stretches
 from oscjax.signals.ringdowns.terms import term_costs, with_better_terms
 from oscjax.signals.scaling import ScaledSignal, thinned
 
@@ -50,6 +50,8 @@ def best_ringdown(signal: ScaledSignal, options: FitOptions, floor: float) -> Ri
         if not np.isfinite(fit.residuals).all():
             return None
         before = fit
+        if fewer := without_faint_stretches(fit, options):
+            fit = refined(searched, fewer)
         if merged := with_merged_stretches(fit):
             fit = refined(searched, merged)
         moved = with_better_stretches(fit, options, _SLACKS[round_] if round_ < len(_SLACKS) else 0.0)

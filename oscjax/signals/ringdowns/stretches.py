@@ -4,15 +4,17 @@ The fitted curve is carried on beyond its stretch for as long as it follows the 
 """
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from oscjax.core.arrays import TINY
 from oscjax.numerics.residual_statistics import lag_one_correlation, robust_deviation
 from oscjax.signals.onsets import running_scatter
 from oscjax.signals.options import FitOptions
 from oscjax.signals.penalties import onset_penalty
+from oscjax.signals.ringdowns.envelope import MIN_PEAK_SHARE
 from oscjax.signals.ringdowns.fields import Oscillators
 from oscjax.signals.ringdowns.fitting import RingdownFit, RingdownModel, mode_curves, motion
+from oscjax.signals.ringdowns.start import whole_model
 
 _LEAVING_COST = 3.0  # Of a sample, in variances: it is left out if the curve misses it by more, on average.
 _OUTLIER_ALLOWANCE = 9.0  # In variances. One sample counts for at most so much more than its neighbours.
@@ -48,14 +50,28 @@ def with_merged_stretches(fit: RingdownFit) -> RingdownModel | None:
     is_kept = np.append(True, jumps > _MIN_STRIKE * values.amplitude[0, 1:])
     if is_kept.all():
         return None
-
-    def kept(each: Oscillators) -> Oscillators:
-        return each.replace(
-            level=each.level[is_kept], amplitude=each.amplitude[:, is_kept], phase=each.phase[:, is_kept]
-        )
-
     stretches = np.column_stack([model.stretches[is_kept, 0], model.stretches[np.roll(is_kept, -1), 1]])
-    return RingdownModel(stretches, kept(values), kept(model.is_free))
+    return RingdownModel(stretches, _in_stretches(values, is_kept), _in_stretches(model.is_free, is_kept))
+
+
+def without_faint_stretches(fit: RingdownFit, options: FitOptions) -> RingdownModel | None:
+    """The model without the stretches in which no mode rings, or None if it has none.
+
+    The slope of a slow pull leaks into the envelope, where it looks like a weak strike. Only the fit tells them apart.
+    """
+    model = fit.model
+    sizes = model.values.amplitude.max(axis=0)
+    is_kept = sizes > MIN_PEAK_SHARE * sizes.max()
+    if is_kept.all():
+        return None
+    values = _in_stretches(model.values, is_kept)
+    flat = whole_model(fit.signal, model.stretches[is_kept], values, options)  # The trend had followed the pull.
+    is_free = _in_stretches(model.is_free, is_kept).replace(baseline=flat.is_free.baseline, level=flat.is_free.level)
+    return flat._replace(is_free=is_free)
+
+
+def _in_stretches(each: Oscillators, is_kept: Bool[np.ndarray, " stretches"]) -> Oscillators:
+    return each.replace(level=each.level[is_kept], amplitude=each.amplitude[:, is_kept], phase=each.phase[:, is_kept])
 
 
 def _restarted(model: RingdownModel, delays: Float[np.ndarray, " stretches"]) -> RingdownModel:
