@@ -251,6 +251,7 @@ def test_enso_matches_the_certified_values(shared):
     np.testing.assert_allclose(ring.period, [12, 44.311088700, 26.887614440], rtol=1e-7)
     np.testing.assert_allclose(ring.stderr.period, [0, 0.94408025976, 0.41612939130], rtol=1e-5)
     np.testing.assert_allclose([ring.offset, ring.chi_squared], [10.510749193, 788.53978668], rtol=1e-9)
+    assert "44.31 ± 0.94" in ring.summary()
     phasors = ring.amplitude * np.exp(1j * (ring.omega * ring.t0 - ring.phase))
     np.testing.assert_allclose(phasors.real, [3.0762128085, -1.6231428586, 0.21232288488], rtol=1e-6)
     np.testing.assert_allclose(phasors.imag, [0.53280138227, 0.52554493756, 1.4966870418], rtol=1e-6)

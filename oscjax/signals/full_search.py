@@ -58,10 +58,11 @@ def fit_signal(raw: RawSignal, options: FitOptions) -> Estimates:
                 best = revised
                 final = _finished(best, search.spectra, options)
         onset = best.model.onset
+        is_wander = False if options.white_noise else follows_baseline(final.optimum)  # Wander is coloured noise.
         diagnostics = Diagnostics(
             aliases=np.array([search.alias(best, index) for index in range(len(best.model.modes))]),
             drifts=final.drifts,
-            energies=np.where(follows_baseline(final.optimum), 0, final.optimum.energies),
+            energies=np.where(is_wander, 0, final.optimum.energies),
             parameter_count=final.optimum.model.parameter_count,
             structured=final.is_structured,
             outliers=_count_outliers(signal, final.optimum),
