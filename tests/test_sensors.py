@@ -237,3 +237,15 @@ def test_two_measured_masses_share_two_modes(shared):
     ring = oscjax.fit(rows[:, 1], rows[:, 2:4].T, shared=True, modes=2)
     assert ring.frequency == pytest.approx([0.33456, 1.71369], rel=2e-4)
     assert ring.decay[0] == pytest.approx(0.00583, rel=0.1)
+
+    decided = oscjax.fit(rows[:, 1], rows[:, 2:4].T, shared=True)
+    low, high = decided.band(rows[:, 1])
+    assert decided.frequency[:2] == pytest.approx(ring.frequency, rel=2e-4)
+    assert (high - low).max() < 10 * decided.noise.max() and "overlap" not in decided.summary()
+
+
+def test_a_misfit_at_the_end_leaves_the_band_narrow():
+    bend = np.outer([0.4, 0.9, -0.7], (T - 4.9) * np.exp(15 * (T - 5)))
+    ring = oscjax.fit(T, noisy(ringing(T).real + 3 * bend, 0.01), shared=True)
+    low, high = ring.band(T)
+    assert ring.frequency[:2] == pytest.approx([3, 7.5], abs=0.003) and (high - low).max() < 0.1

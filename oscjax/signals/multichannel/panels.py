@@ -16,6 +16,7 @@ FIT_COLOUR = "C3"
 _MAX_POINTS = 3000  # In one panel. More would only take longer to draw.
 _CROWDED_SAMPLES = 600  # From here on, dots are small.
 _MAX_MODES_SHOWN = 6
+_SHAPE_RANGE = 1.2  # The shapes lie within ±1. The error bars of one that is undetermined would hide the others.
 
 
 def draw_dots(panel: "Axes", x: np.ndarray, y: np.ndarray, colour: str = "0.4", label: str | None = None) -> None:
@@ -45,6 +46,6 @@ def draw_shapes(
     panel.axhline(0, color="0.7", linewidth=0.8)
     if len(places) <= MAX_SENSORS_SHOWN:
         panel.set_xticks(places, [plain(name) for name in result.sensors])
-    panel.set(xlabel="sensor", ylabel="relative amplitude", title="Mode shapes")
+    panel.set(xlabel="sensor", ylabel="relative amplitude", title="Mode shapes", ylim=(-_SHAPE_RANGE, _SHAPE_RANGE))
     if len(frequencies):
         panel.legend(frameon=False, title="frequency", fontsize="small", loc="center left", bbox_to_anchor=(1, 0.5))

@@ -218,10 +218,12 @@ class SharedOscillation(ChannelFit):
             value = with_error(getattr(self, name)[mode], getattr(self.stderr, name)[mode])
             return f"{name.replace('_', ' ')} {value}{unit}"
 
-        per_time = f" /{self.unit}" if self.unit else ""
-        parts = [shown("frequency", " Hz" if self.unit == "s" else per_time)]
+        per_time = f" per {self.unit}" if self.unit else ""
+        oscillates = self.frequency[mode] or self.stderr.frequency[mode]
+        parts = [shown("frequency", " Hz" if self.unit == "s" else per_time) if oscillates else "an exponential"]
         if self.decay[mode] or self.stderr.decay[mode]:
-            parts += [shown("decay", per_time), shown("damping_ratio"), shown("quality")]
+            parts.append(shown("decay", per_time) + (" (growing)" if self.decay[mode] < 0 else ""))
+            parts += [shown("damping_ratio"), shown("quality")] if oscillates else []
         else:
             parts.append("steady")
         if self.nonlinear[mode]:
@@ -265,10 +267,17 @@ class SharedOscillation(ChannelFit):
                 yield f"Mode {mode + 1} is ambiguous: an alias at frequency {self.alias[mode]:.7g} fits equally well."
             if self.frequency[mode] and np.isclose(self.frequency[mode], self.searched, rtol=1e-12, atol=0).any():
                 yield f"Mode {mode + 1} lies at the edge of the frequency range; the best fit is probably outside it."
-        widths = abs(self.decay) / (2 * np.pi) + 1 / (np.ptp(self.data[0]) if self.data else np.inf)
-        neighbours = (abs(self.frequency - self.frequency[:, None]) < widths + widths[:, None]).sum(axis=1)
-        if (neighbours >= _MIN_CLUSTER).any():
+        if self._has_cluster():
             yield "Three or more modes overlap. They may be one line of unsteady frequency or decay: try modes=1."
         yield from diagnostics.remarks_on_weak_modes(self, "Mode")
         if not self.converged:
             yield "The fit did not converge."
+
+    def _has_cluster(self) -> bool:
+        """Whether several modes that swing lie within their widths of one."""
+        swings = self.frequency != 0
+        frequency = self.frequency[swings]
+        resolution = 1 / np.ptp(self.data[0]) if self.data else 0.0
+        widths = abs(self.decay[swings]) / (2 * np.pi) + resolution
+        neighbours = (abs(frequency - frequency[:, None]) < widths + widths[:, None]).sum(axis=1)
+        return bool((neighbours >= _MIN_CLUSTER).any())

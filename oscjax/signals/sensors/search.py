@@ -69,6 +69,7 @@ def select_model(recording: Recording, *, seeks_ringdown: bool) -> Selected | Ri
     for start in moves.from_pencil(best):
         if start and is_better(start, best, moves):
             best = stepwise(start, moves)
+    best = _with_growths_as_exponentials(best)
     if options.modes is None and best.noise.serial.gain:
         best = _with_evident_modes(best, moves)
     if moves.lacking(best.model):
@@ -89,6 +90,21 @@ def _first_fit(recording: Recording) -> Fit:
     if options.onset:
         model = with_first_onset(model)
     return fitted(project(model, even_weighting(recording.channels)))
+
+
+def _with_growths_as_exponentials(best: Fit) -> Fit:
+    """With a plain exponential for each growing mode whose frequency has sunk to the bottom of the default band.
+
+    Such a mode follows a misfit of the last few samples. Its frequency and its amplitude are then undetermined.
+    """
+    recording = best.model.recording
+    if recording.is_complex or recording.options.frequency_range:
+        return best
+    for index, mode in enumerate(best.model.form.modes):
+        if mode.has_free_frequency and mode.decay < 0 and mode.frequency <= recording.band[0]:
+            form = best.model.form.replacing_mode(index, mode._replace(frequency=0.0, cosine_only=True))
+            best = refitted(best.model.with_form(form), best) or best
+    return best
 
 
 def _with_evident_modes(best: Fit, moves: "_Moves") -> Fit:
