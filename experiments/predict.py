@@ -38,6 +38,7 @@ def run(settings: Settings) -> Predictions:
     model = _load_model(settings.model)
     table = settings.table()
     inputs = table.inputs(model.inputs, settings.columns)
+    _require_no_other_drive(model, table, inputs)
     origins = np.full(len(inputs), np.nan) if model.origins is None else model.origins
     points = np.array([_since_origin(column, origin) for column, origin in zip(inputs, origins, strict=True)])
     is_complete = np.isfinite(points).all(axis=0)
@@ -64,6 +65,16 @@ def _load_model(path: Path) -> "oscjax.Result":
     if np.ndim(model.bounds) > 2:
         raise ValueError(f"{path} holds a batch of results from vmap. Save one of them on its own.")
     return model
+
+
+def _require_no_other_drive(model: "oscjax.Result", table: oscjax.Table, inputs: tuple[oscjax.Column, ...]) -> None:
+    """A driven equation's solution is that for the input of its fit, whatever further columns the table has."""
+    drives = ", ".join(getattr(model, "input_names", ()))
+    if drives and table.others(*inputs):
+        raise ValueError(
+            f"This result is the solution for the {drives} of its fit, so predict takes a table of times alone. "
+            f"For another {drives}, use identify --validate, or result.simulate in Python."
+        )
 
 
 def _since_origin(column: oscjax.Column, origin: float) -> np.ndarray:

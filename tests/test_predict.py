@@ -127,3 +127,10 @@ def test_from_a_table_to_predictions_through_the_launcher(launch, tmp_path):
     done = launch("predict", f"--model={learnt.workdir / 'result.oscjax'}", "--data=points.csv", "--extrapolate")
     written = pd.read_csv(done.workdir / "predictions.csv")
     assert list(written) == ["x", "'=cost $"] and written.iloc[0, 1] == pytest.approx(np.exp(0.123), abs=1e-7)
+
+
+def test_another_input_to_a_driven_equation_is_not_ignored(predicted):
+    model = oscjax.load(Path(__file__).parent / "saved/version_3/Identified_driven.oscjax")
+    np.testing.assert_allclose(outputs(predicted(model, "t\n1\n2\n")), model(np.array([1.0, 2.0])))
+    with pytest.raises(ValueError, match="u of its fit.*--validate"):
+        predicted(model, "t,force\n1,0.5\n2,0.7\n")
