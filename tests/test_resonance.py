@@ -220,6 +220,7 @@ SHALLOW = noisy(1 - 0.08 * line(), 0.0005)
         ("f,X (V),Y (V)", (F, H.real, H.imag), {}, "complex"),
         ("f,amp,phase", (F, abs(H), np.angle(H)), {}, "complex"),
         ("f,amp,phase", (F, abs(SHALLOW), np.angle(SHALLOW, deg=True)), {}, "complex"),
+        ("f,Amplitude (deg),Phase (deg)", (F, abs(H), np.angle(H, deg=True)), {}, "complex"),
         ("f,X (V),Y (V),R (V),Theta (deg)", (F, H.real, H.imag, abs(H), np.angle(H, deg=True)), {}, "complex"),
         ("f,dBS11,angS11,dBS21,angS21", (F, *POLAR[::-1], *POLAR), {"signal": ("dBS21",)}, "complex"),
         ("f,amp,phase", (F, abs(H), np.angle(H)), {"phase": ("none",)}, "linear"),

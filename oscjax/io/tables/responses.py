@@ -126,12 +126,16 @@ def _is_phase(column: Column) -> bool:
     return _is_named(column, "phase") and not _is_named(column, "in")
 
 
+def _role(column: Column) -> str:
+    """By its own name. The amplitude of a swing is a magnitude, although its unit is that of a phase."""
+    role = next((role for role, words in _ROLE_WORDS.items() if _is_named(column, words)), "")
+    is_swing = role == "phase" and _is_named(column, "amplitude") and not _is_phase(column)
+    return "magnitude" if is_swing else role
+
+
 def _roles(columns: Sequence[Column]) -> dict[Column, str]:
     """A key of `_ROLE_WORDS` for each, or "" for a response of no stated kind."""
-    roles = {
-        column: next((role for role, words in _ROLE_WORDS.items() if _is_named(column, words)), "")
-        for column in columns
-    }
+    roles = {column: _role(column) for column in columns}
     for pair in _QUADRATURE_PAIRS:
         reals, imaginaries = ([column for column in columns if _is_named(column, word)] for word in pair)
         are_axes = any(_is_named(column, "z") for column in columns)

@@ -63,6 +63,8 @@ def chosen_trials(trials: Trials, label: Key) -> dict[str, Trial]:
     if label is None or label == ALL:
         return trials.by_label
     wanted = _label_text(str(label))
+    if wanted not in trials.by_label and len(trials.by_label) == 1:
+        raise ValueError(f"There is no trial {wanted!r}: the table holds only one. Leave out --trial.")
     if wanted not in trials.by_label:
         raise ValueError(f"There is no trial {wanted!r} for --trial. The choices are {short_list([*trials.by_label])}.")
     return {wanted: trials.by_label[wanted]}
