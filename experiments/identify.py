@@ -94,7 +94,7 @@ def run(settings: Settings) -> Outcome:
     columns = chosen_columns(table, settings, unknowns, keys)
     fitted = recordings_of(table, settings, columns)
     # The second table is read first, so that a mistake in it costs no fit.
-    held_out = settings.validate and held_out_recordings(settings, unknowns, keys)
+    held_out = settings.validate and held_out_recordings(settings, unknowns, keys, columns.time.origin)
 
     found, failure = oscjax.attempt(
         oscjax.identify,
@@ -149,7 +149,10 @@ def named_inputs(flag: dict[str, str] | str | None, problem: "oscjax.Problem") -
         return {"u": flag}
     for name in names:
         if name not in in_equation:
-            raise ValueError(f'Say which name in the equation the column {name!r} is, as in --input="u={name}".')
+            raise ValueError(
+                f'Say which name in the equation the column {name!r} is, as in --input="NAME={name}". '
+                f"The equation has {', '.join(in_equation)}."
+            )
     return {name: name for name in names}
 
 
@@ -186,13 +189,18 @@ def recordings_of(table: oscjax.Table, settings: Settings, columns: Columns) -> 
     return Recordings(list(trials), times, split(columns.signals), split(columns.error_bars), split(columns.inputs))
 
 
-def held_out_recordings(settings: Settings, unknowns: tuple[str, ...], inputs: Mapping[str, str]) -> Recordings:
-    """All recordings in the table of --validate."""
+def held_out_recordings(
+    settings: Settings, unknowns: tuple[str, ...], inputs: Mapping[str, str], origin: float | None
+) -> Recordings:
+    """All recordings in the table of --validate. Clock times count from the fit's `origin`, as its equation does."""
     assert settings.validate is not None
     own = dataclasses.replace(settings, data=settings.validate, lines=None, trial=None)
     table = own.table()
     try:
-        return recordings_of(table, own, chosen_columns(table, own, unknowns, inputs))
+        columns = chosen_columns(table, own, unknowns, inputs)
+        if origin is not None and columns.time.clock:
+            columns = columns._replace(time=dataclasses.replace(columns.time, values=columns.time.since(origin)))
+        return recordings_of(table, own, columns)
     except ValueError as error:
         raise ValueError(f"In the table of --validate: {error}") from error
 

@@ -12,6 +12,7 @@ from scipy.optimize import curve_fit
 from scipy.signal import lsim
 
 import oscjax
+from experiments import identify as command
 from oscjax import ConvergenceError, d, identify
 from oscjax.inverse.holds import HOLDS
 
@@ -198,6 +199,24 @@ def test_the_command_takes_a_column_named_like_a_free_name_as_an_input(launch, t
     assert run.status == 0, run.err
     assert run.metrics["params"] == pytest.approx(TRUTH, rel=0.01)
     assert run.metrics["validation_rms"]["y"] == pytest.approx(0.01, rel=0.15)
+
+
+def test_dates_in_another_record_count_from_those_of_the_fit(tmp_path):
+    t = np.arange(200.0)
+    dates = np.datetime64("2024-01-01T00:00:00") + t.astype("m8[s]")
+    y = np.sin(0.2 * t) + np.exp(-0.1 * t)
+    for name, rows in (("train", slice(110)), ("test", slice(110, None))):
+        cells = np.column_stack([dates.astype(str), noisy(y)])[rows]
+        np.savetxt(tmp_path / f"{name}.csv", cells, "%s", ",", header="time,y", comments="")
+    equation = "y' + c*y = a*cos(0.2*t) + b*sin(0.2*t)"
+    outcome = command.run(
+        command.Settings(data=tmp_path / "train.csv", equation=equation, validate=tmp_path / "test.csv")
+    )
+    found = outcome.found
+    for checked in (outcome.validation, found.validate(dates[110:], y[110:])):
+        np.testing.assert_allclose(checked.fitted[:, 0], y[110:], atol=0.02)
+    np.testing.assert_allclose(found(dates[:110]), y[:110], atol=0.02)
+    np.testing.assert_array_equal(found.band(dates[:110]), found.band(t[:110]))
 
 
 def test_the_silverbox(shared):

@@ -108,8 +108,13 @@ class MeasuredData(NamedTuple):
         return self._replace(recordings=recordings, counts=counts)
 
 
-def measured_data(t: Any, data: Any, sigma: Any, relative: bool, unknowns: Sequence[str]) -> MeasuredData:
-    """From `identify`'s arguments. If the equation has just one of `unknowns`, its values need no name."""
+def measured_data(
+    t: Any, data: Any, sigma: Any, relative: bool, unknowns: Sequence[str], origin: float | None = None
+) -> MeasuredData:
+    """From `identify`'s arguments. If the equation has just one of `unknowns`, its values need no name.
+
+    Dates count from the Unix second `origin`, or else from the earliest.
+    """
     tables = _tables_by_recording(data, unknowns)
     times = times_by_recording(t, len(tables))
     value_count = sum(np.size(column) for table in tables for column in table.values())
@@ -117,7 +122,7 @@ def measured_data(t: Any, data: Any, sigma: Any, relative: bool, unknowns: Seque
         raise ValueError(f"The limits are {MAX_RECORDINGS} recordings and {MAX_VALUES:,} values.")
 
     channels = tuple(dict.fromkeys(name for table in tables for name in table))
-    origin = float(np.fmin.reduce([seconds(part)[1] for part in times]))
+    origin = float(np.fmin.reduce([seconds(part, origin)[1] for part in times]))
     as_given = []
     for index, table in enumerate(tables):
         error_bars = _error_bars(sigma, index, len(tables), channels)

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from oscjax.core import precision
 from oscjax.core.arrays import AnyArray, Flag, Scalar, namespace
+from oscjax.core.checks import whole_number
 from oscjax.core.formatting import counted, with_error
 from oscjax.core.measurements import real_array, seconds
 from oscjax.core.records import static
@@ -126,6 +127,8 @@ class Identified(Result):
         """`(low, high)`, which hold the true solution at each time of a `recording` with the probability `level`."""
         if self.variances is None:
             raise ValueError("Only a fit by this version of oscjax has a band; a validation or an older file has none.")
+        recording = whole_number("recording", recording, 0, len(self.solutions) - 1)
+        t = self._in_seconds(t)
         values = self.solutions[recording](t)
         variances = self.variances[recording](t)
         errors = namespace(variances).sqrt(abs(variances))
@@ -165,7 +168,7 @@ class Identified(Result):
         """
         self._require_inputs(inputs)
         with precision.float64(host=True), np.errstate(all="ignore"):
-            given = measured_data(t, data, None, self.relative, self.solution.names)
+            given = measured_data(t, data, None, self.relative, self.solution.names, self._origin)
             measured, signals = driven_data(t, given, inputs, hold or self._hold)
             fields = validated(self._fitted_equation, measured, signals)
         notes = (_VALIDATED, *data_notes(self.inputs[0], given, measured, signals))
@@ -183,7 +186,7 @@ class Identified(Result):
                 "A forecast solves the equation on the host, so it cannot run under jit, vmap or grad. "
                 "Call result.extended_to(t) outside the transform, and use the solution that it returns inside."
             )
-        times = real_array(t, "t")
+        times = real_array(self._in_seconds(t), "t")
         if np.isinf(times).any():
             raise ValueError("The times of a forecast must be finite.")
         known = times[~np.isnan(times)]
@@ -199,10 +202,14 @@ class Identified(Result):
 
         Under a trace nothing can be solved, so times outside the record give NaN. Call `extended_to` beforehand.
         """
+        (t,) = map(self._in_seconds, in_order(self.inputs, args, named))
         if not extrapolate or precision.tracing():
-            return super().__call__(*args, **named)
-        (t,) = in_order(self.inputs, args, named)
+            return super().__call__(t)
         return self.extended_to(t)(t)
+
+    def _in_seconds(self, t: Any) -> Any:
+        """Dates as the fit counted them, if it was given any."""
+        return t if self.origins is None or precision.tracing() else seconds(t, self._origin)[0]
 
     @property
     def _layout(self) -> ConstantLayout:

@@ -41,7 +41,8 @@ def require_separable(model: OdeModel, t: Times, scales: NaturalScales) -> None:
     if tied.any():
         raise ValueError(
             f"No data can separate {model.listed(tied)}: they can change together and leave the equation as it is. "
-            "Give one of them a value in params, or write the equation with fewer constants."
+            "Give one of them a value in params, or write the equation with fewer constants. "
+            "If one was measured, give it as an input."
         )
 
 
