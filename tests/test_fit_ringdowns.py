@@ -196,3 +196,16 @@ def test_a_first_swing_that_follows_no_law_does_not_hide_the_rest():
     ring = fit(*pulled_slowly(6, drag=0.4))
     assert ring.modes == 1 and 15 <= ring.onset < 16
     assert ring.backbone()["frequency"][-1] == pytest.approx(1, abs=0.005)
+
+
+def test_a_drive_that_stops_without_a_sign_leaves_one_mode():
+    ring = fit(T, np.exp(-0.08 * np.maximum(T - 6, 0)) * np.cos(2 * np.pi * T) + 7 * NOISE)
+    assert ring.decay == pytest.approx([0.08], abs=0.005)
+
+
+def test_a_backbone_that_is_hardly_evident_is_no_doublet():
+    t = np.arange(270) / 9
+    size = np.exp(-0.04 * t)
+    noise = 0.02 * np.random.default_rng(11).normal(size=len(t))
+    ring = fit(t, size * np.cos(2 * np.pi * (t + 0.025 * size**2)) + noise)
+    assert ring.frequency == pytest.approx([1], abs=0.003)

@@ -31,7 +31,7 @@ _CLOSE_FIT = 0.05
 _DRIVE = FitOptions(trend=0, onset=False)
 _DRIVE_MODES = 2  # The forced motion, and the transient with which it builds up.
 _MIN_DRIVE_SAMPLES = 24
-_FIRST_SWINGS = np.array([1 / 8, 1 / 4, 1 / 2, 1])  # In cycles. See `_gaps`.
+_FIRST_SWINGS = np.array([1 / 8, 1 / 4, 1 / 2, 1])  # In cycles. See `_with_first_swing_apart`.
 
 
 def best_account(signal: ScaledSignal, options: FitOptions) -> Selection | RingdownFit:
@@ -43,14 +43,16 @@ def best_account(signal: ScaledSignal, options: FitOptions) -> Selection | Ringd
             full = select_model(signal, options, stops_at_overlap=options.may_vary)
     except Overlap as stopped:
         ringdown = _sought_ringdown(signal, stopped.best, options)
-        if ringdown and _is_shorter(ringdown, stopped.best) and _needs_no_full_search(ringdown, options):
+        if ringdown and _is_clear_winner(ringdown, stopped.best) and _needs_no_full_search(ringdown, options):
             final = at_optimum(ringdown, signal)
             return final if final.converged else select_model(signal, options)
         full = select_model(signal, options)
     else:
         is_suspect = options.may_vary and (full.best.overlaps or full.is_structured)
         ringdown = _sought_ringdown(full.search.signal, full.best, options) if is_suspect else None
-    if not (ringdown and _is_shorter(ringdown, full.best)):
+    # Where constant modes do as well as the ringdown, they are no answer if the search has split them into several.
+    wins = _is_shorter if full.best.overlaps else _is_clear_winner
+    if not (ringdown and wins(ringdown, full.best)):
         return full
     final = at_optimum(ringdown, full.search.signal)
     return final if final.converged else full
@@ -64,7 +66,12 @@ def _sought_ringdown(signal: ScaledSignal, rival: Candidate, options: FitOptions
     is_whole = len(fit.model.stretches) == 1 and len(fit.residuals) == len(fit.signal.y)
     if is_whole and not fit.model.is_free.is_nonlinear.any():
         return None
-    return fit if _is_shorter(fit, _as_sum_of_modes(fit)) else None
+    return fit
+
+
+def _is_clear_winner(ringdown: RingdownFit, rival: Candidate) -> bool:
+    """Whether it beats `rival`, and also its own modes with constant frequencies and decays."""
+    return _is_shorter(ringdown, rival) and _is_shorter(ringdown, _as_sum_of_modes(ringdown))
 
 
 def _as_sum_of_modes(fit: RingdownFit) -> Candidate:
@@ -94,17 +101,33 @@ def _needs_no_full_search(ringdown: RingdownFit, options: FitOptions) -> bool:
 
 
 def _is_shorter(ringdown: RingdownFit, rival: Candidate) -> bool:
-    """Whether `ringdown` describes the whole record more briefly than both `rival` and noise alone do.
-
-    Cutting a record into stretches lets the noise differ between them, so the rival may use the same cuts.
-    """
+    """Whether `ringdown` describes the whole record more briefly than both `rival` and noise alone do."""
     signal = ringdown.signal
     residuals = rival.projection.residuals
     if len(residuals) > len(signal.y):  # The ringdown was sought in a thinned record.
         residuals = residuals[rival.projection.signal.times.x.searchsorted(signal.times.x)]
     floor = min(noise_floor(ringdown.residuals, signal), noise_floor(residuals, signal))
+    edges = np.array([0, *ringdown.model.stretches.ravel(), len(signal.y)])
+    gaps = [np.arange(start, stop) for start, stop in edges.reshape(-1, 2) if stop > start]
+    if _is_shorter_in_pieces(ringdown, rival, residuals, gaps, floor):
+        return True
+    finer = [piece for rows in gaps for piece in _with_first_swing_apart(ringdown, rows, floor)]
+    return len(finer) > len(gaps) and _is_shorter_in_pieces(ringdown, rival, residuals, finer, floor)
+
+
+def _is_shorter_in_pieces(
+    ringdown: RingdownFit,
+    rival: Candidate,
+    residuals: Float[np.ndarray, " samples"],
+    gaps: list[np.ndarray],
+    floor: float,
+) -> bool:
+    """The same, if the rows outside the ringing are described as these `gaps`. `residuals` are the rival's.
+
+    Cutting a record lets the noise differ between the pieces, so the rival may use the same cuts.
+    """
+    signal = ringdown.signal
     off_baseline = signal.weights * ringdown.off_baseline
-    gaps = _gaps(ringdown, off_baseline, floor)
     of_cuts = parameter_penalty(signal.count) * (len(ringdown.model.stretches) + len(gaps) - 1)
 
     in_pieces = sum(noise_length(residuals[rows], floor) for rows in [ringdown.samples.rows, *gaps]) + of_cuts
@@ -128,29 +151,26 @@ def _is_shorter(ringdown: RingdownFit, rival: Candidate) -> bool:
     return bool(sum(of_gaps) < allowance)
 
 
-def _gaps(ringdown: RingdownFit, values: Float[np.ndarray, " samples"], floor: float) -> list[np.ndarray]:
-    """The rows outside the free ringing, in pieces that each have a level and a noise of their own.
+def _with_first_swing_apart(ringdown: RingdownFit, gap: np.ndarray, floor: float) -> list[np.ndarray]:
+    """The rows of a gap, with up to a cycle before the next stretch as a second piece if that is shorter to describe.
 
     The first swing after a release may follow the laws too poorly to count as ringing. Left at the end of a slow pull,
-    it would make all of that pass for broadband noise. So up to a cycle before each stretch may be a piece apart.
+    it would make all of that pass for broadband noise.
     """
     signal = ringdown.signal
     x = signal.times.x
-    period = 1 / ringdown.model.values.frequency[0, 0]
+    if gap[-1] == len(x) - 1:
+        return [gap]
+    off_baseline = signal.weights * ringdown.off_baseline
     of_piece = 2 * parameter_penalty(signal.count)  # For its cut and its level.
 
     def length(pieces: list[np.ndarray]) -> float:
-        return sum(_length_about_level(values[rows], floor) + of_piece for rows in pieces)
+        return sum(_length_about_level(off_baseline[rows], floor) + of_piece for rows in pieces)
 
-    gaps = []
-    for start, stop in np.reshape([0, *ringdown.model.stretches.ravel(), len(x)], (-1, 2)):
-        if stop <= start:
-            continue
-        rows = np.arange(start, stop)
-        cuts = x.searchsorted(x[stop] - period * _FIRST_SWINGS) if stop < len(x) else []
-        in_two = [np.split(rows, [cut - start]) for cut in cuts if start < cut < stop]
-        gaps += min([[rows], *in_two], key=length)
-    return gaps
+    period = 1 / ringdown.model.values.frequency[0, 0]
+    cuts = x[gap].searchsorted(x[gap[-1] + 1] - period * _FIRST_SWINGS)
+    in_two = [np.split(gap, [cut]) for cut in cuts if 0 < cut < len(gap)]
+    return min([[gap], *in_two], key=length)
 
 
 def _length_about_level(values: Float[np.ndarray, " rows"], floor: float) -> float:
