@@ -7,7 +7,6 @@ Prints the values with their estimated error, and writes values.csv, shapes.csv 
 """
 
 import dataclasses
-import math
 from typing import Any
 
 import numpy as np
@@ -26,7 +25,7 @@ class Settings:
     near: float | complex | None = setting(None, "Asks for the values nearest to this one: 40, or 0.2+0.1i.")
     eigenvalue: str | None = setting(None, "The eigenvalue's name, if --params gives it a value too.")
     tol: float = setting(1e-8, "The largest relative error of any value.")
-    guess: str | None = setting(None, "Picks one of several equilibria: a value for each unknown, separated by ';'.")
+    guess: dict[str, float] | str | None = setting(None, 'Picks the equilibrium near these values: "x=8; y=0".')
 
 
 def run(settings: Settings) -> oscjax.Attempt:
@@ -42,13 +41,6 @@ def run(settings: Settings) -> oscjax.Attempt:
         tol=settings.tol,
         guess=settings.guess,
     )
-
-
-def _constant(text: str) -> float:
-    import jax
-
-    with jax.enable_x64(True):
-        return float(oscjax.formula(text, ["x"])(math.nan))
 
 
 def report(settings: Settings, result: oscjax.Attempt) -> oscjax.Report:

@@ -156,6 +156,21 @@ def test_exponents_about_an_equilibrium():
     assert_allclose(eigen("a'' = b - a; b'' = a - b").values, [0, 2**0.5 * 1j], rtol=1e-12)
 
 
+@pytest.mark.parametrize(
+    "equation",
+    ["y'' + y + 0.1*sign(y') = 0", "y'' + y + 0.5*abs(y - 0.3) = 0.3", "y' = -sqrt(y)"],
+    ids=["jump", "kink", "infinite slope"],
+)
+def test_an_equilibrium_without_a_linearisation_has_no_exponents(equation):
+    with pytest.raises(ConvergenceError, match="a jump, a kink or an infinite slope"):
+        eigen(equation)
+
+
+@pytest.mark.parametrize("term", ["y'*abs(y')", "y^1.5", "max(y - 1e-20, 0)"])
+def test_a_term_that_vanishes_to_first_order_leaves_the_exponents(term):
+    assert_allclose(eigen(f"y'' + 4*y + {term} = 0").values, [2j], rtol=1e-12)
+
+
 def test_the_slow_exponents_of_a_stiff_chain_stay_apart():
     assert_allclose(eigen("a' = -a; b' = 1e6*a - 2*b; c' = b - 1e9*c").values, [-1e9, -2, -1], rtol=1e-12)
 
@@ -233,3 +248,9 @@ def test_the_command_writes_values_shapes_and_a_figure(launch):
     assert_allclose([complex(float(row["real"]), float(row["imag"])) for row in rows], [6 + 3j, 14 + 7j], rtol=1e-9)
     assert (run.workdir / "shapes.csv").read_text().startswith("x,y_1_real,y_1_imag,y_2_real,y_2_imag\n")
     assert (run.workdir / "shapes.png").stat().st_size > 10_000
+
+
+def test_the_command_takes_a_guess_by_name(launch):
+    run = launch("eigen", "--equation=x' = x*(4 - y); y' = y*(x - 1)", "--guess=x=1.2; y=3.5")
+    assert run.status == 0, run.err
+    assert run.metrics["imag"] == pytest.approx({"1": 2})

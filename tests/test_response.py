@@ -102,6 +102,18 @@ def test_entrainment_ends_in_a_torus():
     require_bifurcations(curve, [("torus", 1.1218068582008)], slack=1e-11)
 
 
+def test_a_clock_has_its_cycle_and_no_stable_rest():
+    curve = response("y'' + 2*z*y' + y = sign(y')", {"z": (0.1, 0.2)})
+    decay = np.exp(-np.pi * curve.parameter / np.sqrt(1 - curve.parameter**2))  # In half a swing.
+    assert curve.labels == ("cycle",) and "lies on a jump" in str(curve)
+    assert curve.amplitude == pytest.approx((1 + decay) / (1 - decay), rel=1e-8)
+
+
+def test_an_equilibrium_on_a_kink_is_not_followed():
+    with pytest.raises(oscjax.ConvergenceError, match="an equilibrium lies on a jump, a kink"):
+        response("x' = r*x + abs(x)", {"r": (-3, 2)})
+
+
 def test_a_spring_with_a_stop_is_linear_until_it_touches():
     curve = response("y'' + 0.1*y' + y + 3*max(y - 1, 0) = 0.3*cos(w*t)", {"w": (0.7, 0.95)}, period="2*pi/w")
     linear = 0.3 / np.hypot(1 - curve.parameter**2, 0.1 * curve.parameter)

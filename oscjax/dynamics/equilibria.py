@@ -31,6 +31,13 @@ _SCATTERED_STEPS = 60  # From far away, a step on a cubic closes only a third of
 _SAME_PLACE = 1e-6  # Relative. A double root is found to about the root of the rounding error.
 _COPY_PROBE = 0.0618  # The share of the way between two equilibria at which the equations are compared too.
 
+# Smoothness is probed at two distances. The nearer is just beyond what rounding leaves uncertain of a value; beside a
+# zero, it is less than any quantity in SI units.
+_PROBE_SHARE = 1e-12
+_PROBE_AT_ZERO = 1e-35
+_PROBE_RATIO = 1e3
+_SAME_SLOPE = 1e-9  # Relative.
+
 
 class Equilibrium(NamedTuple):
     """A constant solution.
@@ -118,6 +125,30 @@ def equilibrium_at(model: DynamicalSystem, values: Values, at: Linearization) ->
         raise ValueError("At the equilibrium, the equations do not determine their highest derivatives.") from None
     responses = _shortest_correction(by_values(model, at), np.diag(_SOLVED_ROUNDOFFS * EPS * at.values.roundoff))
     return Equilibrium(values, matrix, abs(responses).sum(axis=1))
+
+
+def is_smooth_at(model: DynamicalSystem, rest: Equilibrium) -> bool:
+    """Whether the equations have a derivative at an equilibrium, so that its `matrix` governs the small motions.
+
+    They have none on a jump, a kink or an infinite slope, as sign(y'), abs(y) and sqrt(y) have at zero. There the
+    residuals or their slopes, to one side or the other, do not tend to those at the equilibrium. A side on which the
+    equations have no real value does not count.
+    """
+    jet = rest_jets(model.orders, rest.values)
+    distances = _PROBE_SHARE * abs(jet) + rest_jets(model.orders, rest.uncertainty) + _PROBE_AT_ZERO
+    direction = distances * np.random.default_rng(0).uniform(1, 2, jet.shape)  # Generic, so it crosses any switch.
+    multiples = np.array([0, 1, -1, _PROBE_RATIO, -_PROBE_RATIO])
+    at = model.linearize(0.0, jet + multiples[:, None, None] * direction)
+    has_value = np.isfinite(at.values.residual[1:3]).all(axis=1)
+
+    def is_continuous(quantity: np.ndarray, noise: np.ndarray) -> bool:
+        near, far = np.split(abs(quantity[1:] - quantity[0]), 2)
+        persists = (near > noise) & (near > far / 2)
+        return not persists[has_value].any()
+
+    residual_noise = 2 * _SOLVED_ROUNDOFFS * EPS * at.values.roundoff[0]
+    slopes = at.residuals.by_jet
+    return is_continuous(at.values.residual, residual_noise) and is_continuous(slopes, _SAME_SLOPE * abs(slopes[0]))
 
 
 def rest_jets(

@@ -26,7 +26,7 @@ from oscjax.dynamics.eigenvalues.selection import (
     reported,
 )
 from oscjax.dynamics.eigenvalues.sensitivities import as_complex
-from oscjax.dynamics.equilibria import Equilibrium, by_values, equilibrium, linearize_at_rest, rest_jets
+from oscjax.dynamics.equilibria import Equilibrium, by_values, equilibrium, is_smooth_at, linearize_at_rest, rest_jets
 from oscjax.dynamics.systems import DynamicalSystem
 from oscjax.equations.analysis.system import System, state_indices
 from oscjax.numerics.linalg import unit_columns
@@ -59,6 +59,8 @@ class EquilibriumJob:
         count, near, tol = dataclasses.astuple(self.request)
         model = dataclasses.replace(self.model, system=inputs)
         rest = equilibrium(model, self.guess)
+        if not is_smooth_at(model, rest):
+            return Answer(None, _not_smooth(model, rest))
         whole, balance = _spectrum_of(rest.matrix)
         target = Target(len(whole.values), complex(near or 0), is_mirrored=is_mirrored(whole.values, whole.values))
         whole = whole._replace(errors=whole.errors + _rounding_errors(model, rest, whole.values))
@@ -88,6 +90,16 @@ class EquilibriumJob:
             return [found[index] for index in wanted]
 
         return Answer(result, failure, slopes)
+
+
+def _not_smooth(model: DynamicalSystem, rest: Equilibrium) -> str:
+    place = ", ".join(
+        f"{name} = {value + 0.0:.10g}" for name, value in zip(model.problem.unknowns, rest.values, strict=True)
+    )
+    return (
+        f"At the equilibrium {place} the equation has a jump, a kink or an infinite slope, so its small motions are "
+        "not exponentials. Leave that term out or smooth it, or pick another equilibrium with guess."
+    )
 
 
 def _spectrum_of(matrix: Float[np.ndarray, "state state"]) -> tuple[Spectrum, Float[np.ndarray, " state"]]:

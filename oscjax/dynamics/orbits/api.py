@@ -13,7 +13,7 @@ from oscjax.dynamics.orbits.found import Found
 from oscjax.dynamics.orbits.guesses import orbit_guess
 from oscjax.dynamics.orbits.orbit import PeriodicOrbit, SteadyState
 from oscjax.dynamics.orbits.problem import CycleProblem, Period, cycle_problem, on_host
-from oscjax.dynamics.orbits.reporting import FOLLOWABLE, response_curve
+from oscjax.dynamics.orbits.reporting import FOLLOWABLE, nonsmooth_note, response_curve
 from oscjax.dynamics.orbits.search import find_orbit
 from oscjax.dynamics.orbits.seeds import grown_from_guess, grown_without_guess
 from oscjax.dynamics.systems import dynamical_system, guess_for, time_problem
@@ -125,6 +125,8 @@ def response(
         if not diagram.branches:
             sought = "periodic orbit" if problem.is_driven else "isolated equilibrium or stable cycle"
             advice = "Give a guess near one." if guess is None else "Try another guess, or none."
+            if diagram.nonsmooth:
+                advice = f"{nonsmooth_note(diagram, name)} Smooth that term, or give an orbit from periodic as guess."
             raise ConvergenceError(
                 f"No {sought} was found to start from, for {name} from {low:g} to {high:g}. {advice}"
             )

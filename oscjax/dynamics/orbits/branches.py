@@ -91,6 +91,7 @@ class Diagram:
         depth: The last generation.
         branches: In the order in which they were followed.
         left: The bifurcations whose new branches were not followed, each with the reason.
+        nonsmooth: The values of the parameter at which an equilibrium was passed over, since it has no linearisation.
     """
 
     bounds: tuple[float, float]
@@ -98,6 +99,7 @@ class Diagram:
     depth: int
     branches: tuple[Branch, ...] = ()
     left: tuple[tuple[Located, str], ...] = ()
+    nonsmooth: tuple[float, ...] = ()
 
     def points_at(self, value: float) -> Iterator[BranchPoint]:
         """The known solutions at one value of the parameter. Where two arcs meet, one may come twice."""
@@ -118,6 +120,10 @@ class Diagram:
 
     def has(self, point: BranchPoint) -> bool:
         return any(same_solution(point, known) for known in self.points_at(point.parameter))
+
+    def passing_over(self, value: float) -> "Diagram":
+        """With a record of an equilibrium at this value that has no linearisation."""
+        return dataclasses.replace(self, nonsmooth=tuple(sorted({*self.nonsmooth, value})))
 
     def with_seed(self, seed: BranchPoint) -> "Diagram":
         """With the branch through a solution that faces up the range, and its descendants, unless it is known."""

@@ -145,6 +145,16 @@ def _ending_note(number: int, branch: Branch, name: str) -> str:
     return f"At {name} = {branch.points[-1].parameter:.8g}, branch {number} {branch.ending.value}."
 
 
+def nonsmooth_note(diagram: Diagram, name: str) -> str:
+    """On the equilibria that were passed over, of which there must be some."""
+    first, last = diagram.nonsmooth[0], diagram.nonsmooth[-1]
+    where = f"At {name} = {first:.8g}" if first == last else f"For {name} from {first:.8g} to {last:.8g}"
+    return (
+        f"{where}, an equilibrium lies on a jump, a kink or an infinite slope of the equation. No eigenvalues tell "
+        "its stability, so no branch starts from it."
+    )
+
+
 def _notes(problem: CycleProblem, diagram: Diagram, name: str, has_guess: bool) -> Iterator[str]:
     for number, branch in enumerate(diagram.branches):
         if isinstance(branch.ending.value, str) and branch.death is None:
@@ -152,6 +162,8 @@ def _notes(problem: CycleProblem, diagram: Diagram, name: str, has_guess: bool) 
     for reason in dict.fromkeys(reason for _, reason in diagram.left):
         values = ", ".join(f"{located.row.parameter:.8g}" for located, own in diagram.left if own == reason)
         yield f"The new branch at {name} = {values} was not followed: {reason}."
+    if diagram.nonsmooth:
+        yield nonsmooth_note(diagram, name)
 
     kinds = [located.kind for branch in diagram.branches for located in branch.found]
     unasked = [

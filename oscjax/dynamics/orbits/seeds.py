@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from oscjax.core.errors import ConvergenceError
-from oscjax.dynamics.equilibria import MAX_EQUILIBRIA, equilibria, equilibrium_near
+from oscjax.dynamics.equilibria import MAX_EQUILIBRIA, Equilibrium, equilibria, equilibrium_near, is_smooth_at
 from oscjax.dynamics.orbits.branches import Diagram
 from oscjax.dynamics.orbits.cycle_points import first_cycle_point
 from oscjax.dynamics.orbits.found import Found
 from oscjax.dynamics.orbits.guesses import OrbitGuess
 from oscjax.dynamics.orbits.motions import Fate
-from oscjax.dynamics.orbits.points import RANGE_IN_UNITS, BranchPoint
+from oscjax.dynamics.orbits.points import RANGE_IN_UNITS
 from oscjax.dynamics.orbits.problem import CycleProblem
 from oscjax.dynamics.orbits.rest_points import first_rest_point
 from oscjax.dynamics.orbits.search import find_orbit, orbits_without_guess
@@ -22,15 +22,12 @@ _INNER_FRACTIONS = (0.47, 0.03, 0.97, 0.23, 0.71)  # Of the range, for parts tha
 def grown_without_guess(problem: CycleProblem, diagram: Diagram) -> Diagram:
     """From the equilibria at each end, or the orbit that the forcing raises from rest. Where nothing at an end is then
     stable, also from the orbit on which a simulation there settles."""
-    scale = _parameter_scale(diagram)
     searches = {value: orbits_without_guess(problem, value) for value in diagram.bounds}
     for value, search in searches.items():
-        for seed in _natural_seeds(problem, value, search, scale):
-            diagram = diagram.with_seed(seed)
+        diagram = _with_natural_seeds(problem, diagram, value, search)
     for value in np.interp(_INNER_FRACTIONS, [0, 1], diagram.bounds):
         if not diagram.reaches(value):
-            for seed in _natural_seeds(problem, value, orbits_without_guess(problem, value), scale):
-                diagram = diagram.with_seed(seed)
+            diagram = _with_natural_seeds(problem, diagram, value, orbits_without_guess(problem, value))
     for value, search in searches.items():
         if not any(point.row.stable for point in diagram.points_at(value)):
             diagram = _with_attractor(diagram, search)
@@ -53,7 +50,9 @@ def grown_from_guess(problem: CycleProblem, diagram: Diagram, guess: OrbitGuess,
             if not found.is_in_family:
                 return diagram.with_seed(first_cycle_point(found.solved, _parameter_scale(diagram)))
         elif rest := equilibrium_near(problem.model.at(value), guess.values):
-            return diagram.with_seed(first_rest_point(problem, value, rest, _parameter_scale(diagram)))
+            diagram = _with_equilibrium(problem, diagram, value, rest)
+            if value not in diagram.nonsmooth:
+                return diagram
     return diagram
 
 
@@ -62,16 +61,25 @@ def _parameter_scale(diagram: Diagram) -> float:
     return (high - low) / RANGE_IN_UNITS
 
 
-def _natural_seeds(
-    problem: CycleProblem, value: float, search: Iterator[Found | Fate], scale: float
-) -> list[BranchPoint]:
-    if not problem.is_driven:
-        return [
-            first_rest_point(problem, value, rest, scale)
-            for rest in equilibria(problem.model.at(value), MAX_EQUILIBRIA)
-        ]
-    first = next((outcome for outcome in search if not isinstance(outcome, Fate)), None)
-    return [] if first is None else [first_cycle_point(first.solved, scale)]
+def _with_natural_seeds(
+    problem: CycleProblem, diagram: Diagram, value: float, search: Iterator[Found | Fate]
+) -> Diagram:
+    """With the branches through the equilibria at `value` or, if driven, through the first orbit of `search`."""
+    if problem.is_driven:
+        first = next((outcome for outcome in search if not isinstance(outcome, Fate)), None)
+        return (
+            diagram if first is None else diagram.with_seed(first_cycle_point(first.solved, _parameter_scale(diagram)))
+        )
+    for rest in equilibria(problem.model.at(value), MAX_EQUILIBRIA):
+        diagram = _with_equilibrium(problem, diagram, value, rest)
+    return diagram
+
+
+def _with_equilibrium(problem: CycleProblem, diagram: Diagram, value: float, rest: Equilibrium) -> Diagram:
+    """One that has no linearisation starts no branch, since its stability and its bifurcations would be wrong."""
+    if not is_smooth_at(problem.model.at(value), rest):
+        return diagram.passing_over(value)
+    return diagram.with_seed(first_rest_point(problem, value, rest, _parameter_scale(diagram)))
 
 
 def _with_attractor(diagram: Diagram, search: Iterator[Found | Fate]) -> Diagram:
