@@ -45,6 +45,12 @@ def test_a_hardening_spring_folds_over(duffing):
     assert [len(duffing.at(w)) for w in (0.8, duffing.bifurcations[0].parameter, 1.555578)] == [1, 2, 3]
 
 
+def test_an_undamped_curve_may_start_at_half_the_natural_frequency():
+    curve = response("y'' + y + y^3 = 0.1*cos(w*t)", {"w": (0.5, 0.6)}, period="2*pi/w")
+    by_harmonic_balance = [np.roots([0.75, 0, 1 - w**2, -0.1]).real.max() for w in curve.parameter]
+    assert curve.amplitude == pytest.approx(by_harmonic_balance, rel=0.01)
+
+
 def test_a_curve_traces_saves_and_draws(duffing, tmp_path):
     assert np.isnan(jax.jit(duffing)(1.0)).tolist() == [False, True, True]
     oscjax.save(tmp_path / "curve.oscjax", duffing)

@@ -36,7 +36,7 @@ _SAME_LENGTH = 1e-6
 
 # At a branch point Newton's method is singular, so the parameter is interpolated from points that keep clear of it.
 # They are at these multiples of a share of the step. Where the branch turns, its two sides are alike, so one will do.
-_STENCIL_SHARES = (0.01, 0.001)
+_STENCIL_SHARES = (1e-2, 1e-3, 1e-4)  # The last is for the edges of a tongue that is far narrower than a step.
 _CROSSING_STENCIL = (-1, 1, -3, 3, -5)
 _TURNING_STENCIL = (-2, -3, -4, -5, -6)
 # Both are shares of the parameter's scale.
@@ -209,8 +209,8 @@ def _regular(arc: BranchArc, kind: str, test: Test) -> Located:
 
 
 def _branch_point(arc: BranchArc, test: Test, stencil: Sequence[int]) -> Located:
-    """The more accurate of two estimates, if the first leaves room: a narrower stencil suits a curved test function,
-    and a wider one an ill-conditioned solution. Where neither will do, the test function has a jump."""
+    """The best estimate from ever narrower stencils: a narrow one suits a curved test function, and a wide one an
+    ill-conditioned solution. Where none will do, the test function has a jump."""
     scale = arc.origin.metric.parameter_scale
     estimates = []
     for share in _STENCIL_SHARES:
@@ -219,7 +219,14 @@ def _branch_point(arc: BranchArc, test: Test, stencil: Sequence[int]) -> Located
             if estimates[-1].row.error < _GOOD_STENCIL_ERROR * scale:
                 break
     usable = [located for located in estimates if located.row.error < _MAX_STENCIL_ERROR * scale]
-    return min(usable, key=lambda located: located.row.error) if usable else _regular(arc, "branch", test)
+    if not usable:
+        return _regular(arc, "branch", test)
+
+    def rank(located: Located) -> tuple[bool, float]:
+        point = located.place.point  # It becomes a point of the curve, so it must meet the tolerance too.
+        return point.row.error > point.problem.tol, located.row.error
+
+    return min(usable, key=rank)
 
 
 def _interpolated(arc: BranchArc, test: Test, offsets: Float[np.ndarray, " points"]) -> Located:

@@ -169,7 +169,8 @@ class ResponseCurve(Result):
         for each in self.bifurcations[:_MAX_LISTED]:
             where = f" on branch {each.branch}" if count > 1 else ""
             size = f"amplitude {each.amplitude:.6g}" if each.amplitude else f"{self.names[0]} = {each.maximum[0]:.6g}"
-            lines.append(f"  {each.kind} at {name} = {each.parameter:.11g}{where}, {size}")
+            value = 0.0 if abs(each.parameter) <= each.error else each.parameter
+            lines.append(f"  {each.kind} at {name} = {value:.11g}{where}, {size}")
         if len(self.bifurcations) > _MAX_LISTED:
             lines.append(f"  and {len(self.bifurcations) - _MAX_LISTED} more bifurcations")
         if not self.bifurcations:

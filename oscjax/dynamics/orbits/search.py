@@ -81,7 +81,7 @@ def orbits_without_guess(problem: CycleProblem, parameter: float) -> Iterator[Fo
 
 def _nothing_found(problem: CycleProblem, parameter: float, fates: list[Fate]) -> str:
     model = problem.model
-    if model.is_linear and problem.is_driven and _is_resonant(problem, parameter):
+    if model.is_linear and problem.is_driven and is_resonant(problem, parameter):
         return (
             "There is no single periodic orbit: the equation has a free motion with the period of the forcing, as at "
             "an undamped resonance. Add damping, or change the period."
@@ -98,8 +98,8 @@ def _nothing_found(problem: CycleProblem, parameter: float, fates: list[Fate]) -
     return f"No periodic orbit was found. {reason} {advice}"
 
 
-def _is_resonant(problem: CycleProblem, parameter: float) -> bool:
-    """Whether a driven linear equation has the multiplier 1."""
+def is_resonant(problem: CycleProblem, parameter: float) -> bool:
+    """Whether a driven equation, linearised about rest, has the multiplier 1: a free motion of the forcing's period."""
     zero = problem.constant_cycle(np.zeros(len(problem.model.orders)), problem.period_at(parameter)[0], parameter)
     try:
         return is_singular(cycle_spectrum(Evaluation(problem, zero)))

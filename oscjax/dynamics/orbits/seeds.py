@@ -8,21 +8,22 @@ from oscjax.core.errors import ConvergenceError
 from oscjax.dynamics.equilibria import MAX_EQUILIBRIA, Equilibrium, equilibria, equilibrium_near, is_smooth_at
 from oscjax.dynamics.orbits.branches import Diagram
 from oscjax.dynamics.orbits.cycle_points import first_cycle_point
-from oscjax.dynamics.orbits.found import Found
+from oscjax.dynamics.orbits.found import Found, isolated_orbit
 from oscjax.dynamics.orbits.guesses import OrbitGuess
 from oscjax.dynamics.orbits.motions import Fate
 from oscjax.dynamics.orbits.points import RANGE_IN_UNITS
 from oscjax.dynamics.orbits.problem import CycleProblem
 from oscjax.dynamics.orbits.rest_points import first_rest_point
-from oscjax.dynamics.orbits.search import find_orbit, orbits_without_guess
+from oscjax.dynamics.orbits.search import find_orbit, is_resonant, orbits_without_guess
 
 _INNER_FRACTIONS = (0.47, 0.03, 0.97, 0.23, 0.71)  # Of the range, for parts that no branch from its ends reaches.
+_DETUNING = 0.003  # Of the range: enough to leave a resonance, and little enough for Newton's method to come back.
 
 
 def grown_without_guess(problem: CycleProblem, diagram: Diagram) -> Diagram:
     """From the equilibria at each end, or the orbit that the forcing raises from rest. Where nothing at an end is then
     stable, also from the orbit on which a simulation there settles."""
-    searches = {value: orbits_without_guess(problem, value) for value in diagram.bounds}
+    searches = {end: _search_at_end(problem, end, other) for end, other in (diagram.bounds, diagram.bounds[::-1])}
     for value, search in searches.items():
         diagram = _with_natural_seeds(problem, diagram, value, search)
     for value in np.interp(_INNER_FRACTIONS, [0, 1], diagram.bounds):
@@ -54,6 +55,22 @@ def grown_from_guess(problem: CycleProblem, diagram: Diagram, guess: OrbitGuess,
             if value not in diagram.nonsmooth:
                 return diagram
     return diagram
+
+
+def _search_at_end(problem: CycleProblem, end: float, other_end: float) -> Iterator[Found | Fate]:
+    """The search without a guess. At a resonant end, it begins with the orbit that rest gives just inside the range.
+
+    Without damping, Newton's method is singular at rest where the natural frequency is a multiple of the forcing's, as
+    round numbers often make it. From the search's other starts it may reach a far branch.
+    """
+    if problem.is_driven and is_resonant(problem, end):
+        inside = end + _DETUNING * (other_end - end)
+        rest = problem.constant_cycle(np.zeros(len(problem.model.orders)), problem.period_at(inside)[0], inside)
+        if detuned := isolated_orbit(problem, rest):
+            start = problem.cycle(detuned.solved.cycle.jets_at, problem.period_at(end)[0], end)
+            if found := isolated_orbit(problem, start):
+                yield found
+    yield from orbits_without_guess(problem, end)
 
 
 def _parameter_scale(diagram: Diagram) -> float:
