@@ -50,7 +50,7 @@ def orbit_figure(
     if len(names) == 1:
         panels[0].set_ylabel(plain(names[0]))
     elif len(names) <= MAX_LEGEND_ENTRIES:
-        panels[0].legend(frameon=False)
+        page.legend(loc="outside left upper", frameon=False)
 
     if len(state) > 1:
         (across_name, across), (up_name, up) = state[:2]
