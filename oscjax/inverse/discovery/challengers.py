@@ -15,6 +15,7 @@ from oscjax.inverse.budget import Budget
 from oscjax.inverse.discovery.criterion import WINDOW
 from oscjax.inverse.discovery.fitting import Fit, fitted
 from oscjax.inverse.discovery.library import Library, Support
+from oscjax.inverse.discovery.objective import Objective
 from oscjax.inverse.discovery.rounds import MAX_ROUNDS, Standing, judged_round
 from oscjax.inverse.discovery.steps import Equation, weak_form_steps
 
@@ -46,22 +47,28 @@ def _of_lower_degree(standing: Standing, memories: Sequence[float]) -> Fit | Non
 
     steps = weak_form_steps(plainer, objective.grid, winner.steps.states)
     fit = Fit(Equation(plainer, (), np.zeros(0)), winner.x, steps, np.inf)
-    for memory in memories:
+    for stage, memory in enumerate(memories):
         objective = objective.with_memory(memory)
-        if memory != memories[0]:
-            fit = fitted(objective, fit.equation, fit.x)
-        for _ in range(MAX_ROUNDS):
-            judged = judged_round(objective, fit)
-            if judged is None:
-                return None
-            before, fit = fit, judged.best
-            if fit.equation.support == before.equation.support:
-                break
-        assert judged is not None
-        if judged.linear.variance * len(objective.deviations) > _hopeless_cost(standing):
+        incumbent = fitted(objective, fit.equation, fit.x) if stage else fit  # The first has no terms to fit.
+        settled = _settled(objective, incumbent)
+        if settled is None:
             return None
+        cost_with_all_terms = settled.linear.variance * len(objective.deviations)
+        if cost_with_all_terms > _hopeless_cost(standing):
+            return None
+        fit = settled.best
     support = tuple(kept[list(fit.equation.support)].tolist())
     return fit._replace(equation=Equation(library, support, fit.equation.coefficients))
+
+
+def _settled(objective: Objective, incumbent: Fit) -> Standing | None:
+    """Rounds with one objective, until the best equation stays the same. None if one of them fails."""
+    for _ in range(MAX_ROUNDS):
+        judged = judged_round(objective, incumbent)
+        if judged is None or judged.best.equation.support == incumbent.equation.support:
+            break
+        incumbent = judged.best
+    return judged
 
 
 def _supports_with_switches(winner: Equation) -> Iterator[Support]:
@@ -77,7 +84,8 @@ def _supports_with_switches(winner: Equation) -> Iterator[Support]:
             if rows[index] == rows[switch] and terms[index].variables & terms[switch].variables
         }
         for dropped in (imitators, {index for index in imitators if terms[index].degree > 1}):
-            support = tuple(sorted({*winner.support} - dropped | {switch}))
+            kept = set(winner.support) - dropped
+            support = tuple(sorted(kept | {switch}))
             if support not in found and imitators:
                 found.add(support)
                 yield support

@@ -4,8 +4,9 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import softmax
 
+from oscjax.core.arrays import TINY
 from oscjax.inverse.discovery.grid import Observations
-from oscjax.optimize.autoregression import serial_fit
+from oscjax.optimize.autoregression import SerialFit, serial_fit
 
 # The constant part of the noise over its proportional part at a typical value. These are tried.
 _CONSTANT_SHARES = 10.0 ** np.arange(-6, 0.6, 0.25)
@@ -62,7 +63,7 @@ def _two_component_deviations(
 def deviance(observations: Observations, fitted: Float[np.ndarray, " values"]) -> float:
     """Minus twice the log-likelihood of these fitted values, but for a constant, with their likeliest noise."""
     residuals = fitted - observations.value
-    deviations = np.maximum(noise_deviations(observations, fitted, residuals), np.finfo(float).tiny)
+    deviations = np.maximum(noise_deviations(observations, fitted, residuals), TINY)
     return float(np.sum((residuals / deviations) ** 2 + 2 * np.log(deviations)))
 
 
@@ -71,10 +72,9 @@ def redundancy(observations: Observations, standardised: Float[np.ndarray, " val
 
     Of several channels it is the mean, by their shares of χ².
     """
-    tiny = np.finfo(float).tiny
     series = [standardised[own] for own in observations.channels()]
-    peaks = [min(serial_fit(one[None], np.array([tiny])).highest_density, len(one)) for one in series]
-    return max(float(np.average(peaks, weights=[one @ one + tiny for one in series])), 1.0)
+    peaks = [min(autoregression_of(one).highest_density, len(one)) for one in series]
+    return max(float(np.average(peaks, weights=[one @ one + TINY for one in series])), 1.0)
 
 
 def pattern_dispersion(observations: Observations, standardised: Float[np.ndarray, " values"]) -> float:
@@ -83,10 +83,15 @@ def pattern_dispersion(observations: Observations, standardised: Float[np.ndarra
     Unlike noise, such a fault does not average away, and with enough samples every term would seem to mend some of it.
     So it counts as a fixed number of values, as in the coarsened posterior of Miller and Dunson (2019).
     """
-    tiny = np.array([np.finfo(float).tiny])
     series = [standardised[own] for own in observations.channels()]
-    patterned = sum(one @ one * (1 - 1 / serial_fit(one[None], tiny).predictability) for one in series)
-    return 1 + float(patterned / (np.mean(standardised**2) + tiny[0])) / (_PATTERN_FREEDOM * len(series))
+    patterned = sum(one @ one * (1 - 1 / autoregression_of(one).predictability) for one in series)
+    patterned_count = float(patterned / (np.mean(standardised**2) + TINY))
+    return 1 + patterned_count / (_PATTERN_FREEDOM * len(series))
+
+
+def autoregression_of(series: Float[np.ndarray, " values"]) -> SerialFit:
+    """The one that best predicts a channel's residuals, however small they are."""
+    return serial_fit(series[None], np.array([TINY]))
 
 
 def _root_mean_square(values: Float[np.ndarray, " values"]) -> float:

@@ -45,7 +45,7 @@ class Discovered(Identified):
     Attributes:
         terms: For each left side, such as "y''", each term's coefficient with its sign. Empty for whole equations.
         alternatives: The other equations that the data cannot tell from this one, likeliest first.
-        ranking: This equation, and then all others that were kept, by their scores. The best of each size is there.
+        ranking: This equation, and then the others that were judged last and could be fitted, by their scores.
     """
 
     terms: dict[str, dict[str, Scalar]]

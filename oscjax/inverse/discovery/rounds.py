@@ -122,7 +122,7 @@ def linearised(objective: Objective, fit: Fit) -> Linearised | None:
 
 
 def judged_round(objective: Objective, incumbent: Fit) -> Standing | None:
-    """The `incumbent` and its challengers, or None if none of them can be fitted."""
+    """The `incumbent` and the subsets that its regression proposes, or None if none of them can be fitted."""
     linear = linearised(objective, incumbent)
     if linear is None:
         return None

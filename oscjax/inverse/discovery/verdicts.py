@@ -8,9 +8,8 @@ from jaxtyping import Float
 
 from oscjax.inverse.discovery.criterion import WINDOW
 from oscjax.inverse.discovery.grid import Grid, Observations
-from oscjax.inverse.discovery.noise import deviance
+from oscjax.inverse.discovery.noise import autoregression_of, deviance
 from oscjax.inverse.discovery.objective import MIN_DEVIATION
-from oscjax.optimize.autoregression import serial_fit
 
 # A pattern in the residuals may be correlated noise, or a small fault such as every measured system shows. It is taken
 # for those up to a multiple of the white noise beside it, within limits that are shares of the channel's size.
@@ -59,7 +58,7 @@ def _predictable_share(standardised: Float[np.ndarray, " values"]) -> float:
 
     Residuals that are large in only a part of the record, as their kurtosis shows, count as that part alone.
     """
-    serial = serial_fit(standardised[None], np.array([np.finfo(float).tiny]))
+    serial = autoregression_of(standardised)
     kurtosis = np.mean(standardised**4) / np.mean(standardised**2) ** 2
     idle_count = len(standardised) * max(1 - _NORMAL_KURTOSIS / kurtosis, 0)
     evidence = serial.gain - idle_count * np.log(serial.predictability)
