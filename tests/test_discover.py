@@ -104,6 +104,15 @@ def test_oscillators(force, terms):
     require_terms(discover(T, noisy(oscillation(force, [2.5, 0]), 0.02), order=2), {"y''": terms})
 
 
+def test_friction_that_sticks_for_most_of_the_record():
+    friction = 0.3  # As a displacement. Each half swing loses twice this, until the spring cannot overcome it.
+    half_swings = np.minimum(T // (np.pi / 2), 3)
+    peak = 2 - 2 * friction * half_swings
+    swing = np.where(peak > friction, friction + (peak - friction) * np.cos(2 * T - np.pi * half_swings), peak)
+    law = discover(T, noisy((-1) ** half_swings * swing, 0.02), order=2)
+    require_terms(law, {"y''": {"y": -4, "sign(y')": -4 * friction}})
+
+
 def test_a_chaotic_system():
     t = np.linspace(0, 8, 200)
     x = solved(lambda t, x: [10 * (x[1] - x[0]), x[0] * (28 - x[2]) - x[1], x[0] * x[1] - 8 / 3 * x[2]], [2, 8, 12], t)

@@ -30,7 +30,7 @@ def challengers(standing: Standing, memories: Sequence[float], budget: Budget) -
 
 
 def _hopeless_cost(standing: Standing) -> float:
-    """Beyond it, a fit is no rival of the best. Slack only lowers a cost, so this bound holds at every memory."""
+    """Beyond it, a fit is no rival of the best. Slack only lowers the least cost, so this holds at every memory."""
     return standing.criterion.dispersion * (standing.score(standing.best) + WINDOW)
 
 
@@ -92,13 +92,15 @@ def _supports_with_switches(winner: Equation) -> Iterator[Support]:
 
 
 def _followed(standing: Standing, support: Support, memories: Sequence[float]) -> Fit | None:
-    """The fit of these candidates, from the winner's trajectory and the coefficients that they have in it."""
+    """The fit of these candidates, from the winner's trajectory and the coefficients that they have in it.
+
+    Only the last fit is judged. Where the motion sticks, one with slack may stop far short of its optimum, so that its
+    cost bounds nothing.
+    """
     fit = standing.best
     known = dict(zip(fit.equation.support, fit.equation.coefficients, strict=True))
     equation = Equation(fit.equation.library, support, np.array([known.get(index, 0.0) for index in support]))
     fit = fit._replace(equation=equation)
     for memory in memories:
         fit = fitted(standing.objective.with_memory(memory), fit.equation, fit.x)
-        if fit.cost > _hopeless_cost(standing):
-            return None
-    return fit
+    return fit if fit.cost <= _hopeless_cost(standing) else None
