@@ -92,15 +92,13 @@ def _supports_with_switches(winner: Equation) -> Iterator[Support]:
 
 
 def _followed(standing: Standing, support: Support, memories: Sequence[float]) -> Fit | None:
-    """The fit of these candidates, from the winner's trajectory and the coefficients that they have in it.
+    """The fit of these candidates, from the winner's trajectory. Its coefficients suit the imitation, so are not used.
 
     Only the last fit is judged. Where the motion sticks, one with slack may stop far short of its optimum, so that its
     cost bounds nothing.
     """
     fit = standing.best
-    known = dict(zip(fit.equation.support, fit.equation.coefficients, strict=True))
-    equation = Equation(fit.equation.library, support, np.array([known.get(index, 0.0) for index in support]))
-    fit = fit._replace(equation=equation)
+    fit = fit._replace(equation=Equation(fit.equation.library, support, np.zeros(len(support))))
     for memory in memories:
         fit = fitted(standing.objective.with_memory(memory), fit.equation, fit.x)
     return fit if fit.cost <= _hopeless_cost(standing) else None
