@@ -1,4 +1,4 @@
-"""python -m benchmarks.pinn [standard|others|jinns|sweep|CASE ...] [--seeds=N]: `method="pinn"` with no recipe.
+"""python -m benchmarks.pinn [standard|others|regions|jinns|sweep|CASE ...] [--seeds=N]: `method="pinn"` with no recipe.
 
 Each case runs in a new process with no compilation cache, so its first seed's time includes compilation.
 """
@@ -15,9 +15,26 @@ import numpy as np
 
 from benchmarks.timing import ROOT, fresh, table, timed_with_compilation
 
-CASES = tomllib.loads((Path(__file__).parent / "pinn_cases.toml").read_text())
+BOXES, REGIONS = (
+    tomllib.loads((Path(__file__).parent / f"{kind}_cases.toml").read_text()) for kind in ("pinn", "region")
+)
+CASES = BOXES | REGIONS
+SCATTERED = 200_000  # Points in the box of a region. Half crowd towards the origin, where the L has its corner.
 GRIDS = {1: (4001,), 2: (801, 81), 3: (31, 31, 31)}  # Points along each axis at which the true error is taken.
 JINNS = {"oscillator20": "osc20", "oscillator80": "osc80", "predator_prey": "lotka"}
+
+
+def truth_in_region(case, problem, solution):
+    """The same at random points of a region."""
+    import oscjax
+
+    random = np.random.default_rng(0)
+    points = random.uniform(*np.transpose(list(problem.domain.values())), (SCATTERED, len(problem.axes)))
+    points[::2] *= 10 ** random.uniform(-6, 0, (SCATTERED // 2, 1))
+    points = list(points[solution.contains(*points.T)].T)
+    with jax.enable_x64(True):
+        values = np.asarray(oscjax.formula(";".join(case["exact"]), problem.axes, problem.params)(*points))
+    return points, values.reshape(len(points[0]), -1)
 
 
 def truth_of(case, problem):
@@ -43,12 +60,14 @@ def one(name, seeds, tol):
     import oscjax
 
     case = CASES[name]
-    problem = oscjax.Problem(case["equation"], case["conditions"], case["domain"], case.get("params"))
+    problem = oscjax.Problem(
+        case["equation"], case["conditions"], case["domain"], case.get("params"), region=case.get("region")
+    )
     runs = [
         timed_with_compilation(lambda seed=seed: oscjax.solve(problem, method="pinn", tol=tol, seed=seed, throw=False))
         for seed in range(seeds)
     ]
-    points, truth = truth_of(case, problem)
+    points, truth = truth_in_region(case, problem, runs[0][2]) if name in REGIONS else truth_of(case, problem)
     rows = []
     for seconds, compiling, solution in runs:
         errors = solution(*points).reshape(truth.shape) - truth
@@ -127,11 +146,11 @@ def sweep():
 
 def main(words):
     seeds = next((int(word.partition("=")[2]) for word in words if word.startswith("--seeds=")), 10)
-    parts = [word for word in words if not word.startswith("--")] or ["standard", "others", "jinns", "sweep"]
+    parts = [word for word in words if not word.startswith("--")] or ["standard", "others", "regions", "jinns", "sweep"]
     groups = {
-        kind: [name for name in CASES if ("seconds" in CASES[name]) == (kind == "standard")]
+        kind: [name for name in BOXES if ("seconds" in CASES[name]) == (kind == "standard")]
         for kind in ("standard", "others")
-    }
+    } | {"regions": list(REGIONS)}
     if names := [name for part in parts for name in groups.get(part, [part]) if name in CASES]:
         cases(names, seeds)
     for part in (jinns, sweep):

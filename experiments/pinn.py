@@ -26,6 +26,7 @@ class Case(NamedTuple):
     domain: dict[str, tuple[float, float]]
     params: dict[str, float]
     exact: str | None = None
+    region: str | None = None
 
 
 SQUARE = {"x": (0.0, 1.0), "y": (0.0, 1.0)}
@@ -82,6 +83,22 @@ CASES = {
         {},
         "sin(pi*x)*sin(4*pi*y)",
     ),
+    "disc": Case(
+        "laplace(u) + exp(u) = 0",
+        "u = 0 on boundary",
+        {"x": (-1, 1), "y": (-1, 1)},
+        {},
+        "log(8*(3 - sqrt(8))/(1 + (3 - sqrt(8))*(x^2 + y^2))^2)",
+        "x^2 + y^2 < 1",
+    ),
+    "cylinder": Case(
+        "laplace(u) = 0",
+        "u_n = 0 on x^2 + y^2 = 1; u = x*(1 + 1/(x^2 + y^2)) on abs(x) = 3 or abs(y) = 2",
+        {"x": (-3, 3), "y": (-2, 2)},
+        {},
+        "x*(1 + 1/(x^2 + y^2))",
+        "x^2 + y^2 > 1",
+    ),
 }
 WIDTHS = (32, 32, 32)  # Of a network that is named without them.
 LAYERS_IN_BLOCK = 3  # Of a PirateNet.
@@ -98,6 +115,7 @@ class Settings:
     equation: str | None = setting(None, "Or your own: one equation for each unknown, separated by ';'.")
     conditions: str | None = setting(None, "Its initial and boundary conditions, or others for a case.")
     domain: dict[str, Range] = setting({}, 'The range of each axis: "x=0:1; t=0:2".')
+    region: str | None = setting(None, 'The part of the domain in which a PDE holds: "x^2 + y^2 < 1".')
     params: dict[str, float] = setting({}, 'The values of named parameters: "k=4; c=0.1".', vmap=True)
     reference: str | None = setting(None, "The true solution, to watch: a formula, or 'spectral' for collocation's.")
     tol: float | None = setting(None, "The largest error, relative to each unknown's size. Without a recipe, 1e-4.")
@@ -132,15 +150,16 @@ class Settings:
 
 
 def case_of(settings: Settings) -> Case:
-    """The case with what the flags change in it. Other conditions, or another box, make its closed form wrong."""
+    """The case with what the flags change in it. Other conditions, or another shape, make its closed form wrong."""
     case = CASES[settings.case] if settings.case else Case(settings.equation or "", "", {}, {})
-    is_changed = settings.conditions is not None or settings.domain
+    is_changed = settings.conditions is not None or settings.domain or settings.region
     return Case(
         case.equation,
         case.conditions if settings.conditions is None else settings.conditions,
         {**case.domain, **settings.domain},
         {**case.params, **settings.params},
         settings.reference or (None if is_changed else case.exact),
+        settings.region or case.region,
     )
 
 
@@ -173,8 +192,8 @@ def network_of(settings: Settings, problem: Any) -> dict[str, Any]:
 
 def run(settings: Settings) -> oscjax.Attempt:
     case = case_of(settings)
-    problem = oscjax.Problem(case.equation, case.conditions, case.domain, case.params)
-    reference = oscjax.solve(problem, throw=False) if case.exact == "spectral" else case.exact
+    problem = oscjax.Problem(case.equation, case.conditions, case.domain, case.params, region=case.region)
+    reference = oscjax.solve(problem, method="spectral", throw=False) if case.exact == "spectral" else case.exact
     options = {name: value for name in _PASSED_ON if (value := getattr(settings, name)) is not None}
     if settings.causal is not None:
         options["causal"] = oscjax.pinn.CausalWeights(epsilon=settings.causal)
@@ -189,7 +208,7 @@ def report(settings: Settings, result: oscjax.Attempt) -> oscjax.Report:
     metrics: dict[str, Any] = {"error": solution.error, "loss": solution.loss, "steps": history["step"][-1]}
     summary = solution.summary()
     if solution.deviation is not None:
-        metrics["largest_deviation"] = np.abs(solution.deviation).max()
+        metrics["largest_deviation"] = np.nanmax(np.abs(solution.deviation))
         summary += f"\n  largest deviation from the reference {metrics['largest_deviation']:.1e}"
     if not failure and not solution.converged:
         failure = f"The network has not found the solution: its estimated error is {solution.error:.1e}."

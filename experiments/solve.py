@@ -28,10 +28,13 @@ class Settings:
     conditions: str = setting("", """Initial or boundary conditions, separated by ';': "y(0) = 1; y'(0) = 0".""")
     domain: dict[str, OpenRange] = setting(help='The range of each axis: "t=0:10", "x=0:inf", or "x=0:1; t=0:2".')
     params: dict[str, float | complex] = setting({}, 'The values of named parameters: "k=4; n=1.5+0.1i".')
+    region: str = setting("", 'The part of the domain in which a PDE holds: "x^2 + y^2 < 1".')
     events: str = setting("", """What resets the state or stops the solve: "when v = 30: v = c; when t > 9: stop".""")
     history: str = setting("", 'For delays such as y(t - 1), the unknowns before the domain: "y = 1; z = cos(t)".')
     tol: float | None = setting(None, "The largest error, relative to each unknown's size. Default: 1e-8; pinn: 1e-4.")
-    method: Literal["spectral", "pinn"] = setting("spectral", "Collocation, or a network: see also oscjax pinn.")
+    method: Literal["spectral", "pinn"] | None = setting(
+        None, "Collocation, or a network: see also oscjax pinn. Default: collocation wherever it applies."
+    )
     guess: str | None = setting(None, "Picks one of several solutions: a formula for each unknown, separated by ';'.")
     windows: int | None = setting(None, "The most windows that an ODE may take; for pinn, how many there are.")
     widths: tuple[int, ...] | None = setting(None, "For pinn: the hidden layers, such as 16,16.")
@@ -46,9 +49,14 @@ class Settings:
     seed: int | None = setting(None, "For pinn: the seed of the starting weights.")
 
     def __post_init__(self) -> None:
-        for method in _OWN_FLAGS.keys() - {self.method}:
+        for method in _OWN_FLAGS.keys() - {self.expected_method}:
             if unused := self.given(method):
                 raise ValueError(f"--{next(iter(unused))} applies only to --method={method}.")
+
+    @property
+    def expected_method(self) -> str:
+        """The one whose flags may be given."""
+        return self.method or ("pinn" if self.region else "spectral")
 
     def given(self, method: str) -> dict[str, Any]:
         """The flags of one method that have a value."""
@@ -57,8 +65,10 @@ class Settings:
 
 def run(settings: Settings) -> oscjax.Attempt:
     parts = (settings.equation, settings.conditions, settings.domain, settings.params)
-    problem = oscjax.Problem(*parts, events=settings.events or None, history=settings.history or None)
-    options = settings.given(settings.method)
+    problem = oscjax.Problem(
+        *parts, events=settings.events or None, history=settings.history or None, region=settings.region or None
+    )
+    options = settings.given(settings.expected_method)
     return oscjax.attempt(
         oscjax.solve, problem, tol=settings.tol, method=settings.method, windows=settings.windows, **options
     )

@@ -9,6 +9,8 @@ from oscjax.core.errors import ConvergenceError
 from oscjax.core.solutions import Solution
 from oscjax.equations.analysis.complex_unknowns import IN_PARTS, real_parameters, samples_of_parts, with_real_unknowns
 from oscjax.equations.analysis.forms import as_problem, require_parameters_used
+from oscjax.equations.analysis.placement import beyond_faces, placed
+from oscjax.equations.faces import MAX_AXES
 from oscjax.equations.guess import function_of_parts
 from oscjax.equations.problem import Problem, require_not_hybrid
 from oscjax.equations.settling import settled, understood_equation
@@ -28,8 +30,9 @@ def solve(
     *,
     events: Any = None,
     history: Any = None,
+    region: Any = None,
     tol: float | None = None,
-    method: str = "spectral",
+    method: str | None = None,
     guess: Any = None,
     throw: bool = True,
     windows: int | None = None,
@@ -46,10 +49,12 @@ def solve(
         events: What resets the state of an ODE or stops it, such as `"when y = 0: y' = -0.8*y'"`; see `Problem`. The
             solution then has `event_times`.
         history: The unknowns of an ODE with delays before the domain, such as `"y = 1"`; see `Problem`.
+        region: The part of the domain in which a PDE holds, such as `"x^2 + y^2 < 1"`; see `Problem`.
         tol: The largest error allowed, relative to each unknown's largest magnitude. The default is 1e-8, or 1e-4
             for `method="pinn"`.
         method: "spectral" is collocation with piecewise polynomials, or explicit steps where those are faster.
-            "pinn" trains a network.
+            "pinn" trains a network. The default is "spectral" wherever it applies: on a box of up to three axes, with
+            conditions on its faces.
         guess: Picks one solution of a nonlinear problem that has several: a number, a formula, a function or an earlier
             solution, or a list or dict of them with one for each unknown.
         throw: Whether a missed tolerance raises. If not, and under a trace, read the solution's `converged`.
@@ -70,17 +75,19 @@ def solve(
     >>> print(round(spring(0.25), 8), spring.error < 1e-8)
     0.47942554 True
     """
-    require_choice("method", method, ("spectral", "pinn"))
+    if method is not None:
+        require_choice("method", method, ("spectral", "pinn"))
     tol = None if tol is None else relative_tolerance(tol)
-    has_defaults = method == "spectral" and guess is None and windows is None and not options
-    is_plain = has_defaults and events is None and history is None
+    has_defaults = method != "pinn" and guess is None and windows is None and not options
+    is_plain = has_defaults and events is None and history is None and region is None
     repeat = solvers.as_repeat(equation, conditions, domain, params) if is_plain else None
     if repeat and (repeated := repeat.solved(tol or TOLERANCE)) is not None:
         return repeated
 
     hybrid = {"events": events, "history": history}
-    given = as_problem(equation, conditions, domain, params, arrays=method == "spectral", hybrid=hybrid)
-    stated = settled(given, _learnt(options))
+    given = as_problem(equation, conditions, domain, params, arrays=method != "pinn", hybrid=hybrid, region=region)
+    stated = placed(settled(given, _learnt(options)))
+    method = _method_for(stated, method)
     require_parameters_used(stated, guess=guess, trial=options.get("trial"))
     real = with_real_unknowns(stated)
     if real is not stated:
@@ -107,6 +114,13 @@ def solve(
             error.args = (f"{error} {IN_PARTS}",)
         raise
     return as_stated(solution)
+
+
+def _method_for(problem: Problem, asked: str | None) -> str:
+    obstacle = beyond_faces(problem) or (len(problem.axes) > MAX_AXES and f"more than {MAX_AXES} axes")
+    if obstacle and asked == "spectral":
+        raise ValueError(f'The problem has {obstacle}, which the spectral method does not take. Use method="pinn".')
+    return asked or ("pinn" if obstacle else "spectral")
 
 
 def _by_network(

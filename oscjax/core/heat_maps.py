@@ -1,4 +1,4 @@
-"""The figure of a solution with two or three axes: heat maps of it and of its residual, and slices."""
+"""The figure of a solution with several axes: heat maps of it and of its residual, and slices."""
 
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -20,6 +20,7 @@ _MAP_POINTS = 256
 _SLICES = 5
 _SLICE_POINTS = 801
 _PANEL_INCHES = (4.6, 3.4)
+_MAX_PLACES_SHOWN = 2  # Of the axes that a panel leaves out. More would not fit in its title.
 _MAP_TICKS = 4  # More would run into one another beside a colour bar.
 _LAST_SHADE = 0.9  # Of viridis, whose very end is too pale for a line.
 _PHASE_STYLE: dict[str, Any] = {"cmap": "twilight", "vmin": -np.pi, "vmax": np.pi, "interpolation": "nearest"}
@@ -35,13 +36,13 @@ def plane(
 ) -> list[Float[np.ndarray, "count count"]]:
     """For each axis, the coordinates of the middles of a heat map's pixels.
 
-    Of three axes, the map leaves out time, which is at its end, or else the last axis, which is at its middle.
+    Of three axes or more, it shows the first two of space. Time is at its end, and any other axis at its middle.
     """
     ranges = np.asarray(bounds, float)
     middles = (np.arange(count) + 0.5) / count
     fractions = dict(zip(map_axes(len(ranges), time), np.meshgrid(middles, middles, indexing="ij"), strict=True))
-    hidden_fraction = np.full((count, count), 0.5 if time is None else 1.0)
-    return [low + (high - low) * fractions.get(axis, hidden_fraction) for axis, (low, high) in enumerate(ranges)]
+    hidden = {axis: np.full((count, count), 1.0 if axis == time else 0.5) for axis in range(len(ranges))}
+    return [low + (high - low) * (hidden | fractions)[axis] for axis, (low, high) in enumerate(ranges)]
 
 
 def draw(
@@ -66,7 +67,7 @@ def draw(
     time_axis = solution.inputs.index(time) if time else None
     names = solution.names[:MAX_UNKNOWNS]
     points = plane(solution.bounds, time_axis, _MAP_POINTS)
-    values = solution(*points).reshape(_MAP_POINTS, _MAP_POINTS, -1)
+    values = solution.where_defined(*points).reshape(_MAP_POINTS, _MAP_POINTS, -1)
     residuals = np.reshape(residual, (*np.shape(residual)[:2], -1))
 
     is_complex = np.iscomplexobj(values)
@@ -110,6 +111,8 @@ def _hidden_coordinates(solution: Solution, time_axis: int | None) -> dict[int, 
 
 
 def _places_text(solution: Solution, places: dict[int, float]) -> str:
+    if len(places) > _MAX_PLACES_SHOWN:
+        return " through the middle"
     return "".join(f" at {plain(solution.inputs[axis])} = {place:.6g}" for axis, place in places.items())
 
 
@@ -125,7 +128,10 @@ def _draw_map(
     across, up = map_axes(len(solution.inputs), time_axis)
     bounds = np.asarray(solution.bounds, float)
     extent = (*bounds[across], *bounds[up])
-    page.colorbar(panel.imshow(values.T, origin="lower", extent=extent, aspect="auto", **style))
+    is_shaped = np.isnan(values).any() and up != time_axis  # A disc should look round.
+    page.colorbar(
+        panel.imshow(values.T, origin="lower", extent=extent, aspect="equal" if is_shaped else "auto", **style)
+    )
     panel.locator_params(axis="x", nbins=_MAP_TICKS)
     panel.set_title(title + _places_text(solution, _hidden_coordinates(solution, time_axis)))
     panel.set(xlabel=plain(solution.inputs[across]), ylabel=plain(solution.inputs[up]))
@@ -141,10 +147,12 @@ def _draw_residual(
 ) -> None:
     from matplotlib.colors import LogNorm
 
+    pixels = solution.where_defined(*plane(solution.bounds, time_axis, len(residual)))
+    is_inside = ~np.isnan(pixels.reshape(*residual.shape, -1)[..., 0])
     sizes = np.nan_to_num(np.abs(residual), posinf=0)
-    top = sizes.max() or _TOP_IF_ZERO
-    bottom = max(sizes.min(), _RESIDUAL_RANGE * top) / _BOTTOM_MARGIN
-    clipped = np.maximum(sizes, bottom)
+    top = sizes.max(where=is_inside, initial=0) or _TOP_IF_ZERO
+    bottom = max(sizes.min(where=is_inside, initial=top), _RESIDUAL_RANGE * top) / _BOTTOM_MARGIN
+    clipped = np.where(is_inside, np.maximum(sizes, bottom), np.nan)
     _draw_map(page, panel, solution, time_axis, clipped, title, norm=LogNorm(bottom, top), cmap="magma")
 
 
@@ -163,7 +171,7 @@ def _outline_regions(
 
 
 def _draw_slices(panel: "Axes", solution: Solution, time_axis: int | None, unknown: int) -> None:
-    """Curves along the first axis of space, at several times or values of the last axis; a third is at its middle."""
+    """Curves along the first axis of space, at several times or values of the last axis; any other is at its middle."""
     from matplotlib import colormaps
 
     inputs = solution.inputs
@@ -174,7 +182,7 @@ def _draw_slices(panel: "Axes", solution: Solution, time_axis: int | None, unkno
     levels = np.linspace(bounds[stepped_axis, 0], bounds[stepped_axis, 1], _SLICES)
     fixed = {axis: bounds[axis].mean() for axis in fixed_axes}
     coordinates = {**fixed, line_axis: line, stepped_axis: levels[:, None]}
-    values = solution(*(coordinates[axis] for axis in range(len(inputs))))
+    values = solution.where_defined(*(coordinates[axis] for axis in range(len(inputs))))
     curves, name = _shown(values.reshape(_SLICES, _SLICE_POINTS, -1)[..., unknown], solution.names[unknown])
 
     shades = colormaps["viridis"](np.linspace(0, _LAST_SHADE, _SLICES))

@@ -69,6 +69,10 @@ class Solution(Result):
         unknowns = self(*coordinates).reshape(len(coordinates[0]), -1).T
         return dict(zip(self.inputs, coordinates, strict=True)) | dict(zip(self.names, unknowns, strict=True))
 
+    def where_defined(self, *coordinates: Any) -> Any:
+        """The values at points of the domain, with NaN at any that are outside the region that was solved."""
+        return self(*coordinates)
+
     def end_widths(self) -> Float[AnyArray, "inputs 2"] | None:
         """For a solution made of polynomials, which soon leave it outside their pieces: along each input, the width
         of the piece at its low end and of that at its high end. None lets it be extrapolated any distance."""

@@ -16,6 +16,7 @@ from oscjax.core.checks import require_choice
 from oscjax.core.complex_values import joined
 from oscjax.core.results import Result
 from oscjax.equations.analysis.code import DIFFERENTIATED, OWN_DERIVATIVE, SLOPE, VARIABLE
+from oscjax.equations.vocabulary import NORMAL
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,9 +55,13 @@ class Field:
 
 @dataclasses.dataclass(frozen=True)
 class Stub(Field):
-    """Stands in for an unknown: `function(orders, point)` supplies each derivative. `plain` ones give NumPy values."""
+    """Stands in for an unknown: `function(orders, point)` supplies each derivative. `plain` ones give NumPy values.
+
+    In a PDE's conditions it knows the `region`, whose normal `d` may go along.
+    """
 
     plain: bool = False
+    region: Any = None
 
     def at(self, point: tuple[AnyArray, ...], options: dict[str, Any]) -> AnyArray:
         return self.function(self.orders, point)
@@ -67,7 +72,7 @@ def d(function: Callable[..., Any], *axes: str) -> Field:
 
     The names are those of a problem's domain for its unknowns, the inputs of a result, or the arguments of a Python
     function. Given arrays, the function must act on each element alone. Forward-mode differentiation gives the
-    same values as `jax.grad`, for vector outputs too.
+    same values as `jax.grad`, for vector outputs too. In a PDE's conditions, "n" is the outward normal.
 
     >>> float(d(lambda x, t: x**3 * t, "x", "x")(2.0, 5.0))
     60.0
@@ -77,10 +82,26 @@ def d(function: Callable[..., Any], *axes: str) -> Field:
     field = function if isinstance(function, Field) else _as_field(function, axes)
     if not axes:
         return field
+    if isinstance(field, Stub) and field.region is not None and NORMAL in set(axes) - set(field.inputs):
+        others = list(axes)
+        others.remove(NORMAL)
+        return d(_normal_derivative(field), *others)
     for axis in axes:
         require_choice("axis", axis, field.inputs)
     orders = tuple(order + axes.count(name) for name, order in zip(field.inputs, field.orders, strict=True))
     return dataclasses.replace(field, orders=orders)
+
+
+def _normal_derivative(unknown: Stub) -> Stub:
+    """The sum of the gradient's components times the normal's. A further derivative leaves the normal as it is."""
+
+    def derivative(orders: tuple[int, ...], point: tuple[AnyArray, ...]) -> AnyArray:
+        space = unknown.region.space
+        normal = [1.0] * len(point) if unknown.plain else unknown.region.normal(jnp.stack(point).astype(float))
+        raised = [(*orders[:axis], orders[axis] + 1, *orders[axis + 1 :]) for axis in space]
+        return sum(normal[axis] * unknown.function(own, point) for axis, own in zip(space, raised, strict=True))
+
+    return dataclasses.replace(unknown, function=derivative)
 
 
 def argument_names(function: Callable[..., Any]) -> tuple[str, ...]:

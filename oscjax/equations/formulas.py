@@ -17,7 +17,7 @@ import numpy as np
 from oscjax.core.checks import nearest
 from oscjax.core.formatting import counted
 from oscjax.equations.reading import with_exponentials
-from oscjax.equations.syntax import MISPLACED_COMPARISON, parse
+from oscjax.equations.syntax import EQUALS, MISPLACED_COMPARISON, parse
 from oscjax.equations.trees import Node, Statement, fail
 from oscjax.equations.vocabulary import CONSTANTS, IMPULSES, INFINITIES, Vocabulary
 
@@ -44,6 +44,7 @@ class Scope(NamedTuple):
 
 
 Expression: TypeAlias = float | Callable[[Scope], Any]  # A part of a formula. A constant part is its number.
+Comparison: TypeAlias = Callable[[str, Expression, Expression, Scope], Any]  # From a sign and its two sides.
 
 
 class Builtin(NamedTuple):
@@ -148,23 +149,28 @@ class Builder:
 
         return self._applied(node, from_the_left, operands)
 
-    def _test(self, node: Node) -> Expression:
+    def test(self, node: Node, example: str = "where(t > 1, x, y)", compare: Comparison | None = None) -> Expression:
+        """The function of a scope that says whether `node` holds. `compare` takes the place of plain inequalities."""
         signs = node.value
-        if not isinstance(signs, tuple) or signs[0] in _ARITHMETIC:
-            fail(self.text, node.at, "Expected a comparison, as in where(t > 1, x, y).")
+        if node.kind == "boundary" and compare:
+            return lambda scope: np.True_
+        if not isinstance(signs, tuple) or signs[0] in _ARITHMETIC or not (compare or EQUALS not in signs):
+            fail(self.text, node.at, f"Expected a comparison, as in {example}.")
         if signs[0] in _LOGIC:
-            tests = [self._test(argument) for argument in node.args]
+            tests = [self.test(argument, example, compare) for argument in node.args]
             return lambda scope: functools.reduce(_LOGIC[signs[0]], [value_of(test, scope) for test in tests])
         operands = [self._real(argument, "A comparison") for argument in node.args]
+        holds = compare or _holds_plainly
 
         def all_hold(scope: Scope) -> Any:
-            pairs = itertools.pairwise(value_of(operand, scope) for operand in operands)
-            results = [_INEQUALITIES[sign](*pair) for sign, pair in zip(signs, pairs, strict=True)]
-            return functools.reduce(operator.and_, results)
+            pairs = zip(signs, itertools.pairwise(operands), strict=True)
+            return functools.reduce(operator.and_, [holds(sign, left, right, scope) for sign, (left, right) in pairs])
 
         return all_hold
 
     def _builtin(self, node: Node, name: str) -> Expression:
+        if node.kind == "boundary":
+            fail(self.text, node.at, "The boundary is a place, and has no value.")
         if node.kind == "derivative":
             fail(self.text, node.at, "Only an equation or a condition can hold a derivative.")
         if node.primes:
@@ -183,7 +189,7 @@ class Builder:
             fail(self.text, node.at, f"{name} takes {counted(function.arity, 'argument')}, not {len(node.args)}.")
         if name in _ONLY_OF_REALS:
             return self._applied(node, function.definition, [self._real(argument, name) for argument in node.args])
-        first = self._test(node.args[0]) if name == "where" else self.expression(node.args[0])
+        first = self.test(node.args[0]) if name == "where" else self.expression(node.args[0])
         return self._applied(node, function.definition, [first, *map(self.expression, node.args[1:])])
 
     def _delta(self, node: Node, name: str) -> Expression:
@@ -216,6 +222,10 @@ class Builder:
         if not math.isfinite(value):
             fail(self.text, node.at, f"This part works out to {value}.")
         return value
+
+
+def _holds_plainly(sign: str, left: Expression, right: Expression, scope: Scope) -> Any:
+    return _INEQUALITIES[sign](value_of(left, scope), value_of(right, scope))
 
 
 def _whole_exponent(exponent: Expression) -> int | None:

@@ -92,7 +92,7 @@ def _differentials(text: str, start: int, order: int, vocabulary: Vocabulary) ->
         for length in range(len(word), 0, -1):
             axis = vocabulary.own_spelling(word[:length])
             rest = _OWN_ORDER.match(text, differential.end() + length)
-            if axis in vocabulary.axes and rest:
+            if axis in vocabulary.directions and rest:
                 along += (axis,) * _order(rest["order"])
                 end = rest.end()
                 break

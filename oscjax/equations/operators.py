@@ -34,7 +34,9 @@ class Operators:
                 return operand._replace(args=tuple([self.derivative(term, along, at) for term in operand.args]))
             if len(operand.along) + len(along) > MAX_ORDER:
                 fail(self.text, at, f"The limit for the order of a derivative is {MAX_ORDER}.")
-            return operand._replace(along=tuple(sorted((*operand.along, *along), key=axes.index)))
+            return operand._replace(along=tuple(sorted((*operand.along, *along), key=self.vocabulary.directions.index)))
+        if not set(along) <= set(axes):
+            fail(self.text, at, "Only an unknown has a normal derivative. Write the product out, as in k*u_n.")
         if operand.kind == "derivative" and is_running(operand.point, axes):
             along = (*operand.along, *along)
             operand = operand.args[0]

@@ -36,7 +36,9 @@ def coordinates(text: str, node: Node, axes: tuple[str, ...], order: tuple[str, 
         return tuple(by_axis.get(axis, Node("name", axis, at=node.at)) for axis in axes)
     if len(point) != len(axes):
         example = f"{_subject(node)}({', '.join(['0', *axes[1:]])})"
-        fail(text, node.at, f"Give {_subject(node)} one coordinate for each of {', '.join(axes)}, as in {example}.")
+        advice = "" if point or len(axes) == 1 else " Or end the condition with a place, such as 'on boundary'."
+        message = f"Give {_subject(node)} one coordinate for each of {', '.join(axes)}, as in {example}.{advice}"
+        fail(text, node.at, message)
     if order is None and sum(not _is_axis(place, axes) for place in point) <= 1:  # Then this point shows its own.
         order = written_order([point], axes)
     if order is None:

@@ -3,19 +3,24 @@
 from collections.abc import Sequence
 
 from oscjax.equations.places import may_be_factor
-from oscjax.equations.trees import Node, is_running
+from oscjax.equations.trees import Node, is_running, without_limit
 from oscjax.equations.vocabulary import Vocabulary
 
-_BINDING = {"|": 0, "&": 1, "<": 2, "<=": 2, ">": 2, ">=": 2, "+": 3, "-": 3, "*": 4, "/": 4, "^": 6}
+_BINDING = {"on": -1, "|": 0, "&": 1, "==": 2, "<": 2, "<=": 2, ">": 2, ">=": 2, "+": 3, "-": 3, "*": 4, "/": 4, "^": 6}
 _PRODUCT = 4
 _NEGATION = 5
 _ATOM = 7
-_WORDS = {"|": "or", "&": "and"}
+_WORDS = {"|": "or", "&": "and", "==": "="}
 
 
 def printed(sides: Sequence[tuple[Node, Node]], vocabulary: Vocabulary) -> str:
     """The relations with these left and right sides."""
-    return "; ".join(" = ".join(_text(side, vocabulary, vocabulary.conditions) for side in pair) for pair in sides)
+
+    def relation(left: Node, right: Node) -> str:
+        shows_point = vocabulary.conditions and without_limit(right)[1] is None
+        return f"{_text(left, vocabulary, shows_point)} = {_text(right, vocabulary, shows_point)}"
+
+    return "; ".join(relation(left, right) for left, right in sides)
 
 
 def _binding(node: Node) -> int:

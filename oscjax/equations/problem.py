@@ -21,6 +21,7 @@ from oscjax.equations.derivatives import Field, argument_names
 from oscjax.equations.events import Event, Events, Names, as_written, events_of
 from oscjax.equations.formulas import no_value
 from oscjax.equations.histories import History, Past, past_of
+from oscjax.equations.regions import RegionSource, require_region
 
 Statements: TypeAlias = str | Sequence[str] | Callable[..., Any]  # Equations or conditions, as a user gives them.
 
@@ -49,6 +50,8 @@ class Problem:
             or a list of them.
         history: For an ODE with delays, its unknowns before the domain: text such as `"y = 1"`, values, or
             `history(t, p)`. It also gives the initial values that `conditions` do not.
+        region: For a PDE, the part of the domain in which it holds: a test such as `"x^2 + y^2 < 1"`, or
+            `region(*coordinates)`, which may take `p` too. A condition that fixes no place holds on its boundary.
 
     >>> from oscjax import d
     >>> spring = Problem(
@@ -69,6 +72,7 @@ class Problem:
     shapes: tuple[tuple[int, ...], ...]
     events: tuple[Event, ...]
     history: Past | None
+    region: RegionSource | None
 
     def __init__(
         self,
@@ -80,6 +84,7 @@ class Problem:
         *,
         events: Events | None = None,
         history: History | Past | None = None,
+        region: RegionSource | None = None,
     ) -> None:
         ranges = domain_ranges(domain)
         axes = tuple(ranges)
@@ -108,6 +113,9 @@ class Problem:
             raise ValueError("Events and a history belong to an ordinary differential equation, which has one axis.")
         object.__setattr__(self, "events", events_of(events, meanings))
         object.__setattr__(self, "history", past_of(history, meanings, self.shapes))
+        if region is not None:
+            require_region(region, axes, tuple(values))
+        object.__setattr__(self, "region", region)
 
     @property
     def is_hybrid(self) -> bool:

@@ -12,8 +12,18 @@ from typing import NamedTuple, NoReturn
 from oscjax.core.formatting import counted
 from oscjax.equations.operators import MAX_ORDER, Operators
 from oscjax.equations.places import coordinates, infinite_place, require_no_factor, written_order
-from oscjax.equations.syntax import MAX_DEPTH, MAX_LENGTH, parse
-from oscjax.equations.trees import Node, Statement, bare_names, fail, is_running, substituted, walk
+from oscjax.equations.syntax import EQUALS, MAX_DEPTH, MAX_LENGTH, parse
+from oscjax.equations.trees import (
+    Node,
+    Statement,
+    bare_names,
+    fail,
+    is_running,
+    limited,
+    substituted,
+    walk,
+    without_limit,
+)
 from oscjax.equations.unknowns import definition_indices
 from oscjax.equations.vocabulary import Vocabulary
 
@@ -116,6 +126,9 @@ class _Reader:
 
     def pairs(self, statement: Statement) -> list[tuple[Node, Node]]:
         """The sides that a statement equates: each with the next, or across faces each with their common value."""
+        last, test = without_limit(statement[-1])
+        if test is not None:
+            return self.pairs_on_boundary((*statement[:-1], last), self.plain(test, needs_point=False))
         sides = [self.side(side) for side in statement]
         if len(sides) == 1:
             if self.vocabulary.conditions:
@@ -129,8 +142,22 @@ class _Reader:
             return [(side, values[0]) for side in sides if side is not values[0]]
         return list(itertools.pairwise(sides))
 
-    def side(self, written: Node) -> Node:
-        node = self.plain(written)
+    def pairs_on_boundary(self, statement: Statement, test: Node) -> list[tuple[Node, Node]]:
+        """The same where `test` holds. The boundary leaves out time, so a test such as t = 0 gives a place instead."""
+        sides = [self.side(side, needs_point=False) for side in statement]
+        for part in walk(test):
+            if part.kind == "unknown":
+                fail(self.text, part.at, "What follows 'on' picks out a place, so it cannot hold an unknown.")
+        if test.value == (EQUALS,) and test.args[0].is_bare_name and test.args[0].value in self.axes:
+            axis = str(test.args[0].value)
+            if axis not in self.vocabulary.space_axes:
+                return list(itertools.pairwise(substituted(side, {axis: test.args[1]}) for side in sides))
+        values = [side for side in sides if self.fixed_axes(side) is None]
+        pairs = [(side, values[0]) for side in sides if side is not values[0]] if len(values) == 1 else None
+        return [(left, limited(right, test)) for left, right in pairs or itertools.pairwise(sides)]
+
+    def side(self, written: Node, needs_point: bool | None = None) -> Node:
+        node = self.plain(written, needs_point)
         for part in walk(node):
             if part.kind == "name" and part.value == "grad" and part.args:
                 fail(self.text, part.at, "A gradient can only stand in a divergence, as in div(k*grad(u)).")
@@ -174,7 +201,7 @@ class _Reader:
             return self.formal(node)
         if name in vocabulary.unknowns and not is_function:
             point = self.point(node) if needs_point or node.args else self.operators.running_point(node.at)
-            return Node("unknown", name, point, at=node.at, along=tuple(sorted(along, key=self.axes.index)))
+            return Node("unknown", name, point, at=node.at, along=tuple(sorted(along, key=vocabulary.directions.index)))
         if name in vocabulary.terms and not is_function:
             return self.written_out(self.use(node, along, needs_point))
         if vocabulary.conditions and node.args and name not in vocabulary.functions:
@@ -244,7 +271,7 @@ class _Reader:
             arguments.insert(0, Node("name", self.axes[0]))
         along: list[str] = []
         for before, argument in itertools.pairwise([node, *arguments]):
-            if argument.is_bare_name and argument.value in self.axes:
+            if argument.is_bare_name and argument.value in self.vocabulary.directions:
                 along.append(str(argument.value))
             elif (
                 before.is_bare_name and isinstance(argument.value, float) and argument.value in range(1, MAX_ORDER + 1)

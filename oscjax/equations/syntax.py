@@ -1,7 +1,7 @@
 """From text to syntax trees, by recursive descent. Text is parsed, never executed, and nothing here needs JAX.
 
 statements := statement ((";" | "," | "and" | new line) statement)*
-statement  := sum ("=" sum)*
+statement  := sum ("=" sum)* ("on" test)?
 sum        := product (("+" | "-") product)*
 product    := signed (("*" | "/")? signed)*
 signed     := ("+" | "-") signed | atom (("^" | "**") signed | superscript)?
@@ -12,6 +12,7 @@ test       := both (("or" | "|") both)*
 both       := comparison (("and" | "&") comparison)*
 comparison := sum (("<" | "<=" | ">" | ">=") sum)*
 
+In the test after "on", a comparison may also be an equation or the word "boundary".
 An operator is a sign such as d/dx or ∇². Where a product without its `*` could be read in two ways, it is refused.
 """
 
@@ -20,19 +21,22 @@ import re
 from typing import NoReturn
 
 from oscjax.equations.tokens import BRACKETS, Token, tokens_of
-from oscjax.equations.trees import Node, Statement, chain, fail
+from oscjax.equations.trees import Node, Statement, chain, fail, limited
 from oscjax.equations.vocabulary import CONSTANTS, IMPULSES, Vocabulary
 
-__all__ = ["MAX_DEPTH", "MAX_LENGTH", "MISPLACED_COMPARISON", "Node", "fail", "parse"]
+__all__ = ["EQUALS", "MAX_DEPTH", "MAX_LENGTH", "MISPLACED_COMPARISON", "Node", "fail", "parse", "parse_test"]
 
 MAX_LENGTH = 50_000  # Characters. Longer text is more likely a wrong file than an equation.
 MAX_DEPTH = 60  # Levels of nesting. Each takes about a dozen frames of the 1,000 that Python's stack has.
 MISPLACED_COMPARISON = "A comparison can only be the first argument of where(a > b, x, y)."
 
+EQUALS = "=="  # The operator of an equation in a test. That of a coordinate by name, as in u(x=0), is "=".
+
 _PRIMES = {"'": 1, '"': 2, "″": 2, "”": 2, "‴": 3, "⁗": 4}
 _INEQUALITIES = ("<", "<=", ">", ">=")
 _LOOSEST_FIRST = (("|", "||"), ("&",), _INEQUALITIES, ("+", "-"))  # The operators of a test, down to those of a sum.
 _TEST = 0
+_COMPARISON = _LOOSEST_FIRST.index(_INEQUALITIES)
 _SUM = len(_LOOSEST_FIRST) - 1
 _MAX_QUOTED = 40  # Characters of each part of a reading that a message shows.
 _NO_NAMES = Vocabulary()
@@ -41,21 +45,31 @@ _MINUS_ONE_AND_BRACKET = re.compile(r"(?:⁻¹|\^(?:-1|[({]-1[)}])) ?\(")
 
 def parse(text: str, vocabulary: Vocabulary = _NO_NAMES) -> list[Statement]:
     """The statements of `text`, each as the sides that its `=` signs separate."""
-    if len(text) > MAX_LENGTH:
-        raise ValueError(f"The text has {len(text):,} characters; the limit is {MAX_LENGTH:,}.")
     return _Parser(text, vocabulary).statements()
+
+
+def parse_test(text: str, vocabulary: Vocabulary) -> Node:
+    """A text that is one test, such as x > 0 and y > 0."""
+    parser = _Parser(text, vocabulary)
+    test = parser.joined(_TEST)
+    if parser.next.kind != "end":
+        parser.fail_at_next("<, >, 'and' or 'or'")
+    return test
 
 
 class _Parser:
     """Reads one text, with a method for each rule of the grammar."""
 
     def __init__(self, text: str, vocabulary: Vocabulary) -> None:
+        if len(text) > MAX_LENGTH:
+            raise ValueError(f"The text has {len(text):,} characters; the limit is {MAX_LENGTH:,}.")
         self.text = text
         self.vocabulary = vocabulary
         self.tokens = tokens_of(text, vocabulary)
         self.index = 0
         self.depth = 0
         self.has_equals = False  # Whether the present statement has passed an `=`.
+        self.is_after_on = False  # Whether it has come to the test that says where on the boundary it holds.
         self.bar_follows_operand = False  # Whether a `|` after an operand ends |x| or means "or", and so opens nothing.
         self.possible_start: Token | None = None  # A factor of the present side that could open a statement instead.
 
@@ -126,6 +140,11 @@ class _Parser:
             self.has_equals = True
             self.possible_start = None
             sides.append(self.joined(_SUM))
+        if self.has_equals and self.sees("on"):
+            self.take()
+            self.is_after_on = True
+            sides[-1] = limited(sides[-1], self.joined(_TEST))
+            self.is_after_on = False
         if self.has_equals and self.sees(",", "&"):
             self.take()
         elif not (self.sees(";") or self.next.kind == "end" or (self.has_equals and self.starts_line(self.index))):
@@ -150,9 +169,26 @@ class _Parser:
         operands = []
         while True:
             operands.append(self.product() if level == _SUM else self.joined(level + 1))
-            if not self.sees(*_LOOSEST_FIRST[level]) or self.sign_opens_statement():
+            is_equation = self.is_after_on and level == _COMPARISON and self.sees("=")
+            if is_equation:
+                self.take()
+                operators.append(EQUALS)
+            elif self.sees(*_LOOSEST_FIRST[level]) and not (self.sign_opens_statement() or self.and_opens_statement()):
+                operators.append(self.take().text.replace("||", "|"))
+            else:
                 return chain(operators, operands)
-            operators.append(self.take().text.replace("||", "|"))
+
+    def and_opens_statement(self) -> bool:
+        """After "on", an "and" continues the test unless an unknown comes before the statement's end."""
+        if not (self.is_after_on and self.sees("&")) or self.depth:
+            return False
+        for index in range(self.index + 1, len(self.tokens)):
+            token = self.tokens[index]
+            if token.text in (";", ",", "&", "||") or (index > self.index + 1 and self.starts_line(index)):
+                break
+            if token.text in self.vocabulary.unknowns:
+                return True
+        return False
 
     def product(self) -> Node:
         first = divisor = self.index
@@ -230,6 +266,10 @@ class _Parser:
         token = self.take()
         if token.kind == "number":
             return self.number(token)
+        if token.kind == "boundary":
+            if not self.is_after_on:
+                fail(self.text, token.at, "The word boundary follows 'on', as in u = 0 on boundary.")
+            return Node("boundary", token.text, at=token.at)
         if token.kind == "name":
             return self.function(token) if self.vocabulary.is_function(token.text) else self.named(token)
         if token.kind in ("operator", "fraction"):

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 
 from oscjax.core.arrays import AnyArray
+from oscjax.equations.boundary_tests import boundary_test, with_slack
 from oscjax.equations.derivatives import Field, Stub, d
 from oscjax.equations.foreign import rewritten
 from oscjax.equations.formulas import (
@@ -28,7 +29,7 @@ from oscjax.equations.operators import JUMPS, KINKS
 from oscjax.equations.printing import printed
 from oscjax.equations.reading import NamedTerm, read
 from oscjax.equations.syntax import parse
-from oscjax.equations.trees import Node, bare_names, fail, walk
+from oscjax.equations.trees import Node, bare_names, fail, walk, without_limit
 from oscjax.equations.unknowns import find_unknowns
 from oscjax.equations.vocabulary import CONSTANTS, Vocabulary
 
@@ -48,6 +49,9 @@ class Relations:
         sides: The left and right side of each statement.
         movable: Whether a parameter decides where some unknown is taken, or where a differentiated bracket switches.
         terms: The terms that it defines, by name.
+        limits: For each statement, the test of where on the boundary it holds, or None.
+        on_boundary: Whether any has such a test, or a normal derivative.
+        trees: The sides in their plain form, with the `vocabulary` that prints them.
     """
 
     text: str
@@ -58,6 +62,10 @@ class Relations:
     sides: tuple[tuple[Expression, Expression], ...]
     movable: bool
     terms: Mapping[str, NamedTerm]
+    limits: tuple[Expression | None, ...]
+    on_boundary: bool
+    trees: Sequence[tuple[Node, Node]]
+    vocabulary: Vocabulary
 
     def __call__(self, *args: Any) -> list[Any]:
         count = len(self.unknowns)
@@ -68,7 +76,14 @@ class Relations:
         are_plain = all(isinstance(field, Stub) and field.plain for field in fields.values())
         scope = scope_of(coordinates | params, needs_jax=not are_plain)
         scope = scope._replace(values={**scope.values, **fields})
-        return [value_of(left, scope) - value_of(right, scope) for left, right in self.sides]
+        residuals = [value_of(left, scope) - value_of(right, scope) for left, right in self.sides]
+        if not self.on_boundary or are_plain:  # Plain values only show which terms are read.
+            return residuals
+        scope = with_slack(scope, args[0].region)
+        return [
+            residual if limit is None else jnp.where(value_of(limit, scope), residual, 0)
+            for residual, limit in zip(residuals, self.limits, strict=True)
+        ]
 
     def __repr__(self) -> str:
         return repr(self.text)
@@ -124,7 +139,9 @@ def relations(
     with _showing_our_form(text, vocabulary):
         reading = read(text, vocabulary, equation.terms if equation else {})
         builder = Builder(text, _Names(vocabulary, own_axes).resolve)
-        sides = tuple((builder.expression(left), builder.expression(right)) for left, right in reading.sides)
+        parts = [(left, *without_limit(right)) for left, right in reading.sides]
+        sides = tuple((builder.expression(left), builder.expression(right)) for left, right, _ in parts)
+        limits = tuple(test and boundary_test(builder, test) for _, _, test in parts)
 
     def parameters_in(*roots: Node) -> list[str]:
         return [name for name in bare_names(*roots) if _is_parameter(name, vocabulary)]
@@ -143,6 +160,10 @@ def relations(
         sides=sides,
         movable=bool(parameters_in(*places, *switching)),
         terms=reading.terms,
+        limits=limits,
+        on_boundary=any(limits) or any(not set(node.along) <= set(axes) for node in located),
+        trees=reading.sides,
+        vocabulary=vocabulary,
     )
 
 

@@ -42,7 +42,9 @@ class Token(NamedTuple):
     no doubt of where its operand ends. Both may differentiate `along` axes, as may a "name" and a "subscript".
     """
 
-    kind: Literal["number", "superscript", "name", "primes", "subscript", "operator", "fraction", "sign", "end"]
+    kind: Literal[
+        "number", "superscript", "name", "primes", "subscript", "operator", "fraction", "sign", "boundary", "end"
+    ]
     text: str
     at: int
     end: int
@@ -109,6 +111,10 @@ def _matched_tokens(written: str, match: re.Match[str], vocabulary: Vocabulary) 
     at, end = match.span()
     if word in _SYNONYMS:
         return [Token("sign", _SYNONYMS[word], at, end)]
+    if word == "on" and vocabulary.has_boundary and not vocabulary.is_known(word):
+        return [Token("sign", word, at, end)]
+    if word == "boundary" and vocabulary.has_boundary and not vocabulary.is_known(word):
+        return [Token("boundary", word, at, end)]
     if group == "word":
         return list(_word_tokens(written, match.string, at, end, vocabulary))
     if group == "partial":
@@ -124,9 +130,9 @@ def _matched_tokens(written: str, match: re.Match[str], vocabulary: Vocabulary) 
 
 def _axes_in(written: str, subscript: str, at: int, vocabulary: Vocabulary) -> tuple[str, ...]:
     """The axes that a subscript lists."""
-    pieces = vocabulary.factors(subscript, vocabulary.axes) or [subscript]
+    pieces = vocabulary.factors(subscript, vocabulary.directions) or [subscript]
     axes = tuple(map(vocabulary.own_spelling, pieces))
-    if not set(axes) <= set(vocabulary.axes):
+    if not set(axes) <= set(vocabulary.directions):
         fail(written, at, f"A derivative goes along axes, and {subscript} is not among {list(vocabulary.axes)}.")
     return axes
 

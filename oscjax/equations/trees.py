@@ -12,7 +12,7 @@ class Node(NamedTuple):
 
     Attributes:
         kind: A number; a name; a chain of `args` joined from the left by operators; the derivative of the bracket
-            `args[0]`; or, once the names have their meanings, an unknown.
+            `args[0]`; the test "boundary"; or, once the names have their meanings, an unknown.
         value: The number, the name, or the operators. A chain with one argument and the operator "-" negates it.
         args: What a name is called with, or the operands of a chain. The `point` is among them.
         primes: How many follow a name or a bracket.
@@ -20,7 +20,7 @@ class Node(NamedTuple):
         along: The axes along which it is differentiated, apart from its primes.
     """
 
-    kind: Literal["number", "name", "chain", "derivative", "unknown"]
+    kind: Literal["number", "name", "chain", "derivative", "boundary", "unknown"]
     value: float | str | tuple[str, ...]
     args: tuple["Node", ...] = ()
     primes: int = 0
@@ -52,6 +52,16 @@ def fail(text: str, at: int, message: str) -> NoReturn:
 def chain(operators: Sequence[str], operands: Sequence[Node]) -> Node:
     """The operands joined by the operators, or the only operand."""
     return Node("chain", tuple(operators), tuple(operands), at=operands[0].at) if operators else operands[0]
+
+
+def limited(side: Node, test: Node) -> Node:
+    """The last side of a condition that holds on the part of the boundary where `test` does."""
+    return chain(["on"], [side, test])
+
+
+def without_limit(side: Node) -> tuple[Node, Node | None]:
+    """The reverse of `limited`. The test is None for any other side."""
+    return (side.args[0], side.args[1]) if side.value == ("on",) else (side, None)
 
 
 def walk(*roots: Node) -> Iterator[Node]:

@@ -42,6 +42,23 @@ def find_unknowns(text: str, statements: Sequence[Statement], vocabulary: Vocabu
         axes = vocabulary.axes
         example = f"y', y_{axes[0]} or dy/d{axes[0]}" if len(axes) == 1 else f"u_{axes[0]} or du/d{axes[0]}"
         raise ValueError(f"The equation has no derivative along {', '.join(axes)}. Write derivatives as {example}.")
+    return _with_velocity_together(names, statements, vocabulary)
+
+
+def _with_velocity_together(
+    names: list[str], statements: Sequence[Statement], vocabulary: Vocabulary
+) -> tuple[str, ...]:
+    """In an incompressible flow p_x is met before v_x, but the unknowns are u, v and p.
+
+    The velocity is known by its divergence: a statement with one derivative along each axis of space, and no other.
+    """
+    each_axis = sorted((axis,) for axis in vocabulary.space_axes)
+    for statement in statements:
+        velocity = {str(node.value) for node in _differentiated_names(statement, vocabulary)}.intersection(names)
+        derivatives = sorted(node.along for node in walk(*statement) if node.along or _is_operator(node))
+        if derivatives == each_axis and len(velocity) == len(each_axis) > 1:
+            first = min(map(names.index, velocity))
+            return (*names[:first], *sorted(names[first:], key=lambda name: name not in velocity))
     return tuple(names)
 
 

@@ -13,6 +13,8 @@ IMAGINARY_UNITS = ("i", "j")  # Where they have no value and are not to be estim
 IMPULSES = ("delta", "δ", "dirac", "Dirac", "DiracDelta")  # Where they are called, and have no other meaning.
 INFINITIES = ("inf", "oo", "Inf", "infinity", "Infinity")  # Without a value, these are the place of a condition.
 
+NORMAL = "n"  # In a PDE's conditions, unless it is an axis: the direction of the outward normal, as in u_n.
+
 _TIME_NAMES = ("t", "time")
 MAX_PRODUCT_LENGTH = 12  # A longer word is not tried as names run together. The ways to cut it double with each letter.
 _GREEK = {
@@ -70,6 +72,16 @@ class Vocabulary:
     def space_axes(self) -> tuple[str, ...]:
         return tuple(axis for axis in self.axes if not is_named_time(axis))
 
+    @property
+    def has_boundary(self) -> bool:
+        """Whether the text is of a PDE's conditions, which may say on which part of the boundary they hold."""
+        return self.conditions and len(self.axes) > 1
+
+    @property
+    def directions(self) -> tuple[str, ...]:
+        """What a derivative may go along."""
+        return (*self.axes, NORMAL) if self.has_boundary and NORMAL not in self.axes else self.axes
+
     @functools.cached_property
     def _by_spelling(self) -> dict[str, list[str]]:
         spellings: dict[str, list[str]] = {}
@@ -94,7 +106,8 @@ class Vocabulary:
         """A word without its subscript of axes, and those axes. A value or an axis keeps it, as omega_t may."""
         base, _, subscript = word.rpartition("_")
         along = tuple(map(self.own_spelling, subscript))
-        names_axes = bool(base and subscript) and set(along) <= set(self.axes)
+        directions = self.directions if base.endswith(self.unknowns) else self.axes
+        names_axes = bool(base and subscript) and set(along) <= set(directions)
         is_own_name = any(self.own_spelling(name) in (*self.values, *self.axes) for name in (word, base))
         return (base, along) if names_axes and not is_own_name else (word, ())
 

@@ -154,7 +154,8 @@ def estimate(
         return abs(flat_rows([group.residuals(function, params) for group in loss.groups(held_out)])).mean()
 
     def values(coefficients: jax.Array) -> jax.Array:
-        probes = jnp.concatenate([held_out.points, jnp.asarray(loss.bounds, float).T])
+        on_boundary = [jnp.asarray(loss.bounds, float).T] if loss.region is None else held_out.patch_points
+        probes = jnp.concatenate([held_out.points, *on_boundary])
         return jax.vmap(lambda point: corrected(coefficients)(*point))(probes)
 
     with jax.default_matmul_precision("highest"):

@@ -15,6 +15,7 @@ from oscjax.core.errors import Attempt, ConvergenceError
 from oscjax.core.keys import as_key
 from oscjax.core.threads import one_blas_thread
 from oscjax.equations.analysis.forms import form_of
+from oscjax.equations.analysis.placement import placed
 from oscjax.equations.analysis.structure import initial_point
 from oscjax.equations.problem import Problem
 from oscjax.networks.mlp import MLP
@@ -80,6 +81,7 @@ def solve_pinn(
     tol = None if tol is None else relative_tolerance(tol)
     parts = (network, widths, activation, optimizer, steps, learning_rate, sampler, batch_size, weighting, windows)
     has_recipe = causal or float32 or any(part is not None for part in (*parts, *options.values()))
+    problem = placed(problem)
     watched = reference_of(reference, problem)
 
     with one_blas_thread(), contextlib.ExitStack() as stack:
@@ -198,5 +200,5 @@ def _with_deviation(solution: PinnSolution, problem: Problem, reference: Any) ->
     time = None if solution.time is None else solution.inputs.index(solution.time)
     shown = np.stack(shown_points(np.asarray(solution.bounds), time), axis=-1)
     points = shown.reshape(-1, len(problem.axes))
-    values = solution(*points.T).reshape(len(points), -1) - reference_values(reference, problem, points)
+    values = solution.where_defined(*points.T).reshape(len(points), -1) - reference_values(reference, problem, points)
     return solution.replace(deviation=values.reshape(*shown.shape[:-1], -1))

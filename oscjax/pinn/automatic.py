@@ -17,18 +17,21 @@ from oscjax.core.accuracy import error_scales
 from oscjax.core.compiling import bounded_jit
 from oscjax.core.errors import Attempt, ConvergenceError
 from oscjax.equations.analysis.forms import Form
-from oscjax.equations.analysis.scales import layer_widths, scales_of
+from oscjax.equations.analysis.geometry import surveyed
+from oscjax.equations.analysis.scales import layer_widths
 from oscjax.equations.analysis.structure import is_linear
 from oscjax.equations.problem import Problem
 from oscjax.pinn import accuracy, plans, rounds, windows
 from oscjax.pinn.accuracy import Corrected
 from oscjax.pinn.conditions import condition_names, periodic_orders
-from oscjax.pinn.construction import PROBES, bare_loss, batch_of, bounds_of
+from oscjax.pinn.construction import PROBES, bare_loss, bounds_of, scales_for
+from oscjax.pinn.corners import Corners, corners_of
 from oscjax.pinn.histories import Row, as_columns
 from oscjax.pinn.initial_data import singularities_of
 from oscjax.pinn.losses import Loss, Weights
 from oscjax.pinn.points import Points, spread
 from oscjax.pinn.references import Reference
+from oscjax.pinn.regions import RegionPoints
 from oscjax.pinn.rounds import PerUnknown, WindowTask
 from oscjax.pinn.solution import PinnSolution
 from oscjax.pinn.trials import Trial
@@ -113,7 +116,7 @@ def _attempts(problem: Problem, form: Form) -> Iterator[tuple[plans.Plan, Loss, 
 
     wraps = [all(is_periodic(unknown, axis) for unknown in unknowns) for axis in range(len(problem.axes))]
     loss = _scaled_loss(problem, form)
-    singularities = singularities_of(loss, form, wraps)
+    singularities = singularities_of(loss, form, wraps) if loss.region is None else _corners(loss.region)
     loss = loss.replace(trial=loss.trial.replace(singularities=singularities))
     outputs = len(unknowns) * (1 if singularities is None else singularities.function_count)
     periods = [_PERIOD if wrap else None for wrap in wraps]
@@ -123,19 +126,27 @@ def _attempts(problem: Problem, form: Form) -> Iterator[tuple[plans.Plan, Loss, 
             yield plan, whole, count
 
 
+def _corners(region: RegionPoints) -> Corners | None:
+    geometry = region.geometry
+    moves = region.free_time is None and len(geometry.space) < len(geometry.axes)
+    return None if moves or geometry.source is None else corners_of(geometry, surveyed(geometry).boundary)
+
+
 def _scaled_loss(problem: Problem, form: Form) -> Loss:
     """The loss with soft conditions and with any boundary layers stretched, but still without a network."""
-    bounds = bounds_of(problem)
+    bare = bare_loss(problem, form)
+    bounds = np.asarray(bare.bounds)
     half = np.ptp(bounds, axis=1) / 2
-    scales = scales_of(form, spread(bounds, PROBES), half, np.zeros((0, len(problem.unknowns))))
+    scales = scales_for(bare, form, np.zeros((0, len(problem.unknowns))))
     middle = bounds.mean(axis=1)
     trial = Trial(network=None, middle=middle, half=half, stretch=np.float64(1), offset=scales.offset, size=scales.size)
-    loss = bare_loss(problem, form, trial, spread(bounds, PROBES)).replace(
+    loss = bare.replace(
+        trial=trial,
         condition_names=condition_names(problem, len(form.conditions.uses)),
         equation_factors=1 / scales.equation,
         condition_factors=1 / scales.conditions,
     )
-    if loss.time is not None:
+    if loss.time is not None or loss.region is not None:
         return loss
     widths = layer_widths(form, bounds, scales)
     if np.isfinite(widths).any():
@@ -146,7 +157,7 @@ def _scaled_loss(problem: Problem, form: Form) -> Loss:
 def _with_network(loss: Loss, network: Any) -> Loss:
     """`loss` with a network, and enough points for it."""
     weight_count = sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(plans.shapes_of(network, len(loss.axes))))
-    batch = batch_of(loss.bounds, spread(loss.bounds, int(_POINTS_PER_WEIGHT * weight_count)))
+    batch = loss.batch_at(loss.spread(int(_POINTS_PER_WEIGHT * weight_count)))
     return loss.replace(trial=loss.trial.replace(network=network), batch=batch)
 
 

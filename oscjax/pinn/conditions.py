@@ -8,6 +8,7 @@ import numpy as np
 
 from oscjax.core.errors import NonstandardForm
 from oscjax.equations.analysis.forms import Form, Term
+from oscjax.equations.analysis.placement import beyond_faces
 from oscjax.equations.analysis.scales import linearized
 from oscjax.equations.analysis.structure import (
     condition_terms,
@@ -98,10 +99,13 @@ def require_enough_conditions(problem: Problem, form: Form) -> None:
         require_ode_conditions(form, problem.unknowns)
         return
     faces = [face_axis(terms) for terms in condition_terms(form)]
+    has_region = beyond_faces(problem) is not None
     for axis, name in enumerate(problem.axes):
+        if has_region and not is_named_time(name):  # Its boundary is checked point by point.
+            continue
         is_time = axis == time_axis(form, problem.axes) or is_named_time(name)
         needed = sum(orders[axis] for orders in form.orders if is_time or orders[axis] > 1)
-        if None not in faces and faces.count(axis) < needed:
+        if (has_region or None not in faces) and faces.count(axis) < needed:
             raise NonstandardForm(f"Along {name} the equation needs {needed} conditions and has {faces.count(axis)}.")
 
 

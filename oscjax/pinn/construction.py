@@ -6,7 +6,7 @@ in for them there, so that only the scales depend on the traced values.
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -18,8 +18,11 @@ from oscjax.core.checks import positive_number, require_choice
 from oscjax.core.compiling import jit_for_host
 from oscjax.equations.analysis.complex_unknowns import imaginary_part, with_real_unknowns
 from oscjax.equations.analysis.forms import Form, as_problem, form_of, parameters_of, require_parameters_used
+from oscjax.equations.analysis.geometry import region_of, surveyed
+from oscjax.equations.analysis.placement import beyond_faces, placed
 from oscjax.equations.analysis.scales import Scales, scales_of
 from oscjax.equations.analysis.structure import conditions_needed, initial_point, is_linear, time_axis
+from oscjax.equations.faces import MAX_AXES
 from oscjax.equations.problem import Problem, complex_names
 from oscjax.equations.settling import settled
 from oscjax.equations.text import Relations
@@ -34,7 +37,8 @@ from oscjax.pinn.conditions import (
 from oscjax.pinn.hard_conditions import with_conditions_built_in
 from oscjax.pinn.losses import Loss, PinnBatch, Weights
 from oscjax.pinn.operators import DifferentialOperator
-from oscjax.pinn.points import collocation_points, face_count, measurements, spread
+from oscjax.pinn.patches import region_points, require_in_region
+from oscjax.pinn.points import collocation_points, measurements, spread
 from oscjax.pinn.traced_landmarks import loss_landmarks
 from oscjax.pinn.trials import Trial
 
@@ -90,12 +94,10 @@ def loss(
     if network is not None:
         require_module(network)
     stated, learnt = _with_starting_values(as_problem(problem, None, None, None), learn)
-    stated = settled(stated)
+    stated = placed(settled(stated))
     require_parameters_used(stated, trial=trial)
     learnt += tuple(imaginary_part(name) for name in learnt if name in complex_names(stated.params))
     stated = with_real_unknowns(stated)
-    bounds = bounds_of(stated)
-    inside = collocation_points(bounds, points)
     measured = measurements(stated, data)
 
     with precision.float64():
@@ -104,11 +106,17 @@ def loss(
         count = len(problem.unknowns)
         if network is None:
             network = MLP(NONLINEAR_WIDTHS if starts_nonlinear_motion(form) else WIDTHS, count, ACTIVATION, "torch")
+        bare = bare_loss(problem, form, is_complete=data is None and not learnt)
+        inside = collocation_points(bare.domain, points, bare.spread)
+        if bare.region is not None:
+            require_in_region(bare.region.geometry, {"points": inside, "data": measured[0]})
         scales = Scales(np.zeros(count), np.ones(count), np.ones(count), np.ones(len(form.conditions.uses)))
         if scale:
-            scales = scales_of(form, spread(bounds, PROBES), np.ptp(bounds, axis=1) / 2, measured[1])
+            scales = scales_for(bare, form, measured[1])
 
-        soft = bare_loss(problem, form, _scaled_trial(network, form, bounds, scales, scale), inside).replace(
+        soft = bare.replace(
+            trial=_scaled_trial(network, form, np.asarray(bare.bounds), scales, scale),
+            batch=bare.batch_at(inside),
             condition_names=condition_names(problem, len(form.conditions.uses)),
             learnt=learnt,
             data=None if data is None else measured,
@@ -121,24 +129,31 @@ def loss(
             return own.replace(condition_names=()) if _meets_conditions(own) else own
         if trial == "soft" or not form.conditions.uses:
             return soft
-        hard = _with_hard_conditions(soft, problem, form) if _can_be_saved(problem.conditions) else None
+        is_small_box = bare.region is None and len(problem.axes) <= MAX_AXES  # Each axis doubles a hard trial's cost.
+        may_be_hard = is_small_box and _can_be_saved(problem.conditions)
+        hard = _with_hard_conditions(soft, problem, form) if may_be_hard else None
     if hard is None and trial == "hard":
         raise ValueError(
             "These conditions cannot be built in: they must be independent, linear with fixed coefficients, each on "
-            "the faces of one axis, and agree at the corners. Use trial='soft', or write a trial solution."
+            "the faces of one axis of a box of up to three, and agree at the corners. Use trial='soft', or write a "
+            "trial solution."
         )
     return hard or soft
 
 
-def bare_loss(problem: Problem, form: Form, trial: Any, points: np.ndarray) -> Loss:
-    """The loss of the equations alone, unscaled. Outside a trace it works in both precisions."""
+def bare_loss(problem: Problem, form: Form, *, is_complete: bool = True) -> Loss:
+    """The loss of the equations alone, unscaled, with no trial solution. Outside a trace it works in both precisions.
+
+    On a region, conditions that are meant to be `is_complete` must cover its boundary.
+    """
     forms = {64 if precision.x64() else 32: form}
     if not precision.tracing():
         with jax.enable_x64(False):
             forms[32] = form_of(problem)
     bounds = bounds_of(problem)
+    has_region = beyond_faces(problem) is not None
     has_initial_values = len(bounds) > 1 or initial_point(form) is not None
-    return Loss(
+    loss = Loss(
         axes=problem.axes,
         unknowns=problem.unknowns,
         orders=form.orders,
@@ -146,18 +161,38 @@ def bare_loss(problem: Problem, form: Form, trial: Any, points: np.ndarray) -> L
         bounds=bounds,
         equation=DifferentialOperator.of_relations({bits: each.equation for bits, each in forms.items()}),
         conditions=DifferentialOperator.of_relations({bits: each.conditions for bits, each in forms.items()}),
-        trial=trial,
+        trial=cast(Trial, None),
         params=dict(problem.params),
         read=tuple(form.params),
-        batch=batch_of(bounds, points),
-        landmarks=loss_landmarks(form, bounds),
+        batch=cast(PinnBatch, None),
+        landmarks=loss_landmarks(form, bounds, of_conditions=not has_region),  # A patch finds its own pulses.
         needs_x64=precision.beyond_float32(*bounds.T),
     )
+    if has_region:
+        loss = _on_region(loss, problem, form, is_complete)
+    return loss.replace(batch=loss.batch_at(loss.spread(PROBES)))
 
 
-def batch_of(bounds: np.ndarray, points: np.ndarray) -> PinnBatch:
-    """`points`, with a number of points for the faces that suits them."""
-    return PinnBatch(points=points, face_points=spread(bounds, face_count(*points.shape)))
+def _on_region(loss: Loss, problem: Problem, form: Form, is_complete: bool) -> Loss:
+    """`loss` with the region's pools of points, in a box that just holds them."""
+    geometry = region_of(problem)
+    names = condition_names(problem, len(form.conditions.uses))
+    with jax.core.eval_context():
+        samples = surveyed(geometry)
+        marks = None if isinstance(loss.landmarks, jax.core.Tracer) else loss.landmarks
+        region = region_points(geometry, samples, _with_made_up_values(form), names, marks, is_complete=is_complete)
+    evolves = loss.time is not None and loss.time not in geometry.space
+    loss = loss.replace(region=region, bounds=samples.box, time=loss.time if evolves else None)
+    if loss.landmarks is None:
+        return loss
+    return loss.replace(landmarks=region.confined(loss.landmarks, loss.spread(len(loss.landmarks))))
+
+
+def scales_for(loss: Loss, form: Form, measured: np.ndarray) -> Scales:
+    """The problem's scales, sampled where its equations and its conditions hold."""
+    patches = () if loss.region is None else loss.region.patches
+    on_patches = np.concatenate([patch.pool[:PROBES] for patch in patches]) if patches else None
+    return scales_of(form, loss.spread(PROBES), np.ptp(loss.bounds, axis=1) / 2, measured, on_patches)
 
 
 def bounds_of(problem: Problem) -> np.ndarray:
@@ -269,7 +304,7 @@ def _meets_conditions(loss: Loss) -> bool:
 @jit_for_host
 def _condition_residuals(loss: Loss, weights: Weights) -> jax.Array:
     by_term = loss.residuals_by_term(weights)
-    return jnp.stack([by_term[name] for name in loss.condition_names])
+    return jnp.concatenate([by_term[name].ravel() for name in loss.condition_names])
 
 
 def _with_made_up_values(tree: PyTree, seed: int = 0) -> PyTree:

@@ -14,7 +14,6 @@ from oscjax.core.arrays import AnyArray, Scalar, finite_or_zero, namespace
 from oscjax.equations.analysis.forms import Term
 from oscjax.pinn.conditions import state_terms
 from oscjax.pinn.losses import Loss, Weights
-from oscjax.pinn.points import spread
 from oscjax.pinn.windows import initial_time
 
 MAX_EXPONENT = 8.0  # In one window of the march: a factor of 3,000, which its second network follows to many digits.
@@ -49,7 +48,8 @@ def unseen_growth(loss: Loss, weights: Weights) -> Scalar:
 
     function = loss.function(weights)
     params = loss.arguments(weights)
-    coefficients = jax.vmap(lambda point: loss.equation.jacobian(function, point, params))(spread(bounds, _PROBES))
+    probes = loss.replace(bounds=bounds).spread(_PROBES)
+    coefficients = jax.vmap(lambda point: loss.equation.jacobian(function, point, params))(probes)
     matrices = length * _companion_matrices(loss, jax.lax.stop_gradient(coefficients))
     exponent = jnp.quantile(jax.vmap(_spectral_abscissa)(matrices), _QUANTILE)
     return jnp.exp(jnp.maximum(exponent - _SEEN_EXPONENT, 0)) ** 2

@@ -24,13 +24,14 @@ _NARROW = 0.2  # Of a box: a pulse that takes longer to fall by that height is w
 _MAX_JUMP_DEPTH = 60  # Halvings that bring a box of the lattice down to neighbouring floats.
 
 
-def landmarks_of(form: Form, bounds: Bounds) -> Points:
+def landmarks_of(form: Form, bounds: Bounds, of_conditions: bool = True) -> Points:
     """Points on the peaks and dips of the problem's data that are too narrow for a coarse lattice.
 
-    The data are the functions of the coordinates inside an equation or a condition. A pulse may also be a narrow
-    interval between two jumps.
+    The data are the functions of the coordinates inside an equation, and those `of_conditions`. A pulse may also be a
+    narrow interval between two jumps.
     """
-    features = [feature for feature in data_features(form, bounds) if len(feature.reads) in _LATTICE_BOXES]
+    data = data_features(form, bounds, of_conditions)
+    features = [feature for feature in data if len(feature.reads) in _LATTICE_BOXES]
     with np.errstate(all="ignore"):
         found = [_peaks(feature, bounds) for feature in features]
     for axis in range(len(bounds)):
@@ -59,9 +60,9 @@ def thinned(points: Points, count: int) -> Points:
     return points[(golden_fractions(count) * len(points)).astype(int)]
 
 
-def data_features(form: Form, bounds: Bounds) -> list[Feature]:
+def data_features(form: Form, bounds: Bounds, of_conditions: bool = True) -> list[Feature]:
     """The values inside the equations, and in a PDE's conditions, that depend on the coordinates alone."""
-    relations = (form.equation, form.conditions) if len(bounds) > 1 else (form.equation,)
+    relations = (form.equation, form.conditions) if of_conditions and len(bounds) > 1 else (form.equation,)
     residuals = [residual for relation in relations for residual in residuals_of(relation, form.params)]
     return [feature for residual in residuals for feature in features_of(residual) if feature.is_data]
 

@@ -18,7 +18,8 @@ from oscjax.core.records import Record, static
 from oscjax.equations.analysis.forms import Term
 from oscjax.networks import modules
 from oscjax.pinn.operators import DifferentialOperator, Function, Point
-from oscjax.pinn.points import Bounds, Points
+from oscjax.pinn.points import Bounds, Points, face_count, spread
+from oscjax.pinn.regions import RegionPoints
 from oscjax.pinn.solution import PinnSolution, shown_points
 from oscjax.pinn.trials import NetworkFunction, StartedTrial, Trial, crowded
 
@@ -30,13 +31,15 @@ class PinnBatch(Record):
 
     Attributes:
         points: Where the equations are taken.
-        face_points: Each condition is taken at these, moved onto its face.
+        face_points: Each condition is taken at these, moved onto its face. On a region, only a handover is.
+        patch_points: On a region, those of each patch of conditions.
         point_weights: Factors on the equations' squared residuals, which broadcast to `[points, equations]`.
         term_weights: Factors on the named terms. One that is missing is 1.
     """
 
     points: Points
     face_points: Points
+    patch_points: tuple[Points, ...] = ()
     point_weights: Float[AnyArray, "#points #equations"] = np.float64(1)
     term_weights: dict[str, Scalar] = dataclasses.field(default_factory=dict)
 
@@ -90,6 +93,7 @@ class Loss(Record):
         orders: The highest order of each unknown along each axis.
         time: The axis along which the problem evolves, or None.
         bounds: The box that is being trained on.
+        region: The part of it in which the problem holds, unless that is all of it with conditions on its faces.
         equation, conditions: The problem's.
         condition_names: For the terms; empty if the conditions are built into `trial`.
         source: The conditions as they were stated, if they are built in.
@@ -107,6 +111,7 @@ class Loss(Record):
     orders: tuple[tuple[int, ...], ...] = static()
     time: int | None = static()
     bounds: Bounds
+    region: RegionPoints | None = None
     equation: DifferentialOperator
     conditions: DifferentialOperator
     condition_names: tuple[str, ...] = static(default=())
@@ -186,6 +191,27 @@ class Loss(Record):
         _, *on_faces = self.replace(data=None)._by_group(weights, self.batch.replace(face_points=face_points))
         return jnp.concatenate(on_faces, axis=1)
 
+    def patch_residuals(
+        self, weights: Weights, patch_points: Sequence[Points]
+    ) -> list[Float[jax.Array, "points rows"]]:
+        """On a region, the scaled residuals of each patch's conditions."""
+        only_conditions = self.replace(data=None, handover=None)
+        return only_conditions._by_group(weights, self.batch.replace(patch_points=tuple(patch_points)))[1:]
+
+    def spread(self, count: int) -> Points:
+        """`count` fixed points that fill the box, or the region."""
+        return spread(self.bounds, count) if self.region is None else self.region.spread(self.bounds, count)
+
+    def batch_at(self, points: Points) -> PinnBatch:
+        """`points`, with as many for the conditions as suit them."""
+        on_patches = () if self.region is None else self.region.spread_on_patches(self.bounds, len(points))
+        return PinnBatch(points=points, face_points=self.spread(face_count(*points.shape)), patch_points=on_patches)
+
+    @property
+    def domain(self) -> Bounds:
+        """The problem's own box, which a region may fill only in part."""
+        return self.bounds if self.region is None else self.region.geometry.bounds
+
     @property
     def layers(self) -> Float[AnyArray, "axes 2"] | None:
         """The widths of the boundary layers that the network sees stretched, if there are any."""
@@ -239,7 +265,7 @@ class Loss(Record):
 
     def solution(self, weights: Weights) -> PinnSolution:
         """The function that `weights` stand for. Its `error` is NaN until `oscjax.pinn.measured` sets it."""
-        shown = np.stack(shown_points(self.bounds, self.time), axis=-1)
+        shown = np.stack(shown_points(self.domain, self.time), axis=-1)
         with precision.float64():
             outcome = _outcome(self.replace(source=None), weights, shown.reshape(-1, len(self.axes)))
             value, variables, params, residual = precision.on_host(outcome)
@@ -247,7 +273,8 @@ class Loss(Record):
             inputs=self.axes,
             names=self.unknowns,
             time=None if self.time is None else self.axes[self.time],
-            bounds=self.bounds,
+            bounds=self.domain,
+            region=None if self.region is None else self.region.geometry.source,
             needs_x64=self.needs_x64,
             form=precision.on_host(self.trial if self.source is None else self.trial.replace(conditions=self.source)),
             weights=variables,
@@ -283,7 +310,12 @@ class Loss(Record):
 
         factors = self._equation_factors_at(batch.points) * jnp.atleast_2d(jnp.sqrt(batch.point_weights))
         groups = [group(["equation"], self.equation, batch.points, factors)]
-        if self.condition_names:
+        if self.condition_names and self.region is not None:
+            all_factors = jnp.broadcast_to(self.condition_factors, len(self.condition_names))
+            for patch, points in zip(self.region.patches, batch.patch_points, strict=True):
+                names = [self.condition_names[row] for row in patch.rows]
+                groups.append(group(names, self.conditions.only(patch.rows), points, all_factors[np.array(patch.rows)]))
+        elif self.condition_names:
             groups.append(group(self.condition_names, self.conditions, batch.face_points, self.condition_factors))
         if (handover := self.handover) is not None:
             points = jnp.asarray(batch.face_points, float).at[:, self.time].set(handover.time)

@@ -130,7 +130,8 @@ def first_plan(
     orders = tuple(order for (order,) in form.orders)
     network = MLP((_UNITS,), len(orders), "sine")
     trial = StartedTrial(network=network, orders=orders, start=0.0, length=1.0, state=state, size=np.ones(len(orders)))
-    whole = bare_loss(problem, form, trial, np.zeros((_POINTS, 1))).replace(landmarks=None)
+    whole = bare_loss(problem, form).replace(trial=trial, landmarks=None)
+    whole = whole.replace(batch=whole.batch_at(np.zeros((_POINTS, 1))))
     return MarchPlan(
         whole=whole,
         weights=_first_weights(random, len(orders)),

@@ -11,6 +11,7 @@ from oscjax.core import precision
 from oscjax.core.arrays import Flag, Scalar, namespace
 from oscjax.core.compiling import jit_for_host
 from oscjax.equations.analysis.forms import Form, as_problem, parameters_of
+from oscjax.equations.analysis.placement import beyond_faces, placed
 from oscjax.equations.analysis.structure import conditions_needed
 from oscjax.equations.problem import Problem
 from oscjax.equations.settling import settled
@@ -38,7 +39,7 @@ def measured(solution: PinnSolution, problem: Problem) -> PinnSolution:
     """
     if solution.edges is not None or solution.correction is not None or not isinstance(solution.form, Trial):
         raise ValueError("measured takes the solution of one network, from loss.solution. This one has its error.")
-    problem = settled(as_problem(problem.replace(params=solution.params), None, None, None))
+    problem = placed(settled(as_problem(problem.replace(params=solution.params), None, None, None)))
     with precision.float64():
         problem, form = construction.completed(
             problem.replace(params={name: solution.params[name] for name in parameters_of(problem)})
@@ -53,7 +54,7 @@ def measured(solution: PinnSolution, problem: Problem) -> PinnSolution:
 
 def _anchors(solution: PinnSolution, problem: Problem, form: Form) -> tuple[np.ndarray, ...] | None:
     needed = sum(conditions_needed(form, axis) for axis in range(len(problem.axes)))
-    if len(form.conditions.uses) == needed or precision.tracing():
+    if len(form.conditions.uses) == needed or precision.tracing() or beyond_faces(problem):
         return None
     points = spread(solution.bounds, _ANCHORS ** min(len(problem.axes), 2)).T
     return (*points, solution(*points))
@@ -90,15 +91,19 @@ def estimate_of(loss: Loss, weights: Weights, followed: PinnBatch | None = None)
     """
     loss = _with_every_condition(loss)
     axes = len(loss.axes)
+    region = loss.region
     # On one axis the sines are fine enough by themselves, which spares compiling the network's Jacobian.
     tangents = axes > 1 or bool(loss.learnt)
     own = min(sum(leaf.size for leaf in jax.tree.leaves(weights)), _MAX_COEFFICIENTS) if tangents else 0
     parts = math.ceil(_ROWS_PER_COEFFICIENT * (_SINES + own / len(loss.unknowns)) / _PART)
     faces = math.ceil(face_count(parts * _PART, axes) / parts)
 
-    def dealt(count: int, extra: list[Points]) -> tuple[Points, Points]:
+    def dealt(count: int, extra: list[Points], pool: Points | None = None) -> tuple[Points, Points]:
         """Points for the fit, in parts, and as many that are held out. Some in each part are from `extra`."""
-        points: Points = in_box(low_discrepancy(2 * parts * count + 1, axes)[1:], np.asarray(loss.bounds))
+        unit = low_discrepancy(2 * parts * count + 1, axes)[1:]
+        points = in_box(unit, np.asarray(loss.bounds))
+        if region is not None:
+            points = region.picked(region.inside if pool is None else pool, unit[:, :2], loss.bounds)
         for index, others in enumerate(extra if count > 1 else ()):
             rows = np.arange(index, len(points), _EXTRA_STRIDE)
             chosen = others[(golden_fractions(len(rows)) * len(others)).astype(int)]
@@ -110,8 +115,13 @@ def estimate_of(loss: Loss, weights: Weights, followed: PinnBatch | None = None)
     landmarks = [] if loss.landmarks is None else [loss.landmarks]
     points = dealt(_PART, landmarks + ([] if followed is None else [followed.points]))
     face_points = dealt(faces, landmarks)
-    fitted = PinnBatch(points=points[0], face_points=face_points[0], point_weights=np.ones(parts))
-    held_out = PinnBatch(points=points[1], face_points=face_points[1])
+    patches = () if region is None else zip(region.patches, region.patch_counts(parts * _PART), strict=True)
+    patch_points = [dealt(math.ceil(count / parts), [], patch.pool) for patch, count in patches]
+    fitted, held_out = (
+        PinnBatch(points=points[use], face_points=face_points[use], patch_points=tuple(x[use] for x in patch_points))
+        for use in (0, 1)
+    )
+    fitted = fitted.replace(point_weights=np.ones(parts))
     return (_estimate if precision.tracing() else _compiled_estimate)(loss, weights, fitted, held_out, tangents)
 
 

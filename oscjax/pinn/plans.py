@@ -17,10 +17,10 @@ from oscjax.networks.mlp import MLP
 from oscjax.numerics.sampling import low_discrepancy
 
 _SINE_UNITS = 96  # For one or two axes. The cost of a step grows as the cube of this.
-_SINE_UNITS_BEYOND = 160
+_SINE_WEIGHTS_BEYOND = 800  # With more axes each unit has more weights, so it is their number that is fixed.
 # Candidates for the sines' highest frequency, in radians over half an axis. With one or two axes each has its own.
 _SINE_REACHES = {1: (5, 15, 35, 70, 130), 2: (4, 11, 28)}
-_SINE_REACHES_BEYOND = (2, 5, 10)
+_SINE_REACHES_BEYOND = (2, 5, 10)  # For three axes. With more they shrink, since each axis adds to a wave's frequency.
 _DEEP_WIDTHS = (16, 16, 16, 16)  # For a given number of weights, depth sharpens a shock more than width does.
 _DEEP_BIAS = 0.3  # Without biases a tanh network is odd about the middle of the box.
 _DEEP_OUTPUT = 0.1  # A factor on its last layer, so that it starts near the unknowns' typical values.
@@ -69,7 +69,10 @@ def sine_pairs(frequencies: np.ndarray, outputs: int, random: np.random.Generato
 
 
 def _sine_network(outputs: int, periods: Sequence[float | None]) -> MLP:
-    return MLP((_SINE_UNITS if len(periods) in _SINE_REACHES else _SINE_UNITS_BEYOND,), outputs, "sine")
+    axes = len(periods)
+    weights_per_pair = 2 * (axes + 2)  # Each unit has a frequency along each axis, a phase and an amplitude.
+    units = _SINE_UNITS if axes in _SINE_REACHES else 2 * (_SINE_WEIGHTS_BEYOND // weights_per_pair)
+    return MLP((units,), outputs, "sine")
 
 
 def _sine_starts(shapes: PyTree, random: np.random.Generator) -> list[PyTree]:
@@ -78,7 +81,7 @@ def _sine_starts(shapes: PyTree, random: np.random.Generator) -> list[PyTree]:
     if axes in _SINE_REACHES:
         reaches = list(itertools.product(_SINE_REACHES[axes], repeat=axes))
     else:
-        reaches = [(reach,) * axes for reach in _SINE_REACHES_BEYOND]
+        reaches = [(reach * 3 / axes,) * axes for reach in _SINE_REACHES_BEYOND]
     unit = (low_discrepancy(units // 2, axes) + random.uniform(size=axes)) % 1
     directions = np.hstack([unit[:, :1], 2 * unit[:, 1:] - 1])
     (outputs,) = shapes["Dense_1"]["bias"].shape

@@ -1,7 +1,7 @@
 """The fixed points of a training: where the equations are taken, and where there are measurements."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -51,13 +51,13 @@ def face_count(inside: int, axes: int) -> int:
     return min(_FACE_DENSITY * in_one_layer, max(inside, _FEW_POINTS))
 
 
-def collocation_points(bounds: Bounds, points: Any) -> Points:
-    """From the option `points`: None, a count or the points themselves."""
+def collocation_points(bounds: Bounds, points: Any, filling: Callable[[int], Points]) -> Points:
+    """From the option `points`: None, a count that `filling` turns into points, or the points themselves."""
     axes = len(bounds)
     if points is None:
-        return spread(bounds, _DEFAULT_COUNTS.get(axes, _DEFAULT_COUNT))
+        return filling(_DEFAULT_COUNTS.get(axes, _DEFAULT_COUNT))
     if np.ndim(points) == 0:
-        return spread(bounds, whole_number("points", points, most=MAX_POINTS))
+        return filling(whole_number("points", points, most=MAX_POINTS))
     array = real_array(points, "points").copy()
     if array.ndim == 1 and axes == 1:
         array = array[:, None]

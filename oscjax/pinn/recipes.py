@@ -20,9 +20,9 @@ from oscjax.pinn import measuring, windows
 from oscjax.pinn.construction import positive_unless_traced
 from oscjax.pinn.histories import concatenated
 from oscjax.pinn.losses import Loss, PinnBatch, Weights
-from oscjax.pinn.points import MAX_POINTS, face_count
+from oscjax.pinn.points import MAX_POINTS
 from oscjax.pinn.references import Reference
-from oscjax.pinn.sampling import SAMPLERS, SubsetSampler, shifted_points
+from oscjax.pinn.sampling import SAMPLERS, SubsetSampler, confined, with_fresh_conditions
 from oscjax.pinn.solution import PinnSolution
 from oscjax.pinn.weighting import WEIGHTINGS, CausalWeights
 
@@ -243,11 +243,7 @@ def _first_batch(recipe: Recipe, loss: Loss, weights: Weights) -> PinnBatch:
     """A batch with the shapes that the recipe's parts will give it."""
     batch = loss.batch
     if recipe.batch_size is not None:
-        axes = len(loss.axes)
-        points = np.resize(batch.points, (recipe.batch_size, axes))
-        batch = batch.replace(
-            points=points, face_points=np.resize(batch.face_points, (face_count(*points.shape), axes))
-        )
+        batch = loss.batch_at(np.resize(batch.points, (recipe.batch_size, len(loss.axes))))
     if recipe.causal is not None:
         batch = batch.replace(point_weights=np.ones((len(batch.points), 1)))
     if recipe.weighting is not None:
@@ -283,8 +279,8 @@ class _Adaptation(Record):
                 raise ValueError(
                     f"The sampler must give {list(batch.points.shape)} points, not {list(jnp.shape(points))}."
                 )
-            faces = batch.face_points if len(loss.axes) == 1 else shifted_points(face_key, loss, len(batch.face_points))
-            return batch.replace(points=jnp.asarray(points, batch.points.dtype), face_points=faces)
+            points = confined(jax.random.fold_in(sampler_key, 1), loss, jnp.asarray(points, batch.points.dtype))
+            return with_fresh_conditions(face_key, loss, batch).replace(points=points)
 
         def reweighted(batch: PinnBatch) -> PinnBatch:
             factors = self.weighting(weighting_key, loss, weights, batch)

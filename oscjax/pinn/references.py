@@ -13,6 +13,7 @@ from oscjax.core.accuracy import error_scales
 from oscjax.core.arrays import AnyArray, Scalar
 from oscjax.core.measurements import values_at
 from oscjax.core.records import Record
+from oscjax.equations.analysis.geometry import region_of, surveyed
 from oscjax.equations.problem import Problem
 from oscjax.equations.text import formula
 from oscjax.pinn.operators import Function
@@ -44,6 +45,9 @@ def reference_of(given: Any, problem: Problem) -> Reference | None:
         points, values = measurements(problem, given, "reference")
     else:
         points = spread(np.array(list(problem.domain.values())), _POINTS)
+        if problem.region is not None:
+            with jax.core.eval_context():
+                points = surveyed(region_of(problem)).inside[:_POINTS]
         values = reference_values(given, problem, points)
     return Reference(points=points, values=values)
 

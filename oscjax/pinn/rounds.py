@@ -163,8 +163,7 @@ def _draw(loss: Loss, weights: Weights, batch: PinnBatch, seed: Integer) -> Pinn
     key = jax.random.key(seed)
     sampler = ResidualSampler()
     points = sampler(key, loss, weights, batch.points)
-    face_points = sampler.on_faces(jax.random.fold_in(key, 1), loss, weights, batch.face_points)
-    return batch.replace(points=points, face_points=face_points)
+    return sampler.on_conditions(jax.random.fold_in(key, 1), loss, weights, batch).replace(points=points)
 
 
 @functools.partial(jit_with_options, options=JACOBIANS)

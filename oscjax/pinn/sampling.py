@@ -1,9 +1,11 @@
 """Samplers: where the equations are taken next.
 
 A sampler is called as `sampler(key, loss, weights, points)`, with the present points, and returns as many new ones in
-the box `loss.bounds`. It must trace. Its attribute `every`, if it has one that is not None, is the steps between calls.
+the box `loss.bounds`; any that are outside a region are replaced. It must trace. Its attribute `every`, if it has
+one that is not None, is the steps between calls.
 """
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -13,7 +15,7 @@ import numpy as np
 
 from oscjax.core.arrays import Scalar, finite_or_zero
 from oscjax.core.records import Record, static
-from oscjax.pinn.losses import Loss, Weights
+from oscjax.pinn.losses import Loss, PinnBatch, Weights
 from oscjax.pinn.points import Points, in_box, unit_points
 from oscjax.pinn.trials import crowded
 
@@ -58,11 +60,20 @@ class ResidualSampler(Record):
     def __call__(self, key: jax.Array, loss: Loss, weights: Weights, points: Points) -> Points:
         return self._drawn(key, loss, points, lambda candidates: loss.equation_residuals(weights, candidates))
 
-    def on_faces(self, key: jax.Array, loss: Loss, weights: Weights, face_points: Points) -> Points:
-        """The same for the points at which the conditions are taken, by the conditions' residuals."""
+    def on_conditions(self, key: jax.Array, loss: Loss, weights: Weights, batch: PinnBatch) -> PinnBatch:
+        """`batch` with the points at which the conditions are taken drawn likewise, by the conditions' residuals."""
         if len(loss.axes) == 1 or not loss.condition_names:
-            return face_points
-        return self._drawn(key, loss, face_points, lambda candidates: loss.face_residuals(weights, candidates))
+            return batch
+        if loss.region is None:
+            faces = self._drawn(key, loss, batch.face_points, functools.partial(loss.face_residuals, weights))
+            return batch.replace(face_points=faces)
+
+        fresh = with_fresh_conditions(key, loss, batch, self.uniform)
+        candidates = [jnp.concatenate(pair) for pair in zip(batch.patch_points, fresh.patch_points, strict=True)]
+        clocks = jax.random.uniform(jax.random.fold_in(key, 1), (max(map(len, candidates)),), fresh.face_points.dtype)
+        by_patch = zip(candidates, loss.patch_residuals(weights, candidates), batch.patch_points, strict=True)
+        chosen = [points[self._chosen(sizes, clocks[: len(points)], len(old))] for points, sizes, old in by_patch]
+        return fresh.replace(patch_points=tuple(chosen))
 
     def _drawn(self, key: jax.Array, loss: Loss, points: Points, residuals_at: Callable[[Points], jax.Array]) -> Points:
         count, axes = points.shape
@@ -78,18 +89,45 @@ class ResidualSampler(Record):
             is_inside = (marks >= 0) & (marks <= 1)
             fresh = fresh.at[: len(marks)].set(jnp.where(is_inside, marks, fresh[: len(marks)]))
         candidates = from_unit(loss, jnp.concatenate([reflected, fresh]))
+        if loss.region is not None:
+            spares = loss.region.picked(loss.region.inside, draws[1:, :, :2].reshape(-1, 2), loss.bounds)
+            candidates = loss.region.confined(candidates.at[-count:].set(spares[-count:]), spares)
+        return candidates[self._chosen(residuals_at(candidates), draws[1:, :, axes].ravel(), count)]
 
-        sizes = finite_or_zero(jnp.linalg.norm(residuals_at(candidates), axis=1) ** self.power)
+    def _chosen(self, residuals: jax.Array, uniform: jax.Array, count: int) -> jax.Array:
+        """The indices of `count` candidates, given a `uniform` random number for each."""
+        sizes = finite_or_zero(jnp.linalg.norm(residuals, axis=1) ** self.power)
         density = 1 + finite_or_zero(sizes / sizes.mean())
         # The first to ring, of exponential clocks with these rates, are a sample without replacement.
-        arrivals = -jnp.log1p(-draws[1:, :, axes].ravel()) / density
-        return candidates[jax.lax.top_k(-arrivals.astype(jnp.float32), count)[1]]
+        arrivals = -jnp.log1p(-uniform) / density
+        return jax.lax.top_k(-arrivals.astype(jnp.float32), count)[1]
 
 
 SAMPLERS = {"uniform": UniformSampler(), "residual": ResidualSampler()}
 
 
-def shifted_points(key: jax.Array, loss: Loss, count: int) -> Points:
+def with_fresh_conditions(key: jax.Array, loss: Loss, batch: PinnBatch, times: int = 1) -> PinnBatch:
+    """`batch` with new points for the conditions. On a region, each patch gets so many `times` as many as it had."""
+    if len(loss.axes) == 1:
+        return batch
+    if loss.region is None:
+        return batch.replace(face_points=_shifted_points(key, loss, len(batch.face_points)))
+    pools = [loss.region.inside, *(patch.pool for patch in loss.region.patches)]
+    counts = [len(batch.face_points), *(times * len(points) for points in batch.patch_points)]
+    draws = jnp.split(jax.random.uniform(key, (sum(counts), 2), float), np.cumsum(counts)[:-1])
+    inside, *on_patches = (loss.region.picked(*pair, loss.bounds) for pair in zip(pools, draws, strict=True))
+    return batch.replace(face_points=inside, patch_points=tuple(on_patches))
+
+
+def confined(key: jax.Array, loss: Loss, points: Points) -> Points:
+    """`points`, with random ones of the region in place of those outside it."""
+    if loss.region is None:
+        return points
+    fractions = jax.random.uniform(key, (len(points), 2), points.dtype)
+    return loss.region.confined(points, loss.region.picked(loss.region.inside, fractions, loss.bounds))
+
+
+def _shifted_points(key: jax.Array, loss: Loss, count: int) -> Points:
     """`count` points that fill the box evenly, with some crowding at its faces, and differ with `key`."""
     axes = len(loss.axes)
     shifted = (jnp.asarray(unit_points(count, axes), float) + jax.random.uniform(key, (1, axes))) % 1

@@ -8,11 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from oscjax.core import heat_maps
+from oscjax.core import heat_maps, precision
 from oscjax.core.arrays import AnyArray, PyTree, Scalar, namespace
 from oscjax.core.formatting import counted
 from oscjax.core.records import static
+from oscjax.core.results import are_outside, in_order, nan_where, stacked_points
 from oscjax.core.solutions import Solution
+from oscjax.equations.analysis.geometry import Region, surveyed
+from oscjax.equations.faces import MAX_AXES
+from oscjax.equations.regions import RegionSource
 from oscjax.networks.modules import Variables
 from oscjax.pinn import figures
 from oscjax.pinn.points import Bounds
@@ -23,6 +27,7 @@ if TYPE_CHECKING:
 
 MAX_TRUSTED_ERROR = 1e-2  # The error's estimate is a linearisation, which says little of a network that is further off.
 _SHOWN_POINTS = 1000  # Along an ODE's axis.
+_TABLE_ROWS = 10_000  # With more axes than a grid can have.
 _MAX_GATHERED_WEIGHTS = 300  # A copy of a window's weights for each point is cheap only for a network this small.
 
 
@@ -34,6 +39,7 @@ class PinnSolution(Solution):
         weights: The network's variables.
         correction: None, or a direction in the network's "params". The solution is then the trial solution plus its
             derivative along that direction, which is the solution of the linearised problem for its error.
+        region: The test of the part of the domain that was solved, as it was stated, or None for all of it.
         time: The name of the axis along which the problem evolves, or None.
         edges: None, or the rising ends of the windows of time. The arrays in `form`, `weights` and `correction` then
             have a first axis of windows, and the last edge is repeated for windows that only pad it.
@@ -48,6 +54,7 @@ class PinnSolution(Solution):
     form: Trial | StartedTrial
     weights: Variables
     correction: PyTree = None
+    region: RegionSource | None = static(default=None)
     time: str | None = static(default=None)
     edges: Float[AnyArray, " windows+1"] | None = None
     params: dict[str, Any]
@@ -73,6 +80,51 @@ class PinnSolution(Solution):
         xp = namespace(widths, lengths)
         is_time = np.array(self.inputs)[:, None] == self.time
         return xp.where(is_time, xp.stack([widths[0], widths[self.windows - 1]])[None], lengths)
+
+    def contains(self, *coordinates: Any) -> Any:
+        """Whether points are in the region that was solved, or on its boundary."""
+        points = stacked_points(precision.unshared(in_order(self.inputs, coordinates, {})))
+        rows = points.reshape(-1, len(self.inputs))
+        region = Region(source=self.region, axes=self.inputs, bounds=self.bounds, params=self.params)
+        is_inside = region.contains(rows) & ~are_outside(rows, namespace(rows).asarray(self.bounds)).any(axis=1)
+        return is_inside.reshape(points.shape[:-1])[()]
+
+    def __call__(self, /, *args: Any, extrapolate: bool = False, **named: Any) -> Any:
+        """The values, as for any `Solution`. Outside a region it raises, or gives NaN under a trace."""
+        values = super().__call__(*args, extrapolate=extrapolate, **named)
+        if self.region is None or extrapolate:
+            return values
+        coordinates = in_order(self.inputs, args, named)
+        is_outside = ~self.contains(*coordinates)
+        if precision.tracing():
+            return nan_where(is_outside, values)
+        if is_outside.any():
+            point = stacked_points(coordinates).reshape(-1, len(self.inputs))[is_outside.argmax()]
+            place = ", ".join(f"{axis} = {x:.10g}" for axis, x in zip(self.inputs, point, strict=True))
+            raise ValueError(
+                f"{place} is outside the region that was solved. contains(...) tells which points are inside, and "
+                "where_defined(...) gives NaN at the others."
+            )
+        return values
+
+    def where_defined(self, *coordinates: Any) -> Any:
+        values = super().__call__(*coordinates)
+        if self.region is None:
+            return values
+        xp = namespace(values)
+        is_inside = xp.reshape(self.contains(*coordinates), values.shape[: values.ndim - (len(self.names) > 1)])
+        return xp.where(is_inside[..., None] if len(self.names) > 1 else is_inside, values, np.nan)[()]
+
+    def table(self) -> dict[str, np.ndarray]:
+        """A column for each axis and each unknown: on `grid` within the region, or with many axes at random points."""
+        points = np.stack(np.meshgrid(*self.grid(), indexing="ij"), -1) if len(self.inputs) <= MAX_AXES else None
+        if points is None:
+            region = Region(source=self.region, axes=self.inputs, bounds=self.bounds, params=self.params)
+            points = surveyed(region).inside[:_TABLE_ROWS]
+        points = points.reshape(-1, len(self.inputs))
+        columns = points[self.contains(*points.T)].T
+        unknowns = self(*columns).reshape(columns.shape[1], len(self.names)).T
+        return dict(zip(self.inputs, columns, strict=True)) | dict(zip(self.names, unknowns, strict=True))
 
     def at(self, point: jax.Array) -> jax.Array:
         pieces = (self.form, self.weights, self.correction)
@@ -111,7 +163,8 @@ class PinnSolution(Solution):
             conditions = "soft conditions" if self.form.trial is None else "your trial solution"
         learnt = "".join(f", {name} = {np.array2string(np.asarray(self.params[name]))}" for name in self.learnt)
         count = self._weights_in_window()
-        return f"{networks} of {count:,} weights with {conditions}, loss {float(self.loss):.1e}{learnt}"
+        where = f"where {self.region}: " if isinstance(self.region, str) else "on a region: " if self.region else ""
+        return f"{where}{networks} of {count:,} weights with {conditions}, loss {float(self.loss):.1e}{learnt}"
 
     def summary(self) -> str:
         if self.error > MAX_TRUSTED_ERROR:

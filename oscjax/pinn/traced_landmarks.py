@@ -17,7 +17,7 @@ from oscjax.pinn.points import Bounds, Points, spread
 _COUNT = 64  # Enough for a few dozen pulses, and few beside the other candidates for a point.
 
 
-def loss_landmarks(form: Form, bounds: Bounds) -> Points | None:
+def loss_landmarks(form: Form, bounds: Bounds, of_conditions: bool) -> Points | None:
     """A fixed number of points on the narrow pulses of the problem's data, or None if it is known to have none."""
     leaves, structure = jax.tree.flatten(form)
     traced = {index: leaf for index, leaf in enumerate(leaves) if isinstance(leaf, jax.core.Tracer)}
@@ -28,14 +28,14 @@ def loss_landmarks(form: Form, bounds: Bounds) -> Points | None:
         return _in_float64(whole) if is_float32 else whole
 
     def search(values: dict[int, Any]) -> Points:
-        found = landmarks_of(form_with(values), bounds)
+        found = landmarks_of(form_with(values), bounds, of_conditions)
         return thinned(found, _COUNT) if len(found) else spread(bounds, _COUNT)
 
     with jax.core.eval_context(), precision.float64(host=True), np.errstate(all="ignore"):
         unknown_numbers = {index: np.full(leaf.shape, np.nan, leaf.dtype) for index, leaf in traced.items()}
         marked = form_with(unknown_numbers)
-        if not traced or not any(_reads_nan(feature.program) for feature in data_features(marked, bounds)):
-            found = landmarks_of(marked, bounds)
+        if not traced or not any(_reads_nan(each.program) for each in data_features(marked, bounds, of_conditions)):
+            found = landmarks_of(marked, bounds, of_conditions)
             return thinned(found, _COUNT) if len(found) else None
     return call_on_host(search, traced, like=np.zeros((_COUNT, len(bounds))))
 

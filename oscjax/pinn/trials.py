@@ -22,6 +22,7 @@ from oscjax.equations import text
 from oscjax.equations.derivatives import Field
 from oscjax.equations.problem import Params, as_vector
 from oscjax.networks import modules
+from oscjax.pinn.corners import Corners
 from oscjax.pinn.operators import DifferentialOperator, Function, Point, PointOrColumns
 from oscjax.pinn.singularities import Singularities
 
@@ -56,7 +57,7 @@ class Trial(Record):
     half: Float[AnyArray, " axes"]
     stretch: Scalar
     layers: Float[AnyArray, "axes 2"] | None = None
-    singularities: Singularities | None = None
+    singularities: Singularities | Corners | None = None
     offset: Float[AnyArray, " unknowns"]
     size: Float[AnyArray, " unknowns"]
 

@@ -27,13 +27,17 @@ def initial_time(loss: Loss) -> float:
 
 def starts_at_an_end(loss: Loss) -> bool:
     """Whether the problem evolves from one end of an axis, so that it can be cut into windows."""
-    return loss.time is not None and initial_time(loss) in loss.bounds[loss.time]
+    is_still = loss.region is None or loss.region.free_time is not None
+    return is_still and loss.time is not None and initial_time(loss) in loss.bounds[loss.time]
 
 
 def window_ends(loss: Loss, count: int) -> list[tuple[float, float]]:
     """The start and the end of `count` equal windows, in the order in which they are trained."""
     if not starts_at_an_end(loss):
-        raise ValueError("Windows of time need a problem whose initial conditions are at one end of an axis.")
+        raise ValueError(
+            "Windows of time need a problem whose initial conditions are at one end of an axis, in a region that does "
+            "not move."
+        )
     low, high = loss.bounds[loss.time]
     edges = np.linspace(low, high, count + 1) if initial_time(loss) == low else np.linspace(high, low, count + 1)
     return list(zip(edges[:-1].tolist(), edges[1:].tolist(), strict=True))
@@ -55,7 +59,8 @@ def in_window(loss: Loss, ends: tuple[float, float], previous: Any) -> Loss:
     shrink = np.ptp(bounds, axis=1) / np.ptp(loss.bounds, axis=1)
 
     def squeezed(points: Any) -> Any:
-        return bounds[None, :, 0] + (points - loss.bounds[None, :, 0]) * shrink[None]
+        moved = bounds[None, :, 0] + (points - loss.bounds[None, :, 0]) * shrink[None]
+        return namespace(points).where(np.arange(len(bounds))[None] == time, moved, points)
 
     is_first = ends[0] == initial_time(loss)
     faces = [face_axis([loss.conditions.terms[index] for index in uses]) for uses in loss.conditions.uses]
@@ -66,7 +71,11 @@ def in_window(loss: Loss, ends: tuple[float, float], previous: Any) -> Loss:
     return loss.replace(
         bounds=bounds,
         trial=trial.replace(middle=squeezed(trial.middle[None])[0], half=trial.half * shrink),
-        batch=loss.batch.replace(points=squeezed(loss.batch.points), face_points=squeezed(loss.batch.face_points)),
+        batch=loss.batch.replace(
+            points=squeezed(loss.batch.points),
+            face_points=squeezed(loss.batch.face_points),
+            patch_points=tuple(map(squeezed, loss.batch.patch_points)),
+        ),
         condition_factors=loss.condition_factors * applies,
         handover=Handover(
             state=DifferentialOperator.of_terms(terms), previous=previous, time=np.float64(ends[0]), factors=factors
@@ -98,7 +107,8 @@ def joined(
         inputs=whole.axes,
         names=whole.unknowns,
         time=None if whole.time is None else whole.axes[time],
-        bounds=whole.bounds,
+        bounds=whole.domain,
+        region=None if whole.region is None else whole.region.geometry.source,
         needs_x64=whole.needs_x64,
         edges=None if len(losses) == 1 else np.array(edges + edges[-1:] * padding),
         form=stacked([loss.trial for loss in losses]),
@@ -116,7 +126,7 @@ def joined(
 
 def with_residual(solution: PinnSolution, whole: Loss) -> PinnSolution:
     """`solution` with the residual that its figure shows."""
-    shown = np.stack(shown_points(whole.bounds, whole.time), axis=-1)
+    shown = np.stack(shown_points(whole.domain, whole.time), axis=-1)
     with precision.float64():
         params = whole.arguments({"constants": {}})
         residual_of = _residual if precision.tracing() else _residual_once

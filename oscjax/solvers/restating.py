@@ -7,6 +7,7 @@ import numpy as np
 
 from oscjax.core.errors import ConvergenceError, NonstandardForm
 from oscjax.core.solutions import Solution
+from oscjax.equations.analysis.placement import beyond_faces
 from oscjax.equations.problem import Problem
 from oscjax.solvers.ode.solution import OdeSolution
 
@@ -19,6 +20,11 @@ def solve_in_standard_form(solver: Solver, problem: Problem, guess: Any, *, laye
         return solver(problem, guess)
     except NonstandardForm as error:
         refusal = error
+    if obstacle := beyond_faces(problem):
+        raise ValueError(
+            f"{refusal} (Jumps, point loads and values at fixed places need a box with conditions on its faces, and "
+            f"this problem has {obstacle}.)"
+        ) from None
     from oscjax.equations.standard_form.api import standard_form  # These are late, since most problems need neither.
     from oscjax.solvers.mapped import MappedSolution
 

@@ -93,6 +93,8 @@ def _job(
     """A `Problem` always has a domain. It is about an equilibrium if it has a value for every name."""
     if isinstance(equation, Problem):
         require_not_hybrid(equation)
+        if equation.region is not None:
+            raise ValueError("eigen takes a box, and no region. State a disc or a ball in polar coordinates.")
         has_free_name = eigenvalue is not None or not set(parameters_of(equation)) <= {*equation.params, *params}
         is_boundary_problem = has_free_name or domain is not None or conditions is not None
     else:

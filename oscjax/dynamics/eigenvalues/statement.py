@@ -20,6 +20,7 @@ from oscjax.equations.analysis.array_unknowns import with_scalar_unknowns
 from oscjax.equations.analysis.complex_unknowns import imaginary_part, real_parameters, whole_parameters
 from oscjax.equations.analysis.forms import Form, Relation, form_of, parameters_of
 from oscjax.equations.analysis.infinity import stand_in_bounds, truncated
+from oscjax.equations.analysis.placement import placed
 from oscjax.equations.analysis.pointwise import Values
 from oscjax.equations.analysis.screening import require_understood
 from oscjax.equations.problem import Problem, Statements, complex_names, require_known_parameters
@@ -220,7 +221,9 @@ def _with_real_parameters(
     params: Parameters,
 ) -> Problem:
     """Its functions are still the user's."""
-    problem = Problem(equation, conditions, ranges, real_parameters(params), unknowns)
+    problem = placed(Problem(equation, conditions, ranges, real_parameters(params), unknowns))
+    if getattr(problem.conditions, "on_boundary", False):
+        raise ValueError("eigen takes only conditions that hold on whole faces of the box.")
     if not (_text_parameters(problem) - set(params)).isdisjoint(INFINITIES):
         raise ValueError("A coefficient cannot be inf. For an infinite wall, end the domain there, with y = 0.")
     return problem

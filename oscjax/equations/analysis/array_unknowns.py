@@ -51,7 +51,8 @@ def with_scalar_unknowns(problem: Problem) -> Problem:
     def of_scalars(function: Callable[..., Any]) -> Callable[..., Any]:
         return lambda *args: function(*_joined_fields(problem, args[:count]), *args[count:])
 
-    return Problem(of_scalars(problem.equation), of_scalars(problem.conditions), problem.domain, problem.params, names)
+    equation, conditions = of_scalars(problem.equation), of_scalars(problem.conditions)
+    return Problem(equation, conditions, problem.domain, problem.params, names, region=problem.region)
 
 
 def _joined_fields(problem: Problem, scalars: Sequence[Any]) -> list[Stub]:

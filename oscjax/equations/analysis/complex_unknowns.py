@@ -1,5 +1,6 @@
 """A complex problem as a real one, whose unknowns are the real and the imaginary parts."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -228,4 +229,6 @@ def _complex_field(real: Field, imag: Field) -> Stub:
         axes = [axis for axis, order in zip(real.inputs, orders, strict=True) for _ in range(order)]
         return joined(d(real, *axes)(*point), d(imag, *axes)(*point))
 
-    return Stub(derivative, real.inputs, real.orders, plain=isinstance(real, Stub) and real.plain)
+    if isinstance(real, Stub):
+        return dataclasses.replace(real, function=derivative)
+    return Stub(derivative, real.inputs, real.orders)

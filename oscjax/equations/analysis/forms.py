@@ -21,6 +21,7 @@ from oscjax.equations.analysis.closures import with_views
 from oscjax.equations.analysis.code import MAX_CACHED_ANALYSES
 from oscjax.equations.analysis.continuity import require_checkable, require_continuous
 from oscjax.equations.analysis.deltas import deltas_in
+from oscjax.equations.analysis.geometry import region_of
 from oscjax.equations.analysis.homogeneity import is_solved_by_zero
 from oscjax.equations.analysis.relations import Relation, Signature, relation_of, signature_of
 from oscjax.equations.analysis.terms import (
@@ -29,6 +30,7 @@ from oscjax.equations.analysis.terms import (
     Orders,
     Term,
     observe,
+    region_for_conditions,
     require_fixed_places,
     require_local,
 )
@@ -79,6 +81,7 @@ def as_problem(
     *,
     arrays: bool = False,
     hybrid: Mapping[str, Any] | None = None,
+    region: Any = None,
 ) -> Problem:
     """The problem that a verb's arguments state. Beside a `Problem`, the other arguments override its own.
 
@@ -91,13 +94,14 @@ def as_problem(
             "conditions": conditions,
             "domain": domain,
             "params": {**equation.params, **params} if params else None,
+            "region": region,
             **(hybrid or {}),
         }
         changes = {name: value for name, value in given.items() if value is not None}
         problem = equation.replace(**changes) if changes else equation
         new_names = [name for name in params or () if name not in equation.params]
     else:
-        problem = Problem(equation, conditions, domain, params, **(hybrid or {}))
+        problem = Problem(equation, conditions, domain, params, region=region, **(hybrid or {}))
     if hybrid is None:
         require_not_hybrid(problem)
     problem = _with_exact_tables(with_shapes, problem)
@@ -121,9 +125,11 @@ def require_parameters_used(problem: Problem, *, guess: Any = None, trial: Any =
 
 
 def parameters_of(problem: Problem) -> tuple[str, ...]:
-    """The parameters that the equations and then the conditions use, with a value or without."""
+    """The parameters that the equations, the conditions and then the region use, with a value or without."""
     if problem.is_hybrid:
         return parameters_read(problem)
+    if problem.region is not None:
+        return tuple(dict.fromkeys((*parameters_of(problem.replace(region=None)), *region_of(problem).params)))
     if isinstance(problem.equation, Relations) and isinstance(problem.conditions, Relations):
         return tuple(dict.fromkeys(problem.equation.parameters + problem.conditions.parameters))
     return _with_exact_tables(_observed_parameters, problem)
@@ -163,7 +169,7 @@ def _form_of(problem: Problem) -> Form:
     conditions = problem.conditions
     if not (isinstance(equation, Relations) and isinstance(conditions, Relations)):
         return _with_exact_tables(_analyse, problem)
-    if equation.movable or conditions.movable or problem.has_arrays:
+    if equation.movable or conditions.movable or conditions.on_boundary or problem.has_arrays:
         return _analyse(problem)
     shapes = tuple((name, getattr(value, "shape", ())) for name, value in problem.params.items())
     form = _text_form(equation, conditions, tuple(problem.domain.items()), shapes, problem.unknowns, precision.x64())
@@ -217,7 +223,8 @@ def _analyse(problem: Problem, as_stated: bool = False) -> Form:
 
     signature = signature_of(problem, in_equations, params)
     equation = _relation(problem.equation, signature)
-    conditions = _relation(problem.conditions, signature._replace(is_conditions=True, uses=in_conditions.uses))
+    signature = signature._replace(is_conditions=True, uses=in_conditions.uses, region=region_for_conditions(problem))
+    conditions = _relation(problem.conditions, signature)
     _require_one_equation_each(problem, equation)
     orders = _highest_orders(equation, problem.unknowns)
     _require_an_unknown_in_each("Equation", equation)

@@ -10,8 +10,17 @@ import numpy as np
 
 from oscjax.core import precision
 from oscjax.core.arrays import Parameters, Scalar
+from oscjax.equations.analysis.geometry import Region
 from oscjax.equations.analysis.programs import Program, trace
-from oscjax.equations.analysis.terms import Observation, Orders, Term, Use, explaining_trace_errors, stubs
+from oscjax.equations.analysis.terms import (
+    Observation,
+    Orders,
+    Term,
+    Use,
+    explaining_trace_errors,
+    region_for_conditions,
+    stubs,
+)
 from oscjax.equations.problem import ONLY_REAL, Params, Problem
 
 
@@ -45,6 +54,7 @@ class Signature(NamedTuple):
         uses: Its calls of the unknowns, in order.
         parameter_shapes: The name and shape of each parameter.
         x64: Whether it is traced in float64.
+        region: That of conditions which may ask about its boundary.
     """
 
     axes: tuple[str, ...]
@@ -54,6 +64,7 @@ class Signature(NamedTuple):
     uses: tuple[Use, ...]
     parameter_shapes: tuple[tuple[str, tuple[int, ...]], ...]
     x64: bool
+    region: Region | None = None
 
 
 def signature_of(problem: Problem, observation: Observation, params: Parameters) -> Signature:
@@ -82,7 +93,7 @@ def relation_of(function: Callable[..., Any], signature: Signature) -> Relation:
         def supply(unknown: int, orders: Orders, point: tuple[Scalar, ...]) -> Scalar:
             return _taylor_polynomial(next(pending), term_values, running, point)
 
-        fields = stubs(supply, len(signature.shapes), signature.axes, plain=False)
+        fields = stubs(supply, len(signature.shapes), signature.axes, plain=False, region=signature.region)
         coordinates = () if signature.is_conditions and axes == 1 else running
         arrays = _real_arrays(function(*fields, *coordinates, Params(params)))
         if signature.keeps_arrays:
@@ -105,7 +116,9 @@ def terms_read(problem: Problem, observation: Observation, *, conditions: bool) 
     """Those that each residual of the equations, or of the `conditions`, reads. It may be an array, and complex."""
     function = problem.conditions if conditions else problem.equation
     params = {name: problem.params.get(name, 0) for name in observation.parameters}
-    signature = signature_of(problem, observation, params)._replace(is_conditions=conditions, keeps_arrays=True)
+    region = region_for_conditions(problem) if conditions else None
+    signature = signature_of(problem, observation, params)
+    signature = signature._replace(is_conditions=conditions, keeps_arrays=True, region=region)
     sizes = relation_of(lambda *args: jax.tree.map(jnp.abs, function(*args)), signature)
     return [[sizes.terms[index] for index in read] for read in sizes.uses]
 

@@ -40,29 +40,38 @@ class Scales(NamedTuple):
     radians: Scalar = 0.0
 
 
-def scales_of(form: Form, points: Points, half_lengths: PerAxis, measured: Float[AnyArray, "rows unknowns"]) -> Scales:
+def scales_of(
+    form: Form,
+    points: Points,
+    half_lengths: PerAxis,
+    measured: Float[AnyArray, "rows unknowns"],
+    condition_points: Points | None = None,
+) -> Scales:
     """Scales from the values that the conditions and the `measured` data name, and from the forcing at `points`.
 
-    The parameters may be traced.
+    The conditions are taken at `condition_points`, if those are given. The parameters may be traced.
     """
+    on_conditions = points if condition_points is None else condition_points
     with np.errstate(all="ignore"):
-        offset, spread = _named_values(form, points, measured)
+        offset, spread = _named_values(form, on_conditions, measured)
         size = spread
-        for relation in (form.equation, form.conditions):
-            forced = _forced_sizes(form, relation, points, half_lengths, offset)
+        for relation, where in ((form.equation, points), (form.conditions, on_conditions)):
+            forced = _forced_sizes(form, relation, where, half_lengths, offset)
             size = namespace(size, forced).maximum(size, forced)
         xp = namespace(size)
         substitute = xp.where(offset != 0, abs(offset), xp.where(size.max() > 0, size.max(), 1.0))
         size = xp.where(size > _NEGLIGIBLE_SIZE * abs(offset), size, substitute)
 
-        def term_sizes(relation: Relation) -> Float[AnyArray, "residuals terms"]:
-            _, jacobians = linearized(
-                relation, points, _term_values(relation, offset, size / 2, half_lengths), form.params
-            )
+        def term_sizes(relation: Relation, where: Points, size: PerUnknown) -> Float[AnyArray, "residuals terms"]:
+            values = _term_values(relation, offset, size / 2, half_lengths)
+            _, jacobians = linearized(relation, where, values, form.params)
             return _typical(jacobians) * _term_values(relation, 0 * offset, size, half_lengths)[None]
 
-        equation = term_sizes(form.equation)
-        conditions = term_sizes(form.conditions)
+        equation = term_sizes(form.equation, points, size)
+        if (is_multiplier := _multipliers(form)).any():
+            size = xp.where(is_multiplier & (spread == 0), size * _balancing_factors(form, equation), size)
+            equation = term_sizes(form.equation, points, size)
+        conditions = term_sizes(form.conditions, on_conditions, size)
         radians = _fastest_rate(form, equation) if len(half_lengths) == 1 else 0.0
     return Scales(offset, size, _total_or_one(equation), _total_or_one(conditions), equation, radians)
 
@@ -143,6 +152,26 @@ def _forced_sizes(
     is_moved = np.equal.outer([term.unknown for term in leading], np.arange(count))
     movements = finite_or_zero(_typical(residuals)[:, None] / influence)
     return xp.max(xp.where(is_moved, movements, 0), axis=0, initial=0)
+
+
+def _multipliers(form: Form) -> np.ndarray:
+    """In a PDE, which unknowns have the highest derivative of no equation, as a flow's pressure has not."""
+    terms = form.equation.terms
+    leading = set()
+    for uses in form.equation.uses:
+        highest = max(sum(terms[use].orders) for use in uses)
+        leading |= {terms[use].unknown for use in uses if sum(terms[use].orders) == highest}
+    return np.array([len(orders) > 1 and unknown not in leading for unknown, orders in enumerate(form.orders)])
+
+
+def _balancing_factors(form: Form, term_sizes: Float[AnyArray, "equations terms"]) -> PerUnknown:
+    """By how much each unknown must grow until its terms are as large as the largest other, in some equation."""
+    xp = namespace(term_sizes)
+    is_own = np.equal.outer([term.unknown for term in form.equation.terms], np.arange(len(form.orders)))
+    own = xp.where(is_own[None], term_sizes[:, :, None], 0).max(axis=1)
+    others = xp.where(is_own[None], 0, term_sizes[:, :, None]).max(axis=1)
+    factors = xp.where((own > 0) & (others > 0), others / own, np.inf).min(axis=0)
+    return xp.where(xp.isfinite(factors), factors, 1)
 
 
 def _fastest_rate(form: Form, term_sizes: Float[AnyArray, "equations terms"]) -> Scalar:

@@ -16,6 +16,7 @@ from jax.custom_derivatives import SymbolicZero
 from oscjax.core import precision
 from oscjax.core.arrays import AnyArray, Parameters, Scalar
 from oscjax.core.errors import NonstandardForm
+from oscjax.equations.analysis.geometry import Region, region_of
 from oscjax.equations.derivatives import Stub
 from oscjax.equations.problem import Problem, RecordedParams
 from oscjax.numerics.sampling import golden_fractions
@@ -53,12 +54,13 @@ class Use(NamedTuple):
 
 class Observation(NamedTuple):
     """The calls of unknowns in the equations or in the conditions, the names of the parameters read, and the shapes of
-    the residuals and whether they are complex, each in order."""
+    the residuals and whether they are complex, each in order; and whether any derivative goes along the normal."""
 
     uses: tuple[Use, ...]
     parameters: tuple[str, ...]
     shapes: tuple[tuple[int, ...], ...]
     are_complex: tuple[bool, ...]
+    takes_normal: bool = False
 
     @property
     def points(self) -> list[tuple[float | None, ...]]:
@@ -72,6 +74,8 @@ def observe(problem: Problem, *, conditions: bool, run: int = 0) -> Observation:
     running = (None,) if conditions and len(point) == 1 else point  # An ODE's conditions are not given the axis.
     recorder = _UseRecorder(running, tuple(problem.domain.values()))
     params = RecordedParams(problem.params, functools.partial(_plain_value, problem.params, _STAND_INS[run]))
+    region = region_for_conditions(problem) if conditions else None
+    watched = None if region is None else _WatchedRegion(region)
     residuals_at = problem.conditions_at if conditions else problem.equation_at
 
     def residuals(zeros: Sequence[AnyArray] | None) -> list[AnyArray]:
@@ -79,7 +83,7 @@ def observe(problem: Problem, *, conditions: bool, run: int = 0) -> Observation:
             value = recorder.supply(unknown, orders, point)
             return value if zeros is None else value + zeros[unknown]
 
-        fields = stubs(supply, len(problem.unknowns), problem.axes, plain=zeros is None)
+        fields = stubs(supply, len(problem.unknowns), problem.axes, plain=zeros is None, region=watched)
         # In a trace the function may close over tracers, which constant folding lets through.
         folding = jax.ensure_compile_time_eval() if precision.tracing() else contextlib.nullcontext()
         with folding, np.errstate(all="ignore"), explaining_trace_errors():
@@ -91,7 +95,20 @@ def observe(problem: Problem, *, conditions: bool, run: int = 0) -> Observation:
         found = residuals(None)
     leaves = jax.tree.leaves(found)
     shapes = tuple(map(np.shape, leaves))
-    return Observation(recorder.uses(), tuple(params.read), shapes, tuple(map(np.iscomplexobj, leaves)))
+    are_complex = tuple(map(np.iscomplexobj, leaves))
+    return Observation(recorder.uses(), tuple(params.read), shapes, are_complex, bool(watched and watched.was_asked))
+
+
+class _WatchedRegion:
+    """Stands in for a region, and notes whether a normal derivative asks for its axes of space."""
+
+    def __init__(self, region: Region) -> None:
+        self.region = region
+        self.was_asked = False
+
+    def __getattr__(self, name: str) -> Any:
+        self.was_asked |= name == "space"
+        return getattr(self.region, name)
 
 
 def require_local(problem: Problem, equations: Observation, *, or_fixed: bool = False) -> None:
@@ -136,10 +153,16 @@ def require_fixed_places(problem: Problem, conditions: Observation) -> None:
                 )
 
 
-def stubs(supply: Supplier, unknowns: int, axes: Sequence[str], *, plain: bool) -> list[Stub]:
+def stubs(supply: Supplier, unknowns: int, axes: Sequence[str], *, plain: bool, region: Any = None) -> list[Stub]:
     """A stand-in for each unknown, whose derivatives come from `supply`."""
     no_orders = (0,) * len(axes)
-    return [Stub(functools.partial(supply, unknown), tuple(axes), no_orders, plain) for unknown in range(unknowns)]
+    return [Stub(functools.partial(supply, index), tuple(axes), no_orders, plain, region) for index in range(unknowns)]
+
+
+def region_for_conditions(problem: Problem) -> Region | None:
+    """The region, if the problem's conditions may ask about its boundary."""
+    may_ask = len(problem.axes) > 1 and getattr(problem.conditions, "on_boundary", True)
+    return region_of(problem) if may_ask else None
 
 
 @contextlib.contextmanager
