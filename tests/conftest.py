@@ -106,8 +106,9 @@ class Launched:
 
 @pytest.fixture(scope="session")
 def command(tmp_path_factory):
-    """The start of a command line that runs the launcher, with a compilation cache of the tests' own."""
-    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+    """The start of a command line that runs the launcher, with one compilation cache for all the workers."""
+    own = tmp_path_factory.getbasetemp()
+    os.environ["XDG_CACHE_HOME"] = str((own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "cache")
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     return [sys.executable, str(ROOT / "launch.py")]
 

@@ -30,15 +30,15 @@ FREE = HELD.replace("u(x", "u_y(x").replace("u(", "u_x(")
         ("u_t + u_x = 0", HEAT, BAR, "the flow leaves through x = 1"),
         ("u_t = -u_xx", HEAT, BAR, "ill-posed"),
         ("u_xx + u_yy = 0", "u(0,y) = 0; u(1,y) = 0; u(x,0) = sin(pi*x); u_y(x,0) = 0", SQUARE, "ill-posed"),
-        ("u_xx + u_yy = 0", f"{FREE}; u(0,0) = 0", SQUARE, "Condition 5 must hold over a whole face"),
+        ("u_xx + u_yy = 0", f"{FREE}; u(0,0) = 0", SQUARE, "a condition at a point"),
         ("u_t = u_xx + log(x - 0.5)", HEAT, BAR, "not finite"),
         ("u_t = u_xx", f"{ENDS}; u(x,0) = sqrt(x - 0.5)", BAR, "not finite"),
-        ("u_t = u_xx", "u(x,y,z,0) = 0", dict.fromkeys("xyzt", UNIT), "the limit is three"),
+        ("u_t = u_xx", "u(x,y,z,0) = 0", dict.fromkeys("xyzt", UNIT), "more than 3 axes"),
     ],
 )
 def test_a_badly_stated_problem(equation, conditions, domain, message):
     with pytest.raises(ValueError, match=message):
-        oscjax.solve(equation, conditions, domain)
+        oscjax.solve(equation, conditions, domain, method="spectral")
 
 
 @pytest.mark.parametrize(

@@ -34,8 +34,10 @@ def test_a_network_that_failed_exits_with_1_and_keeps_its_files(launch):
 @pytest.mark.parametrize("name", [name for name, case in pinn.CASES.items() if case.exact])
 def test_the_cases_closed_forms_solve_them(name):
     case = pinn.CASES[name]
-    problem = oscjax.Problem(*case[:4])
+    problem = oscjax.Problem(*case[:4], region=case.region)
     points = [low + (high - low) * np.array([1e-4, 0.3, 0.8]) for low, high in case.domain.values()]
+    if case.region:  # Each has the unit circle in its boundary.
+        points = [np.cos([0.1, 2.0, 4.0]), np.sin([0.1, 2.0, 4.0])]
     found = oscjax.residual(problem, oscjax.formula(case.exact, problem.axes, case.params), *points)
     assert max(abs(found.equation).max(), abs(found.conditions).max()) < 1e-9
 

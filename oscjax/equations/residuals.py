@@ -1,5 +1,6 @@
 """`residual`: how far any function is from solving a problem."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -12,7 +13,9 @@ from oscjax.core.arrays import AnyArray, Parameters, Scalar
 from oscjax.core.results import Result
 from oscjax.equations.analysis.array_unknowns import with_shapes
 from oscjax.equations.analysis.complex_unknowns import with_real_unknowns
-from oscjax.equations.derivatives import Field
+from oscjax.equations.analysis.geometry import Region, region_of
+from oscjax.equations.analysis.placement import beyond_faces, placed
+from oscjax.equations.derivatives import Field, Stub
 from oscjax.equations.problem import (
     Params,
     Problem,
@@ -29,7 +32,8 @@ class Residuals(NamedTuple):
     """What `residual` returns.
 
     `equation` has the points' shape, and a last axis where there are several equations. `conditions` is
-    `[conditions]` for an ODE; with several axes it has the points' shape first, each point moved onto the face.
+    `[conditions]` for an ODE; with several axes it has the points' shape first, each point moved onto the face. A
+    condition on a region's boundary is taken at the points as they are, and is zero where its test fails.
     """
 
     equation: AnyArray
@@ -57,6 +61,7 @@ def residual(
         raise ValueError(f"residual takes coordinates for {', '.join(axes)}, but was given {len(points)} arrays.")
     overrides = {name: parameter_value(name, value) for name, value in (params or {}).items()}
     problem = with_shapes(settled(problem.replace(params={**problem.params, **overrides}) if overrides else problem))
+    problem = placed(problem)
     given = Params(problem.params)
     values = RecordedParams(given, given.__getitem__)
     parts = with_real_unknowns(problem)
@@ -67,7 +72,8 @@ def residual(
         return as_vector(problem.equation_at(fields, point, values))
 
     def conditions(*point: Scalar) -> jax.Array:
-        return as_vector(problem.conditions_at(fields, point, values))
+        known = [_in_region(field, region_of(problem)) for field in fields] if beyond_faces(problem) else fields
+        return as_vector(problem.conditions_at(known, point, values))
 
     def everywhere(*coordinates: jax.Array) -> Residuals:
         of_equations = _mapped(equations, coordinates)
@@ -100,6 +106,15 @@ def _component(function: Callable[..., Any], index: int, problem: Problem, is_re
         return own.real if is_real else own
 
     return Field(value, problem.axes, (0,) * len(problem.axes))
+
+
+def _in_region(field: Field, region: Region) -> Stub:
+    """The same function, for conditions that ask about the boundary."""
+
+    def derivative(orders: tuple[int, ...], point: tuple[Scalar, ...]) -> Scalar:
+        return dataclasses.replace(field, orders=orders)(*point)
+
+    return Stub(derivative, field.inputs, field.orders, plain=False, region=region)
 
 
 def _mapped(at_point: Callable[..., jax.Array], coordinates: Sequence[jax.Array]) -> jax.Array:

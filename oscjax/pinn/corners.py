@@ -88,7 +88,7 @@ def corners_of(region: Region, boundary: Float[np.ndarray, "points axes"]) -> Co
 
 
 def _turns(points: Places, normals: Places) -> tuple[Places, Places, Float[np.ndarray, " places"]]:
-    """For neighbours on the two sides of a re-entrant corner, the nearest first: where their tangents meet, the
+    """For neighbours on the two sides of a re-entrant corner, the best first: where their tangents meet, the
     direction that bisects the outside, and the angle between their normals."""
     from scipy.spatial import KDTree
 
@@ -103,7 +103,8 @@ def _turns(points: Places, normals: Places) -> tuple[Places, Places, Float[np.nd
     reaches = _dot(chords, second) / _dot(tangents, second)
     face_each_other = (_dot(chords, first) > 0) & (_dot(chords, second) < 0)
     found = np.flatnonzero(face_each_other & (turns > _MIN_TURN) & (abs(reaches) < _MAX_REACH * abs(chords)))
-    found = found[np.argsort(abs(chords[found]))]
+    # A point on the corner itself has the mean of the two normals, and so shows only half of the turn.
+    found = found[np.lexsort((abs(chords[found]), -np.round(turns[found] / _MIN_TURN)))]
     return (points[own] + reaches * tangents)[found], np.sign(first + second)[found], turns[found]
 
 

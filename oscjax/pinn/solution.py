@@ -85,9 +85,13 @@ class PinnSolution(Solution):
         """Whether points are in the region that was solved, or on its boundary."""
         points = stacked_points(precision.unshared(in_order(self.inputs, coordinates, {})))
         rows = points.reshape(-1, len(self.inputs))
-        region = Region(source=self.region, axes=self.inputs, bounds=self.bounds, params=self.params)
-        is_inside = region.contains(rows) & ~are_outside(rows, namespace(rows).asarray(self.bounds)).any(axis=1)
+        is_inside = ~are_outside(rows, namespace(rows).asarray(self.bounds)).any(axis=1)
+        if self.region is not None:
+            is_inside &= self._geometry().contains(rows)
         return is_inside.reshape(points.shape[:-1])[()]
+
+    def _geometry(self) -> Region:
+        return Region(source=self.region, axes=self.inputs, bounds=self.bounds, params=self.params)
 
     def __call__(self, /, *args: Any, extrapolate: bool = False, **named: Any) -> Any:
         """The values, as for any `Solution`. Outside a region it raises, or gives NaN under a trace."""
@@ -117,11 +121,12 @@ class PinnSolution(Solution):
 
     def table(self) -> dict[str, np.ndarray]:
         """A column for each axis and each unknown: on `grid` within the region, or with many axes at random points."""
-        points = np.stack(np.meshgrid(*self.grid(), indexing="ij"), -1) if len(self.inputs) <= MAX_AXES else None
-        if points is None:
-            region = Region(source=self.region, axes=self.inputs, bounds=self.bounds, params=self.params)
-            points = surveyed(region).inside[:_TABLE_ROWS]
-        points = points.reshape(-1, len(self.inputs))
+        if self.region is None and len(self.inputs) <= MAX_AXES:
+            return super().table()
+        if len(self.inputs) > MAX_AXES:
+            points = surveyed(self._geometry()).inside[:_TABLE_ROWS]
+        else:
+            points = np.stack(np.meshgrid(*self.grid(), indexing="ij"), axis=-1).reshape(-1, len(self.inputs))
         columns = points[self.contains(*points.T)].T
         unknowns = self(*columns).reshape(columns.shape[1], len(self.names)).T
         return dict(zip(self.inputs, columns, strict=True)) | dict(zip(self.names, unknowns, strict=True))
