@@ -56,7 +56,7 @@ def compiled_jitcdde(case):
     delayed = [[jitcdde.y(entry, jitcdde.t - lag) for entry in entries] for lag in case.lags]
     integrator = jitcdde.jitcdde(case.slopes(jitcdde.t, x, delayed, symengine), delays=list(case.lags), verbose=False)
     with contextlib.redirect_stdout(io.StringIO()):
-        integrator.compile_C()
+        integrator.compile_C(simplify=False)
     return integrator
 
 
