@@ -9,6 +9,7 @@ import functools
 import io
 import math
 import sys
+import tempfile
 import warnings
 
 import diffrax
@@ -55,7 +56,8 @@ def compiled_jitcdde(case):
     x = [jitcdde.y(entry) for entry in entries]
     delayed = [[jitcdde.y(entry, jitcdde.t - lag) for entry in entries] for lag in case.lags]
     integrator = jitcdde.jitcdde(case.slopes(jitcdde.t, x, delayed, symengine), delays=list(case.lags), verbose=False)
-    with contextlib.redirect_stdout(io.StringIO()):
+    # It compiles with setuptools, which would read our own pyproject.toml.
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), contextlib.redirect_stdout(io.StringIO()):
         integrator.compile_C(simplify=False)
     return integrator
 
