@@ -26,6 +26,8 @@ POINTS = 2  # The axis of the points in `Values`.
 
 # With more numbers at a point, a library's matrix product gains more than a loop in one kernel does.
 _MAX_KERNEL_ENTRIES = 128
+# A kernel's compilation grows faster than its length. For a longer equation it costs seconds, and saves milliseconds.
+_MAX_KERNEL_OPERATIONS = 300
 
 
 class Field(NamedTuple):
@@ -61,7 +63,8 @@ class Field(NamedTuple):
     @property
     def fits_one_kernel(self) -> bool:
         """Whether the march is best compiled by `kernels.in_one_kernel`."""
-        is_small = len(self.orders) <= _MAX_KERNEL_ENTRIES
+        operations = self.problem.system.program.code.operations
+        is_small = len(self.orders) <= _MAX_KERNEL_ENTRIES and len(operations) <= _MAX_KERNEL_OPERATIONS
         return self.on_cpu and is_small and explicit_form.is_elementwise(self.problem.system)
 
     def alone(self) -> "Field":
