@@ -9,6 +9,7 @@ NAMES = (
     "solve",
     "solve_traced",
     "stiff",
+    "events",
     "pde",
     "eigen",
     "orbits",
@@ -20,6 +21,7 @@ NAMES = (
     "resonance",
     "approximate",
     "identify",
+    "discover",
     "surrogate",
     "sweeps",
 )
