@@ -51,6 +51,7 @@ class Settings(oscjax.TableSettings):
     axis: str = setting("t", "The name of the time in the equation.")
     starts: int = setting(60, "The most starting points to try.")
     seed: int = setting(0, "For the random ones among them.")
+    functions: tuple[str, ...] = setting((), "The names of unknown functions in the equation, such as f for f(y).")
     budget: float = setting(120.0, "The seconds after which it stops, with the best result so far.")
 
 
@@ -103,6 +104,7 @@ def run(settings: Settings) -> Outcome:
         fitted.signals,
         inputs=fitted.inputs,
         hold=settings.hold,
+        functions=settings.functions,
         sigma=fitted.error_bars or None,
         conditions=settings.conditions,
         axis=settings.axis,
@@ -120,7 +122,8 @@ def run(settings: Settings) -> Outcome:
     elif failure:
         failure += unused_columns(table, columns)
     origins = None if columns.time.origin is None else np.array([columns.time.origin])
-    how_read = f"Equation: {problem.equation}\n{reading(columns, fitted.labels)}"
+    understood = settings.equation if settings.functions else problem.equation
+    how_read = f"Equation: {understood}\n{reading(columns, fitted.labels)}"
     return Outcome(found.replace(origins=origins), how_read, failure, validation)
 
 
@@ -134,6 +137,12 @@ def problem_for_names(table: oscjax.Table, settings: Settings) -> "oscjax.Proble
         return f"({call[1]})" if may_be_input and not is_function else call[0]
 
     equation = re.sub(rf"([^\W\d]\w*)\(\s*{re.escape(settings.axis)}\s*\)(?!\s*=)", without_call, settings.equation)
+    for (
+        name
+    ) in settings.functions:  # With sin for the function and a sum for its arguments, the other names are the same.
+        equation = re.sub(
+            rf"\b{re.escape(name)}\s*\(([^()]*)", lambda call: "sin(" + call[1].replace(",", "+"), equation
+        )
     return oscjax.Problem(equation, None, {settings.axis: (0, 1)}, settings.params)
 
 
@@ -350,6 +359,9 @@ def report(settings: Settings, result: Outcome) -> oscjax.Report:
     }
     tables: dict[str, Any] = {"constants": constants_table(found), "fit": lambda: fit_table(found)}
     figures = {"fit": found.plot}
+    for name, function in found.functions.items():
+        tables[f"function_{name}"] = function.table
+        figures[f"function_{name}"] = function.plot
     if validation is not None:
         errors = rms_residuals(validation)
         shares = r_squared(validation)

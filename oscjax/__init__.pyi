@@ -37,6 +37,7 @@ from .inverse.api import identify as identify
 from .inverse.discovery.api import discover as discover
 from .inverse.discovery.result import CandidateEquation as CandidateEquation
 from .inverse.discovery.result import Discovered as Discovered
+from .inverse.functions.result import LearntFunction as LearntFunction
 from .inverse.result import Identified as Identified
 from .io.archive import load as load
 from .io.archive import save as save

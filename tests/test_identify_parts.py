@@ -68,7 +68,7 @@ def test_a_bordered_step_is_the_dense_one(size, constants):
     r = rng.normal(size=len(dense))
     penalty = rng.random(dense.shape[1])
 
-    jacobian = bordered_jacobian(blocks, size)
+    jacobian = bordered_jacobian(blocks, size, np.zeros(0))
     step = np.linalg.solve(dense.T @ dense + np.diag(penalty), -dense.T @ r)
     np.testing.assert_allclose(jacobian.damped_step(r, penalty), step, atol=1e-12)
     np.testing.assert_allclose(jacobian @ step, dense @ step, atol=1e-12)

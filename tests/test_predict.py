@@ -59,6 +59,7 @@ def test_every_kind_of_result_is_public_under_its_own_name():
     kinds = [oscjax.Result]
     for kind in kinds:
         kinds += [child for child in kind.__subclasses__() if child.__module__.startswith("oscjax.")]
+    kinds = [kind for kind in kinds if not kind.__name__.startswith("_")]
     assert len(kinds) >= 12 and all(public.get(kind.__name__) is kind for kind in kinds)
 
 

@@ -52,6 +52,7 @@ class Relations:
         limits: For each statement, the test of where on the boundary it holds, or None.
         on_boundary: Whether any has such a test, or a normal derivative.
         trees: The sides in their plain form, with the `vocabulary` that prints them.
+        functions: The names of functions that it reads from its last argument too.
     """
 
     text: str
@@ -66,6 +67,7 @@ class Relations:
     on_boundary: bool
     trees: Sequence[tuple[Node, Node]]
     vocabulary: Vocabulary
+    functions: tuple[str, ...] = ()
 
     def __call__(self, *args: Any) -> list[Any]:
         count = len(self.unknowns)
@@ -75,7 +77,8 @@ class Relations:
 
         are_plain = all(isinstance(field, Stub) and field.plain for field in fields.values())
         scope = scope_of(coordinates | params, needs_jax=not are_plain)
-        scope = scope._replace(values={**scope.values, **fields})
+        functions = {name: args[-1][name] for name in self.functions}
+        scope = scope._replace(values={**scope.values, **fields, **functions})
         residuals = [value_of(left, scope) - value_of(right, scope) for left, right in self.sides]
         if not self.on_boundary or are_plain:  # Plain values only show which terms are read.
             return residuals
@@ -108,9 +111,11 @@ class SubstitutedConditions(str):
 
 
 @functools.lru_cache(maxsize=_MAX_CACHED_TEXTS)
-def unknowns_of(equation: str, axes: tuple[str, ...], params: tuple[str, ...]) -> tuple[str, ...]:
+def unknowns_of(
+    equation: str, axes: tuple[str, ...], params: tuple[str, ...], functions: tuple[str, ...] = ()
+) -> tuple[str, ...]:
     """The names that `equation` differentiates, in order of first appearance."""
-    vocabulary = Vocabulary(axes, params, functions=tuple(FUNCTIONS))
+    vocabulary = Vocabulary(axes, params, functions=(*FUNCTIONS, *functions))
     with _showing_our_form(equation, vocabulary):
         return find_unknowns(equation, parse(equation, vocabulary), vocabulary)
 
@@ -126,14 +131,16 @@ def relations(
     equation: Relations | None = None,
     *,
     is_closed: bool = False,
+    functions: tuple[str, ...] = (),
 ) -> Relations:
     """Reads equations, or `conditions`, whose unknowns must say where they are taken.
 
     The parameters `also_read` count as read, although the text may not name them. Conditions may use the terms that
-    their `equation` defines. In text that `is_closed`, no name is left to be estimated.
+    their `equation` defines. In text that `is_closed`, no name is left to be estimated. It may call the
+    `functions`, which come with the parameters.
     """
     vocabulary = Vocabulary(
-        axes, params, unknowns, functions=tuple(FUNCTIONS), conditions=conditions, is_closed=is_closed
+        axes, params, unknowns, functions=(*FUNCTIONS, *functions), conditions=conditions, is_closed=is_closed
     )
     own_axes = () if conditions and len(axes) == 1 else axes
     with _showing_our_form(text, vocabulary):
@@ -164,6 +171,7 @@ def relations(
         on_boundary=any(limits) or any(not set(node.along) <= set(axes) for node in located),
         trees=reading.sides,
         vocabulary=vocabulary,
+        functions=functions,
     )
 
 
@@ -205,6 +213,9 @@ class _Names:
             field_in = self._bracket(builder.text, node) if node.kind == "derivative" else lambda s: s.values[name]
             point = [builder.expression(place) for place in node.point]
             return lambda scope: d(field_in(scope), *node.along)(*[value_of(place, scope) for place in point])
+        if node.args and name in self.vocabulary.functions and name not in FUNCTIONS:
+            arguments = [builder.expression(argument) for argument in node.args]
+            return lambda scope: scope.values[name](*[value_of(argument, scope) for argument in arguments])
         if node.args:
             return None
         if name in self.vocabulary.axes and name not in self.running:

@@ -1,5 +1,6 @@
 """`identify`: an equation's constants from measurements of its solution."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,10 @@ from oscjax.core.threads import one_blas_thread
 from oscjax.equations.problem import Problem
 from oscjax.inverse import verdicts
 from oscjax.inverse.budget import DEFAULT_SECONDS, Budget
+from oscjax.inverse.functions.ansatz import Ansatz
+from oscjax.inverse.functions.calls import modules_by_name, slots_of, trained_bindings
+from oscjax.inverse.functions.sketch import sketched, unscaled_polynomials
+from oscjax.inverse.functions.training import trained
 from oscjax.inverse.inputs import Hold, InputSignals, driven_data, input_names
 from oscjax.inverse.measured_data import MAX_VARIABLES, MeasuredData, measured_data
 from oscjax.inverse.nodes import require_few_cycles
@@ -25,6 +30,7 @@ from oscjax.inverse.statement import require_real_text, stated_problem
 
 _DOMAIN_REACH = 100  # Times the largest time. The domain must hold the conditions, which may lie before the data.
 _SEARCH_SHARE = 0.6  # Of the budget. The rest is kept for the final fit, without which there is no answer.
+_SKETCH_SHARE = 0.3  # The same where networks are still to be trained.
 
 
 @one_blas_thread()
@@ -35,6 +41,7 @@ def identify(
     *,
     inputs: Any = None,
     hold: Hold = "smooth",
+    functions: Sequence[str] | Mapping[str, Any] | None = None,
     conditions: Any = None,
     axis: str | None = None,
     params: Mapping[str, Any] | None = None,
@@ -59,6 +66,8 @@ def identify(
             u, u(t) and u'; a function reads `p["u"]`. For several recordings, as `data`.
         hold: What an input does between its samples, for all or by name: "smooth" is band-limited, "linear" joins them
             by straight lines, and "step" keeps each value until the next.
+        functions: The names of unknown functions, which text calls as f(y) and a function as `p["f"](y(t))`. Each is
+            learnt as a network. `{name: module}` makes that a Flax module of your own, or ours for None.
         conditions: Initial values that are known, such as `"y'(0) = 0"`, at or before the first sample.
         axis: The name of the time in the equation. The default is "t", or a `Problem`'s own.
         params: `{name: value}` for the parameters that are known.
@@ -94,22 +103,37 @@ def identify(
         if table is not None and not isinstance(table, Mapping):
             raise ValueError(f"{name} must be a dict by the constants' names, not {table!r}.")
 
+    modules = modules_by_name(functions)
+    posed = functools.partial(stated_problem, equation, conditions, axis, params, input_names(inputs), None)
+
     with precision.float64(host=True), np.errstate(all="ignore"):
-        problem = stated_problem(equation, conditions, axis, params, input_names(inputs))
+        slots = slots_of(posed, modules) if modules else {}
+        ansatzes = unscaled_polynomials(slots)
+        problem = posed(trained_bindings(ansatzes))
         require_real_text(problem, {*input_names(inputs), *(guess or ()), *(bounds or ())})
         given = measured_data(t, data, sigma, noise == "relative", problem.unknowns)
         require_few_cycles(given)
         measured, signals = driven_data(t, given, inputs, hold)
-        model = model_of(_around_data(problem, measured), measured.channels, guess or {}, bounds or {}, signals)
-        _require_enough_data(model, measured, signals)
 
-        search = multistart(model, measured, seed, starts, allowed.share(_SEARCH_SHARE))
-        hopeless = verdicts.lack_of_fit(search, search.best) is not None
-        best, notes = verdicts.choose_optimum(search.model, local_optima(search, measured, hopeless, allowed))
+        def modelled(ansatzes: Mapping[str, Ansatz]) -> OdeModel:
+            own = _around_data(posed(trained_bindings(ansatzes)) if ansatzes else problem, measured)
+            counts = {name: len(ansatz.weights) for name, ansatz in ansatzes.items()}
+            return model_of(own, measured.channels, guess or {}, bounds or {}, signals, counts)
+
+        model = modelled(ansatzes)
+        _require_enough_data(model, measured, signals)
+        notes: list[str] = []
+        if slots:
+            sketch = sketched(model, modelled, slots, measured, seed, starts, allowed.share(_SKETCH_SHARE))
+            search, best, ansatzes = trained(sketch, modelled, slots, measured, seed, allowed)
+        else:
+            search = multistart(model, measured, seed, starts, allowed.share(_SEARCH_SHARE))
+            hopeless = verdicts.lack_of_fit(search, search.best) is not None
+            best, notes = verdicts.choose_optimum(search.model, local_optima(search, measured, hopeless, allowed))
         if noise != "white":
             best = best.with_modelled_noise()
         failure = verdicts.failure(search, best, allowed)
-        result = result_of(search.model, measured, signals[0], best)
+        result = result_of(search.model, measured, signals[0], best, ansatzes)
     if search.was_cut_short:
         notes.append(f"The budget of {budget:g} s cut the search short, so a better fit may exist.")
     result = result.replace(
@@ -133,7 +157,7 @@ def _require_enough_data(model: OdeModel, data: MeasuredData, signals: Sequence[
         raise ValueError(
             f"The conditions are at {model.origin:.12g}, but the inputs are known only from {latest_start:.12g}."
         )
-    variables = model.variable_count(len(data.recordings))
+    variables = model.variable_count(len(data.recordings)) + int(model.is_weight.sum())
     if not variables:
         raise ValueError("Every parameter and initial value is given, so there is nothing to estimate. Use solve.")
     if variables > MAX_VARIABLES:

@@ -21,6 +21,7 @@ class BorderedJacobian:
         border: Its part between states and θ.
         corner: Its part within θ.
         norms: Those of J's columns.
+        stiffness: The diagonal of any last rows, which read θ alone.
     """
 
     blocks: Float[np.ndarray, "nodes rows 2*state+constants"]
@@ -28,23 +29,27 @@ class BorderedJacobian:
     border: Float[np.ndarray, "nodes*state constants"]
     corner: Float[np.ndarray, "constants constants"]
     norms: Float[np.ndarray, " variables"]
+    stiffness: Float[np.ndarray, " _"]
 
     def __matmul__(self, step: Float[np.ndarray, " variables"]) -> Float[np.ndarray, " nodes*rows"]:
         of_states, of_theta = np.split(step, [len(self.border)])
         own = of_states.reshape(len(self.blocks), -1)
         following = np.roll(own, -1, axis=0)
         shared = np.broadcast_to(of_theta, (len(own), len(of_theta)))
-        return np.einsum("nrc,nc->nr", self.blocks, np.hstack([own, following, shared])).ravel()
+        of_nodes = np.einsum("nrc,nc->nr", self.blocks, np.hstack([own, following, shared]))
+        return np.append(of_nodes, self.stiffness * of_theta[: len(self.stiffness)])
 
     def damped_step(
         self, r: Float[np.ndarray, " nodes*rows"], penalty: Float[np.ndarray, " variables"]
     ) -> Float[np.ndarray, " variables"]:
         """The s that minimises |r + J s|² + Σ penalty s², or NaN if the normal equations are singular."""
         size = len(self.band) // 2
-        by_node = np.einsum("nrc,nr->nc", self.blocks, r.reshape(len(self.blocks), -1))
+        of_nodes, of_prior = np.split(r, [len(r) - len(self.stiffness)])
+        by_node = np.einsum("nrc,nr->nc", self.blocks, of_nodes.reshape(len(self.blocks), -1))
         own, following, shared = np.hsplit(by_node, [size, 2 * size])
         state_gradient = (own + np.roll(following, 1, axis=0)).ravel()
         theta_gradient = shared.sum(axis=0)
+        theta_gradient[: len(of_prior)] += self.stiffness * of_prior
 
         state_penalty, theta_penalty = np.split(penalty, [len(self.border)])
         band = self.band.copy()
@@ -62,12 +67,14 @@ class BorderedJacobian:
         return np.concatenate([-solved_gradient - solved_border @ theta_step, theta_step])
 
 
-def bordered_jacobian(blocks: Float[np.ndarray, "nodes rows 2*state+constants"], size: int) -> BorderedJacobian:
+def bordered_jacobian(
+    blocks: Float[np.ndarray, "nodes rows 2*state+constants"], size: int, stiffness: Float[np.ndarray, " _"]
+) -> BorderedJacobian:
     """Assembles the normal equations, for a state of `size` entries. The last node's rows read no next state."""
     own = slice(0, size)
     following = slice(size, 2 * size)
     theta = slice(2 * size, None)
-    grams = np.ascontiguousarray(blocks.mT) @ blocks
+    grams = np.ascontiguousarray(blocks[..., : 2 * size].mT) @ blocks
 
     state_rows = grams[:, own].copy()  # Of JᵀJ. The block of the node before adds to them.
     state_rows[1:, :, own] += grams[:-1, following, following]
@@ -76,6 +83,9 @@ def bordered_jacobian(blocks: Float[np.ndarray, "nodes rows 2*state+constants"],
     for entry in range(size):
         band[: 2 * size - entry, entry::size] = state_rows[:, entry, entry : 2 * size].T
 
-    corner = grams[:, theta, theta].sum(axis=0)
+    by_theta = blocks.reshape(-1, blocks.shape[-1])[:, theta]
+    corner = by_theta.T @ by_theta
+    corner[np.diag_indices(len(stiffness))] += stiffness**2
     border = state_rows[:, :, theta].reshape(len(blocks) * size, len(corner))
-    return BorderedJacobian(blocks, band, border, corner, np.sqrt(np.concatenate([band[0], corner.diagonal()])))
+    norms = np.sqrt(np.concatenate([band[0], corner.diagonal()]))
+    return BorderedJacobian(blocks, band, border, corner, norms, stiffness)

@@ -19,7 +19,7 @@ _WARM_UP_STEPS = 4
 _FIRST_PENALTY = 1.0
 _PENALTY_GROWTH = 5.0  # The most from stage to stage. Less is surer, and slower.
 _LAST_PENALTY_IN_RECORDS = 30  # The last stage follows the equation for so many times the record's length.
-_MAX_PENALTY = 3e4  # Beyond it the normal equations lose their precision.
+MAX_PENALTY = 3e4  # Beyond it the normal equations lose their precision.
 _MIN_BINDING_PENALTY = 3.0  # Under about half a cycle, defects are the data's doing and say nothing of the grid.
 _MAX_STEPS_WITH_HIDDEN = 80  # A hidden unknown starts far from its trajectory.
 
@@ -44,7 +44,7 @@ def continue_to_solution(
     ceiling: float = np.inf,
     *,
     first_penalty: float | None = None,
-    max_penalty: float = _MAX_PENALTY,
+    max_penalty: float = MAX_PENALTY,
 ) -> Trajectory:
     """The trajectory at the largest penalty. The cost only rises on the way, so one that passes `ceiling` stops there.
 

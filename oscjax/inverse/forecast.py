@@ -1,7 +1,7 @@
 """Carrying a fitted solution past its record, by solving the equation from the state at either end."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,11 @@ from oscjax.core.arrays import Parameters
 from oscjax.core.errors import ConvergenceError
 from oscjax.core.records import saveable
 from oscjax.equations.analysis.forms import form_of
+from oscjax.equations.functions import Binding
 from oscjax.equations.problem import Problem
 from oscjax.inverse.flow import Flow, flow_of, joined, sampled
 from oscjax.inverse.ode_model import state_entries
-from oscjax.inverse.statement import source_of
+from oscjax.inverse.statement import source_of, stated_problem
 from oscjax.solvers import OdeSolution
 
 _MAX_ERROR = 1e-6  # The solver's, beside the solution's size. Up to this it is small beside that of fitted constants.
@@ -56,7 +57,12 @@ def source_to_solve(equation: str | PythonEquation | None, need: str) -> str | C
 
 
 def extended_solution(
-    equation: str | PythonEquation | None, params: Parameters, solution: OdeSolution, low: float, high: float
+    equation: str | PythonEquation | None,
+    params: Parameters,
+    functions: Mapping[str, Binding],
+    solution: OdeSolution,
+    low: float,
+    high: float,
 ) -> OdeSolution:
     """`solution`, continued backwards to `low` and forwards to `high` where it does not reach them already."""
     (axis,) = solution.inputs
@@ -66,7 +72,8 @@ def extended_solution(
     source = source_to_solve(equation, f"Values outside {axis} = {start:.10g} to {end:.10g} need")
 
     with precision.float64(host=True):
-        problem = Problem(source, None, {axis: (start, end)}, params, solution.names)
+        problem = stated_problem(source, None, axis, params, (), solution.names, functions)
+        problem = problem.replace(domain={axis: (start, end)})
         flow = flow_of(problem, form_of(problem), max_steps=None)
         parts = [solution]
         if low < start:

@@ -36,7 +36,7 @@ def with_jumps_closed(problem: MultipleShooting, start: ShootingIterate, budget:
 def _step(problem: MultipleShooting, iterate: ShootingIterate) -> Variables:
     of_jumps = problem.jump_rows(iterate, np.zeros_like(problem.jump_sizes))
     of_data = problem.data_rows(iterate)
-    rows = problem.within_bounds(iterate, np.vstack([of_jumps, of_data]))
+    rows = problem.within_bounds(iterate, np.vstack([of_jumps, of_data, problem.prior_rows(iterate)]))
     norms = np.linalg.norm(rows[:, :-1], axis=0)
     ridge = _RIDGE * np.where(norms > 0, norms, 1)[:, None] * np.eye(len(norms), len(norms) + 1)
     rows[: len(of_jumps)] *= _CONSTRAINT_WEIGHT

@@ -27,6 +27,7 @@ AugmentedRows: TypeAlias = Float[np.ndarray, "_ variables+1"]  # Rows of a Jacob
 
 _JUMP_WEIGHT = 10.0  # Beside that of all the data of one segment. More closes the jumps sooner, and slows each descent.
 _MIN_CHI_SQUARED_GAIN = 1e-5  # A step that gains less moves the variables by under 0.003 of a standard error.
+_MIN_GAIN_OF_NETWORKS = 0.03  # Their weights creep on for long after the function has settled.
 _FIRST_DAMPING = 1e-12  # The search ends near the optimum, so the first step is Gauss and Newton's.
 
 
@@ -94,10 +95,11 @@ class MultipleShooting:
         return float(abs(self.jumps(shots) / self.jump_sizes).max(initial=0))
 
     def residuals(self, shots: tuple[Shot, ...], shifts: Jumps) -> Float[np.ndarray, " rows"]:
-        """The data's, the shifted jumps', and the floor."""
+        """The data's, the shifted jumps', any prior's, and the floor."""
         of_data = [shot.residuals.ravel() for shot in shots]
         of_jumps = self.jump_weights * (self.jumps(shots) + shifts)
-        return np.concatenate([*of_data, of_jumps.ravel(), [self.residual_floor]])
+        of_prior = self.shooter.model.prior.residuals(shots[0].stretch.theta)
+        return np.concatenate([*of_data, of_jumps.ravel(), of_prior, [self.residual_floor]])
 
     def channel_rows(self, iterate: ShootingIterate, channel: int) -> AugmentedRows:
         """One channel's rows, with each segment's reduced to their triangular factor, which keeps JᵀJ and Jᵀr."""
@@ -111,6 +113,13 @@ class MultipleShooting:
     def data_rows(self, iterate: ShootingIterate) -> AugmentedRows:
         """Those of all channels."""
         return np.vstack([self.channel_rows(iterate, channel) for channel in range(len(self.shooter.data.channels))])
+
+    def prior_rows(self, iterate: ShootingIterate) -> AugmentedRows:
+        """Those of the prior on the weights of unknown functions, if there are any."""
+        prior = self.shooter.model.prior
+        rows = prior.stiffness[:, None] * np.eye(len(prior.stiffness), len(self.scales) + 1)
+        rows[:, -1] = prior.residuals(iterate.variables)
+        return rows
 
     def jump_rows(self, iterate: ShootingIterate, shifts: Jumps) -> AugmentedRows:
         """The rows of the weighted jumps."""
@@ -156,10 +165,12 @@ def descend(
         nonlocal latest
         latest = moved_to(variables)
         show(next(accepted), f"cost {sum(np.sum(shot.residuals**2) for shot in latest.shots):.6g}")
-        rows = problem.within_bounds(latest, np.vstack([problem.data_rows(latest), problem.jump_rows(latest, shifts)]))
+        blocks = [problem.data_rows(latest), problem.jump_rows(latest, shifts), problem.prior_rows(latest)]
+        rows = problem.within_bounds(latest, np.vstack(blocks))
         return rows[:, -1], rows[:, :-1]
 
-    tol = _MIN_CHI_SQUARED_GAIN / problem.shooter.data.value_count  # The cost is about one variance for each value.
+    min_gain = _MIN_GAIN_OF_NETWORKS if problem.shooter.model.functions else _MIN_CHI_SQUARED_GAIN
+    tol = min_gain / problem.shooter.data.value_count  # The cost is about one variance for each value.
     accepted = itertools.count()
     with shown("identify: final fit", max_steps) as show:
         try:

@@ -1,11 +1,12 @@
 """Diagnostics of the data and of an optimum's residuals, as sentences for the summary."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from jaxtyping import Float
 
 from oscjax.core.formatting import counted
+from oscjax.inverse.functions.result import LearntFunction
 from oscjax.inverse.inputs import InputSignals
 from oscjax.inverse.measured_data import MeasuredData
 from oscjax.inverse.ode_model import OdeModel
@@ -64,6 +65,16 @@ def input_notes(signals: Sequence[InputSignals], left_out: int) -> list[str]:
     notes = list(dict.fromkeys(note for own in signals for note in own.notes))
     if left_out:
         notes.append(f"Left out: {counted(left_out, 'value')} from before or after the inputs' samples.")
+    return notes
+
+
+def anchor_notes(functions: Mapping[str, LearntFunction]) -> list[str]:
+    """On the functions whose level is a convention."""
+    notes = []
+    for name, function in functions.items():
+        if function.ansatz.anchor is not None:
+            place = ", ".join(f"{x:.4g}" for x in function.ansatz.anchor)
+            notes.append(f"The equation leaves the level of {name} open, so {name}({place}) = 0 was taken.")
     return notes
 
 

@@ -30,7 +30,7 @@ from oscjax.inverse.constants import ConstantLayout, bounds_of, checked_guess
 from oscjax.inverse.drives import InputValues, MeasuredDrives
 from oscjax.inverse.inputs import InputSignals
 from oscjax.inverse.statement import input_labels
-from oscjax.numerics.derivatives import value_and_jacobian
+from oscjax.numerics.derivatives import is_wide, value_and_jacobian
 from oscjax.numerics.roots import newton_root
 
 Theta: TypeAlias = Float[np.ndarray, "*batch constants"]
@@ -67,6 +67,23 @@ class GivenState(NamedTuple):
     by_theta: Float[np.ndarray, "given constants"]
 
 
+class Prior(NamedTuple):
+    """A Gaussian prior about zero on the weights in θ, as more residuals: `stiffness` times θ.
+
+    Attributes:
+        stiffness: `noise` over each weight's standard deviation, and 0 for a constant. It is empty without weights.
+        noise: The standard deviation of the data's residuals.
+        effective_count: How many weights the data determine, rather than the prior.
+    """
+
+    stiffness: Float[np.ndarray, " _"] = np.zeros(0)
+    noise: float = 0.0
+    effective_count: float = 0.0
+
+    def residuals(self, theta: Theta) -> Float[np.ndarray, " _"]:
+        return self.stiffness * theta[: len(self.stiffness)]
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OdeModel:
     """The equation, and what is known of its constants.
@@ -80,6 +97,7 @@ class OdeModel:
         inverted: The constants whose reciprocal θ holds. It can pass zero, where the constant passes infinity.
         channels: What was measured.
         given: The entries of the state that conditions fix, at the time `origin`.
+        functions: The names in `layout` that hold the weights of an unknown function, and `prior` what restrains them.
     """
 
     problem: Problem
@@ -94,6 +112,13 @@ class OdeModel:
     channels: tuple[Quantity, ...]
     given: tuple[int, ...]
     origin: float | None
+    functions: tuple[str, ...] = ()
+    prior: Prior = Prior()
+
+    @functools.cached_property
+    def is_weight(self) -> ConstantMask:
+        """The entries of θ that belong to the `functions`."""
+        return np.array([name in self.functions for name in self.layout.names], bool)[self.layout.owners]
 
     @functools.cached_property
     def names(self) -> tuple[str, ...]:
@@ -135,13 +160,15 @@ class OdeModel:
         return self.problem.unknowns[quantity.unknown] + "'" * quantity.order
 
     def listed(self, marked: ConstantMask, *more: str) -> str:
-        """The `marked` constants and any `more` words, as in a sentence: "m, c and k"."""
-        *most, last = [*itertools.compress(self.names, marked), *more]
+        """The `marked` constants or functions and any `more` words, as in a sentence: "m, c and k"."""
+        names = np.where(self.is_weight, np.array(self.layout.names, str)[self.layout.owners], self.names).tolist()
+        *most, last = dict.fromkeys([*itertools.compress(names, marked), *more])
         return f"{', '.join(most)} and {last}" if most else last
 
     def variable_count(self, recordings: int) -> int:
-        """How many constants and initial values there are to estimate."""
-        return len(self.names) + recordings * (len(self.entries) - len(self.given))
+        """How many constants, effective weights and initial values there are to estimate."""
+        of_theta = int(np.count_nonzero(~self.is_weight)) + round(self.prior.effective_count)
+        return of_theta + recordings * (len(self.entries) - len(self.given))
 
     def constants_of(self, theta: Theta) -> Theta:
         """The constants as the equation has them."""
@@ -211,9 +238,16 @@ def model_of(
     guess: Mapping[str, Any],
     bounds: Mapping[str, Sequence[float | None]],
     signals: Sequence[InputSignals],
+    weight_counts: Mapping[str, int] | None = None,
 ) -> OdeModel:
-    """Checks the arguments of `identify` against the equation. `signals` are each recording's inputs."""
-    guess = checked_guess(guess)
+    """Checks the arguments of `identify` against the equation.
+
+    `signals` are each recording's inputs. Each unknown function reads so many weights under its own name.
+    """
+    weight_counts = weight_counts or {}
+    for name in {*guess, *bounds} & weight_counts.keys():
+        raise ValueError(f"{name} is a function, so it takes no guess or bounds.")
+    guess = checked_guess(guess) | {name: np.full(count, np.nan) for name, count in weight_counts.items()}
     layout, labels = _parameters(problem, guess, bounds, tuple(signals[0].curves))
     drives = MeasuredDrives.of(labels, signals)
     stand_ins = layout.split(np.ones(len(layout.labels))) | dict(zip(labels, drives.sizes, strict=True))
@@ -224,7 +258,7 @@ def model_of(
     if 0 in system.orders:
         algebraic = problem.unknowns[system.orders.index(0)]
         raise ValueError(f"identify needs a derivative of every unknown, {algebraic} too.")
-    if len(layout.labels) > MAX_CONSTANTS or sum(system.orders) > MAX_STATE:
+    if len(layout.labels) - sum(weight_counts.values()) > MAX_CONSTANTS or sum(system.orders) > MAX_STATE:
         raise ValueError(f"The limits are {MAX_CONSTANTS} constants and {MAX_STATE} initial values.")
 
     low, high = bounds_of(layout, bounds, layout.joined(guess))
@@ -247,6 +281,7 @@ def model_of(
         channels=tuple(_quantity_named(name, problem, system.orders) for name in channels),
         given=tuple(entries.index(Quantity(term.unknown, term.orders[0])) for term in terms),
         origin=origin,
+        functions=tuple(weight_counts),
     )
 
 
@@ -299,13 +334,14 @@ def _field_and_jacobian(
     """For rows of t, x, the constants and the inputs: f, followed by its derivatives by x and by the constants."""
     size = sum(system.orders)
     first_input = arguments.shape[1] - len(inputs)
+    reverse = is_wide(size, len(layout.labels))
 
     def at(row: jax.Array) -> jax.Array:
         def field(variables: jax.Array) -> jax.Array:
             params = system.params | layout.split(variables[size:]) | dict(zip(inputs, row[first_input:], strict=True))
             return vector_field(system.replace(params=params), row[0], variables[:size])
 
-        return jnp.column_stack(value_and_jacobian(field, row[1:first_input]))
+        return jnp.column_stack(value_and_jacobian(field, row[1:first_input], reverse=reverse))
 
     return jax.vmap(at)(arguments)
 

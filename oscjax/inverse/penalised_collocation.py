@@ -125,7 +125,7 @@ class _CollocationProblem:
 
         gradient = np.einsum("nrc,nr->c", blocks[..., by_theta], at.residuals)
         blocks[..., by_theta] *= ~(hold_constants | self.model.active_bounds(at.theta, gradient))
-        return bordered_jacobian(blocks, size)
+        return bordered_jacobian(blocks, size, self.model.prior.stiffness)
 
 
 def fit_trajectory(
@@ -147,11 +147,11 @@ def fit_trajectory(
         return problem.evaluate(np.frombuffer(variables))
 
     def residuals(variables: np.ndarray) -> np.ndarray:
-        return evaluate(variables.tobytes()).residuals.ravel()
+        at = evaluate(variables.tobytes())
+        return np.append(at.residuals, model.prior.residuals(at.theta))
 
     def linearize(variables: np.ndarray) -> tuple[np.ndarray, BorderedJacobian]:
-        at = evaluate(variables.tobytes())
-        return at.residuals.ravel(), problem.jacobian(at, hold_constants)
+        return residuals(variables), problem.jacobian(evaluate(variables.tobytes()), hold_constants)
 
     first = np.concatenate([start.x.ravel(), start.theta])
     damping = _FIRST_DAMPING * (np.median(radians) / (_STRICTER * penalty)) ** 2

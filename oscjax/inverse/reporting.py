@@ -1,14 +1,19 @@
 """An optimum as an `Identified`, in the constants that the equation has and not in their reciprocals."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 from jaxtyping import Float
 
 from oscjax.inverse.bands import solution_variances
 from oscjax.inverse.flow import joined
 from oscjax.inverse.forecast import kept_equation
+from oscjax.inverse.functions.ansatz import Ansatz
+from oscjax.inverse.functions.training import learnt_functions
 from oscjax.inverse.inputs import InputSignals
 from oscjax.inverse.measured_data import MeasuredData
-from oscjax.inverse.notes import residual_notes
+from oscjax.inverse.notes import anchor_notes, residual_notes
 from oscjax.inverse.ode_model import OdeModel
 from oscjax.inverse.optimum import ShootingOptimum
 from oscjax.inverse.record_fields import record_fields
@@ -16,8 +21,10 @@ from oscjax.inverse.result import Identified
 from oscjax.solvers import OdeSolution
 
 
-def result_of(model: OdeModel, data: MeasuredData, signals: InputSignals, best: ShootingOptimum) -> Identified:
-    """The result, marked as converged. `signals` are any recording's inputs."""
+def result_of(
+    model: OdeModel, data: MeasuredData, signals: InputSignals, best: ShootingOptimum, ansatzes: Mapping[str, Ansatz]
+) -> Identified:
+    """The result, marked as converged. `signals` are any recording's inputs, and `ansatzes` the unknown functions."""
     covariance = best.errors.matrix
     count = len(model.names)
     errors, correlation = _errors_of_constants(model, best, covariance[:count, :count])
@@ -27,19 +34,26 @@ def result_of(model: OdeModel, data: MeasuredData, signals: InputSignals, best: 
     known = {name: value for name, value in model.problem.params.items() if name not in model.drives.labels}
     freedom = data.value_count - model.variable_count(len(data.recordings))
     fields = record_fields(model, data, best.iterate.shots, solutions, initial, initial_errors)
+    dof = np.float64(np.inf if data.has_error_bars else freedom)
+    functions = learnt_functions(ansatzes, best, dof) if ansatzes else {}
+
+    def without_weights(by_name: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in by_name.items() if name not in functions}
+
     return Identified(
         inputs=model.problem.axes,
         equation=kept_equation(model.problem),
-        names=model.layout.names,
-        params=known | model.params_of(best.theta),
-        stderr=model.layout.split(errors),
-        correlation=correlation,
-        dof=np.float64(np.inf if data.has_error_bars else freedom),
+        names=tuple(name for name in model.layout.names if name not in functions),
+        params=without_weights(known | model.params_of(best.theta)),
+        stderr=without_weights(model.layout.split(errors)),
+        correlation=correlation[np.ix_(~model.is_weight, ~model.is_weight)],
+        functions=functions,
+        dof=dof,
         input_names=tuple(signals.holds),
         holds=tuple(signals.holds.values()),
         variances=solution_variances(best, solutions),
         **fields,
-        notes=tuple(residual_notes(model, data, best, data.total_squares.sum())),
+        notes=(*anchor_notes(functions), *residual_notes(model, data, best, data.total_squares.sum())),
         converged=np.True_,
     )
 

@@ -1,5 +1,6 @@
 """What `identify` returns."""
 
+import dataclasses
 import itertools
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -22,10 +23,12 @@ from oscjax.equations.text import SubstitutedConditions
 from oscjax.inverse.constants import ConstantLayout
 from oscjax.inverse.figures import ChannelPanel, fit_figure
 from oscjax.inverse.forecast import PythonEquation, extended_solution
+from oscjax.inverse.functions.calls import fixed_bindings
+from oscjax.inverse.functions.result import LearntFunction
 from oscjax.inverse.inputs import Hold, driven_data, input_names, measured_inputs
 from oscjax.inverse.measured_data import measured_data
 from oscjax.inverse.notes import data_notes
-from oscjax.inverse.simulation import FittedEquation, simulated, validated
+from oscjax.inverse.simulation import FittedEquation, require_covered, simulated, validated
 from oscjax.numerics.propagation import Estimate, confidence_band
 from oscjax.solvers import OdeSolution
 
@@ -63,6 +66,7 @@ class Identified(Result):
         input_names: The measured inputs that drive the equation, and `holds` how each was interpolated.
         dof: The degrees of freedom of the noise's estimated variance; infinite with error bars.
         variances: For each of `solutions`, the variance of each unknown along it. None in a file from before 0.3.0.
+        functions: The unknown functions, by name.
     """
 
     equation: str | PythonEquation | None = static()
@@ -87,6 +91,7 @@ class Identified(Result):
     holds: tuple[str, ...] = static(default=())
     dof: Scalar = np.inf
     variances: tuple[OdeSolution, ...] | None = None
+    functions: dict[str, LearntFunction] = dataclasses.field(default_factory=dict)
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -195,7 +200,14 @@ class Identified(Result):
         start, end = self.solutions[recording].bounds[0]
         if self.input_names and (low < start or high > end):
             raise ValueError(f"A forecast needs values of {', '.join(self.input_names)}. Give them to result.simulate.")
-        return extended_solution(self.equation, precision.on_host(self.params), self.solutions[recording], low, high)
+        fitted = self._fitted_equation
+        bindings = fixed_bindings(fitted.functions)
+        extended = extended_solution(self.equation, fitted.params, bindings, self.solutions[recording], low, high)
+        if self.functions and extended is not self.solutions[recording]:
+            with precision.float64(host=True):
+                (no_inputs,) = measured_inputs(np.array([start, end]), None, "smooth", 1, np.nan)
+                require_covered(fitted, no_inputs, extended)
+        return extended
 
     def __call__(self, /, *args: Any, extrapolate: bool = False, **named: Any) -> Any:
         """The first recording's solution. With `extrapolate`, it is first `extended_to` the times.
@@ -229,8 +241,8 @@ class Identified(Result):
 
     @property
     def _fitted_equation(self) -> FittedEquation:
-        params, solution = precision.on_host((self.params, self.solution))
-        return FittedEquation(self.equation, self.names, params, self.input_names, solution)
+        params, solution, functions = precision.on_host((self.params, self.solution, self.functions))
+        return FittedEquation(self.equation, self.names, params, self.input_names, solution, functions)
 
     def _require_inputs(self, inputs: Any) -> None:
         if precision.tracing():
@@ -254,7 +266,7 @@ class Identified(Result):
 
     def summary(self) -> str:
         lines = [self._heading()]
-        lines += [f"  {estimate}" for estimate in self._estimates()]
+        lines += [f"  {estimate}" for estimate in (*self._estimates(), *self.functions.values())]
         lines += [f"  {line}" for line in (*self._initial_lines(), *self._fit_lines())]
         return "\n".join([*lines, *self.notes])
 

@@ -4,6 +4,7 @@ On a long record the starts compete within a window, and the winners are carried
 """
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -16,7 +17,7 @@ from oscjax.core.progress import shown
 from oscjax.equations.analysis.dimensions import NaturalScales
 from oscjax.inverse.budget import Budget
 from oscjax.inverse.constants import scales_of_entries
-from oscjax.inverse.continuation import continue_to_solution, geometric_stages
+from oscjax.inverse.continuation import MAX_PENALTY, continue_to_solution, geometric_stages
 from oscjax.inverse.gradient_matching import gradient_matching
 from oscjax.inverse.linearity import divisors, linear_constants
 from oscjax.inverse.measured_data import MeasuredData
@@ -110,8 +111,13 @@ class MultistartResult(NamedTuple):
     was_cut_short: bool
 
 
-def multistart(model: OdeModel, data: MeasuredData, seed: int, max_starts: int, budget: Budget) -> MultistartResult:
-    """Tries at most `max_starts` starting points; fewer once several agree, or one leaves nothing but noise."""
+def multistart(
+    model: OdeModel, data: MeasuredData, seed: int, max_starts: int, budget: Budget, max_penalty: float = MAX_PENALTY
+) -> MultistartResult:
+    """Tries at most `max_starts` starting points; fewer once several agree, or one leaves nothing but noise.
+
+    Under a lower `max_penalty`, the trajectories obey the equation only loosely.
+    """
     rng = np.random.default_rng(seed)
     estimate = estimate_state(model, data)
     scales = scales_of_entries(model.layout, model.form, model.guess, root_mean_squares(estimate.x), estimate.omega)
@@ -121,7 +127,7 @@ def multistart(model: OdeModel, data: MeasuredData, seed: int, max_starts: int, 
     first_window, *longer_windows = _windows(estimate, sizes)
     setting = _start_setting(model, estimate.part(first_window), scales, sizes, rng)
     model = setting.model
-    ranked = _ranked_trajectories(setting, max_starts, rng, budget)
+    ranked = _ranked_trajectories(setting, max_starts, rng, budget, max_penalty)
 
     theta_scales = np.where(scales.is_instant, 1 / estimate.omega, model.theta_of(scales.constants))
     contenders = _contenders(setting, ranked, theta_scales)
@@ -129,9 +135,8 @@ def multistart(model: OdeModel, data: MeasuredData, seed: int, max_starts: int, 
         for done, window in enumerate(longer_windows, start=1):
             part = estimate.part(window)
             starts = [_extended(own, part) for own in contenders]
-            contenders = [
-                continue_to_solution(model, part, sizes, own, budget, max_penalty=_CARRYING_PENALTY) for own in starts
-            ]
+            penalty = min(max_penalty, _CARRYING_PENALTY)
+            contenders = [continue_to_solution(model, part, sizes, own, budget, max_penalty=penalty) for own in starts]
             show(done, f"{len(part.x):,} of {len(estimate.x):,} nodes")
     best, *rivals = contenders
     return MultistartResult(
@@ -160,14 +165,17 @@ def _start_setting(
 
 
 def _ranked_trajectories(
-    setting: StartSetting, max_starts: int, rng: np.random.Generator, budget: Budget
+    setting: StartSetting, max_starts: int, rng: np.random.Generator, budget: Budget, max_penalty: float
 ) -> list[Trajectory]:
     """The end of each start's continuation, by rising cost."""
+    continued = functools.partial(
+        continue_to_solution, setting.model, setting.estimate, setting.sizes, max_penalty=max_penalty
+    )
     tried: list[Trajectory] = []
     with shown("identify: starting points", max_starts) as show:
         for start in itertools.islice(starting_trajectories(setting, rng), max_starts):
             ceiling = _CEILING * min((trajectory.cost for trajectory in tried), default=np.inf)
-            tried.append(continue_to_solution(setting.model, setting.estimate, setting.sizes, start, budget, ceiling))
+            tried.append(continued(start, budget, ceiling))
             unexplained = min(trajectory.cost for trajectory in tried) / start.grid.total_squares
             show(len(tried), f"the best leaves {unexplained:.2%} of the variance")
             if budget.is_spent or _may_stop(setting, tried):
@@ -181,11 +189,7 @@ def _ranked_trajectories(
     ceiling = _CEILING * best.cost
     for start in _with_hidden_rescaled(setting, best):
         if not budget.is_spent:
-            tried.append(
-                continue_to_solution(
-                    setting.model, setting.estimate, setting.sizes, start, budget, ceiling, first_penalty=_FIRM_PENALTY
-                )
-            )
+            tried.append(continued(start, budget, ceiling, first_penalty=min(_FIRM_PENALTY, max_penalty)))
     return sorted(tried, key=lambda trajectory: trajectory.cost)
 
 

@@ -13,6 +13,8 @@ from oscjax.core.measurements import real_array
 from oscjax.equations.analysis.forms import parameters_of
 from oscjax.inverse.flow import sampled
 from oscjax.inverse.forecast import PythonEquation, source_to_solve
+from oscjax.inverse.functions.calls import excursion, fixed_bindings, visits_along
+from oscjax.inverse.functions.result import LearntFunction
 from oscjax.inverse.inputs import InputSignals
 from oscjax.inverse.integrators import Integrator, Stretch, integrator_for
 from oscjax.inverse.measured_data import MeasuredData
@@ -27,6 +29,7 @@ from oscjax.solvers import OdeSolution
 
 _MAX_STEPS = 200_000  # Implicit ones, in a simulation.
 _SIZE_POINTS = 256  # At which a fitted solution is sampled for its sizes.
+_COVER_POINTS = 20_000  # At which a learnt function's arguments are checked: twenty for each of a thousand cycles.
 _MAX_DESCENT_STEPS = 30
 _MIN_GAIN = 1e-6  # Of the cost. A step that gains less changes no digit of an RMS error that is printed.
 
@@ -39,12 +42,14 @@ class FittedEquation(NamedTuple):
     params: Mapping[str, Any]
     input_names: tuple[str, ...]
     solution: OdeSolution
+    functions: Mapping[str, LearntFunction]
 
     def model(self, channels: Sequence[str], signals: Sequence[InputSignals]) -> OdeModel:
         """With the fitted constants as its guess. They stay variables, so that the fit's compiled programs serve."""
         source = source_to_solve(self.equation, "A simulation needs")
         (axis,) = self.solution.inputs
-        problem = stated_problem(source, None, axis, self._known, self.input_names, self.solution.names)
+        bindings = fixed_bindings(self.functions)
+        problem = stated_problem(source, None, axis, self._known, self.input_names, self.solution.names, bindings)
         used = parameters_of(problem.replace(params={**problem.params, **self.params}))  # The conditions' are not.
         problem = problem.replace(params={name: value for name, value in problem.params.items() if name in used})
         return model_of(
@@ -82,9 +87,22 @@ def simulated(
 
     stretch = Stretch(model.guess, state, 0, t.min(), t.max(), fitted.sizes)
     order = np.argsort(t)
-    found = _integrator(model, [stretch]).sampled(stretch, t[order], model.unknown_columns)
+    integrator = _integrator(model, [stretch])
+    found = integrator.sampled(stretch, t[order], model.unknown_columns)
     _require_arrival(model, stretch, found.reached)
+    if fitted.functions:
+        require_covered(fitted, signals, integrator.solution(stretch))
     return found.values[np.argsort(order)]
+
+
+def require_covered(fitted: FittedEquation, signals: InputSignals, solution: OdeSolution) -> None:
+    """Raises `ConvergenceError` if `solution` takes a learnt function well beyond the range of its data."""
+    model = fitted.model((), [signals])
+    start, end = solution.bounds[0]
+    t = np.linspace(start, end, _COVER_POINTS)
+    visits = visits_along(model, model.guess, np.zeros(len(t), int), t, sampled(solution, model.columns, t))
+    if sentence := excursion(fitted.functions, visits):
+        raise ConvergenceError(sentence)
 
 
 def validated(fitted: FittedEquation, data: MeasuredData, signals: Sequence[InputSignals]) -> dict[str, Any]:

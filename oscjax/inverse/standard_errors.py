@@ -2,6 +2,7 @@
 
 To first order, the variables' error is A⁻¹ Jᵀ times the noise, where A = JᵀJ is the normal matrix of all channels and
 the jumps. So the covariance is the sandwich A⁻¹ Jᵀ Σ J A⁻¹. The noise's covariance Σ has a block for each channel.
+A prior on weights counts as one more channel, which makes this the covariance of their posterior.
 """
 
 import itertools
@@ -28,7 +29,7 @@ class VariableErrors(NamedTuple):
     Attributes:
         variances: Each channel's noise, in the units of its residuals.
         inverse_normal: A⁻¹.
-        matrix: The covariance, and `white_matrix` the classical one.
+        matrix: The covariance, and `white_matrix` the classical one. `prior_matrix` is any prior's part of both.
         free: The variables that can move without changing the fit.
         correlated: Whether it allows for noise that is correlated in time.
         heteroscedastic: Whether it allows for noise whose size varies with the signal or with time.
@@ -38,6 +39,7 @@ class VariableErrors(NamedTuple):
     inverse_normal: Float[np.ndarray, "variables variables"]
     matrix: Float[np.ndarray, "variables variables"]
     white_matrix: Float[np.ndarray, "variables variables"]
+    prior_matrix: Float[np.ndarray, "variables variables"]
     free: Bool[np.ndarray, " variables"]
     correlated: bool = False
     heteroscedastic: bool = False
@@ -70,16 +72,21 @@ def white_noise_errors(problem: MultipleShooting, optimum: ShootingIterate) -> V
     variances = _channel_variances(problem, optimum)
     of_channels = [problem.channel_rows(optimum, channel)[:, :-1] for channel in range(len(variances))]
     of_jumps = problem.jump_rows(optimum, np.zeros_like(problem.jump_sizes))[:, :-1]
+    of_prior = problem.prior_rows(optimum)[:, :-1]
     padding = np.zeros((count, count))  # `covariance` needs at least as many rows as columns.
-    jacobian = np.vstack([*of_channels, _JUMP_STIFFENING * of_jumps, padding])
+    jacobian = np.vstack([*of_channels, _JUMP_STIFFENING * of_jumps, of_prior, padding])
 
     effects = np.linalg.norm(jacobian, axis=0) * problem.scales
     is_unseen = effects < _MIN_EFFECT * np.sqrt(problem.signal_squares * problem.shooter.data.value_count)
     inverse_normal, free = covariance(jacobian * ~is_unseen, rcond=_RCOND)
     noisy_rows = np.vstack([np.sqrt(variance) * rows for variance, rows in zip(variances, of_channels, strict=True)])
     root = noisy_rows @ inverse_normal
-    matrix = root.T @ root
-    return VariableErrors(variances, inverse_normal, matrix, matrix, free)
+    model = problem.shooter.model
+    prior_root = model.prior.noise * of_prior @ inverse_normal
+    prior_matrix = prior_root.T @ prior_root
+    matrix = root.T @ root + prior_matrix
+    is_weight = np.pad(model.is_weight, (0, count - len(model.names)))
+    return VariableErrors(variances, inverse_normal, matrix, matrix, prior_matrix, free & ~is_weight)
 
 
 def sandwich_errors(problem: MultipleShooting, optimum: ShootingIterate, white: VariableErrors) -> VariableErrors:
@@ -89,7 +96,7 @@ def sandwich_errors(problem: MultipleShooting, optimum: ShootingIterate, white: 
     each recording, but not for the states at which later segments start.
     """
     has_error_bars = problem.shooter.data.has_error_bars
-    matrix = np.zeros_like(white.matrix)
+    matrix = white.prior_matrix.copy()
     correlated = False
     heteroscedastic = False
     for channel, channel_variance in enumerate(white.variances):

@@ -15,6 +15,7 @@ from oscjax.equations import text
 from oscjax.equations.analysis.forms import as_problem, parameters_of
 from oscjax.equations.analysis.terms import Orders, observe
 from oscjax.equations.derivatives import Stub
+from oscjax.equations.functions import Binding, WithFunctions, bound_text, require_free_names
 from oscjax.equations.problem import ONLY_REAL, Problem
 from oscjax.equations.vocabulary import IMAGINARY_UNITS
 
@@ -28,14 +29,15 @@ def stated_problem(
     params: Parameters | None,
     inputs: Sequence[str],
     unknowns: Sequence[str] | None = None,
+    functions: Mapping[str, Binding] | None = None,
 ) -> Problem:
-    """The problem, in which the `inputs` are parameters whose values mean nothing."""
+    """The problem, in which the `inputs` are parameters whose values mean nothing, and the `functions` are bound."""
     if isinstance(equation, Problem):
         if len(equation.axes) > 1:
             raise ValueError('identify takes ordinary differential equations. For a PDE, use solve with method="pinn".')
         if axis not in (None, *equation.axes):
             raise ValueError(f"The problem's axis is {equation.axes[0]}, not {axis}.")
-        problem = as_problem(equation, conditions, None, params)
+        problem = as_problem(_bound(equation, inputs, functions), conditions, None, params)
         axis = problem.axes[0]
         if not (inputs and isinstance(problem.equation, text.Relations)):
             return _without_unknown_inputs(problem, inputs)
@@ -46,8 +48,15 @@ def stated_problem(
     if isinstance(equation, list | tuple) and all(isinstance(line, str) for line in equation):
         equation = "; ".join(equation)
     if inputs and isinstance(equation, str):
-        equation, unknowns = _with_inputs_as_unknowns(equation, axis, tuple(params or ()), inputs, unknowns)
-    return _without_unknown_inputs(Problem(equation, conditions, {axis: _ANY_DOMAIN}, params, unknowns), inputs)
+        differentiated = text.unknowns_of(equation, (axis,), tuple(params or ()), tuple(functions or ()))
+        equation, unknowns = _with_inputs_as_unknowns(equation, axis, differentiated, inputs, unknowns)
+    if functions and isinstance(equation, str):
+        unknowns = tuple(unknowns or text.unknowns_of(equation, (axis,), tuple(params or ()), tuple(functions)))
+        values = (*(params or ()), *(name for name in inputs if name not in unknowns))
+        require_free_names(list(functions), [*unknowns, axis, *values])
+        equation, functions = bound_text(equation, unknowns, (axis,), values, functions), None
+    problem = Problem(equation, conditions, {axis: _ANY_DOMAIN}, params, unknowns)
+    return _without_unknown_inputs(_bound(problem, inputs, functions), inputs)
 
 
 def require_real_text(problem: Problem, named: Collection[str]) -> None:
@@ -80,16 +89,27 @@ def input_labels(problem: Problem, inputs: Sequence[str]) -> tuple[str, ...]:
 
 def source_of(equation: Callable[..., Any]) -> str | Callable[..., Any]:
     """The text of a stated problem's `equation`, or else a function from which `stated_problem` makes it again."""
-    if isinstance(equation, functools.partial) and isinstance(equation.keywords.get("function"), text.Relations):
-        return equation.keywords["function"].text.rsplit(";", equation.keywords["dummies"])[0]
+    if isinstance(equation, functools.partial) and equation.func is _reading_inputs:
+        inner = equation.keywords["function"]
+        if isinstance(source := source_of(inner), str):
+            return source.rsplit(";", equation.keywords["dummies"])[0]
+        return functools.partial(equation, function=source)
+    if isinstance(equation, WithFunctions):
+        return source_of(equation.equation)
     return equation.text if isinstance(equation, text.Relations) else equation
 
 
+def _bound(problem: Problem, inputs: Sequence[str], functions: Mapping[str, Binding] | None) -> Problem:
+    if not functions:
+        return problem
+    require_free_names(list(functions), [*problem.unknowns, *problem.axes, *problem.params, *inputs])
+    return problem.replace(equation=WithFunctions(problem.equation, functions))
+
+
 def _with_inputs_as_unknowns(
-    equation: str, axis: str, params: tuple[str, ...], inputs: Sequence[str], unknowns: Sequence[str] | None
+    equation: str, axis: str, differentiated: Sequence[str], inputs: Sequence[str], unknowns: Sequence[str] | None
 ) -> tuple[str, tuple[str, ...]]:
     """The text and its unknowns, with each input that it calls or differentiates among them, and a dummy equation."""
-    differentiated = text.unknowns_of(equation, (axis,), params)
     own = [name for name in unknowns or differentiated if name not in inputs]
     if not own:
         raise ValueError("Every name that the equation differentiates is an input, so it has no unknown.")
@@ -112,7 +132,7 @@ def _without_unknown_inputs(problem: Problem, inputs: Sequence[str]) -> Problem:
         return problem.replace(params={**problem.params, **dict.fromkeys(inputs, 1.0)}) if inputs else problem
     _require_present_inputs(problem, fields)
 
-    dummies = len(fields) if isinstance(problem.equation, text.Relations) else 0
+    dummies = len(fields) if isinstance(source_of(problem.equation), str) else 0
     reading = functools.partial(_reading_inputs, unknowns=problem.unknowns, inputs=fields, axes=problem.axes)
     return Problem(
         functools.partial(reading, function=problem.equation, dummies=dummies),

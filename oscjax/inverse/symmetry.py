@@ -23,9 +23,28 @@ _FREQUENCY_PRIORITY = 3  # A drive's frequency is made positive even if that mak
 
 def require_separable(model: OdeModel, t: Times, scales: NaturalScales) -> None:
     """Raises `ValueError` if the Jacobian of f and of the conditions by the constants has a null space everywhere."""
+    tied, _ = undetermined_constants(model, t, scales)
+    if tied.any():
+        raise ValueError(inseparable(model, tied))
+
+
+def inseparable(model: OdeModel, tied: ConstantMask) -> str:
+    """The message for constants or functions that can change together."""
+    advice = "write the equation with fewer constants. If one was measured, give it as an input"
+    if model.functions:
+        advice = "leave out what an unknown function can hold"
+    return (
+        f"No data can separate {model.listed(tied)}: they can change together and leave the equation as it is. "
+        f"Give one of them a value in params, or {advice}."
+    )
+
+
+def undetermined_constants(model: OdeModel, t: Times, scales: NaturalScales) -> tuple[ConstantMask, ConstantMask]:
+    """Those that are tied in that null space, and those by which f has no derivative at all."""
     count = len(model.names)
+    none = np.zeros(count, bool)
     if count < 2:
-        return
+        return none, none
     rng = np.random.default_rng(0)
     theta = generic_constants(scales, t)
     x = scales.state * rng.uniform(*_STATE_RANGE, (_POINTS, len(scales.state)))
@@ -33,17 +52,11 @@ def require_separable(model: OdeModel, t: Times, scales: NaturalScales) -> None:
     rows = np.vstack([of_field, model.given_state(theta).by_theta]) * theta
     rows = rows[np.isfinite(rows).all(axis=1) & rows.any(axis=1)]
     if len(rows) <= 2 * count:  # f is undefined at too many of the points to tell.
-        return
+        return none, none
 
     rows /= abs(rows).max(axis=1, keepdims=True)
     has_derivative = rows.any(axis=0)  # The place of a switch has none, though the data may well show it.
-    tied = covariance(rows, rcond=_RCOND).free & has_derivative
-    if tied.any():
-        raise ValueError(
-            f"No data can separate {model.listed(tied)}: they can change together and leave the equation as it is. "
-            "Give one of them a value in params, or write the equation with fewer constants. "
-            "If one was measured, give it as an input."
-        )
+    return covariance(rows, rcond=_RCOND).free & has_derivative, ~has_derivative
 
 
 def with_conventional_signs(model: OdeModel, trajectory: Trajectory, scales: NaturalScales) -> Trajectory:

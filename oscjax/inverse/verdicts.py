@@ -88,7 +88,7 @@ def lack_of_fit(search: MultistartResult, trajectory: Trajectory) -> str | None:
     cost = trajectory.data_cost
     total = grid.total_squares
     noise = search.noise_variance * grid.value_count
-    variables = len(trajectory.theta) + len(grid.first_nodes) * trajectory.x.shape[1]
+    variables = search.model.variable_count(0) + len(grid.first_nodes) * trajectory.x.shape[1]
     freedom = max(grid.value_count - variables, 1)
 
     explains_signal = cost <= noise + _MAX_UNEXPLAINED * (total - noise)
@@ -141,7 +141,7 @@ def _poorly_determined(model: OdeModel, best: ShootingOptimum) -> str | None:
     """Names the constants of which the noise leaves only a combination known, or no upper limit."""
     matrix = best.theta_covariance
     errors = np.sqrt(matrix.diagonal())
-    is_vague = (errors > _MAX_RELATIVE_ERROR * abs(best.theta)) & ~best.at_bounds
+    is_vague = (errors > _MAX_RELATIVE_ERROR * abs(best.theta)) & ~best.at_bounds & ~model.is_weight
     are_correlated = abs(matrix) > _MAX_CORRELATION * np.outer(errors, errors)
     are_tied = are_correlated & np.outer(is_vague, is_vague) & ~np.eye(len(errors), dtype=bool)
     if are_tied.any():

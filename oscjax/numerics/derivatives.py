@@ -1,4 +1,4 @@
-"""Forward-mode derivatives as the solvers need them."""
+"""Derivatives as the solvers need them, mostly in forward mode."""
 
 from collections.abc import Callable
 
@@ -11,6 +11,9 @@ from oscjax.core.arrays import AnyArray, PyTree
 # layer's weights, has one random direction, whose sensitivity has the scales of all its entries.
 MAX_SEPARATE_ENTRIES = 8
 _MAX_SEPARATE_ARRAYS = 2  # More long arrays than this are taken for layers of a network, and share that direction.
+
+_MIN_WIDE_COLUMNS = 24  # Fewer cost less than the longer compilation of reverse mode.
+_MIN_WIDE_RATIO = 6  # A row in reverse mode costs about as much as a few columns in forward mode.
 
 
 def moving_leaves(tangents: PyTree) -> tuple[int, ...]:
@@ -42,15 +45,22 @@ def moving_jvp(function: Callable[..., PyTree], primals: PyTree, tangents: PyTre
     return jax.jvp(of_moving, (moving_primals,), (moving_tangents,))
 
 
-def value_and_jacobian(function: Callable[[jax.Array], jax.Array], x: AnyArray) -> tuple[jax.Array, jax.Array]:
-    """A function's value and its Jacobian, `[*value.shape, *x.shape]`, from one forward-mode pass."""
+def value_and_jacobian(
+    function: Callable[[jax.Array], jax.Array], x: AnyArray, *, reverse: bool = False
+) -> tuple[jax.Array, jax.Array]:
+    """A function's value and its Jacobian, `[*value.shape, *x.shape]`, from one pass in forward or `reverse` mode."""
 
     def twice(x: jax.Array) -> tuple[jax.Array, jax.Array]:
         value = function(x)
         return value, value
 
-    jacobian, value = jax.jacfwd(twice, has_aux=True)(x)
+    jacobian, value = (jax.jacrev if reverse else jax.jacfwd)(twice, has_aux=True)(x)
     return value, jacobian
+
+
+def is_wide(rows: int, columns: int) -> bool:
+    """Whether a Jacobian of this shape is far cheaper in reverse mode, as one by a network's weights is."""
+    return columns >= max(_MIN_WIDE_COLUMNS, _MIN_WIDE_RATIO * rows)
 
 
 def leaf_directions(leaves: dict[int, AnyArray]) -> dict[int, np.ndarray]:

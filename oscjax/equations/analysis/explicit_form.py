@@ -50,6 +50,11 @@ def is_elementwise(system: System) -> bool:
     return all(facts_of(name).numpy is not None for name in names - _PLAIN_OPERATIONS)
 
 
+def operation_count(system: System) -> int:
+    """The length of the equations' program."""
+    return len(system.program.code.operations)
+
+
 def forcing_at(system: System, t: Scalar) -> Forcing:
     """What need be found only once for each time, however often the unknowns change there."""
     slots = _forcing_slots(system.program.code, len(system.jet_indices))

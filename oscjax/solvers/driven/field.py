@@ -16,8 +16,10 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Float
 
 from oscjax.core.arrays import AnyArray, Flag, Integer, Scalar
+from oscjax.equations.analysis.explicit_form import is_elementwise
 from oscjax.equations.analysis.instrumented import Instrumented, evaluate_instrumented, holding, switches_of
 from oscjax.equations.analysis.system import Jet, State, System, as_jet, highest_derivatives, state_indices
+from oscjax.numerics.derivatives import is_wide, value_and_jacobian
 
 Bundle: TypeAlias = Float[AnyArray, "state 1+directions"]
 Branches: TypeAlias = Float[AnyArray, " switches"]
@@ -90,6 +92,14 @@ def along_bundle(
 
     def of_numbers(x: State, theta: jax.Array) -> jax.Array:
         return function(system.replace(params=system.params | dict(zip(constants, unravel(theta), strict=True))), x)
+
+    size = len(bundle)
+    if is_wide(size, len(theta)) and not is_elementwise(system):  # Those run in a kernel, which can hold no product.
+        numbers = jnp.append(bundle[:, 0], theta)
+        value, jacobian = value_and_jacobian(lambda z: of_numbers(z[:size], z[size:]), numbers, reverse=True)
+        by_state, by_theta = jnp.split(jacobian, [size], axis=-1)
+        direct = jnp.concatenate([by_theta, jnp.zeros_like(by_state)], axis=-1)
+        return jnp.concatenate([value[..., None], by_state @ bundle[:, 1:] + direct], axis=-1)
 
     def derivative(of_state: State, of_theta: AnyArray) -> tuple[jax.Array, jax.Array]:
         return jax.jvp(of_numbers, (bundle[:, 0], theta), (of_state, of_theta))

@@ -63,8 +63,8 @@ class Field(NamedTuple):
     @property
     def fits_one_kernel(self) -> bool:
         """Whether the march is best compiled by `kernels.in_one_kernel`."""
-        operations = self.problem.system.program.code.operations
-        is_small = len(self.orders) <= _MAX_KERNEL_ENTRIES and len(operations) <= _MAX_KERNEL_OPERATIONS
+        operations = explicit_form.operation_count(self.problem.system)
+        is_small = len(self.orders) <= _MAX_KERNEL_ENTRIES and operations <= _MAX_KERNEL_OPERATIONS
         return self.on_cpu and is_small and explicit_form.is_elementwise(self.problem.system)
 
     def alone(self) -> "Field":
