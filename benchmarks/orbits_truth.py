@@ -4,6 +4,8 @@ import numpy as np
 import scipy.integrate
 import scipy.optimize
 
+import oscjax
+
 COMPLEX_STEP = 1e-30
 DIFFERENCE = 1e-6
 
@@ -80,7 +82,11 @@ def bifurcation_error(case, curve, bifurcation):
         return nearest if nearest < 1e-4 else np.nan
     (span,) = np.diff(curve.bounds[0])
     beside = bifurcation.parameter + (1e-6 * span if bifurcation.kind == "branch" else 0)
-    orbits = [orbit for orbit in curve.at(beside) if abs(orbit.period / bifurcation.period - 1) < 1e-3]
+    try:
+        there = curve.at(beside)
+    except oscjax.ConvergenceError:  # So near the bifurcation, its orbits cannot always be told apart.
+        return np.nan
+    orbits = [orbit for orbit in there if abs(orbit.period / bifurcation.period - 1) < 1e-3]
     orbit = min(orbits, key=lambda each: abs(each.maximum - bifurcation.maximum).max())
     state, scales = start_of(orbit)
     n = len(state)
