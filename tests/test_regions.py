@@ -132,6 +132,15 @@ def test_a_badly_stated_region_is_refused_by_name(conditions, region, options, m
         oscjax.solve("laplace(u) = 1", conditions, SQUARE, region=region, **options)
 
 
+def test_a_parameter_that_shapes_the_region_or_a_part_of_its_boundary_is_neither_learnt_nor_traced():
+    disc = oscjax.Problem("laplace(u) = r", "u = 0 on boundary", SQUARE, {"r": 0.9}, region="x^2 + y^2 < r^2")
+    with pytest.raises(ValueError, match="r cannot be learnt"):
+        oscjax.pinn.loss(disc, learn="r", data=([0.0], [0.0], [1.0]))
+    mixed = oscjax.Problem("laplace(u) = 1", "u = 0 on x < a; u_n = 0 on x >= a", SQUARE, region=DISC)
+    with pytest.raises(ValueError, match="a cannot be learnt or traced"):
+        jax.eval_shape(lambda a: oscjax.pinn.loss(mixed.replace(params={"a": a})).bounds, 0.0)
+
+
 def test_what_needs_a_box_refuses_a_region():
     with pytest.raises(ValueError, match="no region"):
         oscjax.eigen(oscjax.Problem("-laplace(u) = k*u", "u = 0 on boundary", SQUARE, region=DISC))

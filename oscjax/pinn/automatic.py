@@ -20,6 +20,7 @@ from oscjax.equations.analysis.forms import Form
 from oscjax.equations.analysis.geometry import surveyed
 from oscjax.equations.analysis.scales import layer_widths
 from oscjax.equations.analysis.structure import is_linear
+from oscjax.equations.faces import MAX_AXES
 from oscjax.equations.problem import Problem
 from oscjax.pinn import accuracy, plans, rounds, windows
 from oscjax.pinn.accuracy import Corrected
@@ -98,10 +99,12 @@ def train_until(
         return Attempt(solution.replace(converged=np.False_), accuracy.FREE_MODE)
     if solution.converged:
         return Attempt(solution, None)
+    suits_collocation = best.whole.region is None and len(problem.axes) <= MAX_AXES
+    other_method = ", or use the default method" if suits_collocation else ""
     return Attempt(
         solution,
         f"The network's error is {best.error:.1e}, which misses tol = {tol:g}, and its budget has run out after "
-        f"{rows[-1]['step']:,} steps. Raise tol, or give a recipe of your own, or use the default method.",
+        f"{rows[-1]['step']:,} steps. Raise tol, or give a recipe of your own{other_method}.",
     )
 
 

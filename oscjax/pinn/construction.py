@@ -19,7 +19,7 @@ from oscjax.core.compiling import jit_for_host
 from oscjax.equations.analysis.complex_unknowns import imaginary_part, with_real_unknowns
 from oscjax.equations.analysis.forms import Form, as_problem, form_of, parameters_of, require_parameters_used
 from oscjax.equations.analysis.geometry import region_of, surveyed
-from oscjax.equations.analysis.placement import beyond_faces, placed
+from oscjax.equations.analysis.placement import beyond_faces, placed, placing_parameters
 from oscjax.equations.analysis.scales import Scales, scales_of
 from oscjax.equations.analysis.structure import conditions_needed, initial_point, is_linear, time_axis
 from oscjax.equations.faces import MAX_AXES
@@ -96,6 +96,7 @@ def loss(
     stated, learnt = _with_starting_values(as_problem(problem, None, None, None), learn)
     stated = placed(settled(stated))
     require_parameters_used(stated, trial=trial)
+    _require_fixed_places(stated, learnt)
     learnt += tuple(imaginary_part(name) for name in learnt if name in complex_names(stated.params))
     stated = with_real_unknowns(stated)
     measured = measurements(stated, data)
@@ -237,6 +238,19 @@ def _with_starting_values(
         require_choice("parameter", name, parameters_of(problem))
     starts = learn if isinstance(learn, Mapping) else {name: problem.params.get(name, 1.0) for name in names}
     return problem.replace(params={**problem.params, **starts}), names
+
+
+def _require_fixed_places(problem: Problem, learnt: Sequence[str]) -> None:
+    """The points of a region, and those of each part of its boundary, are found once, before the training."""
+    placing = placing_parameters(problem)
+    if learnt and problem.region is not None:  # `region_of` itself refuses a value that is traced.
+        placing += region_of(problem).params
+    for name in placing:
+        if name in learnt or isinstance(problem.params[name], jax.core.Tracer):
+            raise ValueError(
+                f"{name} shapes the region or a condition's part of the boundary. Their points are found before the "
+                f"training, so {name} cannot be learnt or traced."
+            )
 
 
 def _require_determined(

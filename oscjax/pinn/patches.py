@@ -130,7 +130,7 @@ def _require_covered_once(
     boundary = samples.boundary
     is_crossed = abs(samples.outward) > _OBLIQUE * np.ptp(samples.box, axis=1)
     orders = (is_crossed[:, None] * np.array(form.orders)[None]).max(axis=2)
-    holds = np.array([_on_boundary(holding, boundary, region) for holding in holdings]).reshape(-1, len(boundary))
+    holds = np.array([_on_boundary(holding, boundary, region) for holding in holdings], bool).reshape(-1, len(boundary))
 
     needed = (orders // 2).sum(axis=1)
     is_bare = holds.sum(axis=0) < needed

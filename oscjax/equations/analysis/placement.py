@@ -3,6 +3,8 @@
 from oscjax.equations.analysis.terms import observe
 from oscjax.equations.faces import with_conditions_on_faces
 from oscjax.equations.problem import Problem
+from oscjax.equations.text import Relations
+from oscjax.equations.trees import bare_names, without_limit
 from oscjax.equations.vocabulary import is_named_time
 
 
@@ -28,3 +30,13 @@ def beyond_faces(problem: Problem) -> str | None:
     if any(sum(not is_named_time(axis) for axis in axes) > 1 for axes in fixed_axes):
         return "a condition at a point"
     return None
+
+
+def placing_parameters(problem: Problem) -> list[str]:
+    """The parameters that say on which part of the boundary a condition holds, as a does in "u = 0 on x < a"."""
+    conditions = problem.conditions
+    if not (isinstance(conditions, Relations) and conditions.on_boundary):
+        return []
+    tests = [without_limit(right)[1] for _, right in conditions.trees]
+    read = {name for test in tests if test is not None for name in bare_names(test)}
+    return [name for name in problem.params if name in read]
