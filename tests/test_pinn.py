@@ -218,9 +218,10 @@ def test_a_baseline_runs_a_system_backwards():
 
 
 def test_the_lagaris_experiment(launch):
-    done = launch("lagaris", "--problems=7", "--steps=1500")
+    done = launch("lagaris", "--problems=2,7", "--steps=1500")
     assert done.status == 0, done.err
     metrics = done.metrics
+    assert metrics["problem_2"] < 1e-4
     assert metrics["problem_7"] < 1e-3
     assert metrics["tutorial_rk4"] < metrics["tutorial_improved_euler"] < metrics["tutorial_euler"]
     assert max(metrics["tutorial_adam"], metrics["tutorial_bfgs"]) < metrics["tutorial_euler"]
