@@ -97,7 +97,9 @@ def region_of(problem: Problem) -> Region:
     test = region_test(problem.region, problem.axes, tuple(problem.params))
     params = RecordedParams(problem.params, Params(problem.params).__getitem__)
     try:
-        program = trace(lambda point: test(list(point), params), jax.ShapeDtypeStruct((len(box.axes),), float))
+        program = trace(
+            lambda point: test(list(point), params), jax.ShapeDtypeStruct((len(box.axes),), jnp.result_type(float))
+        )
     except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
         raise ValueError(
             "JAX cannot trace the region's function. Use jax.numpy in place of numpy and math, and &, | and ~ in place "
