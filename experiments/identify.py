@@ -136,13 +136,13 @@ def problem_for_names(table: oscjax.Table, settings: Settings) -> "oscjax.Proble
         may_be_input = is_named or settings.input == call[1] or table.match(call[1]) is not None
         return f"({call[1]})" if may_be_input and not is_function else call[0]
 
+    def as_builtin(call: re.Match[str]) -> str:
+        """With sin for an unknown function, and a sum for its arguments, the text has the same other names."""
+        return "sin(" + call[1].replace(",", "+")
+
     equation = re.sub(rf"([^\W\d]\w*)\(\s*{re.escape(settings.axis)}\s*\)(?!\s*=)", without_call, settings.equation)
-    for (
-        name
-    ) in settings.functions:  # With sin for the function and a sum for its arguments, the other names are the same.
-        equation = re.sub(
-            rf"\b{re.escape(name)}\s*\(([^()]*)", lambda call: "sin(" + call[1].replace(",", "+"), equation
-        )
+    for name in settings.functions:
+        equation = re.sub(rf"\b{re.escape(name)}\s*\(([^()]*)", as_builtin, equation)
     return oscjax.Problem(equation, None, {settings.axis: (0, 1)}, settings.params)
 
 

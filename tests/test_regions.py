@@ -79,7 +79,7 @@ def test_a_hole_of_any_size_is_found_with_its_normals(centre, decades):
 )
 def test_re_entrant_corners_are_found_with_their_angles(region, places, angle):
     geometry = region_of(oscjax.Problem("laplace(u) = 0", "u = 0 on boundary", SQUARE, region=region))
-    corners = corners_of(geometry, surveyed(geometry).boundary)
+    corners = corners_of(geometry)
     if not places:
         assert corners is None
         return

@@ -19,7 +19,7 @@ from oscjax.equations.vocabulary import CONSTANTS, NORMAL, is_named_time
 
 Face = tuple[str, int]  # An axis, and 0 for its low end or 1 for its high end.
 
-MAX_AXES = 3  # Of a box that collocation takes. With more, one condition for the whole boundary is far cheaper.
+MAX_AXES = 3  # Of a box that collocation takes: a cell's coefficients grow as the degree to the power of the axes.
 _SAME_PLACE = 1e-12  # Of an axis's length: a place and an end may be computed in different ways.
 
 

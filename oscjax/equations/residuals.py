@@ -72,7 +72,8 @@ def residual(
         return as_vector(problem.equation_at(fields, point, values))
 
     def conditions(*point: Scalar) -> jax.Array:
-        known = [_in_region(field, region_of(problem)) for field in fields] if beyond_faces(problem) else fields
+        region = region_of(problem) if beyond_faces(problem) else None
+        known = fields if region is None else [_in_region(field, region) for field in fields]
         return as_vector(problem.conditions_at(known, point, values))
 
     def everywhere(*coordinates: jax.Array) -> Residuals:

@@ -29,7 +29,7 @@ from oscjax.inverse.inputs import Hold, driven_data, input_names, measured_input
 from oscjax.inverse.measured_data import measured_data
 from oscjax.inverse.notes import data_notes
 from oscjax.inverse.simulation import FittedEquation, require_covered, simulated, validated
-from oscjax.numerics.propagation import Estimate, confidence_band
+from oscjax.numerics.propagation import Estimate, band_about
 from oscjax.solvers import OdeSolution
 
 if TYPE_CHECKING:
@@ -137,9 +137,7 @@ class Identified(Result):
         values = self.solutions[recording](t)
         variances = self.variances[recording](t)
         errors = namespace(variances).sqrt(abs(variances))
-        deviate = Estimate(np.zeros(1), np.ones(1), np.eye(1), self.dof)
-        low, high = confidence_band(lambda steps: steps[0], deviate, level)
-        return values + low * errors, values + high * errors
+        return band_about(values, errors, self.dof, level)
 
     @one_blas_thread()
     def simulate(

@@ -72,6 +72,13 @@ def confidence_band(
     return value - half_width, value + half_width
 
 
+def band_about(values: AnyArray, errors: AnyArray, dof: AnyArray, level: float) -> tuple[AnyArray, AnyArray]:
+    """`confidence_band` for values whose standard `errors` are known already."""
+    deviate = Estimate(np.zeros(1), np.ones(1), np.eye(1), dof)
+    low, high = confidence_band(lambda steps: steps[0], deviate, level)
+    return values + low * errors, values + high * errors
+
+
 def _parts(values: AnyArray) -> AnyArray:
     """The real part, and the imaginary part if there is one, along a new first axis."""
     xp = namespace(values)

@@ -17,7 +17,6 @@ from oscjax.core.accuracy import error_scales
 from oscjax.core.compiling import bounded_jit
 from oscjax.core.errors import Attempt, ConvergenceError
 from oscjax.equations.analysis.forms import Form
-from oscjax.equations.analysis.geometry import surveyed
 from oscjax.equations.analysis.scales import layer_widths
 from oscjax.equations.analysis.structure import is_linear
 from oscjax.equations.faces import MAX_AXES
@@ -132,7 +131,7 @@ def _attempts(problem: Problem, form: Form) -> Iterator[tuple[plans.Plan, Loss, 
 def _corners(region: RegionPoints) -> Corners | None:
     geometry = region.geometry
     moves = region.free_time is None and len(geometry.space) < len(geometry.axes)
-    return None if moves or geometry.source is None else corners_of(geometry, surveyed(geometry).boundary)
+    return None if moves or geometry.source is None else corners_of(geometry)
 
 
 def _scaled_loss(problem: Problem, form: Form) -> Loss:

@@ -13,7 +13,7 @@ from jaxtyping import Float
 
 from oscjax.core.arrays import AnyArray
 from oscjax.core.records import Record, static
-from oscjax.equations.analysis.geometry import Region, level_set_of
+from oscjax.equations.analysis.geometry import Region, level_set_of, surveyed
 from oscjax.numerics.level_sets import LevelSet
 from oscjax.pinn.operators import Point
 
@@ -61,10 +61,11 @@ class Corners(Record):
         return jnp.concatenate([jnp.ones(1), moduli * jnp.cos(angles), moduli * jnp.sin(angles)])
 
 
-def corners_of(region: Region, boundary: Float[np.ndarray, "points axes"]) -> Corners | None:
-    """From many points of the `boundary`. None unless the region is plane and has a few such corners."""
+def corners_of(region: Region) -> Corners | None:
+    """None unless the region is plane and has a few such corners."""
     if len(region.space) != 2:
         return None
+    boundary = surveyed(region).boundary
     level_set = level_set_of(region)
     across, up = region.space
     diagonal = float(np.hypot(*level_set.lengths[[across, up]]))

@@ -71,7 +71,11 @@ def solve_any_pde(problem: Problem, *, tol: float, guess: Any, throw: bool) -> S
 
 
 def _solve_with_cuts(solver: FiniteSolver, problem: Problem, tol: float) -> tuple[MappedSolution, str | None]:
-    """The solution on the whole domain, and why it misses `tol` if it does."""
+    """The solution on the whole domain, and why it misses `tol` if it does.
+
+    This is domain truncation. Rough passes move the cuts out until they hold all that is visible of the solution. Fine
+    passes then move them until what varies near the cuts is within its share of `tol`, and that joins the error.
+    """
     bounds = np.array(list(problem.domain.values()))
     with precision.float64(host=True), np.errstate(all="ignore"):
         form = form_as_stated(problem)

@@ -23,11 +23,11 @@ from oscjax.equations.analysis.infinity import stand_in_bounds, truncated
 from oscjax.equations.analysis.placement import placed
 from oscjax.equations.analysis.pointwise import Values
 from oscjax.equations.analysis.screening import require_understood
+from oscjax.equations.faces import MAX_AXES
 from oscjax.equations.problem import Problem, Statements, complex_names, require_known_parameters
 from oscjax.equations.settling import hidden_factors, settled
 from oscjax.equations.text import Relations
 from oscjax.equations.vocabulary import IMAGINARY_UNITS, INFINITIES
-from oscjax.solvers.pde import MAX_AXES
 
 _GENERIC_EIGENVALUE = 0.7371  # For the analyses that need some value. No coefficient has a pole at it by chance.
 

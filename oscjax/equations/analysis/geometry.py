@@ -20,7 +20,7 @@ from oscjax.numerics.level_sets import LevelSet, Samples, are_within, samples_of
 
 Point = Float[jax.Array, " axes"]
 
-MAX_AXES = 20  # Of space. Tracing and compiling grow with their number, and points fill ever less of a region.
+MAX_SPACE_AXES = 20  # Tracing and compiling grow with their number, and points fill ever less of a region.
 _SLACK_POWER = 0.6  # Points within this power of the precision are the same: 4e-10 of an axis in float64.
 _FLOAT32_SLACK = 4e-7  # Of an axis's length: a few rounding errors of float32.
 POOL = 2**14  # Points of each kind: many for each weight of a small network, and 1e-4 of a curve's length apart.
@@ -90,8 +90,8 @@ class Region(Record):
 def region_of(problem: Problem) -> Region:
     """That of a PDE. Raises `ValueError` if its test cannot be traced, or reads a parameter that is."""
     box = Region(source=None, axes=problem.axes, bounds=np.array(list(problem.domain.values())), params={})
-    if len(box.space) > MAX_AXES:
-        raise ValueError(f"The limit is {MAX_AXES} axes beside time, and the domain has {len(box.space)}.")
+    if len(box.space) > MAX_SPACE_AXES:
+        raise ValueError(f"The limit is {MAX_SPACE_AXES} axes beside time, and the domain has {len(box.space)}.")
     if problem.region is None:
         return box
     test = region_test(problem.region, problem.axes, tuple(problem.params))

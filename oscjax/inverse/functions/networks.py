@@ -8,12 +8,10 @@ import itertools
 import math
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
-from oscjax.core.arrays import AnyArray
+from oscjax.core.arrays import AnyArray, namespace
 from oscjax.core.records import saveable
 from oscjax.networks.modules import Variables
 
@@ -35,7 +33,7 @@ class PolynomialNetwork:
         return {"params": np.zeros((len(self._factors(x.shape[1])), self.outputs))}
 
     def apply(self, variables: Variables, x: Float[AnyArray, "points inputs"]) -> Float[AnyArray, "points outputs"]:
-        xp = _namespace(variables, x)
+        xp = namespace(variables["params"], x)
         one = xp.ones(len(x), x.dtype)
         monomials = [math.prod((x[:, axis] for axis in axes), start=one) for axes in self._factors(x.shape[1])]
         return xp.stack(monomials, axis=1) @ variables["params"]
@@ -76,7 +74,7 @@ class SineNetwork:
         return {"params": np.zeros(1 + x.shape[1] + self.units)}
 
     def apply(self, variables: Variables, x: Float[AnyArray, "points inputs"]) -> Float[AnyArray, "points 1"]:
-        xp = _namespace(variables, x)
+        xp = namespace(variables["params"], x)
         inputs = x.shape[1]
         weights = variables["params"]
         frequencies = xp.asarray(self.frequencies(inputs).T, x.dtype)
@@ -89,7 +87,3 @@ def _lowest_wave_numbers(count: int, inputs: int) -> Int[np.ndarray, "count inpu
     side = min(count, math.ceil(2 * count ** (1 / inputs)))  # A cube of this side holds the lowest `count`.
     numbers = 1 + np.indices((side,) * inputs).reshape(inputs, -1).T
     return numbers[np.argsort(np.sum(numbers**2, axis=1), kind="stable")[:count]]
-
-
-def _namespace(*trees: Any) -> Any:
-    return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np

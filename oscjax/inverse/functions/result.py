@@ -12,7 +12,7 @@ from oscjax.core.figures import figure, plain
 from oscjax.core.records import static
 from oscjax.core.results import Result
 from oscjax.inverse.functions.ansatz import Ansatz, Arguments
-from oscjax.numerics.propagation import Estimate, confidence_band
+from oscjax.numerics.propagation import band_about
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -77,9 +77,7 @@ class LearntFunction(Result):
         """
         values = self(*args, **named)
         errors = _StandardError(inputs=self.inputs, needs_x64=self.needs_x64, function=self)(*args, **named)
-        deviate = Estimate(np.zeros(1), np.ones(1), np.eye(1), self.dof)
-        low, high = confidence_band(lambda steps: steps[0], deviate, level)
-        return values + low * errors, values + high * errors
+        return band_about(values, errors, self.dof, level)
 
     def table(self) -> dict[str, np.ndarray]:
         """Columns of the arguments, and of each output with its band: along one argument, or where the data went."""

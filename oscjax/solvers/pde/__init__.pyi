@@ -12,7 +12,6 @@ from .grid import TensorGrid as TensorGrid
 from .mesh import AxisMesh as AxisMesh
 from .mesh import fixed_mesh as fixed_mesh
 from .tensor import apply_kronecker as apply_kronecker
-from .validation import MAX_AXES as MAX_AXES
 from .validation import conditions_by_axis as conditions_by_axis
 from .validation import require_count as require_count
 from .validation import with_periodic_derivatives as with_periodic_derivatives

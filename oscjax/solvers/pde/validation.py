@@ -12,10 +12,10 @@ from oscjax.equations.analysis.forms import Form, Term, form_of
 from oscjax.equations.analysis.pointwise import PointwiseResidual, residual_of, residuals_of
 from oscjax.equations.analysis.screening import require_understood
 from oscjax.equations.analysis.structure import face_axis, fixed_coordinates, is_named_time, time_axis
+from oscjax.equations.faces import MAX_AXES
 from oscjax.equations.problem import Problem
 from oscjax.solvers.pde.box import BoxProblem
 
-MAX_AXES = 3  # A cell's coefficients grow as the degree to the power of the axes.
 MAX_SPATIAL_ORDER = 6  # Each further derivative of a series costs digits.
 
 
